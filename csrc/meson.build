@@ -1,0 +1,1 @@
+simd_dep = declare_dependency()

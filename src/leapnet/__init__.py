@@ -1,0 +1,1 @@
+"""Bayesian neural networks with compiled samplers."""

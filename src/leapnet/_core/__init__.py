@@ -1,0 +1,1 @@
+"""Compiled foundations: vector primitives and the likelihood contract."""

@@ -1,0 +1,1 @@
+"""Rank-normalised R-hat and effective sample size."""

@@ -1,0 +1,1 @@
+"""Per-task passes of the multitask model."""

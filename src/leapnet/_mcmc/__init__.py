@@ -1,0 +1,1 @@
+"""Compiled Markov chain updates and the loop that runs them."""

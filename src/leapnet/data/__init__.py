@@ -1,0 +1,1 @@
+"""The input layer: frames and outcomes to validated arrays."""

@@ -1,0 +1,1 @@
+"""The scikit-learn classes: a facade with no numerics."""

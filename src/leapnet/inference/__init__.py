@@ -1,0 +1,1 @@
+"""Fitting methods, written against models and not against estimators."""

@@ -1,0 +1,1 @@
+"""Data, prior and kernel put together, for each model."""

@@ -1,0 +1,5 @@
+"""Priors for the survival model and the networks."""
+
+from leapnet.priors.gamma import Gamma
+
+__all__ = ["Gamma"]

@@ -1,0 +1,38 @@
+numpy_include = run_command(
+  py, '-c', 'import numpy; print(numpy.get_include())', check: true,
+).stdout().strip()
+
+common_deps = [
+  simd_dep,
+  dependency('openmp', required: get_option('openmp')),
+  cc.find_library('m', required: false),
+  declare_dependency(
+    compile_args: ['-I' + numpy_include, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'],
+  ),
+]
+random_dep = cc.find_library('npyrandom', dirs: numpy_include / '..' / '..' / 'random' / 'lib')
+
+extensions = {
+  '_kernels': ['diagnostics', 'multitask'],
+}
+sources = []
+foreach package, modules : extensions
+  foreach module : modules
+    source = package / module + '.pyx'
+    sources += source
+    py.extension_module(
+      module,
+      'leapnet' / source,
+      dependencies: common_deps + (package == '_mcmc' ? [random_dep] : []),
+      install: true,
+      subdir: 'leapnet' / package,
+    )
+  endforeach
+endforeach
+
+install_subdir(
+  'leapnet',
+  install_dir: py.get_install_dir(),
+  exclude_files: sources,
+  install_tag: 'python-runtime',
+)
