@@ -1,0 +1,6 @@
+from leapnet._typing import Floats
+
+class Series:
+    def __init__(self, n_halves: int, length: int) -> None: ...
+
+def rank_diagnostics(draws: Floats, n_halves: int, scores: Floats) -> Floats: ...

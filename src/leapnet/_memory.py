@@ -1,0 +1,50 @@
+"""Refusing draws that cannot fit, before any work is spent on them."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+# Reading the limits costs more than small requests are worth.
+_ALWAYS_FITS = 1 << 26
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def check_draws_fit(n_chains: int, n_draws: int, width: int, *, can_stream: bool) -> None:
+    """Raise a ValueError with the size and the remedies if the draws exceed the memory."""
+    size = 8 * int(n_chains) * int(n_draws) * int(width)
+    if size <= _ALWAYS_FITS or size <= (limit := memory_limit()):
+        return
+    remedy = "Lower n_draws or n_chains."
+    if can_stream:
+        remedy = (
+            "Lower n_draws and raise thin to run as long but keep fewer, or pass "
+            "checkpoint='a folder' to keep them on disk."
+        )
+    raise ValueError(
+        f"{n_chains} chains of {n_draws:,} draws of {width:,} numbers need {size / 1e9:,.1f} GB, "
+        f"but there is only {limit / 1e9:,.1f} GB of memory. {remedy}"
+    )
+
+
+def memory_limit() -> float:
+    """Return the bytes of physical memory, or the cgroup's limit if that is lower."""
+    limits = [float("inf")]
+    with suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for file in _cgroup_files():
+        with suppress(OSError, ValueError):
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _cgroup_files() -> list[Path]:
+    """List the limits of this process's cgroup and its ancestors, in versions 2 and 1."""
+    files = []
+    with suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, path = line.split(":", 2)
+            if controller in ("", "memory"):
+                name = "memory.limit_in_bytes" if controller else "memory.max"
+                group = Path(path.lstrip("/"))
+                files += [_CGROUP / controller / part / name for part in (group, *group.parents)]
+    return files
