@@ -1,0 +1,34 @@
+"""The shared wording of refusals and warnings about data."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from leapnet._typing import Booleans
+from leapnet.exceptions import DataWarning
+
+
+def listing(values: Iterable[object], limit: int = 6) -> str:
+    """Quote the first few values and count the rest."""
+    items = [value.item() if isinstance(value, np.generic) else value for value in values]
+    shown = ", ".join(repr(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def in_rows(mask: Booleans) -> str:
+    """Say how many rows are marked and which come first."""
+    rows = np.flatnonzero(mask)
+    if len(rows) == 1:
+        return f"in 1 row (position {rows[0]})"
+    first = ", ".join(map(str, rows[:5])) + (", ..." if len(rows) > 5 else "")
+    return f"in {len(rows)} rows (positions {first})"
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Issue a warning that points at the first caller outside leapnet."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("leapnet."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
