@@ -1,0 +1,1 @@
+"""Fits of the survival network that need no Markov chain."""

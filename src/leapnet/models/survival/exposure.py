@@ -1,0 +1,108 @@
+"""The time that each row spends at risk in each interval, without the dense matrix."""
+
+import numpy as np
+from scipy import sparse
+
+from leapnet._typing import Floats, Integers
+
+
+def interval_of(times: Floats, edges: Floats) -> Integers:
+    """Return k with ``edges[k] < time <= edges[k + 1]``; the outer intervals have no outer end."""
+    return np.searchsorted(edges[1:-1], times, side="left")
+
+
+def dense_exposure(start: Floats, stop: Floats, edges: Floats) -> Floats:
+    """Return the (rows, intervals) matrix of the overlaps of (start, stop] with the intervals."""
+    overlap = np.minimum(stop[:, None], np.append(edges[1:-1], np.inf))
+    overlap -= np.maximum(start[:, None], edges[:-1])
+    return np.maximum(overlap, 0.0, out=overlap)
+
+
+class Exposure:
+    """Products with the matrix of :func:`dense_exposure`, in time linear in rows plus intervals.
+
+    A row's window is a few *segments*: part of its last interval, and either all the intervals
+    before that one or, after a late entry, part of its first interval and the nodes of a binary
+    tree that cover the whole intervals in between. Nothing is subtracted, so a huge hazard
+    outside a window cannot spoil the sum inside it.
+
+    The segments are numbered: single intervals, then prefixes, then the nodes of the tree.
+    """
+
+    def __init__(self, start: Floats, stop: Floats, edges: Floats) -> None:
+        self._widths = np.diff(edges)
+        n = len(self._widths)
+        last = interval_of(stop, edges).astype(np.int32)
+        late = start > edges[0]
+        lengths = np.column_stack([stop - np.maximum(start, edges[last]), ~late])
+        pointers = np.arange(0, lengths.size + 1, 2)
+        self._segments = sparse.csr_array(
+            (lengths.ravel(), np.column_stack([last, n + last]).ravel(), pointers),
+            shape=(len(stop), 2 * n),
+        )
+        self._tree = None
+        if late.any():
+            self._tree = _tree_of(self._widths)
+            self._segments.resize(len(stop), 2 * n + self._tree.shape[0])
+            self._segments += _late_segments(start, last, edges, self._segments.shape)
+        self._transposed = self._segments.T
+
+    def integrate(self, rates: Floats) -> Floats:
+        """Return each row's integral of rates of shape (intervals, columns): ``E @ rates``."""
+        prefixes = np.zeros_like(rates)
+        np.cumsum(rates[:-1] * self._widths[:-1, None], axis=0, out=prefixes[1:])
+        table = [rates, prefixes] if self._tree is None else [rates, prefixes, self._tree @ rates]
+        return self._segments @ np.concatenate(table)
+
+    def accumulate(self, values: Floats, weights: Floats | None = None) -> Floats:
+        """Return ``E.T @ (weights[:, None] * values)`` without forming the product in brackets."""
+        matrix, n = self._transposed, len(self._widths)
+        if weights is not None:
+            scaled = matrix.data * np.repeat(weights, np.diff(matrix.indptr))
+            matrix = sparse.csc_array((scaled, matrix.indices, matrix.indptr), shape=matrix.shape)
+        table = matrix @ values
+        totals = table[:n].copy()
+        totals[:-1] += np.cumsum(table[2 * n - 1 : n : -1], axis=0)[::-1] * self._widths[:-1, None]
+        return totals if self._tree is None else totals + self._tree.T @ table[2 * n :]
+
+
+def _tree_of(widths: Floats) -> sparse.csr_array:
+    """Return the widths under each node: interval i is leaf n + i, and node k's parent k // 2."""
+    n = len(widths)
+    nodes = (n + np.arange(n)) >> np.arange((2 * n).bit_length())[:, None]
+    levels, intervals = np.nonzero(nodes)
+    return sparse.csr_array(
+        (widths[intervals], (nodes[levels, intervals], intervals)), shape=(2 * n, n)
+    )
+
+
+def _late_segments(
+    start: Floats, last: Integers, edges: Floats, shape: tuple[int, int]
+) -> sparse.csr_array:
+    """Return the segments that rows with a late entry pass before their last interval."""
+    n = len(edges) - 1
+    rows = np.flatnonzero((start > edges[0]) & (start < edges[last])).astype(np.int32)
+    first = interval_of(start[rows], edges).astype(np.int32)
+    partial = sparse.csr_array((edges[first + 1] - start[rows], (rows, first)), shape=shape)
+    low, high = n + first + 1, n + last[rows]
+    found = [np.zeros((2, 0), dtype=np.int32)]
+    while (remaining := low < high).any():
+        rows, low, high = rows[remaining], low[remaining], high[remaining]
+        odd_low, odd_high = low % 2 == 1, high % 2 == 1
+        found.append(np.array([rows[odd_low], low[odd_low]]))
+        found.append(np.array([rows[odd_high], high[odd_high] - 1]))
+        low, high = (low + 1) // 2, high // 2
+    owners, nodes = np.hstack(found)
+    return partial + sparse.csr_array((np.ones(len(nodes)), (owners, 2 * n + nodes)), shape=shape)
+
+
+def exposure_window(
+    entry: Floats | None, exit: Floats, edges: Floats, exposure: str
+) -> tuple[Floats, Floats]:
+    """Return the start and stop of each row's exposure; "interval" rounds both outward."""
+    start = np.zeros(len(exit)) if entry is None else entry
+    if exposure == "exact":
+        return start, exit
+    rounded_down = edges[np.searchsorted(edges, start, side="right") - 1]
+    rounded_up = np.maximum(exit, edges[interval_of(exit, edges) + 1])
+    return np.where(start > edges[-1], start, rounded_down), rounded_up
