@@ -13,7 +13,8 @@ common_deps = [
 random_dep = cc.find_library('npyrandom', dirs: numpy_include / '..' / '..' / 'random' / 'lib')
 
 extensions = {
-  '_kernels': ['diagnostics', 'multitask'],
+  '_core': ['likelihood', 'simd', 'tiled'],
+  '_kernels': ['diagnostics', 'multitask', 'network', 'survival'],
 }
 sources = []
 foreach package, modules : extensions

@@ -1,0 +1,73 @@
+/* exp, log and tanh of one vector. libm's stay scalar without -ffast-math. */
+#ifndef LEAPNET_ELEMENTARY_H
+#define LEAPNET_ELEMENTARY_H
+
+#include "vector.h"
+
+#define MANTISSA_BITS BY_TYPE(52, 23)
+#define EXPONENT_BIAS BY_TYPE(1023, 127)
+#define LN2 0.693147180559945309417
+/* LN2 in two parts, the first so short that its product with an exponent is exact. */
+#define LN2_HIGH ((real)BY_TYPE(0x1.62e42feep-1, 0x1.62e4p-1))
+#define LN2_LOW ((real)BY_TYPE(0x1.a39ef35793c76p-33, 0x1.7f7d1cp-20))
+/* Adding this rounds to an integer k and leaves k's biased exponent in the lowest bits. */
+#define ROUNDER ((real)(BY_TYPE(0x1.8p52, 0x1.8p23) + EXPONENT_BIAS))
+
+INLINE vector power_of_two(vector k_plus_rounder) {
+    return (vector)((words)k_plus_rounder << MANTISSA_BITS);
+}
+
+INLINE vector vector_exp(vector x) {
+    static const real taylor[] = {
+        1.0, 1.0, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,
+        1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600};
+    enum { DEGREE = BY_TYPE(12, 7) };
+
+    x = clamp(x, BY_TYPE(-746, -104), BY_TYPE(710, 89));
+    vector k = (x * (real)(1 / LN2) + ROUNDER) - ROUNDER;
+    vector r = (x - k * LN2_HIGH) - k * LN2_LOW;
+    vector sum = splat(taylor[DEGREE]);
+    UNROLL for (int i = DEGREE - 1; i >= 0; i--) sum = sum * r + taylor[i];
+#ifdef __AVX512F__
+    return BY_TYPE(_mm512_scalef_pd, _mm512_scalef_ps)(sum, k);
+#else
+    /* Two factors, so that the result overflows and underflows where it should. */
+    vector half = k * (real)0.5 + ROUNDER;
+    return sum * power_of_two(half) * power_of_two(k - (half - ROUNDER) + ROUNDER);
+#endif
+}
+
+INLINE vector vector_log(vector x) {
+    enum { TERMS = BY_TYPE(10, 4) };
+
+    /* x = 2^k m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh(s). */
+    words one = (words)splat(1), root_half = (words)splat(0.707106781186547524);
+    words biased = ((words)x + (one - root_half)) >> MANTISSA_BITS;
+    vector m = (vector)((words)x - (biased << MANTISSA_BITS) + one);
+    vector k = (vector)(biased | (words)splat(ROUNDER - EXPONENT_BIAS)) - ROUNDER;
+    vector s = (m - 1) / (m + 1), z = s * s;
+    vector sum = splat((real)2 / (2 * TERMS + 1));
+    UNROLL for (int i = TERMS - 1; i >= 1; i--) sum = sum * z + (real)2 / (2 * i + 1);
+    vector not_finite = x - x;
+    return k * LN2_HIGH + (2 * s + (s * z * sum + k * LN2_LOW)) + not_finite;
+}
+
+/* With exp(2x) = 2^k exp(r) and the Pade form exp(r) = (even + odd) / (even - odd), tanh needs one
+ * division and keeps its relative accuracy near zero. Here r = f LN2. */
+INLINE vector vector_tanh(vector x) {
+    x = clamp(x, BY_TYPE(-20, -10), BY_TYPE(20, 10));
+    vector rounded = x * (real)(2 / LN2) + ROUNDER;
+    vector f = x * (real)(2 / LN2) - (rounded - ROUNDER), z = f * f;
+    const double c = LN2, c2 = c * c;
+#if BITS == 64
+    vector even = ((z * (c2 * c2 * c2 / 665280) + c2 * c2 / 792) * z + 5 * c2 / 44) * z + 1;
+    vector odd = ((z * (c * c2 * c2 / 15840) + c * c2 / 66) * z + c / 2) * f;
+#else
+    vector even = z * (real)(c2 / 10) + 1;
+    vector odd = (z * (real)(c * c2 / 120) + (real)(c / 2)) * f;
+#endif
+    vector scale = power_of_two(rounded), less = scale - 1, more = scale + 1;
+    return (less * even + more * odd) / (more * even + less * odd);
+}
+
+#endif

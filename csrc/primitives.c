@@ -1,0 +1,86 @@
+/* Compiled once per SIMD level and element type; the build names the table through TABLE. */
+#include "primitives.h"
+
+#include "elementary.h"
+#include "tiles.h"
+
+/* Four vectors at a time, because one evaluation is a long chain of dependent operations. */
+#define DEFINE_MAP(name, function)                                                   \
+    static void name(void *values, ptrdiff_t n) {                                    \
+        real *x = values;                                                            \
+        ptrdiff_t i = 0;                                                             \
+        for (; i + 4 * LANES <= n; i += 4 * LANES) {                                 \
+            vector v[4];                                                             \
+            UNROLL for (int k = 0; k < 4; k++) v[k] = function(load(x + i + k * LANES)); \
+            UNROLL for (int k = 0; k < 4; k++) store(x + i + k * LANES, v[k]);       \
+        }                                                                            \
+        for (; i + LANES <= n; i += LANES) store(x + i, function(load(x + i)));      \
+        if (i < n) store_part(x + i, function(load_part(x + i, n - i)), n - i);      \
+    }
+
+DEFINE_MAP(array_exp, vector_exp)
+DEFINE_MAP(array_log, vector_log)
+DEFINE_MAP(array_tanh, vector_tanh)
+
+static double dot(const void *first, const void *second, ptrdiff_t n) {
+    const real *x = first, *y = second;
+    vector sum = {0};
+    ptrdiff_t i = 0;
+    for (; i + LANES <= n; i += LANES) sum += load(x + i) * load(y + i);
+    if (i < n) sum += load_part(x + i, n - i) * load_part(y + i, n - i);
+    return sum_lanes(sum);
+}
+
+static void multiply(void *result, const void *first, const void *second, ptrdiff_t n) {
+    const real *x = first, *y = second;
+    real *out = result;
+    ptrdiff_t i = 0;
+    for (; i + LANES <= n; i += LANES) store(out + i, load(x + i) * load(y + i));
+    if (i < n) store_part(out + i, load_part(x + i, n - i) * load_part(y + i, n - i), n - i);
+}
+
+static void add_scaled(void *result, const void *first, double factor, const void *second,
+                       ptrdiff_t n) {
+    const real *x = first, *y = second, a = factor;
+    real *out = result;
+    ptrdiff_t i = 0;
+    for (; i + LANES <= n; i += LANES) store(out + i, load(x + i) + a * load(y + i));
+    if (i < n) store_part(out + i, load_part(x + i, n - i) + a * load_part(y + i, n - i), n - i);
+}
+
+static void sum_and_scale(void *values, const void *covariate, double intercept, double slope,
+                          ptrdiff_t n, double *sums) {
+    const real *t = covariate, a = intercept, b = slope;
+    real *x = values;
+    vector sum = {0}, moment = {0};
+    ptrdiff_t i = 0;
+    for (; i + LANES <= n; i += LANES) {
+        vector xi = load(x + i), ti = load(t + i);
+        sum += xi;
+        moment += xi * ti;
+        store(x + i, xi * (a + b * ti));
+    }
+    if (i < n) {
+        vector xi = load_part(x + i, n - i), ti = load_part(t + i, n - i);
+        sum += xi;
+        moment += xi * ti;
+        store_part(x + i, xi * (a + b * ti), n - i);
+    }
+    sums[0] = sum_lanes(sum);
+    sums[1] = sum_lanes(moment);
+}
+
+const leapnet_primitives TABLE = {
+    .vector_bytes = VECTOR_BYTES,
+    .exp = array_exp,
+    .log = array_log,
+    .tanh = array_tanh,
+    .dot = dot,
+    .multiply = multiply,
+    .add_scaled = add_scaled,
+    .sum_and_scale = sum_and_scale,
+    .affine = tile_affine,
+    .through_tanh = tile_through_tanh,
+    .outer = tile_outer,
+    .fold = tile_fold,
+};

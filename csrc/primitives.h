@@ -1,0 +1,52 @@
+/* Vector primitives under the Cython kernels, as one table per SIMD level and element type.
+ *
+ * A tile is a (rows, width) matrix with one row per input or unit and one column per case. It is
+ * aligned to LEAPNET_ALIGNMENT bytes and a row's length is a multiple of that. Plain arrays need
+ * neither. All pointers are to the table's element type unless they say double. */
+#ifndef LEAPNET_PRIMITIVES_H
+#define LEAPNET_PRIMITIVES_H
+
+#include <stddef.h>
+
+#define LEAPNET_ALIGNMENT 64
+
+typedef struct {
+    ptrdiff_t vector_bytes;
+
+    /* In place, within 4 units in the last place. log takes positive normal numbers only. */
+    void (*exp)(void *x, ptrdiff_t n);
+    void (*log)(void *x, ptrdiff_t n);
+    void (*tanh)(void *x, ptrdiff_t n);
+
+    double (*dot)(const void *x, const void *y, ptrdiff_t n);
+    /* out = x * y */
+    void (*multiply)(void *out, const void *x, const void *y, ptrdiff_t n);
+    /* out = x + a * y */
+    void (*add_scaled)(void *out, const void *x, double a, const void *y, ptrdiff_t n);
+    /* sums = (sum x, sum x * t), then x *= a + b * t */
+    void (*sum_and_scale)(void *x, const void *t, double a, double b, ptrdiff_t n, double *sums);
+
+    /* Tile out[j] = w[n_in][j] + sum_i w[i][j] * in[i], for w of shape (n_in + 1, n_out). */
+    void (*affine)(void *out, const void *in, const void *w, ptrdiff_t n_in, ptrdiff_t n_out,
+                   ptrdiff_t width);
+    /* Tile h[i] = (1 - h[i]^2) * sum_j w[i][j] * delta[j], for w of shape (n_in, n_out). */
+    void (*through_tanh)(void *h, const void *delta, const void *w, ptrdiff_t n_in,
+                         ptrdiff_t n_out, ptrdiff_t width);
+    /* lanes[i][j] += in[i] * delta[j], where each of the (n_in, n_out) sums is kept as one vector
+     * so that no tile pays for a sum across lanes. Prefetches `ahead` bytes past `in`. */
+    void (*outer)(void *lanes, const void *in, const void *delta, ptrdiff_t n_in, ptrdiff_t n_out,
+                  ptrdiff_t width, ptrdiff_t ahead);
+    /* out[k] = the sum of vector k's lanes */
+    void (*fold)(double *out, const void *lanes, ptrdiff_t n);
+} leapnet_primitives;
+
+typedef struct {
+    const char *name;
+    const leapnet_primitives *float64;
+    const leapnet_primitives *float32;
+} leapnet_level;
+
+/* The levels that this CPU can run, slowest first; NULL past the last. */
+const leapnet_level *leapnet_supported_level(int index);
+
+#endif

@@ -1,0 +1,35 @@
+cdef extern from "primitives.h" nogil:
+    enum:
+        ALIGNMENT "LEAPNET_ALIGNMENT"
+
+    # primitives.h documents these.
+    ctypedef struct Primitives "leapnet_primitives":
+        Py_ssize_t vector_bytes
+        void (*exp)(void*, Py_ssize_t) noexcept nogil
+        void (*log)(void*, Py_ssize_t) noexcept nogil
+        void (*tanh)(void*, Py_ssize_t) noexcept nogil
+        double (*dot)(const void*, const void*, Py_ssize_t) noexcept nogil
+        void (*multiply)(void*, const void*, const void*, Py_ssize_t) noexcept nogil
+        void (*add_scaled)(void*, const void*, double, const void*, Py_ssize_t) noexcept nogil
+        void (*sum_and_scale)(
+            void*, const void*, double, double, Py_ssize_t, double*) noexcept nogil
+        void (*affine)(
+            void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*through_tanh)(
+            void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*outer)(
+            void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t
+        ) noexcept nogil
+        void (*fold)(double*, const void*, Py_ssize_t) noexcept nogil
+
+
+cdef const Primitives* primitives(size_t item_size) noexcept nogil
+
+
+cdef inline Py_ssize_t aligned_bytes(Py_ssize_t size) noexcept nogil:
+    return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+
+
+cdef class Buffer:
+    cdef char* data
+    cdef readonly object bytes

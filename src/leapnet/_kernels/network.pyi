@@ -1,0 +1,25 @@
+from collections.abc import Sequence
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from leapnet._core.tiled import TiledLikelihood
+from leapnet._typing import Floats
+
+class Layers:
+    def __new__(cls, sizes: Sequence[int]) -> Layers: ...
+
+class NetworkLikelihood(TiledLikelihood):
+    def __new__(
+        cls,
+        inputs: ArrayLike,
+        real: ArrayLike,
+        labels: ArrayLike,
+        n_classes: ArrayLike,
+        hidden: Sequence[int],
+        weight: ArrayLike | None,
+        dtype: DTypeLike = "float64",
+    ) -> NetworkLikelihood: ...
+
+def forward(
+    weights: ArrayLike, inputs: ArrayLike, sizes: Sequence[int], n_threads: int = 1
+) -> Floats: ...
