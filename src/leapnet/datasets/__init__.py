@@ -1,0 +1,16 @@
+"""Two bundled data sets, and simulators whose truth is known."""
+
+from leapnet.datasets._bundled import load_sleepstudy, load_support
+from leapnet.datasets._simulated import (
+    make_crossing_hazards,
+    make_neal_regression,
+    make_proportional_hazards,
+)
+
+__all__ = [
+    "load_sleepstudy",
+    "load_support",
+    "make_crossing_hazards",
+    "make_neal_regression",
+    "make_proportional_hazards",
+]
