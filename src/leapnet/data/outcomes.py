@@ -150,6 +150,14 @@ def read_times(times: Any, role: str = "times") -> Floats:
     return read_nonnegative([times] if isinstance(times, str) else times, role)
 
 
+def read_time(time: Any, role: str) -> float:
+    """Read exactly one time."""
+    times = read_times(time, role)
+    if len(times) != 1:
+        raise ValueError(f"{role} must be one time, not {len(times)}.")
+    return float(times[0])
+
+
 def _split_target(y: Any) -> tuple[Vector, Vector, Vector | None]:
     if is_table(y):
         table = Table(y, "y")

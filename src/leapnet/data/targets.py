@@ -45,7 +45,9 @@ def read_weights(sample_weight: Any, X: Any) -> Floats:
     return weight
 
 
-def target_columns(y: Any, X: Any = None) -> tuple[list[Vector], tuple[str, ...], bool]:
+def target_columns(
+    y: Any, X: Any = None, role: str = "y"
+) -> tuple[list[Vector], tuple[str, ...], bool]:
     """Split ``y`` into columns, checked against the rows of ``X``.
 
     Returns the columns, their names, and whether ``y`` was 1-D.
@@ -53,22 +55,24 @@ def target_columns(y: Any, X: Any = None) -> tuple[list[Vector], tuple[str, ...]
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, str):
-        raise TypeError(f"y must hold the targets themselves: pass frame[{y!r}], not its name.")
-    check_aligned(X=X, y=y)
-    if not is_table(y) and len(getattr(y, "shape", None) or as_array(y, "y").shape) == 1:
+        raise TypeError(f"{role} must hold the values themselves: pass frame[{y!r}].")
+    check_aligned(**{"X": X, role: y})
+    if not is_table(y) and len(getattr(y, "shape", None) or as_array(y, role).shape) == 1:
         name = getattr(y, "name", None)
-        return [read_vector(y, "y")], (name if isinstance(name, str) and name else "y",), True
-    table = Table(y, "y")
+        return [read_vector(y, role)], (name if isinstance(name, str) and name else "y",), True
+    table = Table(y, role)
     if not table.names:
-        raise ValueError("y has no columns; give at least one target.")
+        raise ValueError(f"{role} has no columns; give at least one.")
     names = table.names if table.is_named else [f"y{j}" for j in range(len(table.names))]
     return [table.column(j) for j in range(len(names))], tuple(names), False
 
 
-def read_real_targets(y: Any, X: Any = None) -> tuple[Floats, tuple[str, ...], bool]:
+def read_real_targets(
+    y: Any, X: Any = None, role: str = "y"
+) -> tuple[Floats, tuple[str, ...], bool]:
     """Return the targets as (rows, targets), their names, and whether ``y`` was 1-D."""
-    columns, names, is_flat = target_columns(y, X)
-    return np.column_stack([read_numbers(column, "y") for column in columns]), names, is_flat
+    columns, names, is_flat = target_columns(y, X, role)
+    return np.column_stack([read_numbers(column, role) for column in columns]), names, is_flat
 
 
 def single_target(y: Any, X: Any = None) -> Vector:

@@ -49,7 +49,7 @@ def check_categories(vector: Vector, totals: Floats) -> None:
     assert vector.levels is not None
     used = totals > 0
     labels = [label_text(level) for level in vector.levels[used]]
-    n_rows = max(float(totals.sum()), np.count_nonzero(np.append(used, False)[vector.values]))
+    n_rows = max(float(totals.sum()), float(np.append(used, False)[vector.values].sum()))
     if vector.declared:
         is_identifier = len(labels) > 2 * _FEW_LEVELS and len(labels) >= n_rows
     else:

@@ -1,0 +1,66 @@
+"""Product-limit estimates of survival and of the chance of being under observation."""
+
+from typing import Any
+
+import numpy as np
+
+from leapnet._typing import Floats
+from leapnet.data.messages import warn
+from leapnet.data.outcomes import SurvivalOutcome
+
+
+def risk_table(outcome: SurvivalOutcome) -> tuple[Floats, Floats, Floats]:
+    """Return the distinct event times, and at each the weight of the events and of the rest.
+
+    The rest are the other rows at risk, those censored at that time among them.
+    """
+    outcome = outcome.take(outcome.weight > 0)
+    times, group = np.unique(outcome.exit[outcome.event], return_inverse=True)
+    events = np.bincount(group, outcome.weight[outcome.event], len(times)).astype(np.float64)
+    rest = _weight_at_risk(outcome, times, just_after=False) - events
+    return times, events, np.where(rest > 1e-12 * events, rest, 0.0)
+
+
+def observation_probability(
+    outcome: SurvivalOutcome, times: Floats, left_limit: bool = False
+) -> Floats:
+    """Estimate G(t), the chance that someone still alive is under observation just after t.
+
+    It is the share at risk over the Kaplan-Meier survival. Without delayed entry that is the
+    Kaplan-Meier estimate for censoring; with it, it is right up to a constant factor. Where
+    nobody is at risk, the last positive value continues.
+    """
+    outcome = outcome.take(outcome.weight > 0)
+    entry = np.empty(0) if outcome.entry is None else outcome.entry
+    knots = np.unique(np.concatenate([[-1.0], entry, outcome.exit]))
+    event_times, events, rest = risk_table(outcome)
+    # A risk set that dies out says nothing of those who enter later.
+    steps = np.where(rest > 0, rest / (rest + events), 1.0)
+    survival = np.cumprod(np.append(1.0, steps))[np.searchsorted(event_times, knots, "right")]
+    at_risk = _weight_at_risk(outcome, knots, just_after=True)
+    known = at_risk > 0
+    probability = at_risk[known] / (outcome.weight.sum() * survival[known])
+    last = outcome.exit.max()
+    if (times > last).any():
+        warn(
+            f"Times up to {times.max():g} lie past the last follow-up, {last:g}, from which "
+            "censoring is estimated; its last estimate continues. Use earlier times, or tau=."
+        )
+    position = np.searchsorted(knots[known], times, "left" if left_limit else "right") - 1
+    return probability[np.maximum(position, 0)]
+
+
+def _weight_at_risk(outcome: SurvivalOutcome, times: Floats, just_after: bool) -> Floats:
+    side: Any = "right" if just_after else "left"
+
+    def later(values: Floats) -> tuple[Floats, Any]:
+        order = np.argsort(values)
+        start = np.searchsorted(values[order], times, side)
+        return np.append(np.cumsum(outcome.weight[order][::-1])[::-1], 0.0)[start], start
+
+    weight, n_left = later(outcome.exit)
+    if outcome.entry is None:
+        return weight
+    waiting, n_entered = later(outcome.entry)
+    # Counts tell an empty risk set exactly; a difference of weights leaves rounding behind.
+    return np.where(n_entered > n_left, weight - waiting, 0.0)
