@@ -26,6 +26,14 @@ def check_draws_fit(n_chains: int, n_draws: int, width: int, *, can_stream: bool
     )
 
 
+def draws_that_fit(n_chains: int, n_draws: int, width: int) -> int:
+    """Trim a ceiling on the draws of each chain, to leave room for growing and using the table."""
+    draw_bytes = 8 * n_chains * width
+    if draw_bytes * n_draws <= _ALWAYS_FITS:
+        return n_draws
+    return max(1, int(min(n_draws, memory_limit() / 3 / draw_bytes)))
+
+
 def memory_limit() -> float:
     """Return the bytes of physical memory, or the cgroup's limit if that is lower."""
     limits = [float("inf")]

@@ -1,9 +1,10 @@
 """How many threads a fit may use, and keeping BLAS out of their way."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -40,12 +41,23 @@ def resolve_threads(n_threads: int | None) -> int:
     return min(int(n_threads), _MOST_THREADS)
 
 
+def in_joblib_worker() -> bool:
+    """Say whether this code runs as a task of ``joblib.Parallel``, on any backend."""
+    backend, _ = get_active_backend()
+    if backend.nesting_level:
+        return True
+    # Dask's backend does not count its nesting.
+    if (distributed := sys.modules.get("distributed")) is not None:
+        with suppress(AttributeError, ValueError):
+            return distributed.get_worker() is not None
+    return False
+
+
 def _usable_cores() -> int:
     cores = joblib.cpu_count()  # Within the CPU affinity and the cgroup's quota.
     setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     allowed = int(setting) if setting.isdecimal() and int(setting) > 0 else None
-    backend, _ = get_active_backend()
-    if backend.nesting_level:
+    if in_joblib_worker():
         # A worker process has its share of the cores in the variable. A worker thread has no
         # share of its own, and its siblings are busy already.
         in_worker_thread = threading.current_thread() is not threading.main_thread()

@@ -218,7 +218,8 @@ def _poor_mixing(
     m = 2 * n_chains
     extreme = chdtri(m - 1, limits.false_alarms / (2 * n_varying)) / (m - 1)
     allowed = np.clip(np.sqrt(1 + extreme * m / ess), limits.r_hat, limits.r_hat_ceiling)
-    high, low = r_hat > allowed, ess < limits.ess
+    low = ess < limits.ess
+    high = r_hat > np.where(low, limits.r_hat, allowed)
     findings = []
     if high.any():
         worst = int(np.argmax(np.where(high, r_hat, 0)))
