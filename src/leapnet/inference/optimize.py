@@ -18,6 +18,9 @@ from leapnet.inference.curvature import Curvature
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_HALVINGS = 60
 _DRIFT = 1e-2
+_DAMPING = 1e-2
+# Just enough that the factorisation of a singular curvature seldom needs repair.
+_LEAST_DAMPING = 1e-12
 
 
 class Cost(Protocol):
@@ -54,12 +57,15 @@ class Minimum:
         The last step proposed, before any backtracking.
     converged : bool
         False if the iterations ran out first.
+    damping : float
+        Where Levenberg-Marquardt's damping ended, from which a later run can start.
     """
 
     point: Floats
     costs: Floats
     step: Floats
     converged: bool
+    damping: float = _DAMPING
 
     @property
     def cost(self) -> float:
@@ -121,7 +127,7 @@ def levenberg_marquardt(
     *,
     tolerance: float = 1e-8,
     max_iterations: int = 200,
-    damping: float = 1e-2,
+    damping: float = _DAMPING,
 ) -> Minimum:
     """Minimise by Newton steps on the curvature plus a multiple of the identity.
 
@@ -129,30 +135,29 @@ def levenberg_marquardt(
     the more the better the quadratic model foretold the gain (H. B. Nielsen's rule).
     """
     point, value, gradient = _begin(cost, start)
-    costs, step, ridge = [value], np.zeros_like(point), math.nan
-    for iteration in range(max_iterations):
+    costs, step, unit = [value], np.zeros_like(point), 0.0
+    for _ in range(max_iterations):
         matrix = np.array(cost.curvature(point))
         diagonal = matrix.diagonal().copy()
-        if iteration == 0:
-            ridge = damping * (float(np.abs(diagonal).mean()) or 1.0)
+        unit = unit or float(np.abs(diagonal).mean()) or 1.0
         growth = 2.0
         while True:
-            np.fill_diagonal(matrix, diagonal + ridge)
+            np.fill_diagonal(matrix, diagonal + damping * unit)
             step = -Curvature(matrix).solve(gradient)
-            promised = float(step @ (ridge * step - gradient)) / 2
+            promised = float(step @ (damping * unit * step - gradient)) / 2
             if not value - promised < value:
-                return Minimum(point, np.array(costs), step, True)
+                return Minimum(point, np.array(costs), step, True, min(damping, _DAMPING))
             new_value, new_gradient = cost.evaluate(point + step)
             if -math.inf < new_value < value and np.isfinite(new_gradient).all():
                 break
-            ridge, growth = ridge * growth, 2 * growth
+            damping, growth = damping * growth, 2 * growth
         gain = min((value - new_value) / promised, 1.0)
-        ridge = max(ridge * max(1 / 3, 1 - (2 * gain - 1) ** 3), 1e-200)
+        damping = max(damping * max(1 / 3, 1 - (2 * gain - 1) ** 3), _LEAST_DAMPING)
         point, value, gradient = point + step, new_value, new_gradient
         costs.append(value)
         if _has_stalled(costs, tolerance, window=3):
-            return Minimum(point, np.array(costs), step, True)
-    return Minimum(point, np.array(costs), step, False)
+            return Minimum(point, np.array(costs), step, True, damping)
+    return Minimum(point, np.array(costs), step, False, damping)
 
 
 def gradient_descent(

@@ -1,0 +1,86 @@
+"""The part of the docstrings that the three network estimators share."""
+
+from typing import TypeVar
+
+_Class = TypeVar("_Class", bound=type)
+
+_SHARED = """n_hidden : int or tuple of int
+        The tanh units in each hidden layer. 0 or ``()`` gives a linear model.
+    prior : {"auto", "neal", "rasmussen", "lyngby"} or NetworkPrior
+    method : {"mcmc", "laplace", "variational", "map", "ml"}
+        "laplace" is MacKay's evidence framework.
+    standardize : bool
+        Whether the network and its prior see inputs and real targets with mean 0 and sd 1.
+        Results are in the user's units either way.
+    weight_decay : "auto", float or sequence of float
+        For "map": the cost is half the squared error, plus the classes' log loss, plus this
+        times half the sum of the squared weights. Biases are free. From a sequence, or the
+        decades from 1e-4 to 100 for "auto", one is chosen by ``selection``.
+    selection : {"auto", "gpe", "fpe"}, int or float
+        How a decay and a pruned size are chosen: by five interleaved folds ("auto"), by Moody's
+        or Akaike's estimate, by that many contiguous blocks, or by one last block with that share
+        of the rows.
+    pruning : {"auto", "obd", "obs"} or None
+        For "map" and "ml". "auto" is "obd" under ``prior="lyngby"``, and otherwise None.
+    optimizer : str
+        "gradient-descent", "pseudo-gauss-newton", "gauss-newton", "levenberg-marquardt", "lbfgs",
+        or "auto" to choose by the number of weights.
+    n_restarts : "auto" or int
+        Further random starts for the methods that optimise; the best is kept.
+    max_iter : "auto" or int
+        The limit on an optimiser's iterations, or on the rounds of the evidence framework.
+    covariance : {"auto", "full", "diagonal"}
+        Of the variational Gaussian. "auto" is full up to 600 weights.
+    sampler : "auto" or a sampler from :mod:`leapnet.samplers`
+    n_chains, n_draws, thin : int
+        ``n_draws`` are kept in each chain, one from every ``thin`` sweeps. Other methods than
+        "mcmc" make ``n_chains`` by ``n_draws`` independent draws.
+    n_warmup : "auto" or int
+    max_time, target_ess : float, optional
+        Stop the chains after this many seconds, or at this effective sample size.
+    n_jobs : int, optional
+        joblib workers for the chains.
+    dtype : {"float64", "float32"}
+        The precision of the sampler's gradients.
+    checkpoint : path, optional
+        A folder in which a run is kept, and from which it resumes.
+    n_threads : int, optional
+        By default, all usable cores.
+    random_state : int, Generator or RandomState, optional
+    progress : "auto" or bool
+    missing : {"error", "impute"}
+    unseen : {"error", "average"}
+        What to do about missing inputs, and about levels of a category unseen at fit.
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        Draws by name: each block of weights and of precisions, "noise_sd" and "relevance".
+    convergence_ : Convergence
+        For "mcmc": the verdict, from the log-likelihood and predictions at training rows.
+    input_names_ : ndarray of str
+        The inputs after categories have been encoded.
+    relevance_ : (inputs,) ndarray
+        The root mean square of the weights that leave each input, per standard deviation of it.
+    weights_ : dict of ndarray
+        For methods other than "mcmc": the mode or mean of each block of weights.
+    log_evidence_, elbo_ : float
+        The log marginal likelihood by "laplace", and its lower bound by "variational".
+    effective_parameters_ : float
+        For "laplace", "map" and "ml".
+    weight_decay_ : float
+    decay_path_, pruning_path_ : dict
+        The candidates that were scored, where there was a choice.
+    loss_curve_ : ndarray
+        The cost at each iteration of the last optimisation, on the network's scale.
+    n_iter_ : int
+        Its iterations, the evidence framework's rounds, or each chain's sweeps after warm-up."""
+
+
+def with_shared_manual(cls: _Class) -> _Class:
+    """Put the shared parameters and attributes in place of ``{shared}`` in a class's docstring."""
+    if cls.__doc__:
+        # From Python 3.13 on, docstrings lose their indentation when compiled.
+        shared = _SHARED if "    {shared}" in cls.__doc__ else _SHARED.replace("\n    ", "\n")
+        cls.__doc__ = cls.__doc__.replace("{shared}", shared)
+    return cls

@@ -1,0 +1,1 @@
+"""Fits of feed-forward networks that do not sample."""

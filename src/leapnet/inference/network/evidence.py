@@ -1,0 +1,121 @@
+"""MacKay's evidence framework: a Gaussian at the mode, with the precisions it favours."""
+
+import math
+
+import numpy as np
+
+from leapnet._typing import Floats
+from leapnet.inference.laplace import log_evidence, relax
+from leapnet.inference.network.precisions import PrecisionTree, noise_shapes, update_noise
+from leapnet.inference.network.training import (
+    LocalGaussian,
+    NetworkCost,
+    NetworkFit,
+    Trainer,
+    require_dense,
+)
+from leapnet.models.network.approximation import Approximation
+from leapnet.models.network.layout import split_layers
+
+_MAX_ROUNDS = 300
+# The share of the optimiser's usual iterations between two updates of the precisions.
+_FIRST_EFFORT, _ROUND_EFFORT = 0.03, 0.005
+# A unit is alive if the data determine at least this much of a parameter among its weights.
+_ALIVE = 0.1
+
+
+def fit_evidence(trainer: Trainer, rng: np.random.Generator) -> NetworkFit:
+    """Run the evidence framework from each random start, and keep the greatest evidence."""
+    require_dense(trainer.model, "method='laplace'", "method='variational' or 'mcmc'")
+    limit = _MAX_ROUNDS if isinstance(trainer.max_iterations, str) else trainer.max_iterations
+    fits = [
+        climb_evidence(trainer, trainer.random_start(rng), limit) for _ in range(trainer.n_starts)
+    ]
+    return max(fits, key=lambda fit: fit.figures["log_evidence_"])
+
+
+def climb_evidence(trainer: Trainer, weights: Floats, max_rounds: int) -> NetworkFit:
+    """Alternate training with MacKay's updates of the precisions, from one start."""
+    model, tree = trainer.model, PrecisionTree(trainer.model.prior)
+    # In posterior standard deviations of the log precisions. Only a linear model has one mode,
+    # worth finding exactly.
+    tolerance = 0.03 if model.hidden else 1e-7
+    precisions, noise = loose_precisions(trainer, tree)
+    shapes = noise_shapes(model.noise, trainer.n_rows)
+    change = np.zeros(len(precisions))
+    relaxation, minimum, settled = np.ones(len(precisions)), None, False
+    for n_rounds in range(1, max_rounds + 1):
+        cost = NetworkCost(trainer, model.prior.weight_precisions(precisions), noise)
+        effort = _ROUND_EFFORT if minimum and model.hidden else _FIRST_EFFORT
+        minimum = cost.minimise(weights, tolerance, effort, after=minimum)
+        weights = minimum.point
+        gaussian = cost.gaussian(weights)
+        counts = tree.totals(gaussian.determined)
+        target = tree.update(precisions, counts, tree.squares(weights**2), sweeps=10)
+        new_noise = _next_noise(gaussian)
+        previous, change = change, np.log(target / precisions)
+        relaxation = relax(relaxation, previous, change)
+        noise_change = np.abs(new_noise - noise).max(axis=1, initial=0) / noise.diagonal()
+        moves = [
+            np.abs(relaxation * change) * np.sqrt(1 + counts / 2),
+            noise_change * math.sqrt(1 + trainer.n_rows / 2),
+        ]
+        settled = minimum.converged and np.concatenate(moves).max() < tolerance
+        if settled or n_rounds == max_rounds:
+            break
+        precisions, noise = precisions * np.exp(relaxation * change), new_noise
+
+    assert minimum is not None
+    evidence = log_evidence(tree.log_normaliser(precisions) - minimum.cost, gaussian.curvature)
+    approximation = Approximation(
+        weights, gaussian.root, precisions, tree.factor_shapes(), noise, shapes, model.noise.full
+    )
+    figures = {
+        "log_evidence_": evidence + _log_mirror_modes(gaussian),
+        "effective_parameters_": float(gaussian.determined.sum()),
+        "n_iter_": n_rounds,
+    }
+    problem = (
+        f"The precisions had not settled after {n_rounds} rounds of the evidence framework. "
+        "Raise max_iter, use fewer units, or use method='mcmc'."
+    )
+    return NetworkFit(approximation, figures, [] if settled else [problem])
+
+
+def loose_precisions(trainer: Trainer, tree: PrecisionTree) -> tuple[Floats, Floats]:
+    """Return starting precisions and noise under which the network fits rather too closely.
+
+    From tight ones it would collapse to a constant, which is a fixed point of the updates.
+    """
+    model, variances = trainer.model, trainer.target_variances()
+    squares = np.ones(model.n_weights)
+    layers = split_layers(squares, model.sizes)
+    input_squares = model.weight @ model.inputs**2 / trainer.n_rows
+    layers[0][:-1] /= np.where(input_squares > 0, input_squares, 1.0)[:, None]
+    layers[-1][:, : model.n_real] *= variances
+    precisions = model.prior.typical_precisions()
+    # Weighting the guess heavily lets it prevail over any hyperprior that is not fixed.
+    precisions = tree.update(precisions, 1e3 * tree.sizes, 1e3 * tree.squares(squares), sweeps=10)
+    is_fixed = np.isinf(model.noise.shape)
+    return precisions, np.diag(np.where(is_fixed, model.noise.mean, 100 / variances))
+
+
+def _next_noise(gaussian: LocalGaussian) -> Floats:
+    trainer, noise = gaussian.cost.trainer, gaussian.cost.noise
+    prior, n_rows = trainer.model.noise, trainer.n_rows
+    scatter, explained = trainer.scatter(gaussian.weights), gaussian.output_scatter()
+    if prior.full:  # MacKay's faster form need not stay positive definite here
+        return update_noise(prior, n_rows, scatter + explained)
+    return update_noise(prior, np.maximum(n_rows - (noise * explained).diagonal(), 0), scatter)
+
+
+def _log_mirror_modes(gaussian: LocalGaussian) -> float:
+    """Count the copies of the mode made by flipping and permuting the live hidden units.
+
+    With all H units alive there are 2**H H!. Dead units are alike, and make no new copies.
+    """
+    total = 0.0
+    for layer in split_layers(gaussian.determined, gaussian.cost.trainer.model.sizes)[:-1]:
+        n_units, n_alive = layer.shape[1], int((layer.sum(axis=0) > _ALIVE).sum())
+        total += n_alive * math.log(2) + math.log(math.perm(n_units, n_alive))
+    return total

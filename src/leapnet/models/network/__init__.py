@@ -1,0 +1,1 @@
+"""Feed-forward tanh networks with real and class targets."""
