@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -79,7 +80,7 @@ def resolve(X: Any, argument: Any, role: str) -> Vector:
             f"Correct the name, or pass {role} as an array."
         )
     vector = table.column(table.names.index(argument))
-    return Vector(f"{role} (column {argument!r})", vector.values, vector.levels, vector.declared)
+    return replace(vector, title=f"{role} (column {argument!r})")
 
 
 def check_aligned(**arguments: Any) -> None:

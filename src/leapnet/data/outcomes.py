@@ -123,16 +123,27 @@ def read_survival(
         if entry is not None and entry_in_y is not None:
             raise ValueError("y already holds entry times; leave out entry=.")
         entry = entry_in_y if entry is None else entry
+        if event.values.dtype == bool and event_value is not None:
+            if fitting:
+                raise ValueError("y already marks the events; leave out event_value=.")
+            # An estimator passes on the value from its fit, which described another column.
+            event_value = None
     if time is None or event is None:
         raise ValueError(
             "A survival model requires y to be passed, but the target y is None. Give "
             "y=survival_target(time, event), or both time= and event= (all ones if nothing is "
             "censored)."
         )
-    event = resolve(X, event, "event")
+    time, event = resolve(X, time, "time"), resolve(X, event, "event")
+    entry = None if entry is None else resolve(X, entry, "entry")
+    if entry is not None and entry.is_duration != time.is_duration and entry.values.any():
+        raise TypeError(
+            "One of time and entry is a duration, counted in days, and the other is not. Give "
+            "both as durations, or both as numbers in one unit."
+        )
     outcome = SurvivalOutcome(
-        entry=None if entry is None else read_nonnegative(entry, "entry", X),
-        exit=read_nonnegative(time, "time", X),
+        entry=None if entry is None else read_nonnegative(entry, "entry"),
+        exit=read_nonnegative(time, "time"),
         event=_read_events(event, event_value),
         weight=read_weights(sample_weight, event.values[:, None] if X is None else X),
         subject=None if subject is None else read_groups(subject, "subject", X)[0],
@@ -184,12 +195,13 @@ def _read_events(vector: Vector, event_value: Any) -> Booleans:
     values = labels.tolist()
     if event_value is None:
         if not all(value in (0, 1) for value in values):
-            counts = np.bincount(codes)
-            found = [f"{v!r} ({n} rows)" for v, n in zip(values[:8], counts, strict=False)]
+            found = zip(values[:8], np.bincount(codes), strict=False)
+            counts = ", ".join(f"{value!r} ({n} row{'s' * int(n > 1)})" for value, n in found)
+            choices = " or ".join(f"event_value={value!r}" for value in values[:3])
             raise ValueError(
-                f"{vector.title} must be 0/1 or boolean, but holds {', '.join(found)}"
-                f"{', ...' * (len(values) > 8)}. Name the value that means the event with "
-                f"event_value=, such as event_value={values[-1]!r}; all others count as censored."
+                f"{vector.title} must be 0/1 or boolean, but holds {counts}"
+                f"{', ...' * (len(values) > 8)}. Name the value that means the event, as in "
+                f"{choices}; all others count as censored."
             )
         event_value = 1
     is_several = isinstance(event_value, list | tuple | set | np.ndarray)

@@ -47,6 +47,8 @@ def label_text(label: Any) -> str:
 def check_categories(vector: Vector, totals: Floats) -> None:
     """Refuse labels that must not be one-hot encoded; ``totals`` is the weight of each level."""
     assert vector.levels is not None
+    if vector.is_date:
+        raise text_error(vector)
     used = totals > 0
     labels = [label_text(level) for level in vector.levels[used]]
     n_rows = max(float(totals.sum()), float(np.append(used, False)[vector.values].sum()))
@@ -85,6 +87,11 @@ def warn_of_lookalikes(labels: Iterable[Any], title: str) -> None:
 def text_error(vector: Vector) -> ValueError:
     """Explain that a column of labels stands where numbers are needed."""
     assert vector.levels is not None
+    if vector.is_date:
+        return ValueError(
+            f"{vector.title} holds dates ({listing(vector.levels, 2)}). Subtract a start, as in "
+            "end_date - start_date: durations are accepted and counted in days."
+        )
     is_plain = np.array([_is_plain_number(level) for level in vector.levels], dtype=bool)
     rows = np.append(~is_plain, False)[vector.values]
     if not rows.any():
@@ -135,6 +142,6 @@ def _is_gap_marker(text: str) -> bool:
 def _is_plain_number(label: Any) -> bool:
     try:
         float(label)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return False
     return True

@@ -2,7 +2,7 @@
 
 import datetime
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -26,12 +26,15 @@ class Vector:
 
     Without ``levels`` the values are numbers, NaN where missing. With them they are positions in
     ``levels``, -1 where missing. ``declared`` tells a categorical dtype from plain text.
+    Dates are labels in ISO form, and durations are numbers of days.
     """
 
     title: str
     values: NDArray[Any]
     levels: NDArray[Any] | None = None
     declared: bool = False
+    is_date: bool = False
+    is_duration: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -101,8 +104,6 @@ def _from_series(series: nw.Series[Any], title: str) -> Vector:
         if native.dtype.name == "category":
             return _from_categorical(native.array, title)
     dtype = series.dtype
-    if dtype in (nw.Datetime, nw.Date, nw.Time):
-        raise _dates_error(title)
     if dtype.is_numeric() and not dtype.is_decimal():
         return _from_array(series.to_numpy(), title)
     vector = _from_objects(series.to_list(), title)
@@ -110,9 +111,9 @@ def _from_series(series: nw.Series[Any], title: str) -> Vector:
         return _in_order(vector.as_labels(), list(dtype.categories))
     if dtype == nw.Categorical:
         vector = vector.as_labels()
-        if series.implementation.is_pyarrow():
-            return _in_order(vector, series.cat.get_categories().to_list())
-        return Vector(title, vector.values, vector.levels, declared=True)
+        if series.implementation.is_polars():  # Its categories have no order of their own.
+            return replace(vector, declared=True)
+        return _in_order(vector, series.to_arrow().dictionary.to_pylist())
     return vector
 
 
@@ -131,9 +132,9 @@ def _from_array(array: NDArray[Any], title: str) -> Vector:
     if array.dtype.kind in "biuf":
         return Vector(title, array)
     if array.dtype.kind == "m":
-        return Vector(title, array / _DAY)
+        return Vector(title, _days(array, title), is_duration=True)
     if array.dtype.kind == "M":
-        raise _dates_error(title)
+        return _from_dates(array, title)
     return _from_objects(array.tolist(), title)
 
 
@@ -143,10 +144,10 @@ def _from_objects(items: list[Any], title: str) -> Vector:
     types -= absent
     if absent:
         items = [np.nan if type(item) in absent else item for item in items]
-    if any(issubclass(kind, datetime.date | datetime.time | np.datetime64) for kind in types):
-        raise _dates_error(title)
+    if any(issubclass(kind, datetime.date | np.datetime64) for kind in types):
+        return _from_dates(np.array([_date(item, title) for item in items]), title)
     if any(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
-        return Vector(title, np.array([_days(item, title) for item in items]))
+        return Vector(title, np.array([_days(item, title) for item in items]), is_duration=True)
     for kind in types:
         if not issubclass(kind, (*_NUMBER_TYPES, str, bytes)):
             raise TypeError(
@@ -154,8 +155,7 @@ def _from_objects(items: list[Any], title: str) -> Vector:
                 "string or a real number. Convert or drop it."
             )
     if all(issubclass(kind, _NUMBER_TYPES) for kind in types):
-        array = np.array(items)
-        return Vector(title, array.astype(np.float64) if array.dtype == object else array)
+        return Vector(title, _number_array(items, title))
     # NaN is the one value that differs from itself; a blank cell is as missing as an empty one.
     labels = {item: _decoded(item) for item in set(items) if item == item and not _is_blank(item)}
     levels = sorted(set(labels.values()), key=lambda label: (isinstance(label, str), label))
@@ -163,6 +163,14 @@ def _from_objects(items: list[Any], title: str) -> Vector:
     code = {item: position[label] for item, label in labels.items()}
     codes = np.fromiter((code.get(item, -1) for item in items), np.intp, len(items))
     return Vector(title, codes, _label_array(levels))
+
+
+def _number_array(items: list[Any], title: str) -> NDArray[Any]:
+    array = np.array(items)
+    try:
+        return array.astype(np.float64) if array.dtype == object else array
+    except OverflowError as error:
+        raise ValueError(f"{title} has numbers too large for a float; rescale it.") from error
 
 
 def _decoded(item: Any) -> Any:
@@ -178,18 +186,30 @@ def _label_array(labels: list[Any]) -> NDArray[Any]:
     return np.array(labels, dtype=object if has_text else None)
 
 
-def _days(item: Any, title: str) -> float:
+def _from_dates(dates: NDArray[Any], title: str) -> Vector:
+    present = ~np.isnat(dates)
+    codes = np.full(len(dates), -1)
+    distinct, codes[present] = np.unique(dates[present].astype("M8[us]"), return_inverse=True)
+    return Vector(title, codes, np.datetime_as_string(distinct, unit="auto"), is_date=True)
+
+
+def _date(item: Any, title: str) -> np.datetime64:
+    if isinstance(item, datetime.datetime) and item.tzinfo is not None:
+        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(item, datetime.date | np.datetime64):
+        return np.datetime64(item).astype("M8[us]")
+    if item != item:
+        return np.datetime64("NaT", "us")
+    raise TypeError(f"{title} mixes dates with values such as {item!r}; use one kind.")
+
+
+def _days(item: Any, title: str) -> Any:
     if isinstance(item, datetime.timedelta):
         return item / datetime.timedelta(days=1)
-    if isinstance(item, np.timedelta64):
-        return float(item / _DAY)
+    if isinstance(item, np.timedelta64 | np.ndarray):
+        if np.datetime_data(item.dtype)[0] in ("M", "Y"):
+            raise TypeError(f"{title} counts months or years, whose length varies; pass numbers.")
+        return item / _DAY
     if item != item:
         return np.nan
     raise TypeError(f"{title} mixes durations with values such as {item!r}; use one kind.")
-
-
-def _dates_error(title: str) -> TypeError:
-    return TypeError(
-        f"{title} holds dates or clock times. Subtract a start, as in end_date - start_date: "
-        "durations are accepted and counted in days."
-    )
