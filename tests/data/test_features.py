@@ -49,6 +49,7 @@ CONTAINERS = {
     "arrow dtypes": lambda x: pd.DataFrame(x).convert_dtypes(dtype_backend="pyarrow"),
     "polars": pl.DataFrame,
     "polars decimal": lambda x: pl.DataFrame(x).cast(pl.Decimal(10, 2)),
+    "polars 128-bit": lambda x: pl.DataFrame(x).cast(pl.Int128),
     "pyarrow": lambda x: pa.table(dict(zip("abc", x.T, strict=True))),
 }
 

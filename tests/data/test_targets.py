@@ -76,6 +76,21 @@ def test_dates_may_label_occasions():
         assert targets.match_groups(same, labels, "occasion").tolist() == [1, 0, 1]
 
 
+def test_tuples_and_periods_may_label_groups():
+    pairs = [("north", 2), ("north", 1), ("north", 2)]
+    codes, labels = targets.read_groups(pairs, "task")
+    assert codes.tolist() == [1, 0, 1]
+    assert targets.match_groups(pd.MultiIndex.from_tuples(pairs), labels, "task").tolist() == [
+        1,
+        0,
+        1,
+    ]
+    with pytest.raises(ValueError, match="task is missing"):
+        targets.read_groups([("north", 1), ("north", None)], "task")
+    months = pd.Series(pd.period_range("2020-01", periods=2, freq="M"))
+    assert targets.read_groups(months, "occasion")[1].tolist() == ["2020-01", "2020-02"]
+
+
 def test_weights():
     assert targets.read_weights(None, X).tolist() == [1, 1, 1]
     given = np.array([1.0, 0, 2])

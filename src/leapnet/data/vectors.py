@@ -18,6 +18,8 @@ from leapnet.data.messages import in_rows
 _DAY = np.timedelta64(1, "D")
 _NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
 _MISSING_TYPE_NAMES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
+# Labels of these types are kept as text.
+_SPELLED_TYPE_NAMES = {"tuple", "Period", "Interval", "UUID"}
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ def read_vector(data: Any, title: str) -> Vector:
             return _from_series(data[:, 0], title)
         if hasattr(data, "categories") and hasattr(data, "codes"):
             return _from_categorical(data, title)
+    if isinstance(data, list) and data and isinstance(data[0], tuple) and len(data[0]) > 1:
+        return _from_objects(data, title)
     array = as_array(data, title)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -104,7 +108,7 @@ def _from_series(series: nw.Series[Any], title: str) -> Vector:
         if native.dtype.name == "category":
             return _from_categorical(native.array, title)
     dtype = series.dtype
-    if dtype.is_numeric() and not dtype.is_decimal():
+    if dtype.is_numeric() and dtype not in (nw.Decimal, nw.Int128, nw.UInt128):
         return _from_array(series.to_numpy(), title)
     vector = _from_objects(series.to_list(), title)
     if isinstance(dtype, nw.Enum):
@@ -148,6 +152,9 @@ def _from_objects(items: list[Any], title: str) -> Vector:
         return _from_dates(np.array([_date(item, title) for item in items]), title)
     if any(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
         return Vector(title, np.array([_days(item, title) for item in items]), is_duration=True)
+    if spelled := {kind for kind in types if kind.__name__ in _SPELLED_TYPE_NAMES}:
+        vector = _from_objects([_spell(x) if type(x) in spelled else x for x in items], title)
+        return replace(vector, is_date=any(kind.__name__ == "Period" for kind in spelled))
     for kind in types:
         if not issubclass(kind, (*_NUMBER_TYPES, str, bytes)):
             raise TypeError(
@@ -171,6 +178,15 @@ def _number_array(items: list[Any], title: str) -> NDArray[Any]:
         return array.astype(np.float64) if array.dtype == object else array
     except OverflowError as error:
         raise ValueError(f"{title} has numbers too large for a float; rescale it.") from error
+
+
+def _spell(item: Any) -> Any:
+    if not isinstance(item, tuple):
+        return str(item)
+    parts = tuple(part.item() if isinstance(part, np.generic) else part for part in item)
+    if any(type(part).__name__ in _MISSING_TYPE_NAMES or part != part for part in parts):
+        return None
+    return str(tuple(int(x) if isinstance(x, float) and x.is_integer() else x for x in parts))
 
 
 def _decoded(item: Any) -> Any:
