@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leapnet._records import stored
 from leapnet._typing import Booleans, Floats
 from leapnet.inference.factors import GammaFactors
-from leapnet.results.draws import Draws
 
 
+@stored("survival_gaussian_fit")
 @dataclass(frozen=True)
 class GaussianFit:
     """A Gaussian on the model's weights, and independent Gammas on its precisions.
@@ -18,7 +19,8 @@ class GaussianFit:
     mean : (weights,) float
     root : (rank, weights) float
         The covariance is ``root.T @ root``.
-    factors : GammaFactors
+    shape, rate : (precisions,) float
+        Of the Gamma factors.
     log_evidence : float
         Laplace's estimate at the fitted precisions, or the ELBO.
     trace : (iterations,) float
@@ -29,20 +31,21 @@ class GaussianFit:
 
     mean: Floats
     root: Floats
-    factors: GammaFactors
+    shape: Floats
+    rate: Floats
     log_evidence: float
     trace: Floats
     n_iterations: int
     n_passes: int
     converged: bool
 
-    def draw(self, shape: tuple[int, int], rng: np.random.Generator) -> Draws:
-        """Return (chains, draws) independent draws."""
-        weights = self.mean + rng.standard_normal((*shape, len(self.root))) @ self.root
-        values = np.concatenate([weights, self.factors.draw(shape, rng)], axis=-1)
-        return Draws(values, len(self.mean), len(self.factors.shape))
+    def draw(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        """Return ``n`` independent draws of the weights and of the precisions."""
+        weights = self.mean + rng.standard_normal((n, len(self.root))) @ self.root
+        return weights, GammaFactors(self.shape, self.rate).draw((n,), rng)
 
 
+@stored("survival_likelihood_fit")
 @dataclass(frozen=True)
 class LikelihoodFit:
     """The weights of greatest likelihood.

@@ -60,7 +60,8 @@ def fit_survival_laplace(model: SurvivalModel, rng: np.random.Generator) -> Gaus
     return GaussianFit(
         mean=cost.to_model(fit.mode),
         root=cost.to_model(fit.curvature.inverse_root),
-        factors=fit.factors,
+        shape=fit.factors.shape,
+        rate=fit.factors.rate,
         log_evidence=fit.log_evidence,
         trace=np.zeros(0),
         n_iterations=fit.n_iterations,

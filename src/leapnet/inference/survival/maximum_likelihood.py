@@ -66,7 +66,8 @@ def fit_maximum_likelihood(model: SurvivalModel, rng: np.random.Generator) -> Li
 
 
 def _fit_one_unit(cost: WhitenedCost) -> LikelihoodFit:
-    profile, basis, point = ProfileCost(cost), cost.basis, np.zeros(cost.rank)
+    profile, basis = ProfileCost(cost), cost.basis
+    point: Floats = np.zeros(cost.rank)
     covariance, drifting = np.zeros((len(basis),) * 2), np.zeros(len(basis), dtype=bool)
     n_iterations, converged = 0, True
     if cost.rank:

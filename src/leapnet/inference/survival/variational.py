@@ -115,7 +115,8 @@ def fit_variational(
     return GaussianFit(
         mean=cost.to_model(state.mean),
         root=cost.to_model(state.factorised.inverse_root),
-        factors=state.factors,
+        shape=state.factors.shape,
+        rate=state.factors.rate,
         log_evidence=state.elbo,
         trace=np.array(trace),
         n_iterations=len(trace) - 1,

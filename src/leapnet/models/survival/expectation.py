@@ -133,7 +133,7 @@ class ExpectedCost:
 
 def _row_variances(inputs: Floats, covariance: Floats) -> Floats:
     variances = np.empty(len(inputs))
-    for rows in row_blocks(*inputs.shape, min_rows=512):
+    for rows in row_blocks(len(inputs), len(covariance), min_rows=512):
         variances[rows] = np.einsum("rk,rk->r", inputs[rows] @ covariance, inputs[rows])
     return variances
 

@@ -94,15 +94,3 @@ def _late_segments(
         low, high = (low + 1) // 2, high // 2
     owners, nodes = np.hstack(found)
     return partial + sparse.csr_array((np.ones(len(nodes)), (owners, 2 * n + nodes)), shape=shape)
-
-
-def exposure_window(
-    entry: Floats | None, exit: Floats, edges: Floats, exposure: str
-) -> tuple[Floats, Floats]:
-    """Return the start and stop of each row's exposure; "interval" rounds both outward."""
-    start = np.zeros(len(exit)) if entry is None else entry
-    if exposure == "exact":
-        return start, exit
-    rounded_down = edges[np.searchsorted(edges, start, side="right") - 1]
-    rounded_up = np.maximum(exit, edges[interval_of(exit, edges) + 1])
-    return np.where(start > edges[-1], start, rounded_down), rounded_up

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import clone
 
+from leapnet._kernels.survival import exposure_window
 from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 from leapnet.data.outcomes import SurvivalOutcome
 from leapnet.models.survival.blocks import weighted_gram
-from leapnet.models.survival.exposure import exposure_window
 from leapnet.priors.survival import SurvivalPrior
 
 # A direction in which standardised inputs have less variance than this counts as aliased.
@@ -37,6 +37,8 @@ class SurvivalModel:
     exposure : {"exact", "interval"}
     n_hidden : int
     prior : SurvivalPrior
+    excluded : tuple of int
+        Inputs that elimination has dropped. Like constant ones, their coefficients are zero.
     """
 
     inputs: Floats
@@ -45,6 +47,7 @@ class SurvivalModel:
     exposure: str
     n_hidden: int
     prior: SurvivalPrior
+    excluded: tuple[int, ...] = ()
 
     @property
     def n_inputs(self) -> int:
@@ -117,8 +120,10 @@ class SurvivalModel:
         return basis
 
     def varying_inputs(self) -> Integers:
-        """Return the indices of the inputs that are not constant."""
-        return np.flatnonzero(self._variances() > _ALIASED_VARIANCE)
+        """Return the indices of the inputs that are neither constant nor excluded."""
+        varying = self._variances() > _ALIASED_VARIANCE
+        varying[list(self.excluded)] = False
+        return np.flatnonzero(varying)
 
     def smoothness_structure(self) -> Floats:
         """Return Gamma, the graph Laplacian of the ties between intervals; its rank is n - 1."""

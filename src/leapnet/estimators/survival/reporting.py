@@ -1,0 +1,63 @@
+"""The tables and notes of a survival network's summary."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from leapnet._typing import Floats
+from leapnet.data.moments import weighted_quantiles
+from leapnet.inference.survival.approximation import GaussianFit, LikelihoodFit
+from leapnet.models.survival.model import SurvivalModel
+
+METHOD_NAMES = {
+    "mcmc": "MCMC",
+    "variational": "variational Bayes",
+    "laplace": "Laplace approximation",
+    "map": "posterior mode",
+    "ml": "maximum likelihood",
+}
+
+
+def event_quantiles(model: SurvivalModel, probabilities: list[float]) -> Floats:
+    """Return the distinct times by which these shares of the events had happened."""
+    events = model.outcome.take(model.outcome.event)
+    return np.unique(weighted_quantiles(events.exit, events.weight, probabilities))
+
+
+def wald_columns(coef: Floats, sd: Floats, prob: float, *, test: bool) -> dict[str, Floats]:
+    """Return the columns of :func:`describe` for Gaussians, with p-values if ``test``."""
+    margin = ndtri((1 + prob) / 2) * sd
+    columns = {"mean": coef, "sd": sd, "lower": coef - margin, "upper": coef + margin}
+    if test:
+        z = np.divide(np.abs(coef), sd, out=np.zeros_like(sd), where=sd > 0)
+        columns["p_value"] = 2 * ndtr(-z)
+    return columns
+
+
+def hazard_ratio_columns(described: dict[str, Floats]) -> dict[str, Floats]:
+    """Turn the description of log hazard ratios into the summary's columns."""
+    rest = dict(described)
+    columns = {"coef": rest.pop("mean")} | ({"sd": rest.pop("sd")} if "sd" in rest else {})
+    with np.errstate(over="ignore"):
+        columns["hazard_ratio"] = np.exp(columns["coef"])
+        columns |= {end: np.exp(rest.pop(end)) for end in ("lower", "upper") if end in rest}
+    return columns | rest
+
+
+def data_note(model: SurvivalModel) -> str:
+    """Say what was fitted."""
+    rows, events = len(model.outcome), int(model.outcome.event.sum())
+    return f"{rows:,} rows, {events:,} events, {model.n_intervals:,} intervals."
+
+
+def fit_note(method: str, fit: GaussianFit | LikelihoodFit) -> str:
+    """Give a deterministic fit's objective and verdict."""
+    if isinstance(fit, LikelihoodFit):
+        objective = f"Log-likelihood {fit.log_likelihood:.2f}"
+    else:
+        objective = (
+            f"{'ELBO' if method == 'variational' else 'Log evidence'} {fit.log_evidence:.2f}"
+        )
+    verdict = "Converged" if fit.converged else "Not converged"
+    if isinstance(fit, LikelihoodFit) and fit.drifting.any():
+        verdict = "Some coefficients are infinite; stopped"
+    return f"{objective}. {verdict} after {fit.n_iterations} iterations."
