@@ -200,6 +200,10 @@ def test_groups_with_digits_in_their_labels_are_categories(labels):
 def test_doubtful_labels_are_named():
     with pytest.warns(DataWarning, match="'Male', 'male', 'male '"):
         Encoding.fit({"sex": ["male", "Male", "male ", "female"] * 3})
+    with pytest.warns(DataWarning, match=r"'yes', 'yes\.'"):
+        Encoding.fit({"smoker": ["yes", "yes.", "no"] * 3})
+    with pytest.warns(DataWarning, match="'Unnamed: 0' looks like saved row numbers"):
+        Encoding.fit({"Unnamed: 0": [1, 2, 3]})
     with pytest.warns(DataWarning, match="label 'NA', which is used as a category"):
         Encoding.fit({"sex": ["male", "NA", "female"] * 3})
     with pytest.raises(ValueError, match="missing"):
@@ -291,7 +295,7 @@ def test_options_and_widths_are_checked():
     with pytest.raises(ValueError, match=r"X has 1 features, but \w+ is expecting 3 features"):
         Encoding.fit(NUMBERS)[0].transform(NUMBERS[:, :1])
     with pytest.raises(ValueError, match=r"'a' is missing \(NaN\) in all 2 rows"):
-        Encoding.fit({"a": [None, None]}, missing="impute")
+        Encoding.fit({"a": [None, None]})
 
 
 CELLS = [

@@ -60,6 +60,7 @@ def test_all_ones_are_all_events():
         ({"time": [1, 2]}, "time has 2, event has 3"),
         ({"time": "days"}, "no data frame"),
         ({"time": "days", "X": {"t": TIME}}, "not a column of X, which has 't'"),
+        ({"time": "days", "X": {"days;status": TIME}}, "give read_csv its separator"),
         ({"entry": [0, 8, 3]}, "entry is not before time in 2 rows"),
         ({"y": survival_target(TIME, EVENT)}, "not both"),
         ({"y": np.ones((3, 2)), "time": None, "event": None}, "survival_target"),

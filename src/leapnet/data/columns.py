@@ -75,9 +75,12 @@ def resolve(X: Any, argument: Any, role: str) -> Vector:
         )
     table = Table(X)
     if argument not in table.names:
+        remedy = f"Correct the name, or pass {role} as an array."
+        if len(table.names) == 1 and any(mark in table.names[0] for mark in ",;\t|"):
+            remedy = "The file was read as one column: give read_csv its separator."
         raise ValueError(
             f"{role}={argument!r} is not a column of X, which has {listing(table.names, 12)}. "
-            f"Correct the name, or pass {role} as an array."
+            f"{remedy}"
         )
     vector = table.column(table.names.index(argument))
     return replace(vector, title=f"{role} (column {argument!r})")

@@ -18,6 +18,7 @@ from leapnet.data.vectors import Vector
 MISSING_POLICIES = ("error", "impute")
 UNSEEN_POLICIES = ("error", "average")
 
+_SAVED_INDEX_NAMES = ("", "Unnamed: 0", "rownames")
 _GAP = -1
 _UNSEEN = -2
 
@@ -92,6 +93,7 @@ class Encoding:
         row_weight = np.broadcast_to(1.0, table.n_rows) if weight is None else weight
 
         vectors = [table.column(index) for index in positions]
+        _check_for_leftovers(columns, vectors)
         levels = tuple(_learn_levels(vector, row_weight) for vector in vectors)
         vectors = [_recode(vector, known) for vector, known in zip(vectors, levels, strict=True)]
         fill = None
@@ -206,6 +208,18 @@ def _require_data(n_rows: int, n_columns: int) -> None:
             raise ValueError(
                 f"X has 0 {kind}(s) (shape=({n_rows}, {n_columns})) while a minimum of 1 is "
                 "required. Columns named as time, event, task and the like are not inputs."
+            )
+
+
+def _check_for_leftovers(names: tuple[str, ...], vectors: list[Vector]) -> None:
+    """Point out columns that saving a table leaves behind: empty ones, and its index."""
+    for name, vector in zip(names, vectors, strict=True):
+        if vector.levels is None and np.isnan(vector.values[0]) and vector.gaps().all():
+            raise _empty_column_error(vector)
+        if name in _SAVED_INDEX_NAMES:
+            warn(
+                f"{vector.title} looks like saved row numbers, but is used as an input. Drop it, "
+                "or read the file with index_col=0."
             )
 
 

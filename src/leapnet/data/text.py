@@ -72,14 +72,15 @@ def check_categories(vector: Vector, totals: Floats) -> None:
 
 
 def warn_of_lookalikes(labels: Iterable[Any], title: str) -> None:
-    """Warn of labels that differ only by case, spaces or Unicode form."""
+    """Warn of labels that differ only by case, spaces, a final stop or Unicode form."""
     groups = defaultdict(list)
     for label in labels:
-        groups[" ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())].append(label)
+        folded = unicodedata.normalize("NFKC", str(label)).casefold()
+        groups[" ".join(folded.split()).rstrip(".,;")].append(label)
     if alike := [listing(group) for group in groups.values() if len(group) > 1]:
         warn(
-            f"{title} has labels that differ only by case, spaces or type, and are kept apart: "
-            f"{'; '.join(alike[:6])}. If they mean the same, merge them, for example with "
+            f"{title} has labels that differ only by case, spaces or the like, and are kept "
+            f"apart: {'; '.join(alike[:6])}. If they mean the same, merge them, for example with "
             ".str.strip().str.lower()."
         )
 
