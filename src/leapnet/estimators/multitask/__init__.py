@@ -1,0 +1,5 @@
+"""The estimator for many related regressions."""
+
+from leapnet.estimators.multitask.regressor import MultitaskRegressor
+
+__all__ = ["MultitaskRegressor"]

@@ -1,0 +1,1 @@
+"""Empirical Bayes for the multitask model: starting points, EM and direct optimisation."""

@@ -1,0 +1,1 @@
+"""Many related regressions that share a bottleneck and a Gaussian prior on their weights."""
