@@ -1,10 +1,11 @@
 """The prior of the survival network."""
 
+import copy
 import math
 from numbers import Real
 from typing import Any
 
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 
 from leapnet._records import stored
 from leapnet.priors.gamma import Gamma
@@ -79,7 +80,7 @@ class SurvivalPrior(BaseEstimator):
 
 
 def _unshared(precision: Gamma) -> Gamma:
-    return clone(precision) if precision is _DEFAULT_PRECISION else precision
+    return copy.copy(precision) if precision is _DEFAULT_PRECISION else precision
 
 
 def _is_finite(value: Any) -> bool:

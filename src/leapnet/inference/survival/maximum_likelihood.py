@@ -11,9 +11,11 @@ from leapnet.inference.survival.approximation import LikelihoodFit
 from leapnet.inference.survival.coordinates import WhitenedCost
 from leapnet.models.survival.blocks import weighted_gram
 from leapnet.models.survival.model import SurvivalModel
+from leapnet.priors.survival import SurvivalPrior
 
 # With more weights than this, Newton's matrices cost more than quasi-Newton's extra steps.
 _MAX_NEWTON_WEIGHTS = 400
+_QUASI_NEWTON_STEPS = 8
 
 
 class ProfileCost:
@@ -28,6 +30,7 @@ class ProfileCost:
         self._event_inputs, events = np.split(cost.original.event_totals, [cost.model.n_inputs])
         self._used = np.flatnonzero(events)
         self._events = events[self._used]
+        self._recent: tuple[bytes, tuple[Floats, Floats, Floats]] | None = None
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
@@ -53,15 +56,20 @@ class ProfileCost:
 
     def _profile(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the weighted relative risks, the best rates and each row's expected events."""
+        if self._recent and self._recent[0] == coef.tobytes():  # curvature follows evaluate
+            return self._recent[1]
         risk = self._model.outcome.weight * np.exp(self._model.inputs @ coef)
         rates = np.zeros(self._model.n_intervals)
         rates[self._used] = self._events / self._exposure.accumulate(risk[:, None])[self._used, 0]
-        return risk, rates, risk * self._exposure.integrate(rates[:, None])[:, 0]
+        expected = risk * self._exposure.integrate(rates[:, None])[:, 0]
+        self._recent = coef.tobytes(), (risk, rates, expected)
+        return risk, rates, expected
 
 
 def fit_maximum_likelihood(model: SurvivalModel, rng: np.random.Generator) -> LikelihoodFit:
     """Return the weights of greatest likelihood; of least norm, if inputs are aliased."""
-    cost = WhitenedCost(model.with_coef_prior("covariance"))
+    # Only the whitening is taken from this prior: it leaves out the aliased directions.
+    cost = WhitenedCost(replace(model, prior=SurvivalPrior("covariance")))
     return _fit_one_unit(cost) if model.n_hidden == 1 else _fit_several_units(cost, rng)
 
 
@@ -71,12 +79,20 @@ def _fit_one_unit(cost: WhitenedCost) -> LikelihoodFit:
     covariance, drifting = np.zeros((len(basis),) * 2), np.zeros(len(basis), dtype=bool)
     n_iterations, converged = 0, True
     if cost.rank:
-        minimum = newton(profile, point, tolerance=1e-9)
-        point, n_iterations, converged = minimum.point, len(minimum.costs) - 1, minimum.converged
-        covariance = basis @ Curvature(profile.curvature(point)).solve(basis.T)
-        if minimum.drifting.any():
-            step = np.abs(basis @ minimum.step)
-            drifting = step > 0.05 * step.max()
+        # Whitened, the problem is so well conditioned that cheap gradients do most of the work.
+        rough = lbfgs(profile, point, max_iterations=_QUASI_NEWTON_STEPS)
+        is_usable = np.isfinite(np.hstack(profile.evaluate(rough.point))).all()
+        minimum = newton(profile, rough.point if is_usable else point, tolerance=1e-5)
+        point, converged = minimum.point, minimum.converged
+        n_iterations = len(rough.costs) + len(minimum.costs) - 2
+        information = Curvature(profile.curvature(point))
+        covariance = basis @ information.solve(basis.T)
+        # The matrix for the standard errors gives one more Newton step for free.
+        step = -information.solve(profile.evaluate(point)[1])
+        if replace(minimum, step=step).drifting.any():
+            drifting = np.abs(basis @ step) > 0.05 * np.abs(basis @ step).max()
+        else:
+            point = point + step
     weights = np.concatenate([basis @ point, profile.log_hazard(point)])
     log_likelihood = -profile.evaluate(point)[0]
     return LikelihoodFit(

@@ -18,7 +18,11 @@ def row_blocks(n_rows: int, width: int, min_rows: int = 1) -> Iterator[slice]:
 def weighted_gram(inputs: Floats, weights: Floats) -> Floats:
     """Return ``inputs.T @ diag(weights) @ inputs``."""
     n_rows, width = inputs.shape
-    gram = np.zeros((width, width))
-    for rows in row_blocks(n_rows, width, min_rows=512):
-        gram += (inputs[rows] * weights[rows, None]).T @ inputs[rows]
+    if (weights < 0).any():
+        above, below = np.maximum(weights, 0), np.maximum(-weights, 0)
+        return weighted_gram(inputs, above) - weighted_gram(inputs, below)
+    gram, roots = np.zeros((width, width)), np.sqrt(weights)
+    for rows in row_blocks(n_rows, 2 * width, min_rows=512):
+        block = inputs[rows] * roots[rows, None]
+        gram += block.T @ block  # BLAS computes only half of this product
     return gram

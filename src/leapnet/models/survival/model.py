@@ -1,10 +1,9 @@
 """The survival network's data and prior."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from sklearn.base import clone
 
 from leapnet._kernels.survival import exposure_window
 from leapnet._records import stored
@@ -133,10 +132,6 @@ class SurvivalModel:
         ties[ties < 1e-30] = 0.0
         np.fill_diagonal(ties, 0.0)
         return np.diag(ties.sum(axis=1)) - ties
-
-    def with_coef_prior(self, coef: str) -> "SurvivalModel":
-        """Return the same model under another kind of prior on the coefficients."""
-        return replace(self, prior=clone(self.prior).set_params(coef=coef))
 
     def _variances(self) -> Floats:
         weight = self.outcome.weight
