@@ -269,6 +269,7 @@ def test_more_inputs_than_rows_and_one_row():
     ("X", "error", "message"),
     [
         (sparse.eye(3).tocsr(), TypeError, "sparse"),
+        (sparse.eye(3).todok(), TypeError, "sparse"),
         (np.eye(2) * 1j, ValueError, "Complex data not supported"),
         (np.ones(3), ValueError, "Reshape your data"),
         (pd.Series([1, 2]), ValueError, "double brackets"),

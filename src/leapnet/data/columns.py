@@ -9,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 from numpy.typing import NDArray
+from scipy import sparse
 
 from leapnet.data.messages import in_rows, listing
 from leapnet.data.vectors import Vector, as_array, read_vector
@@ -54,7 +55,7 @@ def is_table(data: Any) -> bool:
     """Tell whether the data has named columns."""
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
-    return isinstance(data, Mapping) or hasattr(data, "columns")
+    return _is_mapping(data) or hasattr(data, "columns")
 
 
 def named_columns(*arguments: Any) -> tuple[str, ...]:
@@ -114,6 +115,11 @@ def check_aligned(**arguments: Any) -> None:
             )
 
 
+def _is_mapping(data: Any) -> bool:
+    # SciPy's dictionary-of-keys matrix is a dict too.
+    return isinstance(data, Mapping) and not sparse.issparse(data)
+
+
 def _length(data: Any, role: str) -> int:
     if is_table(data) and not is_pandas_like_dataframe(data):
         return Table(data, role).n_rows
@@ -128,7 +134,7 @@ def _length(data: Any, role: str) -> int:
 
 def _open(data: Any, title: str) -> tuple[Any, list[Any] | None, int]:
     """Return something to take columns from, their keys (None for an array) and the length."""
-    if isinstance(data, Mapping):
+    if _is_mapping(data):
         check_aligned(**{str(key): column for key, column in data.items()})
         return data, list(data), max((_length(v, str(k)) for k, v in data.items()), default=0)
     if not isinstance(data, np.ndarray | list | tuple):
