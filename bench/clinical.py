@@ -82,7 +82,7 @@ def predict(name, X, y, X_test, times):
 
 def cross_validate(data_set, models, repeats):
     frame = SurvLoader().load_dataset(ds_name=data_set)["df"]
-    y = survival_target(frame["time"], frame["event"])
+    y = survival_target(frame["time"], frame["event"] > 0)  # follic has two kinds of event
     factors = pd.get_dummies(frame.filter(regex="^fac_").astype(str).assign(_="_"), drop_first=True)
     inputs = frame.filter(regex="^num_").join(factors).astype(float)
     times = np.linspace(*np.quantile(y["time"][y["event"]], [0.05, 0.9]), 30)

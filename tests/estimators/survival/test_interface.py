@@ -117,6 +117,12 @@ def test_weights_are_repeated_or_dropped_rows(method):
     )
 
 
+@pytest.mark.filterwarnings("ignore::leapnet.exceptions.DataWarning")
+def test_hundreds_of_constant_inputs_change_nothing():
+    padded = network().fit(np.hstack([np.ones((len(X), 200)), X]), Y)
+    assert_allclose(padded.coef_, np.append(np.zeros(200), network().fit(X, Y).coef_), atol=1e-9)
+
+
 def test_start_stop_rows_add_up_to_their_subject():
     whole = patients().assign(start=0.0, id=range(len(X)))
     early = whole.assign(days=whole["days"] / 2, status=1)

@@ -1,14 +1,19 @@
 """The coordinates in which the survival network is optimised: whitened coefficients."""
 
 import math
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from leapnet._typing import Floats
 from leapnet.inference.factors import GammaFactors
 from leapnet.inference.laplace import Group, StructuredPrior
 from leapnet.models.survival.derivatives import SurvivalCost
 from leapnet.models.survival.model import SurvivalModel
+
+# From here on, a diagonal whitening is applied faster as a sparse matrix.
+_MANY_INPUTS = 150
 
 
 class WhitenedCost:
@@ -20,6 +25,8 @@ class WhitenedCost:
     def __init__(self, model: SurvivalModel) -> None:
         self.model, self.basis, self.original = model, model.whitening(), SurvivalCost(model)
         self.rank = self.basis.shape[1]
+        is_sparse = model.prior.coef != "covariance" and model.n_inputs >= _MANY_INPUTS
+        self._operator = sparse.csr_array(self.basis) if is_sparse else self.basis
         self.is_coef = np.tile(np.arange(self.rank + model.n_intervals) < self.rank, model.n_hidden)
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
@@ -34,11 +41,11 @@ class WhitenedCost:
 
     def to_model(self, points: Floats) -> Floats:
         """Return the model's weights at points that lie along the last axis."""
-        return self._map_coef(points, self.basis.T)
+        return self._map_coef(points, self._operator.T)
 
     def pull_back(self, gradients: Floats) -> Floats:
         """Return gradients with respect to the model's weights as gradients at points."""
-        return self._map_coef(gradients, self.basis)
+        return self._map_coef(gradients, self._operator)
 
     def prior(self) -> StructuredPrior:
         """Return the model's prior in these coordinates."""
@@ -82,7 +89,8 @@ class WhitenedCost:
         noise = rng.standard_normal((n_hidden, self.rank)) * 0.5 / math.sqrt(max(self.rank, 1))
         return (one_unit + np.hstack([noise, tilt - math.log(n_hidden)])).ravel()
 
-    def _map_coef(self, values: Floats, matrix: Floats) -> Floats:
-        units, size = values.reshape(-1, len(matrix) + self.model.n_intervals), len(matrix)
+    def _map_coef(self, values: Floats, matrix: Any) -> Floats:
+        size = matrix.shape[0]
+        units = values.reshape(-1, size + self.model.n_intervals)
         mapped = np.concatenate([units[:, :size] @ matrix, units[:, size:]], axis=1)
         return mapped.reshape(*values.shape[:-1], -1)
