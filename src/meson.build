@@ -13,8 +13,10 @@ common_deps = [
 random_dep = cc.find_library('npyrandom', dirs: numpy_include / '..' / '..' / 'random' / 'lib')
 
 extensions = {
-  '_core': ['likelihood', 'simd', 'tiled'],
-  '_kernels': ['diagnostics', 'multitask', 'network', 'survival'],
+  '': ['density'],
+  '_core': ['likelihood', 'linear', 'simd', 'tiled'],
+  '_kernels': ['custom', 'diagnostics', 'multitask', 'network', 'survival'],
+  '_mcmc': ['chain', 'conjugate', 'dynamics', 'hmc', 'loop', 'nuts', 'prior', 'split'],
 }
 sources = []
 foreach package, modules : extensions

@@ -13,6 +13,7 @@ cdef class Likelihood:
     cdef readonly Py_ssize_t n_targets  # real targets with Gaussian noise
     cdef readonly double total_weight  # cases behind the residual products
     cdef readonly double cost  # rough multiply-adds per gradient
+    cdef readonly Py_ssize_t n_blocks  # threads that one gradient can use; 0 or 1 if serial
 
     cdef Py_ssize_t scratch_bytes(self, int n_threads) noexcept nogil
     # Returns the log-likelihood, which is not finite where it cannot be computed.

@@ -24,7 +24,6 @@ cdef class TiledLikelihood(Likelihood):
     cdef const Primitives* simd
     cdef Py_ssize_t item_size
     cdef Tiles tiles
-    cdef readonly Py_ssize_t n_blocks
     cdef Py_ssize_t n_sums
     cdef Py_ssize_t shared_bytes, thread_bytes, sums_bytes
 

@@ -11,10 +11,11 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport M_PI, log
 from libc.string cimport memcpy, memset
 
+from leapnet._core.cholesky cimport cholesky
 from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport Buffer, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
-from leapnet._kernels.outputs cimport binary_output, cholesky, gaussian_outputs, softmax_outputs
+from leapnet._kernels.outputs cimport binary_output, gaussian_outputs, softmax_outputs
 
 from leapnet._core.likelihood import checked
 from leapnet._core.tiled import element_type

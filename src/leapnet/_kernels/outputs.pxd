@@ -2,7 +2,6 @@
 # Rows are `width` cases long, and padding has weight zero.
 
 from cython cimport floating
-from libc.math cimport NAN, log, sqrt
 from libc.string cimport memcpy, memset
 
 from leapnet._core.simd cimport Primitives
@@ -26,25 +25,6 @@ cdef inline void gaussian_outputs(
             if noise[a * n_targets + b] != 0:
                 simd.add_scaled(delta + b * width, delta + b * width, noise[a * n_targets + b],
                                 work, width)
-
-
-cdef inline double cholesky(double* matrix, Py_ssize_t size) noexcept nogil:
-    """Overwrite a small matrix's lower triangle with its factor; return the log determinant."""
-    cdef Py_ssize_t a, b, k
-    cdef double value, log_determinant = 0
-    for a in range(size):
-        for b in range(a + 1):
-            value = matrix[a * size + b]
-            for k in range(b):
-                value -= matrix[a * size + k] * matrix[b * size + k]
-            if b < a:
-                matrix[a * size + b] = value / matrix[b * size + b]
-            elif value > 0:
-                matrix[a * size + a] = sqrt(value)
-                log_determinant += log(value)
-            else:
-                return NAN
-    return log_determinant
 
 
 cdef inline double binary_output(

@@ -10,7 +10,6 @@ from leapnet._typing import Floats
 # The order of the last columns of a chain's record; `_mcmc/chain.pxd` has the same order.
 STATISTICS = (
     "log_likelihood",
-    "log_density",
     "acceptance",
     "moved",
     "step_size",

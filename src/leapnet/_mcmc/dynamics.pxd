@@ -1,0 +1,42 @@
+from leapnet._core.likelihood cimport Likelihood
+from leapnet._mcmc.chain cimport Point, Update
+from leapnet._mcmc.tuning cimport StepTuner
+
+cdef enum:
+    DIVERGENCE = 1000  # an energy error this large ends a trajectory
+
+
+# A point with its momentum, in coordinates where the mass matrix is the identity.
+cdef struct Phase:
+    Point point
+    double* momentum
+    double* force
+    double log_density
+
+
+cdef class Dynamics(Update):
+    cdef Likelihood guide  # the likelihood that trajectories follow
+    cdef const Py_ssize_t[::1] pools
+    cdef bint tunes_step, tunes_mass
+    cdef double target_accept
+    cdef StepTuner* tuner
+    cdef double* curvature
+    cdef double* curvature_sums  # and, in the last place, their count
+    cdef double* scale  # one over the root of the mass
+    cdef double* work
+    cdef Phase start
+
+    cdef Phase new_phase(self) except *
+    cdef void copy_phase(self, Phase* target, const Phase* source) noexcept nogil
+    cdef double noise_level(self) noexcept nogil
+    cdef void set_scale(self) noexcept nogil
+    cdef void begin(self) noexcept nogil
+    cdef void set_force(self, Phase* phase) noexcept nogil
+    cdef void leapfrog(self, Phase* phase, double step, Likelihood likelihood,
+                       double multiple) noexcept nogil
+    cdef void evaluate(self, Phase* phase, Likelihood likelihood, double multiple) noexcept nogil
+    cdef double energy(self, const Phase* phase) noexcept nogil
+    cdef bint adopt(self, Point point) noexcept nogil
+    cdef void finish(self, double acceptance) noexcept nogil
+    cdef void learn_curvature(self, double progress) noexcept nogil
+    cdef void renew_mass(self) noexcept nogil

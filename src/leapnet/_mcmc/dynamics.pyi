@@ -1,0 +1,17 @@
+from leapnet._mcmc.chain import Chain, Update
+from leapnet.inference.target import Target
+
+class Dynamics(Update):
+    def __init__(
+        self, chain: Chain, target: Target, step_size: float | None, target_accept: float
+    ) -> None: ...
+
+class Metropolis(Dynamics):
+    def __init__(
+        self,
+        chain: Chain,
+        target: Target,
+        step_size: float | None,
+        target_accept: float,
+        n_steps: int,
+    ) -> None: ...

@@ -1,0 +1,9 @@
+from leapnet._typing import Floats
+from leapnet.models.groups import GroupedPrior
+
+class Prior:
+    def __new__(cls, grouped: GroupedPrior, anchors: Floats | None = None) -> Prior: ...
+    @property
+    def n_weights(self) -> int: ...
+    @property
+    def n_precisions(self) -> int: ...

@@ -1,0 +1,81 @@
+"""All that a sampler sees of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from leapnet._core.likelihood import Likelihood
+from leapnet._core.linear import UnitMap
+from leapnet._typing import Floats, Integers
+from leapnet.models.groups import GroupedPrior, NoisePrior
+from leapnet.results.draws import STATISTICS
+
+
+class Start(NamedTuple):
+    """Where a chain begins. ``noise`` is the precision matrix of the real targets."""
+
+    weights: Floats
+    precisions: Floats
+    noise: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """A posterior, with the hints that make sampling it fast. Hints never change the posterior.
+
+    Attributes
+    ----------
+    likelihood, prior, noise
+    start : callable
+        Draws a chain's start from a generator.
+    anchors : (terms, weights) float, optional
+        More of the prior: each element of ``anchors @ weights`` has a standard normal density.
+    report : UnitMap, optional
+        Maps the chain's weights to the model's own, when a draw is recorded.
+    guide : Likelihood, optional
+        A cheaper likelihood for trajectories to follow.
+    curvature : float or (weights,) float
+        A first guess of the diagonal of minus the likelihood's Hessian, at unit noise precision.
+    pools : (weights,) int, optional
+        Weights with the same number trade roles as the chain runs, so they share one curvature.
+    pull : (weights,) float, optional
+        With ``curvature``, a Gaussian approximation of the likelihood and anchors: its log is
+        ``pull @ u - curvature @ u**2 / 2``.
+    duration : float
+        The length of an automatic trajectory, where a direction held by the prior alone has the
+        period 2 pi.
+    """
+
+    likelihood: Likelihood
+    prior: GroupedPrior
+    start: Callable[[np.random.Generator], Start]
+    noise: NoisePrior | None = None
+    anchors: Floats | None = None
+    report: UnitMap | None = None
+    guide: Likelihood | None = None
+    curvature: Floats | float = 1.0
+    pools: Integers | None = None
+    pull: Floats | None = None
+    duration: float = 2.0
+
+    @property
+    def n_weights(self) -> int:
+        """The number of weights in a recorded draw."""
+        return self.likelihood.n_weights if self.report is None else self.report.n_out
+
+    @property
+    def n_precisions(self) -> int:
+        """The number of prior precisions, fixed ones included."""
+        return len(self.prior.shape)
+
+    @property
+    def n_targets(self) -> int:
+        """The number of real targets with Gaussian noise."""
+        return self.likelihood.n_targets
+
+    @property
+    def record_width(self) -> int:
+        """The number of columns of a recorded draw."""
+        return self.n_weights + self.n_precisions + self.n_targets**2 + len(STATISTICS)

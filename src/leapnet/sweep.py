@@ -1,0 +1,53 @@
+"""The layer under the estimators: compose updates, step chains, sample your own density."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from leapnet._kernels.custom import CompiledDensity, PythonDensity
+from leapnet._typing import Floats
+from leapnet.density import LogDensity
+from leapnet.inference.sweep import Sweep
+from leapnet.inference.target import Start, Target
+from leapnet.models.groups import GroupedPrior
+
+__all__ = ["LogDensity", "Sweep", "density_target"]
+
+
+def density_target(
+    log_density: Callable[[Floats], tuple[float, ArrayLike]] | LogDensity,
+    start: ArrayLike | Callable[[np.random.Generator], ArrayLike],
+) -> Target:
+    """Return your own density as a target for :class:`Sweep`.
+
+    Parameters
+    ----------
+    log_density : callable or LogDensity
+        A function from a vector to its log density, up to a constant, and its gradient; or an
+        instance of a Cython subclass of ``leapnet.density.LogDensity``, which runs on several
+        threads. A value that is not finite marks a point outside the support.
+    start : array_like or callable
+        The vector at which every chain starts, or a function that draws one from a NumPy
+        generator. The vector is the chain's ``weights``.
+    """
+
+    def draw_start(rng: np.random.Generator) -> Start:
+        point = np.atleast_1d(np.asarray(start(rng) if callable(start) else start, dtype=float))
+        if point.ndim != 1 or not point.size:
+            raise ValueError(f"start must be a vector, not an array of shape {point.shape}.")
+        return Start(point, np.ones(1))
+
+    size = len(draw_start(np.random.default_rng(0)).weights)
+    flat = GroupedPrior(
+        np.zeros(size, dtype=np.intp),
+        np.zeros(size),
+        np.full(1, np.inf),
+        np.ones(1),
+        np.full(1, -1),
+    )
+    if isinstance(log_density, LogDensity):
+        return Target(CompiledDensity(log_density, size), flat, draw_start)
+    if not callable(log_density):
+        raise TypeError(f"log_density must be a function or a LogDensity, not {log_density!r}.")
+    return Target(PythonDensity(log_density, size), flat, draw_start)
