@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, softmax
+
+from leapnet._kernels.network import NetworkLikelihood
+from leapnet.inference.sweep import Sweep
+from leapnet.inference.target import Start, Target
+from leapnet.models.groups import GroupedPrior, NoisePrior
+from leapnet.samplers import HMC, NUTS, Gibbs, Interweave
+from tests.kernels.twins import network_log_likelihood, network_outputs
+from tests.mcmc.joint import LIMIT, draw_precisions, largest_drift
+
+N_ROWS, HIDDEN = 12, (3,)
+# Real targets, whether their noise is correlated, and the class targets.
+OUTPUTS = {
+    "one target": (1, False, ()),
+    "a noise each": (2, False, ()),
+    "full noise": (3, True, ()),
+    "binary": (0, False, (2,)),
+    "softmax": (0, False, (3,)),
+    "hybrid": (1, False, (2, 3)),
+}
+DEFAULT = [Gibbs(), Interweave(), HMC(window=4)]
+
+
+def ard_prior(n_outputs):
+    """A root over two inputs' precisions, one each for biases and output weights, one fixed."""
+    group = np.repeat([1, 2, 3, 4, 5], [3, 3, 3, 3 * n_outputs, n_outputs])
+    shape, mean = np.array([2, 3, 3, 2, 2, np.inf]), np.array([1.0, 1, 2, 2, 1, 4])
+    return GroupedPrior(group, np.ones(len(group)), shape, mean, np.array([-1, 0, 0, -1, -1, -1]))
+
+
+def drift(outputs, updates, shape_error=0.0):
+    n_real, full, n_classes = OUTPUTS[outputs]
+    widths = [n_real] + [1 if count == 2 else count for count in n_classes]
+    prior = ard_prior(sum(widths))
+    noise_prior = NoisePrior(np.full(n_real, 2.0), 4.0 + np.arange(n_real), full)
+
+    def replicate(rng):
+        precisions = draw_precisions(prior, rng)
+        weights = rng.normal(size=len(prior.group)) / np.sqrt(precisions[prior.group])
+        noise = np.diag(rng.gamma(noise_prior.shape) * noise_prior.mean / 2)
+        if full:
+            noise = stats.wishart.rvs(n_real + 3, np.diag(noise_prior.mean / 4), random_state=rng)
+        inputs = rng.normal(size=(N_ROWS, 2))
+        values = network_outputs(weights, inputs, (2, *HIDDEN, sum(widths)))
+        real, *scores = np.split(values, np.cumsum(widths)[:-1], axis=1)
+        real = real + rng.normal(size=real.shape) @ np.linalg.inv(np.linalg.cholesky(noise))
+        labels = np.zeros((N_ROWS, len(n_classes)), dtype=int)
+        for column, score in enumerate(scores):
+            below = (
+                expit(-2 * score) if score.shape[1] == 1 else softmax(score, 1).cumsum(1)[:, :-1]
+            )
+            labels[:, column] = (rng.random((N_ROWS, 1)) > below).sum(axis=1)
+
+        data = (inputs, real, labels, n_classes, HIDDEN, np.ones(N_ROWS))
+        target = Target(
+            NetworkLikelihood(*data),
+            prior,
+            lambda _: Start(weights, precisions, noise),
+            noise=replace(
+                noise_prior,
+                shape=noise_prior.shape + shape_error,
+                mean=noise_prior.mean * (1 + shape_error / 2),
+            ),
+            guide=NetworkLikelihood(*data, "float32"),
+            curvature=10.0,
+        )
+        draws = Sweep(target, updates, n_chains=1, random_state=rng).run(50)
+
+        def functions(weights, precisions, noise):
+            cells = noise.reshape(*weights.shape[:-1], n_real**2)
+            cells = cells if full else cells[..., :: n_real + 1]
+            return np.hstack([np.log(precisions[..., :5]), np.abs(weights[..., ::3]), cells])
+
+        after = functions(draws.weights[0], draws.precisions[0], draws.noise[0]).mean(axis=0)
+        return (
+            np.append(
+                functions(weights, precisions, noise), network_log_likelihood(weights, noise, *data)
+            ),
+            np.append(after, draws.statistics["log_likelihood"].mean()),
+        )
+
+    return largest_drift(replicate, 700, seed=0)
+
+
+@pytest.mark.parametrize("outputs", OUTPUTS)
+def test_each_output_type_keeps_the_joint_distribution(outputs):
+    assert drift(outputs, DEFAULT) < LIMIT
+
+
+def test_overrelaxation_keeps_the_joint_distribution():
+    assert drift("a noise each", [Gibbs(overrelaxation=7), NUTS()]) < LIMIT
+
+
+def test_interweaving_alone_keeps_the_joint_distribution():
+    assert drift("binary", [Interweave(2), NUTS()]) < LIMIT
+
+
+def test_a_wrong_noise_shape_is_caught():
+    assert drift("one target", DEFAULT, shape_error=1.0) > LIMIT

@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from leapnet.data.outcomes import SurvivalOutcome
+from leapnet.inference.plans import plan_survival
+from leapnet.inference.plans.survival import _sheared
+from leapnet.inference.sweep import Sweep
+from leapnet.inference.target import Start
+from leapnet.inference.updates import SplitHMC
+from leapnet.models.survival.model import SurvivalModel
+from leapnet.priors import Gamma, SurvivalPrior
+from leapnet.samplers import NUTS, Gibbs, Interweave
+from tests.kernels.twins import survival_log_likelihood
+from tests.mcmc.joint import LIMIT, largest_drift
+
+N_ROWS, EDGES = 30, np.array([0.0, 0.4, 1.0, 1.5, 2.0])
+SHAPE, RATE, LEVEL_SD, WIDTH = 3.0, 1.0, 0.5, 4.0
+
+
+def simulate(coef_prior, n_units, rng):
+    """Draw from the prior and the model, by the formulas and with none of the library's code."""
+    inputs = rng.normal(size=(N_ROWS, 2)) @ [[1.0, 0.6], [0.0, 0.8]]
+    inputs -= inputs.mean(axis=0)
+    structure = inputs.T @ inputs / N_ROWS
+    if coef_prior != "covariance":
+        structure = np.diag(structure.diagonal())
+    precisions = rng.gamma(SHAPE, size=3 if coef_prior == "ard" else 2) / RATE
+    coef = rng.multivariate_normal([0, 0], np.linalg.inv(structure * precisions[:-1]), n_units)
+    ties = np.exp(-(np.subtract.outer(range(4), range(4)) ** 2) / WIDTH)
+    rough = precisions[-1] * (np.diag(ties.sum(axis=1)) - ties) + 1 / (4 * LEVEL_SD) ** 2
+    log_hazard = rng.multivariate_normal(np.zeros(4), np.linalg.inv(rough), n_units)
+
+    hazard = np.exp(inputs @ coef.T) @ np.exp(log_hazard)
+    entry = rng.uniform(0, 1, N_ROWS) * (rng.random(N_ROWS) < 0.3)
+    times = np.maximum(EDGES[:-1], entry[:, None]) + rng.exponential(1 / hazard)
+    exit = np.where(times < EDGES[1:], times, EDGES[-1]).min(axis=1)
+    outcome = SurvivalOutcome(entry, exit, exit < EDGES[-1], np.ones(N_ROWS), None)
+    gamma = Gamma(SHAPE, RATE)
+    prior = SurvivalPrior(coef_prior, gamma, gamma, WIDTH, level_mean=0.0, level_sd=LEVEL_SD)
+    model = SurvivalModel(inputs, outcome, EDGES, "exact", n_units, prior)
+    return model, np.hstack([coef, log_hazard]), precisions
+
+
+def drift(coef_prior, n_units, updates, shape_error=0.0):
+    def replicate(rng):
+        model, units, precisions = simulate(coef_prior, n_units, rng)
+        plan = plan_survival(model, NUTS(), "float64", None, 1)
+        to_model = _sheared(plan.basis.coef, plan.basis.hazard, plan.basis.centre)
+        start = Start(np.linalg.solve(to_model, units.T).T.ravel(), precisions)
+        target = replace(plan.target(), start=lambda _: start)
+        shape = target.prior.shape + shape_error
+        target = replace(target, prior=replace(target.prior, shape=shape, mean=shape / RATE))
+        draws = Sweep(target, updates, n_chains=1, random_state=rng).run(200)
+        outcome = model.outcome
+        data = (model.inputs, outcome.entry, outcome.exit, outcome.event, outcome.weight, EDGES)
+
+        def functions(weights, precisions):
+            return np.hstack([np.log(precisions), weights[..., :6], weights[..., :6] ** 2])
+
+        # Averaging over the chain leaves only the prior draw's noise in each change.
+        before = functions(units.ravel(), precisions)
+        after = functions(draws.weights[0], draws.precisions[0]).mean(axis=0)
+        return (
+            np.append(before, survival_log_likelihood(units.ravel(), *data)),
+            np.append(after, draws.statistics["log_likelihood"].mean()),
+        )
+
+    return largest_drift(replicate, 400, seed=0)
+
+
+SPLIT, ADAPTIVE = [Gibbs(), SplitHMC()], [Gibbs(), Interweave(), NUTS()]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("covariance", 1, SPLIT),
+        ("ridge", 2, ADAPTIVE),
+        pytest.param(("ard", 1, ADAPTIVE), marks=pytest.mark.slow),
+    ],
+    ids=["one unit", "two units", "ard"],
+)
+def test_the_sweep_keeps_the_joint_distribution(case):
+    assert drift(*case) < LIMIT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [("covariance", 1, SPLIT), ("ridge", 2, ADAPTIVE)])
+def test_a_wrong_gibbs_shape_is_caught(case):
+    # One weight too many in a group's count.
+    assert drift(*case, shape_error=0.5) > LIMIT

@@ -1,0 +1,104 @@
+"""Every update of the weights, on a skewed target whose distribution is known exactly."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import digamma
+
+from leapnet._kernels.survival import SurvivalLikelihood
+from leapnet.inference.sweep import Sweep
+from leapnet.inference.target import Start, Target
+from leapnet.inference.updates import SplitHMC
+from leapnet.models.groups import GroupedPrior
+from leapnet.results.diagnostics import diagnose
+from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
+
+# Under a flat prior each interval's hazard is Gamma(events, exposure), so its log is skewed.
+EXITS, EVENTS = [0.2, 0.7, 0.9, 1.3, 1.4, 1.9, 2.0], [1, 0, 1, 1, 1, 1, 0]
+SHAPE, RATE = np.array([2.0, 3.0]), np.array([5.8, 2.6])
+
+
+def likelihood(events=EVENTS):
+    return SurvivalLikelihood(np.zeros((7, 0)), None, EXITS, events, None, [0.0, 1.0, 2.0])
+
+
+def skewed_target(start):
+    flat = GroupedPrior(np.zeros(2, int), np.zeros(2), np.array([np.inf]), np.ones(1), -np.ones(1))
+    return Target(likelihood(), flat, lambda rng: Start(start(rng), np.ones(1)), curvature=SHAPE)
+
+
+def exact_draw(rng):
+    return np.log(rng.gamma(SHAPE) / RATE)
+
+
+VARIANTS = {
+    "hmc": HMC(5),
+    "automatic length": HMC(window=3),
+    "windows": HMC(9, window=4),
+    "persistence": HMC(1, persistence=0.9),
+    "partial gradients": HMC(6, n_batches=3),
+    "fourth order": HMC(4, order=4),
+    "tempering": HMC(6, tempering=1.15),
+    "tempering, odd length": HMC(5, tempering=1.15),
+    "all at once": HMC(7, window=3, persistence=0.7, n_batches=2, order=4, tempering=1.1),
+    "nuts": NUTS(),
+    "random walk": RandomWalk(5),
+}
+
+
+def assert_moments_match(weights):
+    """The mean, and the mass in the lower tail, the middle and the upper tail."""
+    quantile = stats.gamma.cdf(np.exp(weights) * RATE, SHAPE)
+    checks = [(weights, digamma(SHAPE) - np.log(RATE))]
+    checks += [((quantile < share) * 1.0, share) for share in (0.05, 0.5, 0.95)]
+    for values, expected in checks:
+        error = values.std(axis=(0, 1)) / np.sqrt(diagnose(values)[1])
+        assert (error < 0.02).all()
+        assert (np.abs(values.mean(axis=(0, 1)) - expected) < 4.5 * error).all()
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_reaches_the_target_from_a_distant_start(name):
+    target = skewed_target(lambda rng: np.array([8.0, -15.0]))
+    sweep = Sweep(target, [VARIANTS[name]], n_warmup=1500, random_state=1)
+    assert_moments_match(sweep.run(20000).weights)
+
+
+def test_annealing_ends_at_the_target():
+    target = skewed_target(lambda rng: np.array([8.0, -15.0]))
+    assert_moments_match(
+        Sweep(target, [Anneal(), NUTS()], n_warmup=500, random_state=2).run(9000).weights
+    )
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_leaves_the_target_invariant_at_a_coarse_step(name):
+    """A step so large that many proposals fail, where a faulty test of them would show."""
+    update = type(VARIANTS[name])(**VARIANTS[name].get_params() | {"step_size": 0.9})
+    draws = Sweep(skewed_target(exact_draw), [update], random_state=3).run(60000)
+    assert 0.1 < draws.statistics["acceptance"].mean() < 0.97
+    assert_moments_match(draws.weights)
+
+
+@pytest.mark.parametrize("name", ["windows", "persistence", "nuts", "random walk"])
+def test_a_wrong_guide_changes_nothing(name):
+    target = replace(skewed_target(exact_draw), guide=likelihood([1, 0, 0, 1, 1, 1, 0]))
+    sweep = Sweep(target, [VARIANTS[name]], n_warmup=300, random_state=4)
+    assert_moments_match(sweep.run(30000).weights)
+
+
+def test_a_poor_gaussian_leaves_the_split_sampler_exact():
+    target = replace(skewed_target(exact_draw), curvature=np.array([1.5, 2.0]), pull=np.zeros(2))
+    assert_moments_match(Sweep(target, [SplitHMC()], random_state=5).run(20000).weights)
+
+
+@pytest.mark.parametrize("order", [2, 4])
+def test_the_energy_error_has_the_stated_order(order):
+    def mean_rejection(n_steps):
+        update = HMC(n_steps, 1 / n_steps, jitter=0, order=order)
+        draws = Sweep(skewed_target(exact_draw), [update], random_state=6).run(2000)
+        return 1 - draws.statistics["acceptance"].mean()
+
+    assert np.log2(mean_rejection(10) / mean_rejection(20)) == pytest.approx(order, abs=0.2)
