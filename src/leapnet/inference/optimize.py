@@ -7,6 +7,7 @@ None of the minimisers ever lets the cost rise.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -42,6 +43,18 @@ class DiagonalCost(Cost, Protocol):
 
     def diagonal(self, point: Floats, /) -> Floats:
         """Return the non-negative diagonal of the curvature."""
+
+
+class Basis(Protocol):
+    """A linear map T from ``size`` coordinates to changes of a point."""
+
+    size: int
+
+    def expand(self, coordinates: Floats, /) -> Floats:
+        """Return T times the coordinates."""
+
+    def contract(self, gradient: Floats, /) -> Floats:
+        """Return the transpose of T times a gradient."""
 
 
 @dataclass(frozen=True)
@@ -180,9 +193,18 @@ def pseudo_gauss_newton(
 
 
 def lbfgs(
-    cost: Cost, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 10_000
+    cost: Cost,
+    start: Floats,
+    *,
+    tolerance: float = 1e-8,
+    max_iterations: int = 10_000,
+    precondition: Callable[[Floats], Basis] | None = None,
 ) -> Minimum:
-    """Minimise by SciPy's limited-memory BFGS."""
+    """Minimise by SciPy's limited-memory BFGS.
+
+    ``precondition(point)`` gives coordinates that suit the neighbourhood of a point. They are
+    renewed at growing intervals.
+    """
     point, value, _ = _begin(cost, start)
     costs = [value]
 
@@ -191,11 +213,30 @@ def lbfgs(
         if _has_stalled(costs, tolerance):
             raise StopIteration
 
-    options = {"maxiter": max_iterations, "maxfun": 20 * max_iterations, "ftol": 0, "gtol": 0}
-    result = optimize.minimize(
-        cost.evaluate, point, jac=True, method="L-BFGS-B", callback=record, options=options
-    )
-    return Minimum(result.x, np.array(costs), np.zeros_like(point), result.nit < max_iterations)
+    def run(evaluate: Callable[[Floats], tuple[float, Floats]], first: Floats, n: int) -> Floats:
+        options = {"maxiter": n, "maxfun": 20 * n + 100, "ftol": 0, "gtol": 0}
+        return optimize.minimize(
+            evaluate, first, jac=True, method="L-BFGS-B", callback=record, options=options
+        ).x
+
+    converged = False
+    while not converged and (done := len(costs) - 1) < max_iterations:
+        stage = max_iterations - done
+        if precondition is None:
+            point = run(cost.evaluate, point, stage)
+        else:
+            stage, basis = min(stage, done + 20, 300), precondition(point)
+            moved = run(partial(_in_basis, cost, point, basis), np.zeros(basis.size), stage)
+            point = point + basis.expand(moved)
+        converged = len(costs) - 1 < done + stage or _has_stalled(costs, tolerance)
+    return Minimum(point, np.array(costs), np.zeros_like(point), converged)
+
+
+def _in_basis(
+    cost: Cost, origin: Floats, basis: Basis, coordinates: Floats
+) -> tuple[float, Floats]:
+    value, gradient = cost.evaluate(origin + basis.expand(coordinates))
+    return value, basis.contract(gradient)
 
 
 def _descend(

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from leapnet._options import entropy_from
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.data.columns import named_columns
@@ -19,6 +20,7 @@ from leapnet.estimators.base import SamplingEstimator
 from leapnet.estimators.network import options
 from leapnet.estimators.network.summary import summary_table
 from leapnet.exceptions import ConvergenceWarning
+from leapnet.inference.independent import independent_draws
 from leapnet.inference.network.evidence import fit_evidence
 from leapnet.inference.network.point import fit_point, separating_inputs
 from leapnet.inference.network.training import NetworkFit, Trainer
@@ -31,6 +33,7 @@ from leapnet.models.network.prediction import DrawPredictor, Predictor, TangentP
 from leapnet.models.network.readout import NetworkReadout
 from leapnet.models.network.targets import Targets
 from leapnet.priors.network import NetworkPrior, as_network_prior
+from leapnet.results.draws import Draws
 from leapnet.results.posterior import Posterior
 from leapnet.results.summary import Summary
 
@@ -153,7 +156,7 @@ class NetworkEstimator(SamplingEstimator):
         model, fit = self._model, self._approximation
         point = fit if fit and fit.point_estimate else None
         source = point or self.posterior_
-        labels, columns = summary_table(self._readout, source, prob, hasattr(self, "convergence_"))
+        labels, columns = summary_table(self._readout, source, prob, self._fitted_method == "mcmc")
         shape = "-".join(map(str, model.sizes))
         title = f"{type(self).__name__} {shape}, by {METHODS[self._fitted_method].title}"
         notes = [f"{len(model.inputs):,} rows, {model.n_weights:,} weights. {prob:.0%} intervals."]
@@ -251,7 +254,9 @@ class NetworkEstimator(SamplingEstimator):
             setattr(self, name, value)
         centre = result.approximation.centre()
         self.weights_ = {name: readout.read(name, centre)[0, 0] for name in readout.weight_names}
-        if result.approximation.root is not None:
+        if result.approximation.point_estimate:
+            self._wald_entropy = entropy_from(self.random_state)
+        else:
             self._draw_independently(readout, trainer.n_gradients)
         for problem in result.problems:
             warn(problem, ConvergenceWarning)
@@ -297,12 +302,17 @@ class NetworkEstimator(SamplingEstimator):
             return TangentPredictor(self._model, fit, self._threads())
         return DrawPredictor(self._model, self.posterior_.draws, self._threads())
 
+    def _draws(self) -> Draws:
+        """Return the posterior's draws, or make some from a point estimate's Wald Gaussian."""
+        fit = self._approximation
+        if fit is None or not fit.point_estimate:
+            return self.posterior_.draws
+        return independent_draws(fit.draw, self._wald_entropy, self.n_chains, self.n_draws)
+
     def _mean_draws(self, X: Any) -> Floats:
         """Return (chain, draw, rows, ...) real means in the user's units, then probabilities."""
         inputs, targets = self._inputs(X), self._readout.targets
-        if self._approximation is not None:
-            self._approximation.require_root()
-        means = self._predictor().mean_draws(inputs, self.posterior_.draws)
+        means = self._predictor().mean_draws(inputs, self._draws())
         real = means[..., : self._model.n_real]
         real *= targets.scale
         real += targets.center
@@ -314,7 +324,7 @@ class NetworkEstimator(SamplingEstimator):
         Each row counts once, in the user's units. Their weights are in ``_model.weight``.
         """
         check_is_fitted(self)
-        values = self._predictor().pointwise_log_likelihood(self.posterior_.draws)
+        values = self._predictor().pointwise_log_likelihood(self._draws())
         values -= self._readout.targets.log_scale
         return values
 

@@ -56,6 +56,7 @@ _SHARED = """n_hidden : int or tuple of int
     ----------
     posterior_ : Posterior
         Draws by name: each block of weights and of precisions, "noise_sd" and "relevance".
+        "map" and "ml" have none; their intervals and ``predict_draws`` are Wald's.
     convergence_ : Convergence
         For "mcmc": the verdict, from the log-likelihood and predictions at training rows.
     input_names_ : ndarray of str

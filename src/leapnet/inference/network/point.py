@@ -123,7 +123,7 @@ def _tolerance(cost: NetworkCost) -> float:
     """Return the gain in cost that is not worth more iterations."""
     trainer = cost.trainer
     null_cost = cost.noise.diagonal() @ trainer.target_variances() + len(trainer.model.n_classes)
-    return trainer.n_rows * float(null_cost) * (1e-8 if trainer.model.hidden else 1e-13)
+    return trainer.n_rows * float(null_cost) * (1e-7 if trainer.model.hidden else 1e-13)
 
 
 def _train(cost: NetworkCost, start: Floats, effort: float = 1.0) -> Minimum:
@@ -223,6 +223,7 @@ def _wald(
     degrees = np.full(model.n_real, np.inf if decay is None else trainer.n_rows)
     gaussian = cost.gaussian(weights) if model.n_weights <= MOST_DENSE_WEIGHTS else None
     n_effective = float(gaussian.determined.sum()) if gaussian else None
+    root = gaussian.root if gaussian else None
     if decay is not None and model.n_real:
         if decay and gaussian:
             degrees = np.maximum(degrees - gaussian.output_scatter().diagonal(), 1e-3 * degrees)
@@ -230,9 +231,10 @@ def _wald(
         # The decay was relative to unit noise. Class targets, if any, fix its scale instead.
         unit = 1.0 if len(model.n_classes) else 1 / np.linalg.inv(noise).diagonal().mean()
         cost = replace(cost, precisions=cost.precisions * unit, noise=noise)
-        gaussian = cost.gaussian(weights) if gaussian else None
+        if root is not None:  # with one output, the whole curvature has just been rescaled
+            root = root / np.sqrt(unit) if model.sizes[-1] == 1 else cost.gaussian(weights).root
     shape = np.maximum(degrees, model.n_real + 1) / 2
-    root, none = gaussian.root if gaussian else None, np.zeros(0)
+    none = np.zeros(0)
     fit = Approximation(
         weights, root, none, none, cost.noise, shape, model.noise.full, point_estimate=True
     )

@@ -10,6 +10,7 @@ from leapnet._kernels.network import forward
 from leapnet._typing import Booleans, Floats
 from leapnet.inference import optimize
 from leapnet.inference.curvature import Curvature
+from leapnet.inference.network.preconditioner import KroneckerBasis
 from leapnet.inference.optimize import Minimum
 from leapnet.models.network.approximation import Approximation
 from leapnet.models.network.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
@@ -22,13 +23,13 @@ OPTIMIZERS: dict[str, tuple[Callable[..., Minimum], int]] = {
     "pseudo-gauss-newton": (optimize.pseudo_gauss_newton, 20_000),
     "gauss-newton": (optimize.newton, 1_000),
     "levenberg-marquardt": (optimize.levenberg_marquardt, 1_000),
-    "lbfgs": (optimize.lbfgs, 20_000),
+    "lbfgs": (optimize.lbfgs, 10_000),
 }
 
 # A dense curvature of more weights than this takes too long to build and factorise.
 MOST_DENSE_WEIGHTS = 3_000
 # Up to here Levenberg-Marquardt's few iterations beat the many cheap ones of L-BFGS.
-_MOST_SECOND_ORDER_WEIGHTS = 600
+_MOST_SECOND_ORDER_WEIGHTS = 150
 # Restarts are on by default while one Gauss-Newton matrix takes under a millisecond or so.
 _CHEAP_OPERATIONS = 2e7
 # Flat priors get this precision in error bars, so that a dead unit counts as undetermined.
@@ -71,9 +72,11 @@ class Trainer:
         self.n_gradients = 0
         self._likelihood = model.likelihood()
         if optimizer == "auto":
-            optimizer = "levenberg-marquardt" if model.hidden else "gauss-newton"
-            if model.n_weights > _MOST_SECOND_ORDER_WEIGHTS:
-                optimizer = "lbfgs"
+            optimizer = "lbfgs"
+            if not model.hidden and model.n_weights <= MOST_DENSE_WEIGHTS:
+                optimizer = "gauss-newton"
+            elif model.n_weights <= _MOST_SECOND_ORDER_WEIGHTS:
+                optimizer = "levenberg-marquardt"
         elif optimizer in ("gauss-newton", "levenberg-marquardt"):
             require_dense(model, f"optimizer={optimizer!r}", "optimizer='lbfgs'")
         self.optimizer = optimizer
@@ -189,11 +192,16 @@ class NetworkCost:
         """
         trainer = self.trainer
         minimiser, limit = OPTIMIZERS[trainer.optimizer]
+        limit = max(round(effort * limit), 1)
         if not isinstance(trainer.max_iterations, str) and effort == 1:
             limit = trainer.max_iterations
-        options = {"tolerance": tolerance, "max_iterations": max(round(effort * limit), 1)}
+        options: dict[str, Any] = {"tolerance": tolerance, "max_iterations": limit}
         if after and minimiser is optimize.levenberg_marquardt:
             options["damping"] = after.damping
+        if minimiser is optimize.lbfgs:
+            options["precondition"] = lambda point: KroneckerBasis(
+                trainer.model, self.embed(point), self.precisions, self.noise
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             result = minimiser(self, start[self.free], **options)
         return replace(result, point=self.embed(result.point))

@@ -42,7 +42,7 @@ class Linearisation:
             mixing = np.repeat(np.eye(n_outputs)[..., None], n_rows, axis=2)
         jacobian = np.empty((self._n_weights, *mixing.shape[1:]))
         last = self._n_weights
-        for source, delta in self._backward(mixing):
+        for source, delta in self.backward(mixing):
             first = last - len(source) * len(delta)
             block = jacobian[first:last].reshape(len(source), *delta.shape)
             np.multiply(source[:, None, None], delta, out=block)
@@ -56,10 +56,10 @@ class Linearisation:
 
     def squares(self, mixing: Floats) -> Floats:
         """Return each weight's sum of squared derivatives, without forming the Jacobian."""
-        blocks = [source**2 @ (delta**2).sum(axis=1).T for source, delta in self._backward(mixing)]
+        blocks = [source**2 @ (delta**2).sum(axis=1).T for source, delta in self.backward(mixing)]
         return np.concatenate([block.ravel() for block in reversed(blocks)])
 
-    def _backward(self, delta: Floats) -> Iterator[tuple[Floats, Floats]]:
+    def backward(self, delta: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Yield, from the last layer, its sources and the derivatives by its summed inputs."""
         for number in reversed(range(len(self._layers))):
             source = self._sources[number]
@@ -72,7 +72,7 @@ class Linearisation:
 def gauss_newton(model: NetworkModel, weights: Floats, noise: Floats) -> Floats:
     """Return the sum over rows of J'BJ, with B the likelihood's curvature in the outputs."""
     total = np.zeros((len(weights), len(weights)), order="F")
-    for block, root in _blocks(model, weights, noise):
+    for block, root in curvature_blocks(model, weights, noise):
         whitened = block.jacobian(root).reshape(len(weights), -1)
         total = blas.dsyrk(1.0, whitened.T, beta=1.0, c=total, trans=True, overwrite_c=True)
     symmetric = total + total.T
@@ -82,10 +82,12 @@ def gauss_newton(model: NetworkModel, weights: Floats, noise: Floats) -> Floats:
 
 def gauss_newton_diagonal(model: NetworkModel, weights: Floats, noise: Floats) -> Floats:
     """Return the diagonal of the Gauss-Newton matrix, at about the cost of a gradient."""
-    return np.sum([block.squares(root) for block, root in _blocks(model, weights, noise)], axis=0)
+    return np.sum(
+        [block.squares(root) for block, root in curvature_blocks(model, weights, noise)], axis=0
+    )
 
 
-def _blocks(
+def curvature_blocks(
     model: NetworkModel, weights: Floats, noise: Floats
 ) -> Iterator[tuple[Linearisation, Floats]]:
     """Yield blocks of rows, each with the (outputs, outputs, rows) R for which RR' = B."""
