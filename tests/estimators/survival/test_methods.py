@@ -1,5 +1,6 @@
 """Each method against an independent answer."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from leapnet.data.outcomes import survival_target
 from leapnet.datasets import load_support, make_crossing_hazards, make_proportional_hazards
-from leapnet.estimators.survival import SurvivalNetwork
+from leapnet.estimators.survival import SurvivalNetwork, fitting
 from leapnet.exceptions import ConvergenceWarning, DataWarning
 from leapnet.priors.survival import SurvivalPrior
 
@@ -44,6 +45,14 @@ def test_maximum_likelihood_with_weights_and_entry_is_statsmodels_on_repeated_ro
     assert_allclose(model.coef_se_, peer.bse, atol=1e-7)
     assert_allclose(model.summary()["p_value"], peer.pvalues, atol=1e-6)
     assert_allclose(np.log(model.summary()["lower"]), peer.conf_int()[:, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("weight", [1e-8, 1e8])
+def test_maximum_likelihood_does_not_depend_on_the_scale_of_the_weights(weight):
+    support = load_support(200)
+    data = support.data[:, :15], support.target
+    scaled = cox().fit(*data, sample_weight=np.full(200, weight))
+    assert_allclose(scaled.coef_, cox().fit(*data).coef_, rtol=1e-6)
 
 
 def test_maximum_likelihood_curves_are_breslow_estimates():
@@ -105,6 +114,15 @@ def test_approximations_are_near_the_stan_posterior(options):
     assert (np.abs(draws.mean(axis=(0, 1)) - model.coef_) < 5 * model.coef_se_ / 4000**0.5).all()
 
 
+def test_a_fit_that_stops_early_says_so(monkeypatch):
+    hurried = partial(fitting.fit_variational, max_iterations=1)
+    monkeypatch.setattr(fitting, "fit_variational", hurried)
+    with pytest.warns(ConvergenceWarning, match="has not converged"):
+        model = SurvivalNetwork(method="variational").fit(*make_crossing_hazards(random_state=0))
+    assert not model.converged_
+    assert "Not converged" in repr(model.summary())
+
+
 def paired_gain(make_data, method):
     """Return the held-out log-likelihood gain of a second unit, in paired standard errors."""
     train, test = make_data(600, random_state=0), make_data(400, random_state=1)
@@ -122,7 +140,7 @@ def test_two_units_beat_one_when_hazards_cross(method):
     assert paired_gain(make_crossing_hazards, method) > 4
 
 
-@pytest.mark.parametrize("intervals", ["auto", "observed"])
+@pytest.mark.parametrize("intervals", ["auto", pytest.param("observed", marks=pytest.mark.slow)])
 def test_two_units_by_maximum_likelihood_fit_their_data_best(intervals):
     data = make_crossing_hazards(300, random_state=0)
     one_unit, mode, best = (

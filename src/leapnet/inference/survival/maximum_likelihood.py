@@ -82,7 +82,8 @@ def _fit_one_unit(cost: WhitenedCost) -> LikelihoodFit:
         # Whitened, the problem is so well conditioned that cheap gradients do most of the work.
         rough = lbfgs(profile, point, max_iterations=_QUASI_NEWTON_STEPS)
         is_usable = np.isfinite(np.hstack(profile.evaluate(rough.point))).all()
-        minimum = newton(profile, rough.point if is_usable else point, tolerance=1e-5)
+        tolerance = 1e-5 * cost.model.outcome.weight.mean()  # the scale of the weights is no matter
+        minimum = newton(profile, rough.point if is_usable else point, tolerance=tolerance)
         point, converged = minimum.point, minimum.converged
         n_iterations = len(rough.costs) + len(minimum.costs) - 2
         information = Curvature(profile.curvature(point))
