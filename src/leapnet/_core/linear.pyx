@@ -39,8 +39,8 @@ cdef class UnitMap:
         return 2 * padded(max(self.rows, self.columns) + 1) * sizeof(double)
 
     cdef void apply(self, double* out, const double* values, char* scratch) noexcept nogil:
-        cdef Py_ssize_t unit
-        for unit in range(self.n_units):
+        cdef Py_ssize_t _
+        for _ in range(self.n_units):
             multiply(self, out, self.transposed, values, self.columns, self.rows, scratch)
             self.simd.add_scaled(out + self.n_kept, out + self.n_kept, 1, &self.offset[0],
                                  self.rows)
@@ -48,8 +48,8 @@ cdef class UnitMap:
             values += self.n_kept + self.columns
 
     cdef void pull_back(self, double* out, const double* gradient, char* scratch) noexcept nogil:
-        cdef Py_ssize_t unit
-        for unit in range(self.n_units):
+        cdef Py_ssize_t _
+        for _ in range(self.n_units):
             multiply(self, out, self.matrix, gradient, self.rows, self.columns, scratch)
             out += self.n_kept + self.columns
             gradient += self.n_kept + self.rows

@@ -14,7 +14,7 @@ cdef class Chain:
     """Weights, precisions and noise, with a generator and scratch of their own.
 
     `arrays` holds all that a checkpoint needs, apart from the generator. Anyone may write to the
-    weights, precisions and noise between updates: the cached evaluation remembers where it was made.
+    weights, precisions and noise between updates: the cached evaluation knows where it was made.
     Setting `stop[0]` makes every evaluation fail at once, which ends any trajectory.
     """
 
@@ -115,7 +115,8 @@ cdef class Chain:
         else:
             for i in range(size):
                 force[i] = power * point.gradient[i] - force[i]
-        return value + power * point.log_likelihood[0] + self.prior.anchor_term(point.weights, force)
+        value += self.prior.anchor_term(point.weights, force)
+        return value + power * point.log_likelihood[0]
 
 
 cdef class Update:

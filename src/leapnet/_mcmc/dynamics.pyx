@@ -53,7 +53,8 @@ cdef class Dynamics(Update):
     cdef Phase new_phase(self) except *:
         cdef Py_ssize_t size = self.chain.n_weights, point_size = self.chain.point_size
         cdef double* memory = self.allocate(point_size + 2 * size)
-        return Phase(self.chain.point_at(memory), memory + point_size, memory + point_size + size, 0)
+        cdef double* momentum = memory + point_size
+        return Phase(self.chain.point_at(memory), momentum, momentum + size, 0)
 
     cdef void copy_phase(self, Phase* target, const Phase* source) noexcept nogil:
         memcpy(target.point.weights, source.point.weights,
@@ -125,7 +126,8 @@ cdef class Dynamics(Update):
             error = (self.start.point.log_likelihood[0] - self.chain.current.log_likelihood[0]
                      - point.log_likelihood[0])
             error += self.chain.evaluate(self.chain.likelihood, point)
-            if uniform(&self.chain.rng) >= acceptance_probability(self.chain.counters.power * error):
+            error *= self.chain.counters.power
+            if uniform(&self.chain.rng) >= acceptance_probability(error):
                 return False
         self.chain.move_to(point)
         return True
