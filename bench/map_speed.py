@@ -20,7 +20,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
-from leapnet.estimators.network import NetworkRegressor
+from leapnet import NetworkRegressor
 
 MOST_STARTS = 5
 
@@ -83,7 +83,9 @@ def main():
     X, y = training_rows(arguments.data)
     warnings.simplefilter("ignore", ConvergenceWarning)
 
-    print("decay seed | peer: loss seconds | leapnet: seconds to it, ratio | to the end: loss seconds")
+    print(
+        "decay seed | peer: loss seconds | leapnet: seconds to it, ratio | to the end: loss seconds"
+    )
     for decay in arguments.decays:
         ratios = []
         for seed in range(arguments.seeds):

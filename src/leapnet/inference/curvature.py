@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr
 
 from leapnet._typing import Floats
 
@@ -43,7 +43,7 @@ class Curvature:
         self.singular = bool((np.abs(values) < floor).any())
         self.indefinite = bool(values[0] <= -floor)
         root = vectors * np.sqrt(np.maximum(np.abs(values), floor))
-        upper = np.linalg.qr(root.T, mode="r")
+        (upper,) = qr(root.T, mode="r")
         self.lower = scale[:, None] * upper.T * np.sign(upper.diagonal())
 
     def solve(self, right: Floats) -> Floats:

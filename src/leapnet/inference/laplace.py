@@ -198,7 +198,7 @@ def fit_laplace(
     precisions = prior.hyperprior.mean if precisions is None else precisions
     posterior = Penalised(cost, prior.center, prior.matrix(precisions))
     value, gradient = posterior.evaluate(point)
-    change, relaxation = np.zeros(len(precisions)), np.ones(len(precisions))
+    change, relaxation = np.zeros_like(precisions), np.ones_like(precisions)
     for iteration in range(1, max_iterations + 1):
         curvature = Curvature(posterior.curvature(point))
         step = -curvature.solve(gradient)

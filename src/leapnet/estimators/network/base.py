@@ -25,6 +25,7 @@ from leapnet.inference.network.evidence import fit_evidence
 from leapnet.inference.network.point import fit_point, separating_inputs
 from leapnet.inference.network.training import NetworkFit, Trainer
 from leapnet.inference.network.variational import fit_variational
+from leapnet.inference.plans import plan_network
 from leapnet.models.network.approximation import Approximation
 from leapnet.models.network.hierarchy import compile_noise, compile_prior
 from leapnet.models.network.layout import count_weights
@@ -222,8 +223,6 @@ class NetworkEstimator(SamplingEstimator):
         return model, NetworkReadout(sizes, encoding, targets, input_sd, shown, noise.full)
 
     def _fit_by_mcmc(self) -> None:
-        from leapnet.inference.plans import plan_network
-
         self._sample(self._model, plan_network, self._readout)
 
     def _fit_by_laplace(self) -> None:
@@ -332,9 +331,8 @@ class NetworkEstimator(SamplingEstimator):
         """Return a quantity's posterior mean, or its value at a point estimate."""
         check_is_fitted(self)
         fit = self._approximation
-        if fit is not None and fit.point_estimate:
-            return self._readout.read(name, fit.centre())[0, 0]
-        return self.posterior_[name].mean(axis=(0, 1))
+        draws = fit.centre() if fit and fit.point_estimate else self.posterior_.draws
+        return self._readout.read(name, draws).mean(axis=(0, 1))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -172,7 +172,8 @@ def _holds_labels(column: Vector) -> bool:
 def _position(key: Any, names: tuple[str, ...]) -> int:
     if isinstance(key, str) and key in names:
         return names.index(key)
-    if isinstance(key, Integral) and not isinstance(key, bool) and -len(names) <= key < len(names):
+    is_position = isinstance(key, Integral) and not isinstance(key, bool)
+    if is_position and -len(names) <= int(key) < len(names):
         return int(key) % len(names)
     raise ValueError(
         f"class_targets holds {key!r}, which is neither the name nor the position of a column of "

@@ -49,6 +49,11 @@ class RealTargetEstimator(NetworkEstimator):
         """The noise's standard deviation for each real target."""
         return self._estimate("noise_sd")
 
+    @property
+    def noise_covariance_(self) -> Floats:
+        """The noise's covariance matrix, which is diagonal unless the prior has ``full_noise``."""
+        return self._estimate("noise_covariance")
+
     def _moments(self, X: Any) -> tuple[Floats, Variances]:
         inputs, targets, predictor = self._inputs(X), self._readout.targets, self._predictor()
         mean, variance = predictor.moments(inputs)

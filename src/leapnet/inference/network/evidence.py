@@ -42,8 +42,8 @@ def climb_evidence(trainer: Trainer, weights: Floats, max_rounds: int) -> Networ
     tolerance = 0.03 if model.hidden else 1e-7
     precisions, noise = loose_precisions(trainer, tree)
     shapes = noise_shapes(model.noise, trainer.n_rows)
-    change = np.zeros(len(precisions))
-    relaxation, minimum, settled = np.ones(len(precisions)), None, False
+    change, relaxation = np.zeros_like(precisions), np.ones_like(precisions)
+    minimum, settled = None, False
     for n_rounds in range(1, max_rounds + 1):
         cost = NetworkCost(trainer, model.prior.weight_precisions(precisions), noise)
         effort = _ROUND_EFFORT if minimum and model.hidden else _FIRST_EFFORT

@@ -104,11 +104,12 @@ def separating_inputs(model: NetworkModel) -> Booleans:
     standard = (model.inputs - model.inputs.mean(axis=0)) / np.where(spread > 0, spread, 1)
     cost = _cost(Trainer(replace(linear, inputs=standard)), 0.0)
     minimum = newton(cost, np.zeros(linear.n_weights), tolerance=1e-6)
-    step = split_layers(minimum.step, linear.sizes)[0]
+    step = split_layers(minimum.step.copy(), linear.sizes)[0]
     for columns, n_classes in linear.class_targets:
         if n_classes > 2:  # a shift common to all classes changes nothing
             step[:, columns] -= step[:, columns].mean(axis=1, keepdims=True)
-    return split_layers(minimum.drifting, linear.sizes)[0][:-1].any(axis=1)
+    drifting = replace(minimum, step=step.ravel()).drifting.reshape(step.shape)
+    return np.count_nonzero(drifting[:-1], axis=1) > 0
 
 
 def _cost(trainer: Trainer, decay: float | None) -> NetworkCost:
@@ -173,7 +174,8 @@ def _choose_size(
         "weights": np.array([kept for _, kept in path]),
         "chosen": int(best),
     }
-    return *path[best], record
+    cost, weights = path[best]
+    return cost, weights, record
 
 
 def _score(

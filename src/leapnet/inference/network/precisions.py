@@ -23,7 +23,8 @@ class PrecisionTree:
     def totals(self, values: Floats) -> Floats:
         """Sum a value of each weight over each precision's weights, leaving out flat ones."""
         prior = self.prior
-        return np.bincount(prior.group, values * (prior.structure > 0), len(prior.mean))
+        counted = values * (prior.structure > 0)
+        return np.bincount(prior.group, counted, len(prior.mean)).astype(float)
 
     def squares(self, second_moments: Floats) -> Floats:
         """Return each precision's sum of squares."""
@@ -66,7 +67,7 @@ class PrecisionTree:
 
     def _over_children(self, values: Floats) -> Floats:
         children = self._children
-        return np.bincount(self.prior.parent[children], values[children], len(values))
+        return np.bincount(self.prior.parent[children], values[children], len(values)).astype(float)
 
 
 def update_noise(prior: NoisePrior, counts: Floats | float, scatter: Floats) -> Floats:

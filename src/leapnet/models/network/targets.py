@@ -49,7 +49,8 @@ class Targets:
     ) -> tuple["Targets", Floats, Integers]:
         """Learn the map, and return it with the real targets and class numbers."""
         real = _read_real(columns, is_class)
-        center, scale = np.zeros(real.shape[1]), np.ones(real.shape[1])
+        center: Floats = np.zeros(real.shape[1])
+        scale = np.ones_like(center)
         if standardize and real.size:
             center, scale, _ = center_and_scale(real, weight)
         read = [read_classes(column, weight) for column in _those(columns, is_class, True)]
