@@ -18,8 +18,7 @@ from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis
 from SurvSet.data import SurvLoader
 from threadpoolctl import threadpool_limits
 
-from leapnet.data.outcomes import survival_target
-from leapnet.estimators.survival import SurvivalNetwork
+from leapnet import SurvivalNetwork, survival_target
 from leapnet.exceptions import DataWarning
 from leapnet.metrics import concordance, integrated_brier_score
 

@@ -14,8 +14,8 @@ from lifelines import CoxPHFitter
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from threadpoolctl import threadpool_limits
 
+from leapnet import SurvivalNetwork
 from leapnet.datasets import load_support
-from leapnet.estimators.survival import SurvivalNetwork
 
 PEERS = ("lifelines", "scikit-survival")
 

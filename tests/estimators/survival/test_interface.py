@@ -1,6 +1,7 @@
 """The estimator as users meet it: frames, options, hard data and scikit-learn."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sksurv import metrics as peer
 
+from leapnet import SurvivalNetwork, survival_target
 from leapnet.__main__ import main
-from leapnet.data.outcomes import survival_target
 from leapnet.datasets import make_proportional_hazards
-from leapnet.estimators.survival import SurvivalNetwork
 from leapnet.exceptions import IgnoredOptionWarning
-from leapnet.priors.survival import SurvivalPrior
+from leapnet.priors import SurvivalPrior
+from leapnet.results.posterior import Posterior
 
 METHODS = ["mcmc", "variational", "laplace", "map", "ml"]
 DIRECT = METHODS[1:]
@@ -63,6 +64,22 @@ def test_one_script_works_for_every_method(method, n_hidden):
     assert model.posterior_["log_hazard"].shape == (4, 250, n_hidden, len(model.edges_) - 1)
     assert model.posterior_["smoothness"].shape == model.posterior_["coef_precision"].shape
     assert ("r_hat" in model.summary().columns) == (method == "mcmc")
+
+
+@pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
+def test_swapping_the_labels_of_units_changes_no_diagnostic():
+    model = network("mcmc", n_hidden=2, n_draws=50, n_warmup=50).fit(X, Y)
+    before, draws = model.posterior_, model.posterior_.draws
+    swapped = replace(draws, values=draws.values.copy())
+    swapped.weights[:2] = np.roll(draws.weights[:2], draws.n_weights // 2, axis=-1)
+    table = model.summary()
+    model.posterior_ = after = Posterior(swapped, before._readout)
+    assert not np.allclose(after["coef"], before["coef"])
+    for name, values in model._monitored(before).items():
+        assert_allclose(model._monitored(after)[name], values)
+    assert_allclose(model.summary()["r_hat"], table["r_hat"], rtol=1e-3)
+    with pytest.raises(ValueError, match="Elimination needs"):
+        model.eliminate()
 
 
 def test_predictions_follow_from_the_named_draws():

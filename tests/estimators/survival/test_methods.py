@@ -10,11 +10,11 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
-from leapnet.data.outcomes import survival_target
+from leapnet import SurvivalNetwork, survival_target
 from leapnet.datasets import load_support, make_crossing_hazards, make_proportional_hazards
-from leapnet.estimators.survival import SurvivalNetwork, fitting
+from leapnet.estimators.survival import fitting
 from leapnet.exceptions import ConvergenceWarning, DataWarning
-from leapnet.priors.survival import SurvivalPrior
+from leapnet.priors import SurvivalPrior
 
 REFERENCE = Path(__file__).parents[2] / "reference"
 

@@ -23,11 +23,11 @@ from leapnet.estimators.survival.arguments import OutcomeArguments
 from leapnet.estimators.survival.fitting import fit_directly, warn_of_trouble
 from leapnet.estimators.survival.predicting import SurvivalPredictions
 from leapnet.estimators.survival.selection import EliminationPath
+from leapnet.inference.plans import plan_survival
 from leapnet.inference.survival.approximation import GaussianFit
 from leapnet.inference.survival.elimination import Fit, elimination_path
 from leapnet.metrics import concordance
 from leapnet.models.survival.model import SurvivalModel
-from leapnet.models.survival.prediction import Predictor
 from leapnet.models.survival.readout import SurvivalReadout
 from leapnet.priors.survival import SurvivalPrior
 from leapnet.results.draws import STATISTICS
@@ -36,7 +36,6 @@ from leapnet.results.summary import Summary, check_prob, describe
 
 # The Bayesian methods factorise matrices with a row for every log hazard.
 _MAX_LOG_HAZARDS = 5000
-_MONITORED_ROWS = 12
 
 
 @stored("SurvivalNetwork")
@@ -196,8 +195,6 @@ class SurvivalNetwork(SurvivalPredictions):
             self._arguments = OutcomeArguments.remember(given, event_value)
             self._fitted_method = self.method
             if self.method == "mcmc":
-                from leapnet.inference.plans import plan_survival
-
                 self._sample(self._model, plan_survival, self._readout())
             else:
                 self._adopt(fit_directly(self._model, self.method, self.covariance, self._seed()))
@@ -395,22 +392,7 @@ class SurvivalNetwork(SurvivalPredictions):
         return self._fit.draw(rng, n)
 
     def _monitored(self, posterior: Posterior) -> Mapping[str, Floats]:
-        model = self._model
-        if model.n_hidden == 1:
-            precisions = {n: np.log(posterior[n]) for n in ("coef_precision", "smoothness")}
-            return {"coef": posterior["coef"], "log_hazard": posterior["log_hazard"], **precisions}
-        weights = posterior.draws.weights
-        inputs = model.inputs[:: max(len(model.inputs) // _MONITORED_ROWS, 1)][:_MONITORED_ROWS]
-        survival = Predictor(model, weights.reshape(-1, model.n_weights)).survival(
-            inputs,
-            reporting.event_quantiles(model, [0.15, 0.5, 0.85]),
-            np.zeros(len(inputs)),
-            lambda draws: draws,
-        )
-        return {
-            "survival": np.moveaxis(survival, -1, 0).reshape(*weights.shape[:2], len(inputs), -1),
-            "log_likelihood": posterior.statistics["log_likelihood"],
-        }
+        return reporting.monitored(self._model, posterior)
 
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the weighted log-likelihood, of shape (chain, draw, training row or subject).

@@ -1,4 +1,4 @@
-"""The tables and notes of a survival network's summary."""
+"""What a survival network reports: the quantities to diagnose, and its summary's contents."""
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -7,6 +7,8 @@ from leapnet._typing import Floats
 from leapnet.data.moments import weighted_quantiles
 from leapnet.inference.survival.approximation import GaussianFit, LikelihoodFit
 from leapnet.models.survival.model import SurvivalModel
+from leapnet.models.survival.prediction import Predictor
+from leapnet.results.posterior import Posterior
 
 METHOD_NAMES = {
     "mcmc": "MCMC",
@@ -15,12 +17,32 @@ METHOD_NAMES = {
     "map": "posterior mode",
     "ml": "maximum likelihood",
 }
+_MONITORED_ROWS = 12
 
 
 def event_quantiles(model: SurvivalModel, probabilities: list[float]) -> Floats:
     """Return the distinct times by which these shares of the events had happened."""
     events = model.outcome.take(model.outcome.event)
     return np.unique(weighted_quantiles(events.exit, events.weight, probabilities))
+
+
+def monitored(model: SurvivalModel, posterior: Posterior) -> dict[str, Floats]:
+    """Return what chains are judged by. Several units can swap labels, so never their weights."""
+    if model.n_hidden == 1:
+        precisions = {n: np.log(posterior[n]) for n in ("coef_precision", "smoothness")}
+        return {"coef": posterior["coef"], "log_hazard": posterior["log_hazard"], **precisions}
+    weights = posterior.draws.weights
+    inputs = model.inputs[:: max(len(model.inputs) // _MONITORED_ROWS, 1)][:_MONITORED_ROWS]
+    survival = Predictor(model, weights.reshape(-1, model.n_weights)).survival(
+        inputs,
+        event_quantiles(model, [0.15, 0.5, 0.85]),
+        np.zeros(len(inputs)),
+        lambda draws: draws,
+    )
+    return {
+        "survival": np.moveaxis(survival, -1, 0).reshape(*weights.shape[:2], len(inputs), -1),
+        "log_likelihood": posterior.statistics["log_likelihood"],
+    }
 
 
 def wald_columns(coef: Floats, sd: Floats, prob: float, *, test: bool) -> dict[str, Floats]:
