@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import leapnet.inference.plans  # noqa: F401  Files name its classes, so they must be registered.
 from leapnet.estimators.base import Estimator
 from leapnet.inference.runs.checkpoint import read_checkpoint
 from leapnet.results.storage.archive import UnreadableFileError, read_archive

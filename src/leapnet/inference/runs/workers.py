@@ -16,6 +16,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from leapnet._threads import in_joblib_worker, resolve_threads
 from leapnet._typing import Floats
 from leapnet.inference.runs.records import Position, Run
+from leapnet.inference.sweep import Sweep
 
 # A batch of tasks is made long enough to dwarf the cost of sending it, but short enough for
 # progress and checkpoints to keep up.
@@ -33,8 +34,6 @@ class LocalChains:
     def __init__(
         self, run: Run, n_threads: int | None, target: Any = None, chains: slice = slice(None)
     ) -> None:
-        from leapnet.inference.sweep import Sweep
-
         seeds = run.chain_seeds()[chains]
         self._sweep = Sweep(
             run.plan.target() if target is None else target,

@@ -64,6 +64,12 @@ class _Encoder:
             return {taken[0]: self._items(taken[1], where)}
         if hasattr(value, "__array__") and np.ndim(value) == 1:
             return self._array(np.asarray(value), where)  # A series or an index, as an option.
+        if callable(value):
+            raise TypeError(
+                f"Cannot store {where}: it is a Python function, and saved models and checkpoints "
+                "hold no code. Use only leapnet's own updates, or do without a checkpoint and "
+                "keep the estimator with pickle."
+            )
         raise TypeError(
             f"Cannot store {where}: the file format has no form for a {type(value).__name__}. "
             "Use text, numbers, dates or tuples as labels and leapnet's own classes as options, "

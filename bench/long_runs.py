@@ -1,0 +1,152 @@
+"""What long runs cost: memory and time with a checkpoint folder, and the wait after Ctrl-C.
+
+Run as ``python -m bench.long_runs {memory,overhead,interrupt}``. All three use the survival model
+on the bundled SUPPORT data; ``interrupt`` also uses a network on simulated data.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from leapnet import NetworkRegressor, SurvivalNetwork
+from leapnet.datasets import load_support
+from leapnet.inference.runs.checkpoint import Checkpoint
+from leapnet.inference.sweep import Sweep
+from leapnet.samplers import HMC
+
+N_CHAINS = 4
+
+
+def fit_support(**options):
+    support = load_support(600)
+    model = SurvivalNetwork(intervals=30, n_chains=N_CHAINS, random_state=0, progress=False)
+    return model.set_params(**options).fit(support.data, support.target)
+
+
+def peak_memory(n_draws, parent):
+    """Return the peak resident bytes of a fit in this process, and the bytes of its draws."""
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        model = fit_support(n_draws=n_draws // N_CHAINS, checkpoint=folder)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak * (
+            1 if sys.platform == "darwin" else 1024
+        ), model.posterior_.draws.values.nbytes
+
+
+def memory(arguments):
+    """Compare the peak resident memory of two fits, diagnostics included, in fresh processes."""
+    results = []
+    for n_draws in (arguments.draws // 10, arguments.draws):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            peak, size = pool.submit(peak_memory, n_draws, arguments.folder).result()
+        print(f"{n_draws:>10,} draws: {size / 1e6:7.1f} MB of draws, peak {peak / 1e6:6.1f} MB")
+        results.append((peak, size))
+    grown, added = np.subtract(results[1], results[0])
+    print(f"Memory grew by {grown / added:.1%} of the added draws' size (target: under 10%).")
+
+
+def time_spent_in(cls, names):
+    """Wrap methods, and return a list that collects the seconds of each call."""
+    seconds = []
+
+    def timed(method):
+        def wrapper(*arguments, **options):
+            start = time.perf_counter()
+            try:
+                return method(*arguments, **options)
+            finally:
+                seconds.append(time.perf_counter() - start)
+
+        return wrapper
+
+    for name in names:
+        setattr(cls, name, timed(getattr(cls, name)))
+    return seconds
+
+
+def overhead(arguments):
+    """Time equal runs with and without a checkpoint, and the checkpoint's own calls."""
+    trial = fit_support(n_draws=10**9, max_time=arguments.seconds / 20)
+    n_draws = 20 * trial.posterior_.n_draws
+    own = time_spent_in(Checkpoint, ["__init__", "__enter__", "begin", "write", "commit", "read"])
+    plain, checkpointed = [], []
+    for _ in range(arguments.repeats):
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            for seconds, checkpoint in ((plain, None), (checkpointed, folder)):
+                start = time.perf_counter()
+                size = fit_support(
+                    n_draws=n_draws, checkpoint=checkpoint
+                ).posterior_.draws.values.nbytes
+                seconds.append(time.perf_counter() - start)
+    print(f"{N_CHAINS} chains of {n_draws:,} draws, {size / 1e6:,.0f} MB")
+    print("In memory:   ", *(f"{seconds:.1f} s" for seconds in plain))
+    print("Checkpointed:", *(f"{seconds:.1f} s" for seconds in checkpointed))
+    print(f"Best against best: {min(checkpointed) / min(plain) - 1:+.1%} (target: under 5%).")
+    print(f"The checkpoint's own calls took {sum(own) / sum(checkpointed):.1%} of its runs.")
+
+
+def wait_after_ctrl_c(fit):
+    """Send SIGINT two seconds into a fit's sweeps, and return the seconds until it has ended."""
+    sent, rounds = [], Sweep.rounds
+
+    def send():
+        sent.append(time.perf_counter())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    def rounds_with_timer(self, *arguments, **options):
+        timer = threading.Timer(2.0, send)
+        timer.start()
+        try:
+            yield from rounds(self, *arguments, **options)
+        finally:
+            timer.cancel()
+
+    Sweep.rounds = rounds_with_timer
+    try:
+        fit()
+    except KeyboardInterrupt:
+        return time.perf_counter() - sent[0]
+    finally:
+        Sweep.rounds = rounds
+    raise RuntimeError("The fit ended before the interrupt.")
+
+
+def interrupt(arguments):
+    """Measure the wait after Ctrl-C, with many draws and inside one long trajectory."""
+    X = np.random.default_rng(0).normal(size=(arguments.rows, 10))
+    sampler = HMC(n_steps=100_000, step_size=1e-6)
+    network = NetworkRegressor(n_hidden=50, sampler=sampler, n_warmup=0, progress=False)
+    cases = {
+        "survival, 600 rows": lambda: fit_support(n_draws=10**6),
+        f"one trajectory on {arguments.rows:,} rows": lambda: network.fit(X, np.sin(X[:, 0])),
+    }
+    for name, fit in cases.items():
+        print(f"{name}: {wait_after_ctrl_c(fit):.3f} s (target: under 1)")
+
+
+def main():
+    studies = {study.__name__: study for study in (memory, overhead, interrupt)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("--draws", type=int, default=10**6, help="memory: draws over all chains")
+    parser.add_argument("--seconds", type=float, default=60, help="overhead: length of a run")
+    parser.add_argument("--repeats", type=int, default=2, help="overhead: pairs of runs")
+    parser.add_argument("--rows", type=int, default=10**6, help="interrupt: rows of the network")
+    parser.add_argument("--folder", help="where to put checkpoints; use a real disk")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    studies[arguments.study](arguments)
+
+
+if __name__ == "__main__":
+    main()
