@@ -5,7 +5,9 @@ from scipy.special import expit
 
 from leapnet import NetworkClassifier, NetworkRegressor
 from leapnet.datasets import make_neal_regression
+from leapnet.inference.network.evidence import _log_mirror_modes
 from leapnet.inference.network.training import NetworkCost, Trainer
+from leapnet.models.network.approximation import Approximation
 from leapnet.priors import NetworkPrior
 from tests.inference.network import linear
 from tests.inference.network.linear import DESIGN, OPTIONS, X, Y, coefficients
@@ -73,6 +75,26 @@ def test_neals_problem_gives_noise_coverage_and_size():
     assert fitted.noise_sd_ == pytest.approx(0.1, rel=0.2)
     assert 0.84 < np.mean((lower < y[300:]) & (y[300:] < upper)) < 0.95
     assert fitted.log_evidence_ > small.log_evidence_ + 50
+
+
+def test_pure_noise_is_not_fitted():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2150, 5)), rng.normal(size=2150)
+    fitted = NetworkRegressor(8, method="laplace", random_state=0).fit(X[:150], y[:150])
+    assert fitted.score(X[150:], y[150:]) > -0.2
+
+
+def test_only_distinct_mirror_modes_are_counted():
+    model, _ = NetworkRegressor(4)._build_model(X[:, :1], Y)
+    precisions, none = model.prior.typical_precisions(), np.zeros(0)
+
+    def count(slopes, outputs):
+        weights = np.array([*slopes, 0, 0, 0, 0, *outputs, 0.0])
+        fit = Approximation(weights, None, precisions, none, np.eye(1) * 100, none, False)
+        return np.exp(_log_mirror_modes(Trainer(model), fit))
+
+    assert count([1, 2, 3, 4], [1, 2, 3, 4]) == pytest.approx(2**4 * 24)
+    assert count([1, -1, 3, 0], [1, -1, 3, 0]) == pytest.approx(2**3 * 12)
 
 
 def test_bands_widen_in_a_gap():

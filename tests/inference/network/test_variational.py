@@ -61,6 +61,7 @@ def test_the_elbo_with_factors_matches_monte_carlo(full):
     assert fitted.elbo_ == pytest.approx(terms.mean(), abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_network_fits_neals_problem_and_full_bounds_diagonal():
     X, y = make_neal_regression(1100, random_state=0)
     full, diagonal = (

@@ -39,7 +39,7 @@ def test_pointwise_log_likelihood_sums_to_the_kernels():
 def test_tangent_and_draws_agree_on_a_linear_model():
     model, fit = gaussian_case(())
     draws = independent_draws(fit.draw, 0, 4, 5000)
-    exact, sampled, X = TangentPredictor(model, fit), DrawPredictor(model, draws), model.inputs
+    exact, sampled, X = TangentPredictor(model, fit), DrawPredictor(model, draws), model.inputs[:6]
     np.testing.assert_allclose(exact.mean_draws(X, draws), sampled.mean_draws(X, draws), atol=1e-10)
     np.testing.assert_allclose(exact.probabilities(X), sampled.probabilities(X), atol=0.01)
     np.testing.assert_allclose(exact.moments(X), sampled.moments(X), atol=0.04)

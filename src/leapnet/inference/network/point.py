@@ -58,7 +58,7 @@ def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Net
     model = trainer.model
     if search.pruning == "obs" or search.selection == "gpe":
         require_dense(model, "OBS or GPE", "pruning='obd' with selection by validation")
-    starts = [trainer.random_start(rng) for _ in range(trainer.n_starts)]
+    starts = [trainer.random_start(rng) for _ in range(trainer.count_starts())]
     figures: dict[str, Any] = {}
     decay = None if search.decays is None else search.decays[0]
     if search.decays is not None and len(search.decays) > 1:

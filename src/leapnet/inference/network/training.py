@@ -80,10 +80,17 @@ class Trainer:
         elif optimizer in ("gauss-newton", "levenberg-marquardt"):
             require_dense(model, f"optimizer={optimizer!r}", "optimizer='lbfgs'")
         self.optimizer = optimizer
-        if isinstance(n_restarts, str):
-            is_cheap = model.weight.sum() * model.sizes[-1] * model.n_weights**2 < _CHEAP_OPERATIONS
-            n_restarts = 2 if is_cheap else 0
-        self.n_starts = 1 + n_restarts if model.hidden else 1
+        self._n_restarts = n_restarts
+
+    def count_starts(self, at_least: int = 1) -> int:
+        """Return the number of random starts to make; ``at_least`` applies to "auto" alone."""
+        model = self.model
+        if not model.hidden:
+            return 1
+        if not isinstance(self._n_restarts, str):
+            return 1 + self._n_restarts
+        is_cheap = self.n_rows * model.sizes[-1] * model.n_weights**2 < _CHEAP_OPERATIONS
+        return max(3 if is_cheap else 1, at_least)
 
     @property
     def n_rows(self) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from leapnet._typing import Floats
 from leapnet.inference.curvature import Curvature
-from leapnet.inference.network.evidence import climb_evidence, loose_precisions
+from leapnet.inference.network.evidence import best_mode, loose_precisions
 from leapnet.inference.network.precisions import (
     PrecisionTree,
     noise_factor_cost,
@@ -201,9 +201,7 @@ def fit_variational(trainer: Trainer, covariance: str, rng: np.random.Generator)
 def _begin(trainer: Trainer, full: bool, rng: np.random.Generator) -> Ascent:
     model = trainer.model
     if model.n_weights <= _MOST_FULL_WEIGHTS:
-        starts = [trainer.random_start(rng) for _ in range(trainer.n_starts)]
-        fits = [climb_evidence(trainer, start, max_rounds=30) for start in starts]
-        best = max(fits, key=lambda fit: fit.figures["log_evidence_"]).approximation
+        best = best_mode(trainer, rng, max_rounds=30).approximation
         weights, precisions, noise = best.mean, best.precisions, best.noise
         cost = NetworkCost(trainer, model.prior.weight_precisions(precisions), noise)
     else:
