@@ -1,0 +1,25 @@
+"""Pictures of fitted models, on matplotlib.
+
+Each function draws on the Axes given as ``ax``, or on a new figure, and returns the Axes.
+matplotlib is imported on first use; it comes with the ``plot`` extra.
+"""
+
+from leapnet.plots._calibration import calibration
+from leapnet.plots._chains import autocorrelation, trace
+from leapnet.plots._effects import hazard_ratios, relevance
+from leapnet.plots._paths import elimination_path, pruning_path
+from leapnet.plots._regression import predictive_bands
+from leapnet.plots._survival import baseline_hazard, survival_curves
+
+__all__ = [
+    "autocorrelation",
+    "baseline_hazard",
+    "calibration",
+    "elimination_path",
+    "hazard_ratios",
+    "predictive_bands",
+    "pruning_path",
+    "relevance",
+    "survival_curves",
+    "trace",
+]

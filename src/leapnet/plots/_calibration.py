@@ -1,0 +1,132 @@
+"""Predicted probabilities against observed frequencies."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from leapnet import metrics
+from leapnet._options import check_count
+from leapnet._typing import Booleans, Floats
+from leapnet.data.columns import check_aligned
+from leapnet.data.targets import match_classes, single_target
+from leapnet.estimators.multitask import MultitaskRegressor
+from leapnet.estimators.network import NetworkClassifier, NetworkRegressor
+from leapnet.estimators.survival import SurvivalNetwork
+from leapnet.estimators.survival.reporting import event_quantiles
+from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted
+from leapnet.plots._regression import real_targets
+from leapnet.plots._survival import read_outcome
+from leapnet.results.summary import check_prob
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The labels of both axes, and for each series its name and its rows: predicted, observed, and the
+# lower and upper ends of an interval on the observed.
+_Table = tuple[str, str, dict[str, Floats]]
+
+
+def calibration(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    time: Any = None,
+    n_bins: int = 10,
+    prob: float = 0.95,
+    label: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw what was observed against what the model predicted. Use held-out rows.
+
+    A survival model is compared with Kaplan-Meier, and a classifier with each class's frequency,
+    in equally large groups of rising prediction. For a regressor, it is the share of the targets
+    inside its predictive intervals.
+
+    Parameters
+    ----------
+    model : SurvivalNetwork, NetworkClassifier, NetworkRegressor or MultitaskRegressor
+    X : data frame or array of shape (rows, inputs)
+        For a multitask model, with the column of tasks that ``fit`` named.
+    y : array-like
+        The outcomes. For survival, by default the columns of ``X`` that ``fit`` named.
+    time : float, optional
+        The time of the survival probabilities; by default the median training event time.
+    n_bins : int
+        The number of groups, or of predictive intervals.
+    prob : float
+        The coverage of the error bars on what was observed.
+    label : str, optional
+        For the legend, when several models share the Axes.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    kinds = (SurvivalNetwork, NetworkClassifier, NetworkRegressor, MultitaskRegressor)
+    require_fitted(model, kinds, "a survival network, a classifier or a regressor")
+    check_prob(prob)
+    check_count("n_bins", n_bins)
+    check_aligned(X=X, y=y)
+    if isinstance(model, SurvivalNetwork):
+        xlabel, ylabel, series = _of_survival(model, X, y, time, n_bins, prob)
+    elif time is not None:
+        raise ValueError(f"time applies to survival models, not to {type(model).__name__}.")
+    elif isinstance(model, NetworkClassifier):
+        xlabel, ylabel, series = _of_classes(model, X, y, n_bins, prob)
+    else:
+        xlabel, ylabel, series = _of_intervals(model, X, y, n_bins, prob)
+
+    ax = axes_or_new(ax)
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    for name, (predicted, observed, lower, upper) in series.items():
+        text = literal(", ".join(filter(None, [label, name if len(series) > 1 else None])))
+        (line,) = ax.plot(predicted, observed, "o-", markersize=4, linewidth=1, label=text)
+        ax.vlines(predicted, lower, upper, color=line.get_color(), alpha=0.5)
+    ax.set(xlabel=literal(xlabel), ylabel=ylabel, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    add_legend(ax)
+    return ax
+
+
+def _of_survival(
+    model: SurvivalNetwork, X: Any, y: Any, time: Any, n_bins: int, prob: float
+) -> _Table:
+    time = event_quantiles(model._model, [0.5])[0] if time is None else time
+    outcome, survival = read_outcome(model, X, y), model.predict_survival(X, time)
+    table = metrics.calibration(outcome, survival, time, n_bins=n_bins, prob=prob)
+    rows = np.array([table.predicted, table.observed, table.lower, table.upper])
+    return f"predicted survival at time {table.time:.4g}", "Kaplan-Meier estimate", {"": rows}
+
+
+def _of_classes(model: NetworkClassifier, X: Any, y: Any, n_bins: int, prob: float) -> _Table:
+    classes, probabilities = model.classes_, model.predict_proba(X)
+    codes, series = match_classes(single_target(y, X), classes), {}
+    for code in [1] if len(classes) == 2 else range(len(classes)):
+        predicted = probabilities[:, code]
+        bins = np.searchsorted(np.quantile(predicted, np.arange(1, n_bins) / n_bins), predicted)
+        groups = [bins == number for number in np.unique(bins)]
+        points = [[predicted[rows].mean(), *_share(codes[rows] == code, prob)] for rows in groups]
+        series[str(classes[code])] = np.transpose(points)
+    which = f" of {classes[1]}" if len(classes) == 2 else ""
+    return f"predicted probability{which}", "observed frequency", series
+
+
+def _of_intervals(model: Any, X: Any, y: Any, n_bins: int, prob: float) -> _Table:
+    targets, names = real_targets(model, X, y)
+    points = []
+    for level in (np.arange(n_bins) + 0.5) / n_bins:
+        lower, upper = (end.reshape(targets.shape) for end in model.predict_interval(X, level))
+        inside = (lower <= targets) & (targets <= upper)
+        points.append([[level, *_share(column, prob)] for column in inside.T])
+    series = dict(zip(names, np.transpose(points, (1, 2, 0)), strict=True))
+    return "probability of the predictive interval", "share of the targets inside", series
+
+
+def _share(hits: Booleans, prob: float) -> tuple[float, float, float]:
+    """Return a frequency with Clopper and Pearson's interval."""
+    k, n, tail = int(hits.sum()), len(hits), (1 - prob) / 2
+    lower = betaincinv(k, n - k + 1, tail) if k else 0.0
+    upper = betaincinv(k + 1, n - k, 1 - tail) if k < n else 1.0
+    return k / n, lower, upper

@@ -1,0 +1,175 @@
+"""Survival curves and the baseline hazard."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leapnet._typing import Floats
+from leapnet.data.columns import Table, is_table
+from leapnet.data.outcomes import SurvivalOutcome, read_times
+from leapnet.data.targets import read_groups
+from leapnet.estimators.survival import SurvivalNetwork
+from leapnet.metrics._risk_sets import risk_table
+from leapnet.models.survival.prediction import Predictor, mean_of_draws
+from leapnet.plots._canvas import BAND, add_legend, axes_or_new, literal, percent, require_fitted
+from leapnet.results.summary import check_prob
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_GROUPS = 20
+# A curve costs rows x times x draws, and this many draws place a band to a line's width.
+_CURVE_DRAWS = 400
+_BLOCK_VALUES = 2_000_000
+
+
+def survival_curves(
+    model: SurvivalNetwork,
+    X: Any,
+    y: Any = None,
+    *,
+    by: Any = None,
+    times: Any = None,
+    prob: float = 0.9,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw the mean survival curve of groups of rows, with credible bands, over Kaplan-Meier.
+
+    Parameters
+    ----------
+    model : SurvivalNetwork
+        Point estimates get no bands.
+    X : data frame or array of shape (rows, inputs)
+    y : structured array, optional
+        The outcomes, for Kaplan-Meier. By default the columns of ``X`` that ``fit`` named, if
+        ``X`` has them; without outcomes only the model is drawn.
+    by : column name or array of shape (rows,), optional
+        Each row's group. By default all rows are one group. For a curve per patient, give each
+        row its own label.
+    times : array-like, optional
+        Where the curves are evaluated; by default from 0 to the last training time.
+    prob : float
+        The probability inside the bands.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
+    check_prob(prob)
+    inputs = model._inputs(X)
+    if not len(inputs):
+        raise ValueError("X has no rows to draw.")
+    has_outcome = y is not None or (
+        is_table(X) and model._arguments.columns.get("time") in Table(X).names
+    )
+    outcome = read_outcome(model, X, y) if has_outcome else None
+    weight = np.ones(len(inputs)) if outcome is None else outcome.weight
+    if by is None:
+        groups, labels = np.zeros(len(inputs), dtype=np.intp), ["model"]
+    else:
+        groups, levels = read_groups(by, "by", X, weight)
+        labels = [f"{by}={level}" if isinstance(by, str) else level for level in levels]
+    if len(labels) > _MOST_GROUPS:
+        raise ValueError(
+            f"by makes {len(labels)} groups, and at most {_MOST_GROUPS} can be drawn. Cut a "
+            "number into ranges first, as with pandas.qcut."
+        )
+    grid = _default_times(model) if times is None else np.unique(read_times(times))
+
+    ax = axes_or_new(ax)
+    for number, label in enumerate(labels):
+        rows = groups == number
+        curves = _mean_curves(model, inputs[rows], weight[rows], grid)
+        color = ax.plot(grid, curves.mean(axis=1), label=literal(label))[0].get_color()
+        if model._has_draws():
+            ends = np.quantile(curves, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
+            ax.fill_between(grid, *ends, color=color, **BAND)
+        if outcome is not None:
+            steps = _kaplan_meier(outcome.take(rows), grid[0], grid[-1])
+            ax.step(*steps, where="post", color=color, linestyle="--", linewidth=1)
+    if outcome is not None and "Kaplan-Meier" not in ax.get_legend_handles_labels()[1]:
+        ax.plot([], [], color="0.3", linestyle="--", linewidth=1, label="Kaplan-Meier")
+    band = f", {percent(prob)} band" if model._has_draws() else ""
+    ax.set(xlabel=_time_name(model), ylabel=f"survival probability{band}", ylim=(0, 1.02))
+    add_legend(ax)
+    return ax
+
+
+def baseline_hazard(
+    model: SurvivalNetwork, *, prob: float = 0.9, label: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw the hazard at the mean input, on a log scale, with a credible band.
+
+    Parameters
+    ----------
+    model : SurvivalNetwork
+        Point estimates get no band. A rate of zero, as maximum likelihood can give, leaves a gap.
+    prob : float
+        The probability inside the band.
+    label : str, optional
+        For the legend, when several models share the Axes.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
+    check_prob(prob)
+    edges, predictor = model.edges_, model._predictor()
+    mean_input = np.zeros((1, model._model.n_inputs))
+    rates = predictor.hazard(mean_input, edges[1:], mean_of_draws)[0, :, 0]
+
+    ax = axes_or_new(ax)
+    x, heights = np.repeat(edges, 2)[1:-1], np.repeat(np.where(rates > 0, rates, np.nan), 2)
+    color = ax.plot(x, heights, label=label and literal(label))[0].get_color()
+    if model._has_draws():
+        ends = predictor.hazard(mean_input, edges[1:], model._interval(prob))[0]
+        ax.fill_between(x, *np.repeat(ends, 2, axis=0).T, color=color, **BAND)
+    band = f", {percent(prob)} band" if model._has_draws() else ""
+    ax.set(xlabel=_time_name(model), ylabel=f"hazard at the mean input{band}", yscale="log")
+    add_legend(ax)
+    return ax
+
+
+def read_outcome(model: SurvivalNetwork, X: Any, y: Any) -> SurvivalOutcome:
+    """Read outcomes from ``y``, or from the columns of ``X`` that the fit named."""
+    given = dict.fromkeys(("time", "event", "entry", "subject", "sample_weight"))
+    return model._arguments.read(X, y, given, None)
+
+
+def _time_name(model: SurvivalNetwork) -> str:
+    return literal(model._arguments.columns.get("time", "time"))
+
+
+def _default_times(model: SurvivalNetwork) -> Floats:
+    """Return even steps, and the quantiles of the training times, where the curves bend most."""
+    exits, shares = model.unique_times_, np.linspace(0, 1, 41)
+    return np.union1d(shares * exits[-1], np.quantile(exits, shares))
+
+
+def _mean_curves(model: SurvivalNetwork, inputs: Floats, weight: Floats, times: Floats) -> Floats:
+    """Return the rows' mean survival under each of some evenly spaced draws: (times, draws)."""
+    weights = model.posterior_.draws.weights if model._has_draws() else model._fit.mean
+    weights = weights.reshape(-1, weights.shape[-1])
+    weights = weights[:: max(len(weights) // _CURVE_DRAWS, 1)]
+    predictor = Predictor(model._model, weights, model._threads())
+    total = np.zeros((len(times), len(weights)))
+    step = max(_BLOCK_VALUES // total.size, 1)
+    for first in range(0, len(inputs), step):
+        block = inputs[first : first + step]
+        curves = predictor.survival(block, times, np.zeros(len(block)), lambda draws: draws)
+        total += np.tensordot(weight[first : first + step], curves, axes=1)
+    return total / weight.sum()
+
+
+def _kaplan_meier(outcome: SurvivalOutcome, start: float, stop: float) -> tuple[Floats, Floats]:
+    """Return the corners of the estimate from ``start`` until ``stop`` or the end of follow-up."""
+    event_times, events, rest = risk_table(outcome)
+    survival = np.cumprod(np.append(1.0, rest / (rest + events)))
+    stop = min(stop, outcome.exit.max())
+    corners = np.union1d(event_times, [start, stop])
+    corners = corners[(start <= corners) & (corners <= stop)]
+    return corners, survival[np.searchsorted(event_times, corners, "right")]
