@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from leapnet._kernels.multitask import TaskKernel, compress
+from leapnet._kernels.multitask import TaskKernel, compress, cross_products
 
 
 def random_rows(sizes, n_inputs, rng):
@@ -68,10 +68,12 @@ def test_compression_keeps_cross_products(sizes, n_inputs, degenerate):
     order = rng.permutation(len(rows))
     short, short_starts = compress(rows, order, starts)
     assert_array_equal(np.diff(short_starts), np.minimum(sizes, n_inputs + 1))
+    products = cross_products(short, short[:, 1:], short_starts)
     for task in range(len(sizes)):
         full = rows[order[starts[task] : starts[task + 1]]]
         triangle = short[short_starts[task] : short_starts[task + 1]]
         assert_allclose(triangle.T @ triangle, full.T @ full, atol=1e-12)
+        assert_allclose(products[task], full.T @ full[:, 1:], atol=1e-12)
         assert not np.tril(triangle, -1).any()
 
 
@@ -120,6 +122,8 @@ COUPLED = TaskKernel(ROWS, STARTS, ONES, [0, 1, 0, 1], np.ones(4), 2)
         lambda: COUPLED.occasion_products(np.ones((3, 1))),
         lambda: compress(ROWS, [0, 1, 2, 4], STARTS),
         lambda: compress(ROWS, [0, 1, 2], STARTS),
+        lambda: cross_products(ROWS, ROWS[:3], STARTS),
+        lambda: cross_products(ROWS, ROWS, [0, 5]),
     ],
 )
 def test_bad_shapes_and_indices_are_refused(call):

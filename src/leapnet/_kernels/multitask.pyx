@@ -557,3 +557,24 @@ def compress(values, order, starts, int n_threads=1):
     if failures:
         raise MemoryError("No memory is left to compress the tasks.")
     return new_rows, new_starts
+
+
+def cross_products(left, right, starts):
+    """Return ``left.T @ right`` within each task, as an array of shape (tasks, left, right)."""
+    cdef const double[:, ::1] a = np.ascontiguousarray(left, dtype=np.float64)
+    cdef const double[:, ::1] b = np.ascontiguousarray(right, dtype=np.float64)
+    if a.shape[0] != b.shape[0]:
+        raise ValueError("left and right must have the same number of rows.")
+    cdef const Py_ssize_t[::1] bounds = checked_starts(starts, a.shape[0])
+    products = np.zeros((bounds.shape[0] - 1, a.shape[1], b.shape[1]))
+    cdef double[:, :, ::1] out = products
+    cdef Py_ssize_t task, r, j, k
+    cdef double entry
+    with nogil:
+        for task in range(out.shape[0]):
+            for r in range(bounds[task], bounds[task + 1]):
+                for j in range(a.shape[1]):
+                    entry = a[r, j]
+                    for k in range(b.shape[1]):
+                        out[task, j, k] += entry * b[r, k]
+    return products

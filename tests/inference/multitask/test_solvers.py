@@ -93,3 +93,10 @@ def test_the_number_of_steps_stays_small_for_any_task_size(size):
     solution = Solver("direct", 2000, 1e-6).solve(likelihood, spectral_start(likelihood, 3))
     assert solution.converged
     assert len(solution.costs) < 50
+
+
+def test_starts_agree_when_the_noise_is_a_hundred_thousandth_of_the_signal():
+    likelihood = build_model(simulate(60, 6, 5, 2, noise=1e-5)).likelihood(1)
+    rng, solver = np.random.default_rng(4), Solver("direct", 2000, 1e-6)
+    costs = [solver.solve(likelihood, random_start(likelihood, 5, rng)).cost for _ in range(5)]
+    assert np.ptp(costs) < 0.05

@@ -32,7 +32,6 @@ from leapnet.models.multitask.readout import Readout
 from leapnet.results.summary import Summary
 
 _MOST_AUTO_UNITS = 20
-_POPULATION = np.array([-1])
 _ROUTED = {"task": True, "occasion": True}
 
 
@@ -314,7 +313,7 @@ class MultitaskRegressor(RegressorMixin, Estimator):
                 raise ValueError(
                     f"No task is called {listing(unknown)}; tasks_ holds {listing(self.tasks_)}."
                 )
-        readout = Readout(self._posterior, self._reader.scales, codes, bool(per_input))
+        readout = self._population().select(codes, per_input=bool(per_input))
         names = weight_names(readout, self._reader.encoding.names)
         return task_table(readout, names, self.tasks_[codes], self._weights(estimate))
 
@@ -322,7 +321,7 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         """Return a table of the population: by input for linear units, by unit for tanh units."""
         check_is_fitted(self)
         model = self._posterior.model
-        readout = Readout(self._posterior, self._reader.scales, _POPULATION, not model.form.tanh)
+        readout = self._population().select(per_input=not model.form.tanh)
         notes = [
             f"Tasks: {len(self.tasks_):,}. Rows: {model.rows.counts.sum():,.10g}. "
             f"Units: {self.n_hidden_}, {'tanh' if model.form.tanh else 'linear'}.",
@@ -395,14 +394,14 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         self._posterior = posterior
         model, shared, scales = posterior.model, posterior.shared, self._reader.scales
         self.tasks_ = self._reader.tasks.values
-        tasks = Readout(posterior, scales, np.arange(len(self.tasks_)))
+        population = self._population()
+        tasks = population.select(np.arange(len(self.tasks_)))
         self.task_coef_, self.task_coef_sd_ = tasks.means(), tasks.sds()
-        population = Readout(posterior, scales, _POPULATION)
         self.prior_mean_, self.prior_cov_ = population.means()[0], population.covariance()
-        components, self.unit_bias_, _ = population.canonical()
+        components, self.unit_bias_, _ = population.canonical
         self.components_ = components.T
         if not model.form.tanh:
-            line = Readout(posterior, scales, _POPULATION, per_input=True).means()[0]
+            line = population.select(per_input=True).means()[0]
             self.intercept_, self.coef_ = float(line[0]), line[1:]
 
         scale = scales.target_scale * model.scaling.target_scale[-1]
@@ -414,6 +413,9 @@ class MultitaskRegressor(RegressorMixin, Estimator):
             self.occasion_effects_ = scale * posterior.occasions.mean[:-1]
         jacobian = model.rows.counts.sum() * np.log(scales.target_scale)
         self.log_marginal_likelihood_ = float(posterior.log_likelihood - jacobian)
+
+    def _population(self) -> Readout:
+        return Readout.of_population(self._posterior, self._reader.scales)
 
     def _cases(
         self, X: Any, task: Any, occasion: Any, population: bool, *, scoring: bool = False

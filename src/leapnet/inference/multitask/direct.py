@@ -7,6 +7,7 @@ one standard error.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -22,6 +23,14 @@ from leapnet.models.multitask.likelihood import (
 
 _JACOBIAN_ENTRIES = 2**19  # built for a few tasks at a time, so that memory does not grow
 _MAX_LOG_NOISE_STEP = 30.0
+
+
+class Round(NamedTuple):
+    """Where a round ended, and the cost after each of its steps."""
+
+    shared: Shared
+    costs: list[float]
+    at_optimum: bool
 
 
 class Chart:
@@ -58,6 +67,12 @@ class Chart:
         """The number of coordinates."""
         return len(self.scaling) + 2
 
+    def bounds(self) -> optimize.Bounds:
+        """Return the bounds that keep the noise above its floor."""
+        lower = np.full(self.size, -np.inf)
+        lower[-2] = min(np.log(NOISE_FLOOR / self.origin.noise), 0.0) / self.noise_step
+        return optimize.Bounds(lower, np.inf)
+
     def point(self, coordinates: Floats) -> Shared:
         """Return the parameters at these coordinates."""
         origin, step = self.origin, self.scaling @ coordinates[:-2]
@@ -66,14 +81,14 @@ class Chart:
         return Shared(
             origin.units + self.moves @ turn,
             origin.prior + step[self.n_moves :].reshape(origin.prior.shape),
-            float(NOISE_FLOOR + (origin.noise - NOISE_FLOOR) * np.exp(log_step)),
+            float(origin.noise * np.exp(log_step)),
             float(origin.occasion_sd + self.occasion_step * coordinates[-1]),
         )
 
     def slope(self, shared: Shared, gradient: Shared) -> Floats:
         """Return a gradient at `shared` in these coordinates."""
         joined = np.concatenate([(self.moves.T @ gradient.units).ravel(), gradient.prior.ravel()])
-        by_noise = self.noise_step * (shared.noise - NOISE_FLOOR) * gradient.noise
+        by_noise = self.noise_step * shared.noise * gradient.noise
         by_occasion = self.occasion_step * gradient.occasion_sd
         return np.concatenate([joined @ self.scaling, [by_noise, by_occasion]])
 
@@ -111,17 +126,21 @@ class Chart:
 
 def descend(
     likelihood: MarginalLikelihood, start: Shared, cost: float, max_iter: int, tol: float
-) -> tuple[Shared, list[float]]:
-    """Run one round from a point of known cost; return its end and the cost after each step."""
-    chart = Chart(likelihood, start)
+) -> Round:
+    """Run one round from a point of known cost."""
+    chart, flat = Chart(likelihood, start), 0.1 * np.sqrt(tol)
     costs: list[float] = []
+    best, least = start, cost
 
     def objective(coordinates: Floats) -> tuple[float, Floats]:
+        nonlocal best, least
         shared = chart.point(coordinates)
         try:
             evaluation = likelihood.evaluate(shared)
             slope = chart.slope(shared, evaluation.gradient)
             if np.isfinite(evaluation.cost) and np.isfinite(slope).all():
+                if evaluation.cost < least:
+                    best, least = shared, evaluation.cost
                 return evaluation.cost - cost, slope
         except linalg.LinAlgError:
             pass
@@ -134,16 +153,19 @@ def descend(
             np.zeros(chart.size),
             jac=True,
             method="L-BFGS-B",
+            bounds=chart.bounds(),
             callback=lambda intermediate_result: costs.append(cost + intermediate_result.fun),
             options={
                 "maxiter": max_iter,
                 "maxcor": 30,
-                "gtol": 0.1 * np.sqrt(tol),
+                "gtol": flat,
                 "ftol": 0.0,
-                "maxls": 12,
             },
         )
-    return (chart.point(result.x), costs) if costs else (start, costs)
+    # The chart's scales, by which flatness is judged, hold only near its origin.
+    at_optimum = bool(np.abs(result.jac).max() <= flat and np.abs(result.x).max() < 1.0)
+    # A line search that gives up forgets the progress it made, which would pass for convergence.
+    return Round(best, [*costs[:-1], least] if least < cost else [], at_optimum)
 
 
 def _task_chunks(starts: Integers, n_rows: int) -> Iterator[slice]:

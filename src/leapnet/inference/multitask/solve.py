@@ -88,10 +88,11 @@ class Solver:
         least_gain = self.tol * (_TANH_TOLERANCE_FACTOR if likelihood.tanh else 1.0)
         while (left := self.max_iter - len(costs)) > 0:
             before = costs[-1]
-            shared, steps = descend(likelihood, shared, before, min(_ROUND_STEPS, left), self.tol)
+            limit = min(_ROUND_STEPS, left)
+            shared, steps, at_optimum = descend(likelihood, shared, before, limit, self.tol)
             costs += steps
             self.report(0)
-            if before - costs[-1] < least_gain and len(steps) < left:
+            if at_optimum or (before - costs[-1] < least_gain and len(steps) < left):
                 return Solution(shared, costs, converged=True)
         return Solution(shared, costs, converged=False)
 
@@ -105,7 +106,9 @@ class Solver:
         trial = self._explore(likelihood, start)
         if not trial.cost < solution.cost - max(self.tol, _EXPLORATION_TOLERANCE):
             return None
-        polished = self._direct(likelihood, trial.shared)
+        if (left := self.max_iter - len(trial.costs)) == 0:
+            return replace(trial, converged=False)
+        polished = replace(self, max_iter=left)._direct(likelihood, trial.shared)
         return replace(polished, costs=trial.costs + polished.costs)
 
     def _exchange(self, likelihood: MarginalLikelihood, solution: Solution) -> Solution | None:

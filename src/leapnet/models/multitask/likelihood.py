@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from leapnet._kernels.multitask import TaskKernel, compress
+from leapnet._kernels.multitask import TaskKernel, compress, cross_products
 from leapnet._records import stored
 from leapnet._typing import Floats
-from leapnet.models.multitask.rows import TaskRows, pool_equal_designs, task_blocks
+from leapnet.models.multitask.rows import TaskRows, pool_equal_designs
 
 # The least noise variance, for a target of unit size. An exact fit has no optimum without it,
 # and below it rounding swamps the gradient.
@@ -186,8 +186,11 @@ class MarginalLikelihood:
         latents = self.latents(shared)
         information = self.information(columns, latents, shared.noise, slice(0, self.rows.n_tasks))
         if latents.occasions is not None:
-            blocks = task_blocks(latents.explained, self.task, self.n_tasks)
-            links = self._incidence.T @ (columns / shared.noise - blocks.T @ (blocks @ columns))
+            solved = columns / shared.noise
+            products = self.rows.cross_products(latents.explained, columns)
+            for k, column in enumerate(latents.explained.T):
+                solved -= column[:, None] * products[self.task, k]
+            links = self._incidence.T @ solved
             information -= links.T @ latents.occasions.cov @ links
         root = inverse_root(information)
         return root @ root.T
@@ -197,11 +200,11 @@ class MarginalLikelihood:
 
         C is taken given the occasion effects, so that the results add up over tasks.
         """
-        part = slice(self.rows.starts[tasks.start], self.rows.starts[tasks.stop])
-        task = self.task[part]
-        columns = columns * np.sqrt(self.multiplicity[task, None])
-        blocks = task_blocks(latents.explained[part], task - tasks.start, tasks.stop - tasks.start)
-        explained = blocks @ columns
+        starts = self.rows.starts[tasks.start : tasks.stop + 1]
+        part = slice(starts[0], starts[-1])
+        columns = columns * np.sqrt(self.multiplicity[self.task[part], None])
+        explained = cross_products(latents.explained[part], columns, starts - starts[0])
+        explained = explained.reshape(-1, columns.shape[1])
         return columns.T @ columns / noise - explained.T @ explained
 
     @cached_property
@@ -233,19 +236,28 @@ class MarginalLikelihood:
         score = self._incidence.T @ apart.residual / shared.noise
         variance = shared.occasion_sd**2
         # Everything goes through I + variance * precision, which stays regular at rho = 0.
-        factor = linalg.cho_factor(
-            np.eye(self.n_occasions) + variance * precision, check_finite=False
-        )
-        inverse = linalg.cho_solve(factor, np.eye(self.n_occasions), check_finite=False)
+        inverse, log_det = _invert_above_identity(np.eye(self.n_occasions) + variance * precision)
         pull = inverse @ score
-        cost = np.log(np.diag(factor[0])).sum() + 0.5 * variance * pull @ pull
+        cost = 0.5 * (log_det + variance * pull @ pull)
         by_sd = shared.occasion_sd * (np.vdot(precision, inverse) - pull @ pull)
         return Occasions(variance * pull, variance * inverse, float(cost), float(by_sd))
+
+
+def _invert_above_identity(matrix: Floats) -> tuple[Floats, float]:
+    """Return the inverse and log-determinant of a symmetric matrix with no eigenvalue below 1."""
+    factor, failed = linalg.lapack.dpotrf(matrix)
+    if not failed:
+        upper = linalg.lapack.dpotri(factor)[0]
+        return upper + np.triu(upper, 1).T, float(2 * np.log(np.diag(factor)).sum())
+    # Near an exact fit, rounding can push eigenvalues below zero.
+    values, axes = np.linalg.eigh(matrix)
+    values = np.maximum(values, 1.0)
+    return (axes / values) @ axes.T, float(np.log(values).sum())
 
 
 def inverse_root(information: Floats) -> Floats:
     """Return T with T' information T = I, apart from directions lost to rounding."""
     scale = np.abs(np.diag(information))
-    scale = np.maximum(scale, 1e-30 * scale.max() + 1e-300) ** -0.5
+    scale = np.maximum(scale, 1e-30 * scale.max() + 1e-100) ** -0.5
     values, axes = np.linalg.eigh(information * scale * scale[:, None])
     return scale[:, None] * axes / np.sqrt(np.maximum(np.abs(values), 1e-12))

@@ -1,6 +1,6 @@
 """The fitted weights in the user's units, on canonical features or on the inputs themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,38 +40,18 @@ class Readout:
 
     posterior: TaskPosterior
     scales: Scales
+    canonical: Canonical
     task: Integers
-    per_input: bool = False
+    per_input: bool
 
-    def canonical(self) -> Canonical:
-        """Return the one description of the units that the likelihood leaves no choice in.
+    @classmethod
+    def of_population(cls, posterior: TaskPosterior, scales: Scales) -> "Readout":
+        """Return the readout of the population's weights on the canonical units."""
+        return cls(posterior, scales, _canonical(posterior, scales), np.array([-1]), False)
 
-        Linear units become orthonormal, with uncorrelated weights. All units are put in order of
-        falling variance between tasks, and the largest component of each is positive.
-        """
-        model, shared = self.posterior.model, self.posterior.shared
-        form, first = model.form, int(model.form.intercept)
-        components, biases = model.unit_maps(shared.units)
-        if not form.whiten:
-            components = components / self.scales.input_scale[:, None]
-        if not (form.whiten or form.centers_tasks):
-            biases = biases - self.scales.input_center @ components
-
-        transform = np.eye(len(shared.prior))
-        if form.tanh:
-            order = np.argsort(-np.sum(shared.root[first:] ** 2, axis=1), kind="stable")
-            turn = np.eye(len(order))[:, order] * column_signs(components[:, order])
-            transform[first:, first:] = turn.T
-            return Canonical(components @ turn, biases @ turn, transform)
-        # Householder QR copes with inputs on very different scales if the large rows come first.
-        by_size = np.argsort(-np.abs(components).max(axis=1, initial=0.0), kind="stable")
-        axes, triangle = np.linalg.qr(components[by_size])
-        axes = axes[np.argsort(by_size)]
-        turn = np.linalg.svd(triangle @ shared.root[first:], full_matrices=False)[0]
-        turn = turn * column_signs(axes @ turn)
-        transform[first:, first:] = turn.T @ triangle
-        transform[:first, first:] = biases
-        return Canonical(axes @ turn, np.zeros_like(biases), transform)
+    def select(self, task: Integers | None = None, *, per_input: bool = False) -> "Readout":
+        """Return the readout of other tasks, or of the coefficients on the inputs."""
+        return replace(self, task=self.task if task is None else task, per_input=per_input)
 
     def means(self, weights: Floats | None = None) -> Floats:
         """Return the weights of each task, by default their posterior means."""
@@ -106,7 +86,7 @@ class Readout:
         """Map `MarginalLikelihood.mean_covariance` to standard errors of the population's means."""
         model = self.posterior.model
         identity = np.eye(model.rank)
-        maps = self._input_maps(identity)[0] if self.per_input else self.canonical().transform
+        maps = self._input_maps(identity)[0] if self.per_input else self.canonical.transform
         errors = np.sqrt(np.maximum(np.sum((maps @ mean_covariance) * maps, axis=1), 0.0))
         errors *= self.scales.target_scale * model.scaling.target_scale[-1]
         if self._has_intercept:
@@ -129,7 +109,7 @@ class Readout:
     def _maps(self) -> Floats:
         """Return, for each task, the linear part of the map from the model's weights."""
         units = self.posterior.shared.units
-        maps = self._input_maps(units) if self.per_input else self.canonical().transform
+        maps = self._input_maps(units) if self.per_input else self.canonical.transform
         scale = self.scales.target_scale * self.posterior.model.scaling.target_scale[self.task]
         return scale[:, None, None] * maps
 
@@ -145,3 +125,34 @@ class Readout:
         maps[:, 0, first:] = biases - (center[:, None, :] @ directions)[:, 0]
         maps[:, 1:, first:] = directions / self.scales.input_scale[:, None]
         return maps
+
+
+def _canonical(posterior: TaskPosterior, scales: Scales) -> Canonical:
+    """Return the one description of the units that the likelihood leaves no choice in.
+
+    Linear units become orthonormal, with uncorrelated weights. All units are put in order of
+    falling variance between tasks, and the largest component of each is positive.
+    """
+    model, shared = posterior.model, posterior.shared
+    form, first = model.form, int(model.form.intercept)
+    components, biases = model.unit_maps(shared.units)
+    if not form.whiten:
+        components = components / scales.input_scale[:, None]
+    if not (form.whiten or form.centers_tasks):
+        biases = biases - scales.input_center @ components
+
+    transform = np.eye(len(shared.prior))
+    if form.tanh:
+        order = np.argsort(-np.sum(shared.root[first:] ** 2, axis=1), kind="stable")
+        turn = np.eye(len(order))[:, order] * column_signs(components[:, order])
+        transform[first:, first:] = turn.T
+        return Canonical(components @ turn, biases @ turn, transform)
+    # Householder QR copes with inputs on very different scales if the large rows come first.
+    by_size = np.argsort(-np.abs(components).max(axis=1, initial=0.0), kind="stable")
+    axes, triangle = np.linalg.qr(components[by_size])
+    axes = axes[np.argsort(by_size)]
+    turn = np.linalg.svd(triangle @ shared.root[first:], full_matrices=False)[0]
+    turn = turn * column_signs(axes @ turn)
+    transform[first:, first:] = turn.T @ triangle
+    transform[:first, first:] = biases
+    return Canonical(axes @ turn, np.zeros_like(biases), transform)

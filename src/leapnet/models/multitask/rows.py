@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from leapnet._kernels.multitask import compress
+from leapnet._kernels.multitask import compress, cross_products
 from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 
@@ -66,8 +65,7 @@ class TaskRows:
 
     def cross_products(self, left: Floats, right: Floats) -> Floats:
         """Return ``left.T @ right`` within each task."""
-        products = task_blocks(left, self.task, self.n_tasks) @ right
-        return products.reshape(self.n_tasks, left.shape[1], right.shape[1])
+        return cross_products(left, right, self.starts)
 
     def extended(
         self, values: Floats, task: Integers, occasion: Integers | None, n_threads: int
@@ -82,15 +80,6 @@ class TaskRows:
             compressed=self.compressed,
             n_threads=n_threads,
         )
-
-
-def task_blocks(columns: Floats, task: Integers, n_tasks: int) -> sparse.csc_array:
-    """Return the block-diagonal matrix whose i-th block is the transpose of task i's rows."""
-    n_rows, width = columns.shape
-    indices = (task[:, None] * width + np.arange(width)).ravel()
-    return sparse.csc_array(
-        (columns.ravel(), indices, np.arange(n_rows + 1) * width), shape=(n_tasks * width, n_rows)
-    )
 
 
 def pool_equal_designs(values: Floats, starts: Integers) -> tuple[Floats, Integers, Floats]:
