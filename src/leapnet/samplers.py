@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from leapnet._options import check_count, check_positive
 from leapnet._records import stored
 
-__all__ = ["HMC", "NUTS", "Anneal", "During", "Gibbs", "Interweave", "RandomWalk"]
+__all__ = ["HMC", "NUTS", "Anneal", "During", "Gibbs", "Interweave", "RandomWalk", "Repeat"]
 
 
 class _Update(BaseEstimator):
@@ -260,6 +260,25 @@ class During(_Update):
         for name, value in (("start", self.start), ("stop", self.stop or 0)):
             if not (isinstance(value, float) and 0 <= value <= 1):
                 check_count(f"{name}, if not a share of the warm-up,", value, least=0)
+        _check_updates(self.updates)
+
+
+@stored("repeat")
+class Repeat(_Update):
+    """Updates applied several times over within one sweep.
+
+    Parameters
+    ----------
+    updates : list
+    times : int
+    """
+
+    def __init__(self, updates: Sequence[Any], times: int) -> None:
+        self.updates = updates
+        self.times = times
+
+    def _check(self) -> None:
+        check_count("times", self.times)
         _check_updates(self.updates)
 
 

@@ -17,18 +17,21 @@ cdef struct Phase:
 cdef class Dynamics(Update):
     cdef Likelihood guide  # the likelihood that trajectories follow
     cdef const Py_ssize_t[::1] pools
+    cdef const Py_ssize_t[:, ::1] wiring
     cdef bint tunes_step, tunes_mass
     cdef double target_accept
     cdef StepTuner* tuner
     cdef double* curvature
-    cdef double* curvature_sums  # and, in the last place, their count
+    cdef double* curvature_sums  # followed by their count and the number of windows done
+    cdef double* gain  # of each weight: what the present noise and precisions multiply that by
+    cdef double* unit_gain
     cdef double* scale  # one over the root of the mass
     cdef double* work
     cdef Phase start
 
     cdef Phase new_phase(self) except *
     cdef void copy_phase(self, Phase* target, const Phase* source) noexcept nogil
-    cdef double noise_level(self) noexcept nogil
+    cdef void set_gain(self) noexcept nogil
     cdef void set_scale(self) noexcept nogil
     cdef void begin(self) noexcept nogil
     cdef void set_force(self, Phase* phase) noexcept nogil

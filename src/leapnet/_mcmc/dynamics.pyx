@@ -39,13 +39,21 @@ cdef class Dynamics(Update):
         if np.any((pools < 0) | (pools >= size)):
             raise ValueError("Pools must be numbered from 0, and be no more than the weights.")
         self.pools = pools
+        if target.wiring is None:
+            wiring = np.zeros((size, 2), dtype=np.intp)
+        else:
+            wiring = checked(target.wiring, (size, 2), "wiring", np.intp)
+        if np.any((wiring < 0) | (wiring > size)):
+            raise ValueError("The wiring must number its units from 1 up to the weights at most.")
+        self.wiring = wiring
+        self.gain, self.unit_gain = self.allocate(size), self.allocate(size + 1)
         self.tunes_step = self.tunes_mass = step_size is None
         self.target_accept = target_accept
         self.tuner = <StepTuner*>self.allocate(sizeof(StepTuner) // sizeof(double), "step")
         restart_tuner(self.tuner, 0.7 * <double>size ** -0.25 if step_size is None else step_size)
         self.curvature = self.allocate(size, "curvature")
         self.arrays["curvature"][:] = target.curvature
-        self.curvature_sums = self.allocate(size + 1, "curvature_sums")
+        self.curvature_sums = self.allocate(size + 2, "curvature_sums")
         self.scale = self.allocate(size)
         self.work = self.allocate(2 * size)
         self.start = self.new_phase()
@@ -61,20 +69,27 @@ cdef class Dynamics(Update):
                (self.chain.point_size + 2 * self.chain.n_weights) * sizeof(double))
         target.log_density = source.log_density
 
-    cdef double noise_level(self) noexcept nogil:
-        """Return the factor by which the likelihood's curvature follows the noise and the power."""
-        cdef Py_ssize_t a, size = self.chain.n_targets
-        cdef double total = 0
-        for a in range(size):
-            total += self.chain.noise[a * (size + 1)]
-        return self.chain.counters.power * (total / size if size else 1)
+    cdef void set_gain(self) noexcept nogil:
+        """The curvature follows the noise precision, the power and, for a weight into a hidden
+        unit, the prior variance of the paths from that unit to the outputs (Neal 1996, A.4)."""
+        cdef Py_ssize_t i, size = self.chain.n_targets
+        cdef const double* precision = self.chain.weight_precision
+        cdef double noise = 0
+        for i in range(size):
+            noise += self.chain.noise[i * (size + 1)]
+        memset(self.unit_gain, 0, (self.chain.n_weights + 1) * sizeof(double))
+        self.unit_gain[0] = self.chain.counters.power * (noise / size if size else 1)
+        for i in range(self.chain.n_weights - 1, -1, -1):
+            self.gain[i] = self.unit_gain[self.wiring[i, 1]]
+            if self.wiring[i, 0]:
+                self.unit_gain[self.wiring[i, 0]] += self.gain[i] / (precision[i] or 1)
 
     cdef void set_scale(self) noexcept nogil:
         cdef Py_ssize_t i
-        cdef double level = self.noise_level()
         cdef const double* precision = self.chain.weight_precision
+        self.set_gain()
         for i in range(self.chain.n_weights):
-            self.scale[i] = 1 / sqrt(precision[i] + level * self.curvature[i])
+            self.scale[i] = 1 / sqrt(precision[i] + self.gain[i] * self.curvature[i])
 
     cdef void begin(self) noexcept nogil:
         """Set the mass, and put the chain's state in `start` with a fresh momentum."""
@@ -141,24 +156,25 @@ cdef class Dynamics(Update):
         cdef double progress = (self.chain.counters.iteration + 1) / self.chain.n_warmup
         if self.tunes_step:
             tune_step(self.tuner, acceptance - self.target_accept, progress)
-        if self.tunes_mass and WINDOW_ENDS[0] < progress <= WINDOW_ENDS[4]:
+        if (self.tunes_mass and progress > WINDOW_ENDS[0]
+                and 0 <= self.curvature_sums[self.chain.n_weights + 1] < 4):
             self.learn_curvature(progress)
 
     cdef void learn_curvature(self, double progress) noexcept nogil:
         """By Stein's identity, the mean of the likelihood's gradient times the posterior's is the
         mean diagonal of minus the likelihood's Hessian."""
         cdef Py_ssize_t i, size = self.chain.n_weights
-        cdef double factor = self.chain.counters.power / self.noise_level()
-        cdef double following = (self.chain.counters.iteration + 2) / self.chain.n_warmup
+        cdef double* count = self.curvature_sums + size
+        cdef double* n_windows = count + 1
+        if progress > WINDOW_ENDS[1 + <int>n_windows[0]]:
+            n_windows[0] += 1
+            if count[0] >= FEWEST_CURVATURE_DRAWS:
+                self.renew_mass()
         self.chain.log_posterior(self.chain.current, self.work)
         for i in range(size):
-            self.curvature_sums[i] += factor * self.chain.current.gradient[i] * self.work[i]
-        self.curvature_sums[size] += 1
-        if self.curvature_sums[size] >= FEWEST_CURVATURE_DRAWS:
-            for i in range(1, 5):
-                if progress <= WINDOW_ENDS[i] < following:
-                    self.renew_mass()
-                    return
+            self.curvature_sums[i] += (self.chain.counters.power * self.chain.current.gradient[i]
+                                       * self.work[i] / self.gain[i])
+        count[0] += 1
 
     cdef void renew_mass(self) noexcept nogil:
         cdef Py_ssize_t i, size = self.chain.n_weights

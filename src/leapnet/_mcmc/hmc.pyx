@@ -21,7 +21,8 @@ cdef struct Window:
 cdef class Trajectory(Dynamics):
     """`options` is a `samplers.HMC`, and `batches` the guide split for partial gradients.
 
-    With a positive `duration`, the number of steps is that over the step size, up to `n_steps`.
+    With a positive `duration`, a trajectory takes that many radians of the prior's oscillation, or
+    `n_steps` if that is fewer.
     """
 
     cdef Py_ssize_t n_steps, window, n_batches
@@ -65,7 +66,10 @@ cdef class Trajectory(Dynamics):
         cdef double step = self.tuner.step * exp(self.jitter * (2 * uniform(&self.chain.rng) - 1))
         cdef Py_ssize_t length = self.n_steps
         if self.duration > 0:
-            length = <Py_ssize_t>ceil(min(self.duration / self.tuner.step, <double>length))
+            length = <Py_ssize_t>ceil(
+                min(<double>length, self.duration * self.slowness() / self.tuner.step)
+            )
+            length = max(length, 1)
         # Short automatic trajectories keep their windows apart.
         cdef Py_ssize_t window = min(self.window, 1 + length // 5 if self.duration > 0 else length)
         cdef Py_ssize_t origin = below(&self.chain.rng, window)
@@ -89,6 +93,18 @@ cdef class Trajectory(Dynamics):
         self.chain.counters.recent.diverging += diverged
         self.chain.counters.recent.energy = self.energy(choice)
         self.finish(acceptance)
+
+    cdef double slowness(self) noexcept nogil:
+        """Return the typical time per radian of a direction that only the prior holds."""
+        cdef Py_ssize_t i, size = self.chain.n_weights
+        cdef double precision, total = 0
+        for i in range(size):
+            precision = self.chain.weight_precision[i]
+            self.work[i] = precision * self.scale[i] * self.scale[i] if precision > 0 else 1
+        self.chain.simd.log(self.work, size)
+        for i in range(size):
+            total += self.work[i]
+        return exp(-0.5 * total / size)
 
     cdef void shuffle_batches(self) noexcept nogil:
         """Draw a new order, under which a trajectory and its reverse are equally likely."""

@@ -6,7 +6,7 @@ from leapnet._typing import Floats
 
 class Sequence(Update):
     def __init__(
-        self, chain: Chain, updates: Iterable[Update], start: float, stop: float
+        self, chain: Chain, updates: Iterable[Update], start: float, stop: float, repeats: int
     ) -> None: ...
 
 class Annealing(Update):

@@ -11,15 +11,15 @@ from leapnet._mcmc.chain cimport Chain, Statistics, Update
 
 
 cdef class Sequence(Update):
-    """Updates applied in order, on sweeps `start` up to but not including `stop`."""
+    """Updates applied in order, `repeats` times over, on sweeps `start` to `stop` - 1."""
 
     cdef list updates
     cdef PyObject** borrowed
-    cdef Py_ssize_t n_updates
+    cdef Py_ssize_t n_updates, repeats
     cdef double start, stop
 
-    def __init__(self, Chain chain, updates, double start, double stop):
-        self.updates, self.start, self.stop = list(updates), start, stop
+    def __init__(self, Chain chain, updates, double start, double stop, Py_ssize_t repeats):
+        self.updates, self.start, self.stop, self.repeats = list(updates), start, stop, repeats
         self.borrowed = <PyObject**>self.allocate(len(self.updates))
         cdef Update update
         for index, update in enumerate(self.updates):
@@ -30,11 +30,14 @@ cdef class Sequence(Update):
         self.n_updates = len(self.updates)
 
     cdef void apply(self) noexcept nogil:
-        cdef Py_ssize_t index
-        if self.start <= self.chain.counters.iteration < self.stop:
+        cdef Py_ssize_t index, _
+        if not self.start <= self.chain.counters.iteration < self.stop:
+            return
+        for _ in range(self.repeats):
             for index in range(self.n_updates):
-                if not self.chain.stop[0]:
-                    (<Update>self.borrowed[index]).apply()
+                if self.chain.stop[0]:
+                    return
+                (<Update>self.borrowed[index]).apply()
 
 
 cdef class Annealing(Update):

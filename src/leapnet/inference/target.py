@@ -37,9 +37,13 @@ class Target:
     guide : Likelihood, optional
         A cheaper likelihood for trajectories to follow.
     curvature : float or (weights,) float
-        A first guess of the diagonal of minus the likelihood's Hessian, at unit noise precision.
+        A first guess of the diagonal of minus the likelihood's Hessian, at unit noise precision
+        and, under ``wiring``, unit variance of the paths to the outputs.
     pools : (weights,) int, optional
         Weights with the same number trade roles as the chain runs, so they share one curvature.
+    wiring : (weights, 2) int, optional
+        For a layered model, the hidden units that each weight leaves and enters, numbered from 1;
+        0 stands for an input, a bias or an output. Later layers come later.
     pull : (weights,) float, optional
         With ``curvature``, a Gaussian approximation of the likelihood and anchors: its log is
         ``pull @ u - curvature @ u**2 / 2``.
@@ -57,6 +61,7 @@ class Target:
     guide: Likelihood | None = None
     curvature: Floats | float = 1.0
     pools: Integers | None = None
+    wiring: Integers | None = None
     pull: Floats | None = None
     duration: float = 2.0
 

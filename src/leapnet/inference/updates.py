@@ -27,6 +27,7 @@ from leapnet.samplers import (
     Gibbs,
     Interweave,
     RandomWalk,
+    Repeat,
     _check_updates,
     _is_auto,
     _Update,
@@ -107,10 +108,11 @@ class Compiler:
         self.errors: list[BaseException] = []
 
     def sequence(
-        self, chain: Chain, updates: Sequence[Any], start: float = 0, stop: float = math.inf
+        self, chain: Chain, updates: Sequence[Any], start: float = 0, stop: float = math.inf, repeats: int = 1
     ) -> Update:
         """Return one update that applies the given ones in order."""
-        return loop.Sequence(chain, [self._update(chain, item) for item in updates], start, stop)
+        compiled = [self._update(chain, update) for update in updates]
+        return loop.Sequence(chain, compiled, start, stop, repeats)
 
     def _update(self, chain: Chain, update: Any) -> Update:
         target = self._target
@@ -134,6 +136,8 @@ class Compiler:
                 return Interweaving(chain, every_precision, update.n_moves)
             case Anneal():
                 return loop.Annealing(chain, update.first_power)
+            case Repeat():
+                return self.sequence(chain, update.updates, repeats=update.times)
             case During():
                 stop = math.inf if update.stop is None else _sweep_number(update.stop, chain)
                 return self.sequence(
@@ -173,9 +177,11 @@ def whole_sweep(sampler: Any, around: Callable[[Any], list[Any]]) -> list[Any] |
 
 def _copy(update: Any) -> Any:
     """Copy a description, so that a later set_params cannot change a run under way."""
-    if isinstance(update, During):
-        return During(list(map(_copy, update.updates)), start=update.start, stop=update.stop)
-    return copy.copy(update) if isinstance(update, _Update) else update
+    if isinstance(update, _Update):
+        update = copy.copy(update)
+    if isinstance(update, During | Repeat):
+        update.updates = list(map(_copy, update.updates))
+    return update
 
 
 def _step(update: _WeightUpdate) -> float | None:

@@ -1,6 +1,7 @@
 """Sampling feed-forward networks: long leapfrog trajectories within Gibbs."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ class NetworkPlan:
             guide=model.likelihood("float32") if self.dtype == "float64" else None,
             curvature=self.curvature,
             pools=_pools(model),
+            wiring=_wiring(model),
         )
 
 
@@ -90,3 +92,13 @@ def _pools(model: NetworkModel) -> Integers:
         layer[:] = first + rows * layer.shape[1] + columns
         first += layer.size
     return np.unique(labels, return_inverse=True)[1]
+
+
+def _wiring(model: NetworkModel) -> Integers:
+    wiring = np.zeros((2, model.n_weights), dtype=np.intp)
+    layers, first = split_layers(wiring, model.sizes), 1
+    for (_, enters), (leaves, _) in pairwise(layers):
+        units = first + np.arange(enters.shape[1])
+        enters[:], leaves[:-1] = units, units[:, None]
+        first += len(units)
+    return wiring.T
