@@ -44,6 +44,13 @@ def test_the_estimate_allows_for_a_resume_and_a_time_limit(clock, capsys):
     assert "0:00:10 left" in capsys.readouterr().err.splitlines()[0]
 
 
+def test_a_slow_start_does_not_spoil_the_estimate(clock, capsys):
+    with Progress(True, 100) as progress:
+        for clock.now, done in [(500, 1), (520, 21)]:
+            progress.update(done, "sampling")
+    assert "0:01:19 left" in capsys.readouterr().err.splitlines()[1]
+
+
 @pytest.mark.parametrize(("setting", "seconds"), [("auto", 20), (False, 3600)])
 def test_silence(clock, capsys, setting, seconds):
     run(clock, setting, seconds)

@@ -17,6 +17,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceW
 def eight_cores(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with threadpool_limits(8, user_api="openmp"):
+        yield
+
+
+def test_threadpoolctl_caps_the_default(eight_cores):
+    with threadpool_limits(3, user_api="openmp"):
+        assert resolve_threads(None) == 3
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import sys
 import time
 import warnings
+from collections import deque
 from datetime import datetime, timedelta
 from typing import Any, Self
 
@@ -14,10 +15,15 @@ _LINE_DELAY = 30.0
 # The gap between lines doubles, so that a weekend's run does not flood its log.
 _FIRST_GAP = 10.0
 _LONGEST_GAP = 600.0
+# The estimate follows the pace of this many reports, since warm-up has a pace of its own.
+_RECENT_REPORTS = 100
 
 
 class Progress:
-    """A context that reports the steps done out of ``total`` on standard error."""
+    """A context that reports the steps done out of ``total`` on standard error.
+
+    ``total`` may be revised on the way.
+    """
 
     def __init__(
         self,
@@ -31,7 +37,8 @@ class Progress:
         auto = isinstance(setting, str)
         self._enabled = sys.stderr is not None and (not in_joblib_worker() if auto else setting)
         self._as_bar = self._enabled and (_in_notebook() or _in_terminal())
-        self._total, self._first, self._done = total, done, done
+        self.total, self._first, self._done = total, done, done
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_REPORTS)
         self._unit, self._stage = unit, ""
         self._time_limit = time_limit
         self._start = time.monotonic()
@@ -52,6 +59,7 @@ class Progress:
     def update(self, done: int, stage: str) -> None:
         """Report that ``done`` steps are done in all, and name the present stage."""
         self._done, self._stage = done, stage
+        self._recent.append((self._elapsed(), done))
         if not self._enabled or self._elapsed() < self._due:
             return
         if not self._as_bar:
@@ -63,7 +71,7 @@ class Progress:
             self._bar = self._open_bar()
         self._bar.set_description_str(stage, refresh=False)
         self._bar.set_postfix_str(self._estimate(), refresh=False)
-        self._bar.n = done
+        self._bar.n, self._bar.total = done, self.total
         self._bar.refresh()
 
     def _elapsed(self) -> float:
@@ -71,9 +79,11 @@ class Progress:
 
     def _estimate(self) -> str:
         elapsed = self._elapsed()
-        if self._done >= self._total:
+        if self._done >= self.total:
             return f"took {timedelta(seconds=round(elapsed))}"
-        left = elapsed * (self._total - self._done) / max(self._done - self._first, 1)
+        # The time before the first report includes starting workers, so it is a last resort.
+        since, first = self._recent[0] if len(self._recent) > 1 else (0.0, self._first)
+        left = (elapsed - since) * (self.total - self._done) / max(self._done - first, 1)
         if self._time_limit is not None:
             left = min(left, max(self._time_limit - elapsed, 0))
         if left > 365 * 86_400:
@@ -84,8 +94,8 @@ class Progress:
 
     def _write_line(self, timing: str) -> None:
         self._last_line = self._done
-        count = f"{self._done:,} of {self._total:,} {self._unit}s"
-        line = f"leapnet: {self._stage}, {count} ({self._done / self._total:.0%}), {timing}"
+        count = f"{self._done:,} of {self.total:,} {self._unit}s"
+        line = f"leapnet: {self._stage}, {count} ({self._done / self.total:.0%}), {timing}"
         try:
             print(line, file=sys.stderr, flush=True)
         except (OSError, ValueError):
@@ -98,7 +108,7 @@ class Progress:
             from tqdm.auto import tqdm
         layout = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} {unit}s{postfix}"
         return tqdm(
-            total=self._total,
+            total=self.total,
             initial=self._done,
             desc=self._stage,
             unit=self._unit,

@@ -63,12 +63,18 @@ def _usable_cores() -> int:
         in_worker_thread = threading.current_thread() is not threading.main_thread()
         if in_worker_thread or allowed is None:
             return 1
-    return min(cores, allowed or cores)
+    return min(cores, allowed or cores, _openmp_limit() or cores)
+
+
+def _openmp_limit() -> int | None:
+    """Return the limit from ``threadpoolctl``, which lowers every OpenMP library's alike."""
+    libraries = _libraries().select(user_api="openmp").lib_controllers
+    return max((library.num_threads or 1 for library in libraries), default=None)
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -80,7 +86,7 @@ def one_blas_thread() -> Iterator[None]:
     global _blas_users, _blas_limit
     with _blas_lock:
         if _blas_users == 0:
-            _blas_limit = _blas().limit(limits=1)
+            _blas_limit = _libraries().select(user_api="blas").limit(limits=1)
         _blas_users += 1
     try:
         yield

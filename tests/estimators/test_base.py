@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import signal
 import threading
 import warnings
@@ -70,6 +71,11 @@ def test_a_target_ess_stops_the_run():
     assert min(model.convergence_.ess_bulk, model.convergence_.ess_tail) >= 600
     assert model.posterior_.n_draws < 3000 and not model.posterior_.partial
     assert_same_draws(model, fit(n_draws=model.posterior_.n_draws))
+
+
+def test_progress_counts_towards_the_target_ess(capsys):
+    fit(target_ess=600, n_draws=10**9, progress=True)
+    assert int(re.findall(r"\((\d+)%\)", capsys.readouterr().err)[-1]) > 30
 
 
 def test_a_target_ess_that_is_missed_is_reported():

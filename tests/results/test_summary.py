@@ -25,13 +25,18 @@ def test_text_is_aligned_and_keeps_small_numbers(summary):
     assert str(summary).splitlines() == [
         "Title <b>",
         "",
-        "name                     mean    n",
-        "age                     1.500    1",
-        "<script>x</script>  -2.00e-07   20",
-        "年齢                        -  300",
+        "name                    mean    n",
+        "age                    1.500    1",
+        "<script>x</script>  -2.0e-07   20",
+        "年齢                       -  300",
         "",
         "a & b",
     ]
+
+
+def test_a_column_has_the_decimals_that_its_smallest_number_needs():
+    text = str(Summary("", "abcd", {"x": [2.5, -0.0037, 0.0, np.inf]}))
+    assert text.split()[3::2] == ["2.5000", "-0.0037", "0.0000", "inf"]
 
 
 def test_labels_are_escaped(summary):

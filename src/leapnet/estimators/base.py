@@ -208,7 +208,7 @@ class SamplingEstimator(Estimator):
         check_count("n_draws", n_draws)
         with self._fitting(fresh=False):
             if hasattr(self, "_run"):
-                controls = self._controls(self.posterior_.n_draws + int(n_draws), enough=None)
+                controls = self._controls(self.posterior_.n_draws + int(n_draws), ess_share=None)
                 self._conclude(carry_on(self._run, controls))
             elif hasattr(self, "_draw_entropy"):
                 old = self.posterior_
@@ -261,13 +261,13 @@ class SamplingEstimator(Estimator):
         )
         goal = self.target_ess
         if goal is None:
-            self._conclude(sample(recipe, self._controls(int(self.n_draws), enough=None)))
+            self._conclude(sample(recipe, self._controls(int(self.n_draws), ess_share=None)))
             return
 
-        def enough(draws: Draws) -> bool:
-            return smallest_ess(self._monitor(draws, readout)) >= goal
+        def ess_share(draws: Draws) -> float:
+            return smallest_ess(self._monitor(draws, readout)) / goal
 
-        outcome = sample(recipe, self._controls(int(self.n_draws), enough))
+        outcome = sample(recipe, self._controls(int(self.n_draws), ess_share))
         self._conclude(outcome)
         if outcome.n_draws:
             reached = min(self.convergence_.ess_bulk, self.convergence_.ess_tail)
@@ -355,11 +355,11 @@ class SamplingEstimator(Estimator):
             return "float64"
         raise ValueError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}.")
 
-    def _controls(self, n_draws: int, enough: Callable[[Draws], bool] | None) -> Controls:
+    def _controls(self, n_draws: int, ess_share: Callable[[Draws], float] | None) -> Controls:
         return Controls(
             n_draws=n_draws,
             deadline=time.monotonic() + (math.inf if self.max_time is None else self.max_time),
-            enough=enough,
+            ess_share=ess_share,
             n_threads=self.n_threads,
             n_jobs=self.n_jobs,
             progress=self.progress,

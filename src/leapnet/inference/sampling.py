@@ -36,15 +36,15 @@ class Controls:
         The draws of each chain to end with, at most.
     deadline : float
         A reading of ``time.monotonic``, or infinity.
-    enough : callable or None
-        Says whether the given draws reach the target ESS.
+    ess_share : callable or None
+        Returns the ESS of the given draws over the target, if there is one.
     shell : callable
         Returns the estimator without its draws, for a checkpoint to store.
     """
 
     n_draws: int
     deadline: float
-    enough: Callable[[Draws], bool] | None
+    ess_share: Callable[[Draws], float] | None
     n_threads: int | None
     n_jobs: int | None
     progress: bool | str
@@ -149,13 +149,17 @@ class _Driver:
                     return n_draws, "time"
                 if n_draws == controls.n_draws:
                     return n_draws, "done"
-                if controls.enough is not None and controls.enough(self._draws(n_draws)):
+                share = controls.ess_share(self._draws(n_draws)) if controls.ess_share else 0
+                if share >= 1:
                     return n_draws, "done"
+                if share > 0:
+                    expected = math.ceil(n_draws * max(1 / share, _CHECK_GROWTH))
+                    progress.total = self._run.sweeps_for(min(expected, self._most))
         return self._most, "memory"
 
     def _stops(self) -> Iterator[int]:
         n_draws = _FIRST_CHECK
-        while self._controls.enough is not None and n_draws < self._most:
+        while self._controls.ess_share is not None and n_draws < self._most:
             yield n_draws
             n_draws = math.ceil(n_draws * _CHECK_GROWTH)
         yield self._most
@@ -189,7 +193,7 @@ class _Driver:
 
     def _memory_table(self) -> MemoryTable:
         run, controls = self._run, self._controls
-        if controls.enough is None and controls.deadline == math.inf:
+        if controls.ess_share is None and controls.deadline == math.inf:
             check_draws_fit(run.n_chains, self._most, run.width, can_stream=True)
             return MemoryTable(run.draws.values, capacity=self._most, most=self._most)
         # Here n_draws is only a ceiling, so the table grows as needed, while there is room.

@@ -167,16 +167,17 @@ class Summary:
 def _format(name: str, values: NDArray[Any]) -> list[str]:
     if values.dtype.kind != "f":
         return [str(value) for value in values]
-    return [_format_number(value, _FORMATS.get(name)) for value in values]
-
-
-def _format_number(value: float, spec: str | None) -> str:
-    if np.isnan(value):
-        return "-"
-    if spec is None:
-        # Three decimals line up; sizes that they would hide or bloat get three digits instead.
-        spec = ".3f" if value == 0 or 0.01 <= abs(value) < 1e6 else ".2e"
-    return format(value, spec)
+    # A column shares its decimals, so that it lines up: enough for two digits of its smallest
+    # number. Sizes that would need many more go into exponent form.
+    sizes = np.abs(values)
+    ordinary = (sizes >= 1e-4) & (sizes < 1e6)
+    decimals = max(3, 1 - int(np.floor(np.log10(sizes[ordinary].min(initial=1)))))
+    return [
+        "-"
+        if np.isnan(value)
+        else format(value, _FORMATS.get(name, f".{decimals}f" if plain or not value else ".1e"))
+        for value, plain in zip(values, ordinary, strict=True)
+    ]
 
 
 def _printable(text: str) -> str:

@@ -93,6 +93,14 @@ def test_an_unseeded_run_keeps_its_seed(tmp_path):
     assert_same_draws(first.set_params(checkpoint=None).extend(50), second)
 
 
+def test_an_unseeded_run_stays_out_of_a_seeds_empty_folder(tmp_path):
+    fit(checkpoint=tmp_path)
+    for path in tmp_path.glob("*/*"):
+        path.unlink()
+    fit(checkpoint=tmp_path, random_state=None)
+    assert_same_draws(fit(checkpoint=tmp_path), fit())
+
+
 def test_other_runs_get_folders_of_their_own(tmp_path):
     fit(checkpoint=tmp_path)
     before = contents(tmp_path)

@@ -38,6 +38,9 @@ def find_folder(
 
     pattern = f"run-{options}-*-{'*' if entropy is None else seed}"
     for folder in sorted(root.glob(pattern), key=preference, reverse=True):
+        # A run that failed before writing anything has no seed to lend.
+        if not any(folder.glob("*.leapnet")):
+            continue
         if data in folder.name or same_job(job, read_job(folder)):
             return folder
     return own
