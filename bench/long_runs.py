@@ -15,9 +15,11 @@ import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 
+from bench.timing import against_target, timed
 from leapnet import NetworkRegressor, SurvivalNetwork
 from leapnet.datasets import load_support
 from leapnet.inference.runs.checkpoint import Checkpoint
@@ -33,14 +35,16 @@ def fit_support(**options):
     return model.set_params(**options).fit(support.data, support.target)
 
 
+def draws_size(**options):
+    return fit_support(**options).posterior_.draws.values.nbytes
+
+
 def peak_memory(n_draws, parent):
     """Return the peak resident bytes of a fit in this process, and the bytes of its draws."""
     with tempfile.TemporaryDirectory(dir=parent) as folder:
-        model = fit_support(n_draws=n_draws // N_CHAINS, checkpoint=folder)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return peak * (
-            1 if sys.platform == "darwin" else 1024
-        ), model.posterior_.draws.values.nbytes
+        size = draws_size(n_draws=n_draws // N_CHAINS, checkpoint=folder)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024), size
 
 
 def memory(arguments):
@@ -52,14 +56,14 @@ def memory(arguments):
         print(f"{n_draws:>10,} draws: {size / 1e6:7.1f} MB of draws, peak {peak / 1e6:6.1f} MB")
         results.append((peak, size))
     grown, added = np.subtract(results[1], results[0])
-    print(f"Memory grew by {grown / added:.1%} of the added draws' size (target: under 10%).")
+    against_target("Memory growth over added draws", grown / added, most=0.1, style=".1%")
 
 
 def time_spent_in(cls, names):
     """Wrap methods, and return a list that collects the seconds of each call."""
     seconds = []
 
-    def timed(method):
+    def counted(method):
         def wrapper(*arguments, **options):
             start = time.perf_counter()
             try:
@@ -70,7 +74,7 @@ def time_spent_in(cls, names):
         return wrapper
 
     for name in names:
-        setattr(cls, name, timed(getattr(cls, name)))
+        setattr(cls, name, counted(getattr(cls, name)))
     return seconds
 
 
@@ -83,15 +87,13 @@ def overhead(arguments):
     for _ in range(arguments.repeats):
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             for seconds, checkpoint in ((plain, None), (checkpointed, folder)):
-                start = time.perf_counter()
-                size = fit_support(
-                    n_draws=n_draws, checkpoint=checkpoint
-                ).posterior_.draws.values.nbytes
-                seconds.append(time.perf_counter() - start)
+                took, size = timed(partial(draws_size, n_draws=n_draws, checkpoint=checkpoint))
+                seconds.append(took)
     print(f"{N_CHAINS} chains of {n_draws:,} draws, {size / 1e6:,.0f} MB")
     print("In memory:   ", *(f"{seconds:.1f} s" for seconds in plain))
     print("Checkpointed:", *(f"{seconds:.1f} s" for seconds in checkpointed))
-    print(f"Best against best: {min(checkpointed) / min(plain) - 1:+.1%} (target: under 5%).")
+    cost = min(checkpointed) / min(plain) - 1
+    against_target("Cost, best against best", cost, most=0.05, style=".1%")
     print(f"The checkpoint's own calls took {sum(own) / sum(checkpointed):.1%} of its runs.")
 
 
@@ -131,7 +133,7 @@ def interrupt(arguments):
         f"one trajectory on {arguments.rows:,} rows": lambda: network.fit(X, np.sin(X[:, 0])),
     }
     for name, fit in cases.items():
-        print(f"{name}: {wait_after_ctrl_c(fit):.3f} s (target: under 1)")
+        against_target(f"Seconds after Ctrl-C, {name}", wait_after_ctrl_c(fit), most=1, style=".3f")
 
 
 def main():

@@ -42,6 +42,7 @@ from leapnet._options import (
 from leapnet._threads import one_blas_thread, resolve_threads
 from leapnet._typing import Floats
 from leapnet.data.messages import warn
+from leapnet.estimators.export import ArvizExport
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 from leapnet.inference.independent import independent_draws
 from leapnet.inference.runs.records import Job, Run
@@ -149,7 +150,7 @@ class Estimator(BaseEstimator):
         return np.random.SeedSequence(entropy_from(self.random_state))
 
 
-class SamplingEstimator(Estimator):
+class SamplingEstimator(ArvizExport, Estimator):
     """The base of every estimator that can sample."""
 
     _methods: ClassVar[tuple[str, ...]] = ("mcmc",)
