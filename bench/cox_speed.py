@@ -7,26 +7,17 @@ included; the Laplace and variational fits also make their 4,000 draws.
 """
 
 import argparse
-import time
 
 import numpy as np
 from lifelines import CoxPHFitter
 from sksurv.linear_model import CoxPHSurvivalAnalysis
-from threadpoolctl import threadpool_limits
 
+from bench.timing import against_target, best_time, use_one_core
 from leapnet import SurvivalNetwork
 from leapnet.datasets import load_support
 
 PEERS = ("lifelines", "scikit-survival")
-
-
-def best_time(fit, repeats):
-    seconds = []
-    for _ in range(repeats):
-        started = time.process_time()
-        model = fit()
-        seconds.append(time.process_time() - started)
-    return min(seconds), model
+TARGETS = {"ml (Cox)": 20, "laplace": 5, "variational": 5}
 
 
 def main():
@@ -47,14 +38,17 @@ def main():
         "variational": ours(method="variational"),
         "variational, block": ours(method="variational", covariance="block"),
     }
-    with threadpool_limits(1):
-        results = {name: best_time(fit, repeats) for name, fit in fits.items()}
+    use_one_core()
+    results = {name: best_time(fit, repeats) for name, fit in fits.items()}
     faster_peer = min(results[name][0] for name in PEERS)
     print(f"{'fit':20}{'CPU ms':>10}{'speed over the faster peer':>30}")
     for name, (seconds, _) in results.items():
         print(f"{name:20}{1000 * seconds:10.1f}{faster_peer / seconds:30.1f}")
     gap = np.abs(results["ml (Cox)"][1].coef_ - results["scikit-survival"][1].coef_).max()
     print(f"Largest difference from scikit-survival's coefficients: {gap:.1e}")
+    for name, least in TARGETS.items():
+        ratio = faster_peer / results[name][0]
+        against_target(f"{name}, times the faster peer", ratio, least=least)
 
 
 if __name__ == "__main__":

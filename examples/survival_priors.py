@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from _support import PUBLISHED_PRIOR, SUPPORT, read_options, save
 
-from leapnet import SurvivalNetwork
+from leapnet import SurvivalNetwork, plots
 
 options = read_options(__doc__)
 X, y, X_test = SUPPORT.data[:200], SUPPORT.target[:200], SUPPORT.data[600:]
@@ -17,17 +17,13 @@ edges, average = models["priors (MCMC)"].edges_, X.mean(axis=0, keepdims=True)
 figure, (hazard, risks) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 for name, model in models.items():
     rates, scores = model.predict_hazard(average, edges[1:])[0], model.predict(X_test)
-    hazard.stairs(rates, edges, baseline=None, label=name, linewidth=1.5)
+    plots.baseline_hazard(model, label=name, ax=hazard)
     risks.hist(scores, np.linspace(-4, 4, 41), alpha=0.6, label=name)
     print(
         f"{name}: {np.sum(rates == 0)} of {len(rates)} rates are zero; "
         f"the sd of new patients' log risks is {scores.std():.2f}"
     )
-lower, upper = models["priors (MCMC)"].hazard_interval(average, edges[1:])
-hazard.stairs(upper[0], edges, baseline=lower[0], fill=True, color="C1", alpha=0.2, label="90%")
-hazard.set(xlabel="days", ylabel="hazard of the average patient, per day", yscale="log")
-hazard.set(title="Baseline, from 200 patients", ylim=(2e-5, 2e-2))
+hazard.set(xlabel="days", title="Baseline from 200 patients; gaps are rates of zero")
 risks.set(xlabel="log hazard ratio", ylabel="new patients", title="Spread of risks")
-hazard.legend()
 risks.legend()
 save(figure, options.output, "survival_priors.png")

@@ -403,6 +403,12 @@ class SurvivalNetwork(SurvivalPredictions):
         values = self._predictor().pointwise(self._model.inputs, self._model.outcome)
         return values.reshape(self.posterior_.n_chains, self.posterior_.n_draws, -1)
 
+    def _observations(self) -> tuple[str, Floats]:
+        outcome = self._model.outcome
+        if outcome.subject is None:
+            return "row", np.ones(len(outcome))
+        return "subject", np.ones(len(np.unique(outcome.subject)))
+
     def _describe_effects(self, prob: float) -> tuple[list[str], dict[str, Floats]]:
         names, method = self._encoding.names, self._fitted_method
         if self._model.n_hidden == 1:

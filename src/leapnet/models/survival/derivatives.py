@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from leapnet._typing import Floats
 from leapnet.models.survival.blocks import weighted_gram
-from leapnet.models.survival.exposure import Exposure, interval_of
+from leapnet.models.survival.exposure import Exposure
 from leapnet.models.survival.model import SurvivalModel
 
 
@@ -24,7 +24,7 @@ class SurvivalCost:
     def __init__(self, model: SurvivalModel) -> None:
         self.model = model
         self.exposure = Exposure(*model.window(), model.edges)
-        self.exit_interval = interval_of(model.outcome.exit, model.edges)
+        self.exit_interval = self.exposure.last_interval  # rounding an exit up keeps its interval
         self.events = model.outcome.weight * model.outcome.event
         self.event_totals = self.sum_at_exit(self.events)
         self.n_passes = 0

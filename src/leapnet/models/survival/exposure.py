@@ -32,7 +32,7 @@ class Exposure:
     def __init__(self, start: Floats, stop: Floats, edges: Floats) -> None:
         self._widths = np.diff(edges)
         n = len(self._widths)
-        last = interval_of(stop, edges).astype(np.int32)
+        self.last_interval = last = interval_of(stop, edges).astype(np.int32)
         late = start > edges[0]
         lengths = np.column_stack([stop - np.maximum(start, edges[last]), ~late])
         pointers = np.arange(0, lengths.size + 1, 2)
