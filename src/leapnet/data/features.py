@@ -77,11 +77,13 @@ class Encoding:
         missing: str = "error",
         unseen: str = "error",
         standardize: bool = True,
+        more_to_come: bool = False,
     ) -> tuple["Encoding", Floats]:
         """Learn the encoding, and return it with a new C-ordered float64 matrix.
 
         ``weight`` comes from ``read_weights``. Rows of weight 0 have no say, and are zeros in
-        the matrix.
+        the matrix. With ``more_to_come`` these rows are only the first: a categorical column keeps
+        all its declared levels, and no input is reported as redundant.
         """
         check_policies(missing, unseen)
         table = Table(X)
@@ -94,7 +96,7 @@ class Encoding:
 
         vectors = [table.column(index) for index in positions]
         _check_for_leftovers(columns, vectors)
-        levels = tuple(_learn_levels(vector, row_weight) for vector in vectors)
+        levels = tuple(_learn_levels(vector, row_weight, more_to_come) for vector in vectors)
         vectors = [_recode(vector, known) for vector, known in zip(vectors, levels, strict=True)]
         fill = None
         if missing == "impute":
@@ -116,7 +118,8 @@ class Encoding:
             is_named=table.is_named,
             has_text_names=table.has_text_names,
         )
-        encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
+        if not more_to_come:
+            encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
         encoding._rescale(matrix)
         if counted is not None:
             matrix[~counted] = 0
@@ -242,14 +245,15 @@ def _level_totals(vector: Vector, weight: Floats) -> Floats:
     return np.bincount(vector.values[known], weight[known], len(vector.levels)).astype(np.float64)
 
 
-def _learn_levels(vector: Vector, weight: Floats) -> _Levels:
+def _learn_levels(vector: Vector, weight: Floats, keep_declared: bool) -> _Levels:
     if vector.levels is None:
         return None
     totals = _level_totals(vector, weight)
     if not totals.any():
         raise _empty_column_error(vector)
     check_categories(vector, totals)
-    return tuple(dict.fromkeys(label_text(level) for level in vector.levels[totals > 0]))
+    kept = vector.levels[(totals > 0) | (keep_declared and vector.declared)]
+    return tuple(dict.fromkeys(label_text(level) for level in kept))
 
 
 def _recode(vector: Vector, known: _Levels, refuse_unseen: bool = False) -> Vector:

@@ -26,6 +26,7 @@ EXCEPTIONS = {
         {"method": "map", "weight_decay": 0.1, "n_restarts": 0},
         pytest.param({"method": "laplace", "n_restarts": 0}, marks=pytest.mark.slow),
         pytest.param({"method": "mcmc", "n_warmup": 30}, marks=pytest.mark.slow),
+        pytest.param({"method": "smc"}, marks=pytest.mark.slow),
     ],
     ids=lambda options: options["method"],
 )

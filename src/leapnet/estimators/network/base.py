@@ -1,7 +1,7 @@
 """What the network estimators share: reading the data, choosing the method, and reports."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,8 +16,8 @@ from leapnet.data.messages import listing, warn
 from leapnet.data.moments import center_and_scale
 from leapnet.data.targets import read_weights, target_columns
 from leapnet.data.vectors import Vector
-from leapnet.estimators.base import SamplingEstimator
 from leapnet.estimators.network import options
+from leapnet.estimators.network.sequential import SequentialEstimator
 from leapnet.estimators.network.summary import summary_table
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.inference.independent import independent_draws
@@ -50,13 +50,11 @@ class Method(NamedTuple):
     options: tuple[str, ...]
 
 
-class NetworkEstimator(SamplingEstimator):
+class NetworkEstimator(SequentialEstimator):
     """The base of the estimators for feed-forward networks."""
 
     _has_real_targets: ClassVar[bool] = True
 
-    _model: NetworkModel
-    _readout: NetworkReadout
     _approximation: Approximation | None
 
     def __init__(
@@ -127,13 +125,7 @@ class NetworkEstimator(SamplingEstimator):
             How many times each row counts.
         """
         with self._fitting():
-            self._model, self._readout = self._build_model(X, y, sample_weight)
-            self._approximation, self._fitted_method = None, self.method
-            encoding = self._readout.encoding
-            self.input_names_ = np.array(encoding.names, dtype=object)
-            self.n_features_in_ = encoding.n_features_in
-            if encoding.feature_names_in is not None:
-                self.feature_names_in_ = encoding.feature_names_in
+            self._start_fit(X, y, sample_weight)
             METHODS[self.method].fit(self)
         return self
 
@@ -161,7 +153,13 @@ class NetworkEstimator(SamplingEstimator):
         shape = "-".join(map(str, model.sizes))
         title = f"{type(self).__name__} {shape}, by {METHODS[self._fitted_method].title}"
         notes = [f"{len(model.inputs):,} rows, {model.n_weights:,} weights. {prob:.0%} intervals."]
-        for name in ("weight_decay", "effective_parameters", "log_evidence", "elbo"):
+        for name in (
+            "weight_decay",
+            "effective_parameters",
+            "log_evidence",
+            "log_evidence_se",
+            "elbo",
+        ):
             if hasattr(self, f"{name}_"):
                 notes.append(f"{name}_ = {getattr(self, f'{name}_'):.6g}")
         if path := getattr(self, "pruning_path_", None):
@@ -185,10 +183,25 @@ class NetworkEstimator(SamplingEstimator):
 
     # Fitting.
 
+    def _start_fit(
+        self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None = None
+    ) -> None:
+        """Read the data, and set all that is common to every method."""
+        self._model, self._readout = self._build_model(X, y, sample_weight, classes)
+        self._approximation, self._fitted_method = None, self.method
+        encoding = self._readout.encoding
+        self.input_names_ = np.array(encoding.names, dtype=object)
+        self.n_features_in_ = encoding.n_features_in
+        if encoding.feature_names_in is not None:
+            self.feature_names_in_ = encoding.feature_names_in
+
     def _build_model(
-        self, X: Any, y: Any, sample_weight: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, classes: Sequence[Any] | None = None
     ) -> tuple[NetworkModel, NetworkReadout]:
-        """Return the model for this data and these options, without changing the estimator."""
+        """Return the model for this data and these options, without changing the estimator.
+
+        ``classes``, the labels of each class target, is given if more rows are to come.
+        """
         weight = read_weights(sample_weight, X)
         encoding, inputs = Encoding.fit(
             X,
@@ -197,11 +210,12 @@ class NetworkEstimator(SamplingEstimator):
             missing=self.missing,
             unseen=self.unseen,
             standardize=self.standardize,
+            more_to_come=classes is not None,
         )
         columns, names, is_flat = self._target_columns(y, X)
         is_class = self._which_are_classes(columns, names)
         targets, real, labels = Targets.fit(
-            columns, names, is_class, is_flat, weight, self.standardize
+            columns, names, is_class, is_flat, weight, self.standardize, classes
         )
         hidden, prior = options.hidden_sizes(self.n_hidden), as_network_prior(self.prior)
         sizes = layer_sizes(inputs.shape[1], hidden, real.shape[1], targets.n_classes)
@@ -346,6 +360,7 @@ _PRUNING = (*_OPTIMISING, "selection", "pruning")
 
 METHODS = {
     "mcmc": Method("MCMC", NetworkEstimator._fit_by_mcmc, ("sampler", "checkpoint")),
+    "smc": Method("sequential Monte Carlo", NetworkEstimator._fit_by_smc, ("sampler",)),
     "laplace": Method("the evidence framework", NetworkEstimator._fit_by_laplace, _OPTIMISING),
     "variational": Method(
         "variational inference", NetworkEstimator._fit_by_variational, (*_OPTIMISING, "covariance")

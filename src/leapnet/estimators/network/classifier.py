@@ -1,6 +1,6 @@
 """Networks for class targets."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -12,6 +12,7 @@ from leapnet.data.targets import single_target
 from leapnet.data.vectors import Vector
 from leapnet.estimators.network.base import NetworkEstimator
 from leapnet.estimators.network.manual import with_shared_manual
+from leapnet.estimators.network.sequential import only_with_smc
 
 
 @stored("network_classifier")
@@ -33,6 +34,22 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
         """The sorted labels."""
         check_is_fitted(self)
         return self._readout.targets.classes[0]
+
+    @only_with_smc
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Update the posterior with more rows, or start it. Only ``method="smc"`` has this.
+
+        The first call fixes the model, the encoding and the scaling. A call that fails or is
+        interrupted changes nothing.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+        classes : array_like
+            Every label that any batch will hold. The first call needs it.
+        """
+        return self._partial_fit(X, y, sample_weight, None if classes is None else [classes])
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's most probable label."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +17,7 @@ from leapnet.data.vectors import Vector
 from leapnet.estimators.network.base import DEFAULT_HIDDEN
 from leapnet.estimators.network.manual import with_shared_manual
 from leapnet.estimators.network.regressor import RealTargetEstimator
+from leapnet.estimators.network.sequential import only_with_smc
 from leapnet.priors.network import NetworkPrior
 
 
@@ -104,6 +105,22 @@ class HybridNetwork(RealTargetEstimator):
         """The sorted labels of each class target."""
         check_is_fitted(self)
         return list(self._readout.targets.classes)
+
+    @only_with_smc
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Update the posterior with more rows, or start it. Only ``method="smc"`` has this.
+
+        The first call fixes the model, the encoding and the scaling. A call that fails or is
+        interrupted changes nothing.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+        classes : list of array_like
+            For each class target, every label that any batch will hold. The first call needs it.
+        """
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return (rows, targets) means and most probable labels, in the order of y's columns.

@@ -7,8 +7,9 @@ _Class = TypeVar("_Class", bound=type)
 _SHARED = """n_hidden : int or tuple of int
         The tanh units in each hidden layer. 0 or ``()`` gives a linear model.
     prior : {"auto", "neal", "rasmussen", "lyngby"} or NetworkPrior
-    method : {"mcmc", "laplace", "variational", "map", "ml"}
-        "laplace" is MacKay's evidence framework.
+    method : {"mcmc", "smc", "laplace", "variational", "map", "ml"}
+        "smc" is sequential Monte Carlo, which has ``partial_fit``. "laplace" is MacKay's evidence
+        framework.
     standardize : bool
         Whether the network and its prior see inputs and real targets with mean 0 and sd 1.
         Results are in the user's units either way.
@@ -33,8 +34,9 @@ _SHARED = """n_hidden : int or tuple of int
         Of the variational Gaussian. "auto" is full up to 600 weights.
     sampler : "auto" or a sampler from :mod:`leapnet.samplers`
     n_chains, n_draws, thin : int
-        ``n_draws`` are kept in each chain, one from every ``thin`` sweeps. Other methods than
-        "mcmc" make ``n_chains`` by ``n_draws`` independent draws.
+        ``n_draws`` are kept in each chain, one from every ``thin`` sweeps. "smc" has
+        ``n_chains`` independent populations of ``n_draws`` particles. The other methods make
+        ``n_chains`` by ``n_draws`` independent draws.
     n_warmup : "auto" or int
     max_time, target_ess : float, optional
         Stop the chains after this many seconds, or at this effective sample size.
@@ -64,9 +66,11 @@ _SHARED = """n_hidden : int or tuple of int
     relevance_ : (inputs,) ndarray
         The root mean square of the weights that leave each input, per standard deviation of it.
     weights_ : dict of ndarray
-        For methods other than "mcmc": the mode or mean of each block of weights.
+        For methods other than "mcmc" and "smc": the mode or mean of each block of weights.
     log_evidence_, elbo_ : float
-        The log marginal likelihood by "laplace", and its lower bound by "variational".
+        The log marginal likelihood by "laplace" or "smc", and its lower bound by "variational".
+    log_evidence_se_ : float
+        For "smc": the standard error of ``log_evidence_``, from the spread of the populations.
     effective_parameters_ : float
         For "laplace", "map" and "ml".
     weight_decay_ : float
@@ -75,7 +79,8 @@ _SHARED = """n_hidden : int or tuple of int
     loss_curve_ : ndarray
         The cost at each iteration of the last optimisation, on the network's scale.
     n_iter_ : int
-        Its iterations, the evidence framework's rounds, or each chain's sweeps after warm-up."""
+        Its iterations, the evidence framework's rounds, the moves of the particles, or each
+        chain's sweeps after warm-up."""
 
 
 def with_shared_manual(cls: _Class) -> _Class:

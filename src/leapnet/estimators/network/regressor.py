@@ -1,6 +1,6 @@
 """Networks for real targets."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -9,6 +9,7 @@ from leapnet._records import stored
 from leapnet._typing import Floats
 from leapnet.estimators.network.base import NetworkEstimator
 from leapnet.estimators.network.manual import with_shared_manual
+from leapnet.estimators.network.sequential import only_with_smc
 from leapnet.results.summary import check_prob
 
 
@@ -73,6 +74,20 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     {shared}
     noise_sd_ : float or (targets,) ndarray
     """
+
+    @only_with_smc
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Update the posterior with more rows, or start it. Only ``method="smc"`` has this.
+
+        The first call fixes the model, the encoding and the scaling. A call that fails or is
+        interrupted changes nothing.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+        """
+        return self._partial_fit(X, y, sample_weight, classes=[])
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """Return the predictive mean and, if asked, standard deviation (noise included).

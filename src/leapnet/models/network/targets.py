@@ -10,7 +10,7 @@ from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 from leapnet.data.moments import center_and_scale
 from leapnet.data.targets import match_classes, read_classes, read_numbers
-from leapnet.data.vectors import Vector
+from leapnet.data.vectors import Vector, read_vector
 
 
 @stored("network_targets")
@@ -46,15 +46,24 @@ class Targets:
         is_flat: bool,
         weight: Floats,
         standardize: bool,
+        classes: Sequence[Any] | None = None,
     ) -> tuple["Targets", Floats, Integers]:
-        """Learn the map, and return it with the real targets and class numbers."""
+        """Learn the map, and return it with the real targets and class numbers.
+
+        ``classes`` gives the labels of each class target, if these rows may lack some.
+        """
         real = _read_real(columns, is_class)
         center: Floats = np.zeros(real.shape[1])
         scale = np.ones_like(center)
         if standardize and real.size:
             center, scale, _ = center_and_scale(real, weight)
-        read = [read_classes(column, weight) for column in _those(columns, is_class, True)]
-        targets = cls(names, is_class, is_flat, center, scale, [classes for _, classes in read])
+        class_columns = _those(columns, is_class, True)
+        if classes is None:
+            read = [read_classes(column, weight) for column in class_columns]
+        else:
+            pairs = zip(class_columns, _read_given(classes, len(class_columns)), strict=True)
+            read = [(match_classes(column, known), known) for column, known in pairs]
+        targets = cls(names, is_class, is_flat, center, scale, [known for _, known in read])
         labels = _side_by_side([codes for codes, _ in read], len(real), np.intp)
         return targets, (real - center) / scale, labels
 
@@ -67,6 +76,15 @@ class Targets:
         real = (_read_real(columns, self.is_class) - self.center) / self.scale
         pairs = zip(_those(columns, self.is_class, True), self.classes, strict=True)
         return real, _side_by_side([match_classes(*pair) for pair in pairs], len(real), np.intp)
+
+    def require_classes(self, classes: Sequence[Any]) -> None:
+        """Refuse labels for the class targets that are not those of the fit."""
+        for given, known in zip(_read_given(classes, len(self.classes)), self.classes, strict=True):
+            if given.tolist() != known.tolist():
+                raise ValueError(
+                    f"classes={given.tolist()} is not the same as on the first call to "
+                    f"partial_fit, {known.tolist()}. Pass those, or leave it out."
+                )
 
     @property
     def real_names(self) -> list[str]:
@@ -99,6 +117,14 @@ class Targets:
 
 def _those(items: Sequence[Any], is_class: Sequence[bool], wanted: bool) -> list[Any]:
     return [item for item, kind in zip(items, is_class, strict=True) if kind == wanted]
+
+
+def _read_given(classes: Sequence[Any], n_targets: int) -> list[np.ndarray]:
+    if not isinstance(classes, list | tuple | np.ndarray) or len(classes) != n_targets:
+        raise ValueError(
+            f"classes must hold a list of labels for each of y's {n_targets} class targets."
+        )
+    return [read_classes(read_vector(labels, "classes"))[1] for labels in classes]
 
 
 def _read_real(columns: Sequence[Vector], is_class: Sequence[bool]) -> Floats:
