@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from leapnet._kernels.custom import CompiledDensity, PythonDensity
 from leapnet._typing import Floats
 from leapnet.density import LogDensity
+from leapnet.estimators.stepping import model_target
 from leapnet.inference.sweep import Sweep
 from leapnet.inference.target import Start, Target
 from leapnet.models.groups import GroupedPrior
 
-__all__ = ["LogDensity", "Sweep", "density_target"]
+__all__ = ["LogDensity", "Sweep", "density_target", "model_target"]
 
 
 def density_target(

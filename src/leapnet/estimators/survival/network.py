@@ -189,11 +189,8 @@ class SurvivalNetwork(SurvivalPredictions):
             A weight of 2 counts the row twice.
         """
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
-        given["sample_weight"] = sample_weight
         with self._fitting():
-            self._model = self._read_model(X, y, given, event_value)
-            self._arguments = OutcomeArguments.remember(given, event_value)
-            self._fitted_method = self.method
+            self._start_fit(X, y, event_value, **given, sample_weight=sample_weight)
             if self.method == "mcmc":
                 self._sample(self._model, plan_survival, self._readout())
             else:
@@ -334,6 +331,12 @@ class SurvivalNetwork(SurvivalPredictions):
     def _ignored_options(self) -> list[str]:
         ignored = super()._ignored_options() + ["prior"] * (self.method == "ml")
         return ignored + ["covariance"] * (self.method != "variational")
+
+    def _start_fit(self, X: Any, y: Any, event_value: Any, **given: Any) -> None:
+        """Read the data, and set all that is common to every method."""
+        self._model = self._read_model(X, y, given, event_value)
+        self._arguments = OutcomeArguments.remember(given, event_value)
+        self._fitted_method = self.method
 
     def _read_model(self, X: Any, y: Any, given: dict[str, Any], event_value: Any) -> SurvivalModel:
         outcome = read_survival(X, y, **given, event_value=event_value, fitting=True)
