@@ -11,7 +11,6 @@ and the last exit with status 1 if they miss their target.
 
 import argparse
 import sys
-import time
 import tracemalloc
 import warnings
 from functools import partial
@@ -21,7 +20,8 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from leapnet.estimators.multitask import MultitaskRegressor
+from bench.timing import against_target, best_time
+from leapnet import MultitaskRegressor
 
 LEAST_SPEEDUP = 30
 MOST_START_SPREAD = 0.01
@@ -45,15 +45,6 @@ def fit(X, y, task, occasion=None, **options):
     return model.fit(X, y, task=task, occasion=occasion)
 
 
-def best_time(call, repeats):
-    seconds = []
-    for _ in range(repeats):
-        started = time.process_time()
-        result = call()
-        seconds.append(time.process_time() - started)
-    return min(seconds), result
-
-
 def against_statsmodels(arguments):
     """Correlated random slopes by maximum likelihood, the same model in both libraries."""
     from statsmodels.regression.mixed_linear_model import MixedLM
@@ -64,7 +55,7 @@ def against_statsmodels(arguments):
             return MixedLM(y, design, task, design).fit(reml=False, method=method)
 
     print("tasks rows slopes  leapnet s  statsmodels s  ratio  log-lik lead  spread of 5 starts")
-    passed = True
+    ratios, spreads = [], []
     for n_tasks, n_rows, n_inputs in [(100, 20, 1), (100, 50, 3), (300, 30, 5), (1000, 20, 3)]:
         data = simulate(np.full(n_tasks, n_rows), n_inputs, n_inputs, np.random.default_rng(0))
         ours, model = best_time(partial(fit, *data, n_hidden=n_inputs), 5 * arguments.repeats)
@@ -76,8 +67,10 @@ def against_statsmodels(arguments):
             f"{n_tasks:5} {n_rows:4} {n_inputs:6} {ours:10.4f} {theirs:14.3f} {theirs / ours:6.0f} "
             f"{model.log_marginal_likelihood_ - result.llf:13.1e} {spread:19.1e}"
         )
-        passed &= theirs / ours >= LEAST_SPEEDUP and spread <= MOST_START_SPREAD
-    return passed
+        ratios.append(theirs / ours)
+        spreads.append(spread)
+    fast = against_target("Least speed-up", min(ratios), least=LEAST_SPEEDUP, style=".0f")
+    return fast & against_target("Widest spread", max(spreads), most=MOST_START_SPREAD, style=".0e")
 
 
 def scaling(arguments):
@@ -96,7 +89,7 @@ def scaling(arguments):
         print(f"{n_tasks:7} {elapsed:8.2f} {model.n_iter_:6} {peaks[-1]:8.0f} {whitened:17.2f}")
     exponents = [np.polyfit(np.log(arguments.tasks), np.log(v), 1)[0] for v in (seconds, peaks)]
     print("Time grows as tasks^{:.2f}, memory as tasks^{:.2f}.".format(*exponents))
-    return max(exponents) <= MOST_GROWTH_EXPONENT
+    return against_target("Larger exponent", max(exponents), most=MOST_GROWTH_EXPONENT)
 
 
 def optima(arguments):
@@ -159,7 +152,8 @@ def juice(arguments):
         seconds, _ = best_time(partial(fit, *model_data, **options), 3)
         spread = np.ptp(fit(*model_data, n_init=5, **options).start_log_likelihoods_)
         print(f"{name}: {seconds:.2f} s, five starts within {spread:.1e}")
-    return errors[str({"n_hidden": 3})] <= MOST_JUICE_ERROR
+    error = errors[str({"n_hidden": 3})]
+    return against_target("Test MSE with 3 units", error, most=MOST_JUICE_ERROR, style=".4f")
 
 
 def main():
@@ -174,7 +168,7 @@ def main():
     command("statsmodels", against_statsmodels).add_argument("--repeats", type=int, default=2)
     growth = command("scaling", scaling)
     growth.add_argument("--tasks", type=int, nargs="+", default=[10_000, 30_000, 100_000])
-    growth.add_argument("--repeats", type=int, default=2)
+    growth.add_argument("--repeats", type=int, default=1)
     command("optima", optima).add_argument("--problems", type=int, default=200)
     command("juice", juice).add_argument("--data", type=Path, required=True, metavar="FOLDER")
     arguments = parser.parse_args()

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from leapnet.estimators.multitask import MultitaskRegressor
+from leapnet import MultitaskRegressor
 
 ESTIMATES = {"posterior": "MAP weights", "ml": "ML weights"}
 

@@ -6,8 +6,8 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, stats
 
+from leapnet import MultitaskRegressor
 from leapnet.datasets import load_sleepstudy
-from leapnet.estimators.multitask import MultitaskRegressor
 from leapnet.exceptions import ConvergenceWarning, DataWarning
 from tests.models.multitask.dense import Tasks, features_of, joint_of, log_density, simulate
 

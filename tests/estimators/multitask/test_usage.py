@@ -17,8 +17,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_s
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from leapnet.estimators.loading import load
-from leapnet.estimators.multitask import MultitaskRegressor
+from leapnet import MultitaskRegressor, load
 from leapnet.exceptions import DataWarning
 from tests.models.multitask.dense import simulate
 
