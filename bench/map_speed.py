@@ -11,7 +11,6 @@ further starts, and all their time is counted.
 """
 
 import argparse
-import time
 import warnings
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
+from bench.timing import against_target, best_time
 from leapnet import NetworkRegressor
 
 MOST_STARTS = 5
@@ -38,12 +38,7 @@ def penalised_loss(model, weights, X, y, decay):
 
 
 def timed_fit(model, X, y, repeats):
-    seconds = []
-    for _ in range(repeats):
-        started = time.process_time()
-        model.fit(X, y)
-        seconds.append(time.process_time() - started)
-    return min(seconds)
+    return best_time(lambda: model.fit(X, y), repeats)[0]
 
 
 def time_to_reach(goal, X, y, decay, seed, arguments):
@@ -105,7 +100,7 @@ def main():
                 f"{decay:5g} {seed:4d} | {goal:10.3f} {peer_seconds:7.3f} | {seconds:22.3f} "
                 f"{ratios[-1]:6.1f} | {whole_loss:16.3f} {whole_seconds:7.3f}"
             )
-        print(f"decay {decay:g}: median ratio {np.median(ratios):.1f} (the target is 3)")
+        against_target(f"decay {decay:g}, median ratio", np.median(ratios), least=3)
 
 
 if __name__ == "__main__":

@@ -63,6 +63,14 @@ def test_map_is_multinomial_regression():
     np.testing.assert_allclose(fitted.predict_proba(X), reference.predict_proba(X), atol=1e-5)
 
 
+def test_softmax_coefficients_are_identified():
+    fitted = NetworkClassifier(0, method="ml").fit(X, LABELS)
+    contrasts = coefficients(fitted)[:, 1:] - coefficients(fitted)[:, :1]
+    reference = sm.MNLogit(LABELS, DESIGN).fit(disp=False)
+    np.testing.assert_allclose(contrasts, reference.params, atol=1e-5)
+    assert fitted.summary()["sd"].max() < reference.bse.max()
+
+
 def test_ml_gives_the_residual_covariance_and_least_squares_errors():
     targets = np.column_stack([Y, 100 * (Y + LABELS)])
     fitted = NetworkRegressor(0, method="ml", prior=NetworkPrior(full_noise=True)).fit(X, targets)

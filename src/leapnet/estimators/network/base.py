@@ -334,12 +334,16 @@ class NetworkEstimator(SequentialEstimator):
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the (chain, draw, row) log-likelihood of the training rows of non-zero weight.
 
-        Each row counts once, in the user's units. Their weights are in ``_model.weight``.
+        Each row counts once, in the user's units.
         """
         check_is_fitted(self)
         values = self._predictor().pointwise_log_likelihood(self._draws())
         values -= self._readout.targets.log_scale
         return values
+
+    def _observations(self) -> tuple[str, Floats]:
+        """Name the last axis of the pointwise log-likelihood, and give each element's weight."""
+        return "row", self._model.weight
 
     def _estimate(self, name: str) -> Floats:
         """Return a quantity's posterior mean, or its value at a point estimate."""

@@ -41,7 +41,7 @@ class _Tree:
 
 
 def compile_prior(prior: NetworkPrior, sizes: Sizes) -> tuple[GroupedPrior, dict[str, Integers]]:
-    """Return the grouped prior, and by name the indices of each block's precisions."""
+    """Return the grouped prior, and by name the indices of each block's learned precisions."""
     parts = _checked_parts(prior)
     tree, names = _Tree(), {}
     group = np.zeros(count_weights(sizes), dtype=np.intp)
@@ -56,7 +56,7 @@ def compile_prior(prior: NetworkPrior, sizes: Sizes) -> tuple[GroupedPrior, dict
             levels = tree.add_levels(part, indices.shape)
             group[indices] = _spread(list(levels.values())[-1], indices.shape)
             structure[indices] = part.width < math.inf
-            if part.width < math.inf:
+            if min(part._alphas()) < math.inf:
                 names.update({f"{name}_{level}": nodes for level, nodes in levels.items()})
     shape, mean, parent = np.array(tree.shape), np.array(tree.mean), np.array(tree.parent)
     return GroupedPrior(group, structure, shape, mean, parent), names

@@ -8,7 +8,7 @@ import numpy as np
 from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 from leapnet.data.features import Encoding
-from leapnet.models.network.layout import Sizes, layer_names, split_layers
+from leapnet.models.network.layout import Sizes, class_columns, layer_names, split_layers
 from leapnet.models.network.targets import Targets
 from leapnet.results.draws import Draws
 
@@ -96,6 +96,11 @@ class NetworkReadout:
                 scale += [2.0] if n_classes == 2 else [1.0] * n_classes
             layer *= scale
             layer[..., -1, : len(self.targets.center)] += self.targets.center
+        if len(self.sizes) == 2:
+            # A shift common to all classes changes nothing, and would swamp the coefficients' sds.
+            for columns in class_columns(len(self.targets.center), self.targets.n_classes):
+                if columns.stop - columns.start > 1:
+                    layer[..., columns] -= layer[..., columns].mean(axis=-1, keepdims=True)
         return layer
 
     def _axes(self) -> list[tuple[str, list[Any]]]:
