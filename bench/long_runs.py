@@ -22,7 +22,6 @@ import numpy as np
 from bench.timing import against_target, timed
 from leapnet import NetworkRegressor, SurvivalNetwork
 from leapnet.datasets import load_support
-from leapnet.inference.runs.checkpoint import Checkpoint
 from leapnet.inference.sweep import Sweep
 from leapnet.samplers import HMC
 
@@ -59,42 +58,22 @@ def memory(arguments):
     against_target("Memory growth over added draws", grown / added, most=0.1, style=".1%")
 
 
-def time_spent_in(cls, names):
-    """Wrap methods, and return a list that collects the seconds of each call."""
-    seconds = []
-
-    def counted(method):
-        def wrapper(*arguments, **options):
-            start = time.perf_counter()
-            try:
-                return method(*arguments, **options)
-            finally:
-                seconds.append(time.perf_counter() - start)
-
-        return wrapper
-
-    for name in names:
-        setattr(cls, name, counted(getattr(cls, name)))
-    return seconds
-
-
 def overhead(arguments):
-    """Time equal runs with and without a checkpoint, and the checkpoint's own calls."""
-    trial = fit_support(n_draws=10**9, max_time=arguments.seconds / 20)
-    n_draws = 20 * trial.posterior_.n_draws
-    own = time_spent_in(Checkpoint, ["__init__", "__enter__", "begin", "write", "commit", "read"])
-    plain, checkpointed = [], []
+    """Time equal runs with and without a checkpoint, in turn."""
+    trial = fit_support(n_draws=10**9, max_time=arguments.seconds / 10)
+    n_draws = 10 * trial.posterior_.n_draws
+    del trial
+    seconds = {"in memory": [], "checkpointed": []}
     for _ in range(arguments.repeats):
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            for seconds, checkpoint in ((plain, None), (checkpointed, folder)):
+            for name, checkpoint in zip(seconds, (None, folder), strict=True):
+                cpu = time.process_time()
                 took, size = timed(partial(draws_size, n_draws=n_draws, checkpoint=checkpoint))
-                seconds.append(took)
-    print(f"{N_CHAINS} chains of {n_draws:,} draws, {size / 1e6:,.0f} MB")
-    print("In memory:   ", *(f"{seconds:.1f} s" for seconds in plain))
-    print("Checkpointed:", *(f"{seconds:.1f} s" for seconds in checkpointed))
-    cost = min(checkpointed) / min(plain) - 1
+                cpu = time.process_time() - cpu
+                print(f"{name:13}{took:6.1f} s, {cpu:6.1f} s of CPU, {size / 1e6:,.0f} MB of draws")
+                seconds[name].append(took)
+    cost = min(seconds["checkpointed"]) / min(seconds["in memory"]) - 1
     against_target("Cost, best against best", cost, most=0.05, style=".1%")
-    print(f"The checkpoint's own calls took {sum(own) / sum(checkpointed):.1%} of its runs.")
 
 
 def wait_after_ctrl_c(fit):

@@ -14,6 +14,7 @@ from leapnet.estimators import base
 from leapnet.estimators.loading import load
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 from leapnet.inference import sweep
+from leapnet.inference.runs.checkpoint import Checkpoint
 from leapnet.inference.runs.tables import MemoryTable
 from leapnet.samplers import HMC, NUTS
 from tests.inference.runs.fits import KINDS, N_WARMUP, assert_same_draws, build, data, fit
@@ -100,16 +101,16 @@ def test_a_time_limit_in_warm_up_leaves_a_run_to_extend(monkeypatch, tmp_path):
     assert_same_draws(finished, fit(n_warmup=3000))
 
 
-def interrupt_after(monkeypatch, n_draws, interrupt):
-    write = MemoryTable.write
+def interrupt_after(monkeypatch, n_draws, interrupt, table=MemoryTable):
+    write = table.write
 
     def write_and_interrupt(self, first, values):
         write(self, first, values)
         if first >= n_draws:
-            monkeypatch.setattr(MemoryTable, "write", write)
+            monkeypatch.setattr(table, "write", write)
             interrupt()
 
-    monkeypatch.setattr(MemoryTable, "write", write_and_interrupt)
+    monkeypatch.setattr(table, "write", write_and_interrupt)
     monkeypatch.setattr(sweep, "ROUND_SECONDS", 0.002)
 
 
@@ -130,6 +131,16 @@ def test_ctrl_c_leaves_partial_draws_to_use_and_extend(kind, delay, monkeypatch)
     assert np.isfinite(model.predict(data(kind)[0])).all()
     assert not model.extend(20).posterior_.partial
     assert_same_draws(model, fit(kind, n_draws=model.posterior_.n_draws))
+
+
+def test_ctrl_c_writes_a_last_checkpoint(monkeypatch, tmp_path):
+    interrupt_after(monkeypatch, 10, ctrl_c, Checkpoint)
+    model = build(n_draws=10**5, checkpoint=tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*data())
+    assert_same_draws(load(tmp_path), model)
+    assert load(tmp_path).posterior_.partial
+    assert_same_draws(model.extend(20), fit(n_draws=model.posterior_.n_draws))
 
 
 def test_ctrl_c_in_warm_up_keeps_an_earlier_fit(monkeypatch):

@@ -215,6 +215,23 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     assert_same_draws(model.extend(200), fit(n_draws=300))
 
 
+def test_no_state_is_written_after_draws_that_were_not(tmp_path, monkeypatch):
+    model = fit(checkpoint=tmp_path)
+    monkeypatch.setenv("LEAPNET_CHECKPOINT_SECONDS", "0")
+    write = tables.FileTable.write
+
+    def fail_once(self, first, values):
+        monkeypatch.setattr(tables.FileTable, "write", write)
+        write(self, first, 0 * values)
+        time.sleep(0.05)  # Later rounds and their states queue up meanwhile.
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr(tables.FileTable, "write", fail_once)
+    with pytest.raises(OSError, match="Cannot write the checkpoint"):
+        model.extend(200)
+    assert_same_draws(load(tmp_path), model)
+
+
 @pytest.mark.parametrize("n_allowed", [0, 1])
 def test_a_disk_that_fills_during_a_checkpoint(tmp_path, monkeypatch, n_allowed):
     model = fit(checkpoint=tmp_path)

@@ -18,6 +18,7 @@ import numpy as np
 
 from leapnet._records import stored
 from leapnet._typing import Floats
+from leapnet.inference.runs.background import Background
 from leapnet.inference.runs.identity import find_folder
 from leapnet.inference.runs.records import Job, Position, Run
 from leapnet.inference.runs.tables import FileTable
@@ -57,7 +58,10 @@ class State:
 
 
 class Checkpoint:
-    """The one writer of a job's subfolder; a context that holds its lock."""
+    """The one writer of a job's subfolder; a context that holds its lock.
+
+    ``write`` and ``commit`` only queue their work. ``read`` waits for it, and raises its errors.
+    """
 
     _state: State
 
@@ -92,11 +96,13 @@ class Checkpoint:
             ) from error
         for leftover in self.folder.glob(".leapnet-*.tmp"):
             leftover.unlink(missing_ok=True)
+        self._background = Background()
         return self
 
     def __exit__(self, *error: object) -> None:
         import fcntl
 
+        self._background.close()
         # Closing alone would leave the lock with any child that was forked meanwhile.
         fcntl.flock(self._lock, fcntl.LOCK_UN)
         self._lock.close()
@@ -143,11 +149,11 @@ class Checkpoint:
 
     def write(self, first: int, values: Floats) -> None:
         """Put (chain, draw, column) values after the first ``first`` draws."""
-        with self._writing():
-            self._table.write(first, values)
+        self._background.submit(self._write, first, values)
 
     def read(self, n_draws: int) -> Floats:
         """Return the first draws of each chain."""
+        self._background.wait()
         return self._table.read(n_draws)
 
     def is_due(self) -> bool:
@@ -156,6 +162,14 @@ class Checkpoint:
 
     def commit(self, position: Position, *, finished: bool) -> None:
         """Make a position, and the draws before it, the one from which to resume."""
+        self._background.submit(self._commit, position, finished)
+        self._committed_at = time.monotonic()
+
+    def _write(self, first: int, values: Floats) -> None:
+        with self._writing():
+            self._table.write(first, values)
+
+    def _commit(self, position: Position, finished: bool) -> None:
         last = self._state
         if position.iteration == last.position.iteration and (last.finished or not finished):
             return
@@ -166,7 +180,7 @@ class Checkpoint:
                 raise OSError(errno.EIO, "its draws were removed or cut short during the run")
             state = State(position, checksum, finished, last.sequence + 1)
             write_archive(self.folder / _STATES[state.sequence % 2], "checkpoint_state", state)
-        self._state, self._committed_at = state, time.monotonic()
+        self._state = state
 
     def _attach(self, run: Run, state: State) -> None:
         self._table = FileTable(self.folder / _DRAWS, run.n_chains, run.width)
