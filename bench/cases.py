@@ -1,0 +1,64 @@
+"""The timed cases of the gate and of pytest-benchmark.
+
+Each builds its data and returns a call of at most some tens of milliseconds, on one thread. The
+gate also runs this file against an older leapnet, so a case imports internal names by itself.
+Samplers take a set number of steps: what tuning changes is judged by the counts.
+"""
+
+import numpy as np
+
+from bench.workloads import fit, load, simulated_network, simulated_survival
+from leapnet.samplers import HMC, NUTS
+
+
+def _survival_gradient(**options):
+    from leapnet._kernels.survival import SurvivalLikelihood
+
+    data = simulated_survival(4000)
+    time, event = data.y["time"], data.y["event"]
+    edges = np.linspace(0, time.max(), 31)
+    kernel = SurvivalLikelihood(data.X, None, time, event, None, edges, **options)
+    weights = np.full(kernel.n_weights, 0.01)
+    return lambda: kernel.evaluate(weights)
+
+
+def _network_gradient(dtype):
+    target = simulated_network(1000, 8, 50).target(dtype)
+    weights = target.start(np.random.default_rng(0)).weights
+    return lambda: target.likelihood.evaluate(weights)
+
+
+def _small_network_sweeps(update, n_sweeps):
+    from leapnet.samplers import Gibbs
+    from leapnet.sweep import Sweep
+
+    target = simulated_network(100, 1, 8).target()
+
+    def run():
+        Sweep(target, [Gibbs(), update], n_chains=1, random_state=0, n_threads=1).run(n_sweeps)
+
+    return run
+
+
+def _survival_fit(**options):
+    workload = load("S1")
+    return lambda: fit(workload, **options)
+
+
+def _network_prediction():
+    workload = simulated_network(1000, 8, 50)
+    fitted = fit(workload, sampler=HMC(2, 0.01), n_warmup=0, n_draws=25)
+    return lambda: fitted.predict(workload.X)
+
+
+CASES = {
+    "survival_gradient": _survival_gradient,
+    "survival_gradient_4_units": lambda: _survival_gradient(n_hidden=4),
+    "network_gradient_float64": lambda: _network_gradient("float64"),
+    "network_gradient_float32": lambda: _network_gradient("float32"),
+    "hmc_sweeps": lambda: _small_network_sweeps(HMC(200, 0.01), 50),
+    "nuts_sweeps": lambda: _small_network_sweeps(NUTS(0.001, max_depth=7), 50),
+    "survival_fit_mcmc": lambda: _survival_fit(n_draws=250),
+    "survival_fit_laplace": lambda: _survival_fit(method="laplace"),
+    "network_prediction": _network_prediction,
+}

@@ -1,0 +1,1 @@
+"""The check against regressions in speed that CI runs."""

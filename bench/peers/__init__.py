@@ -1,0 +1,1 @@
+"""leapnet's samplers against NumPyro, nutpie and CmdStan."""
