@@ -291,10 +291,12 @@ cdef int run_block(const Pass* p, Py_ssize_t first, Py_ssize_t stop, double* sum
 
 cdef object checked_starts(starts, Py_ssize_t n_rows):
     starts = np.array(starts, dtype=np.intp)
-    if (
-        starts.ndim != 1 or starts.size < 2 or starts[0] != 0 or starts[starts.size - 1] != n_rows
-        or (np.diff(starts) < 0).any()
-    ):
+    cdef const Py_ssize_t[::1] view = starts
+    cdef Py_ssize_t task, last = view.shape[0] - 1
+    cdef bint valid = last > 0 and view[0] == 0 and view[last] == n_rows
+    for task in range(last):
+        valid &= view[task] <= view[task + 1]
+    if not valid:
         raise ValueError("starts must rise from 0 to the number of rows.")
     return starts
 
@@ -316,6 +318,8 @@ cdef object checked_floats(values, tuple shape, str name):
 cdef object cut_blocks(starts):
     """Return the first task of each block, then the number of tasks."""
     n_tasks = starts.size - 1
+    if starts[n_tasks] < MIN_BLOCK_ROWS:
+        return np.array([0, n_tasks], dtype=np.intp)
     step = max(<int>MIN_BLOCK_ROWS, starts[n_tasks] // <int>MAX_BLOCKS)
     cuts = np.searchsorted(starts, np.arange(step, starts[n_tasks] - step // 2, step))
     return np.unique(np.concatenate([[0], cuts, [n_tasks]])).astype(np.intp)

@@ -246,7 +246,7 @@ def test_standardize_is_scaling_each_task_by_hand():
 
 
 def test_whiten_is_whitening_each_task_by_hand():
-    data = in_odd_units(simulate(40, 10, equal=True))
+    data = in_odd_units(simulate(120, 10, equal=True))  # enough tasks for the fast path
     spread = data.X.std(axis=0)
 
     def whiten(X, y):

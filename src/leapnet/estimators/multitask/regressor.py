@@ -195,7 +195,8 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         with self._fitting(fresh=False), one_blas_thread():
             self._reader, data = self._reader.extended(X, y, task, occasion, sample_weight)
             model = self._posterior.model.extended(data, self._threads())
-            self._publish(TaskPosterior.infer(model, self._posterior.shared, self._threads()))
+            likelihood = model.likelihood(self._threads())
+            self._publish(TaskPosterior.infer(model, self._posterior.shared, likelihood))
         return self
 
     def predict(

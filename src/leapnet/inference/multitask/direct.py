@@ -39,6 +39,8 @@ class Chart:
     def __init__(self, likelihood: MarginalLikelihood, origin: Shared) -> None:
         if likelihood.tanh:
             self.moves: Floats = np.eye(len(origin.units))
+        elif not likelihood.can_turn(origin.units):
+            self.moves = np.empty((len(origin.units), 0))
         else:
             # A move within the span of linear units only renames the task weights, so such moves
             # are left out.
@@ -169,7 +171,7 @@ def descend(
 
 
 def _task_chunks(starts: Integers, n_rows: int) -> Iterator[slice]:
-    cuts = np.unique(np.searchsorted(starts, [*range(0, starts[-1], n_rows), starts[-1]]))
+    cuts = sorted({*np.searchsorted(starts, [*range(0, starts[-1], n_rows), starts[-1]])})
     return map(slice, cuts[:-1], cuts[1:])
 
 

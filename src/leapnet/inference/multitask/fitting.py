@@ -15,6 +15,8 @@ from leapnet.models.multitask.posterior import TaskPosterior
 N_FOLDS = 5
 # Predictions hardly move over the last hundredth of the log-likelihood.
 _VALIDATION_TOLERANCE = 1e-2
+# Below this, looking for equal designs takes longer than the passes it could shorten.
+_ROWS_WORTH_POOLING = 500
 
 
 class Fit(NamedTuple):
@@ -35,15 +37,17 @@ def fit_shared(
     n_threads: int,
 ) -> Fit:
     """Search from a start read off the data and from random ones, and keep the best."""
-    likelihood = model.likelihood(n_threads, pool=True)
+    pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
+    likelihood = model.likelihood(n_threads, pool=pool)
     starts = [spectral_start(likelihood, n_hidden)]
     starts += [random_start(likelihood, n_hidden, rng) for _ in range(n_starts - 1)]
     solutions = [solver.solve(likelihood, start) for start in starts]
     costs = np.array([solution.cost for solution in solutions])
     best = solutions[int(costs.argmin())]
     mean_covariance = likelihood.mean_covariance(best.shared)
-    del likelihood  # the posterior builds its own copy of the rows, without stand-ins
-    posterior = TaskPosterior.infer(model, best.shared, n_threads)
+    if likelihood.rows.n_tasks < likelihood.n_tasks:  # each real task needs its own posterior
+        likelihood = model.likelihood(n_threads)
+    posterior = TaskPosterior.infer(model, best.shared, likelihood)
     return Fit(posterior, best, costs - best.cost, mean_covariance)
 
 

@@ -13,8 +13,9 @@ _TANH_SLOPE = 0.5
 
 def spectral_start(likelihood: MarginalLikelihood, n_hidden: int) -> Shared:
     """Point the units along the leading axes of rough per-task coefficients."""
-    if n_hidden == 0:
-        return _around(likelihood, np.empty((likelihood.inputs.shape[1], 0)))
+    units = np.eye(likelihood.inputs.shape[1], n_hidden)
+    if not likelihood.can_turn(units):
+        return _around(likelihood, units)
     columns, target = likelihood.columns, likelihood.rows.values[:, -1]
     rows, task, multiplicity = likelihood.rows, likelihood.task, likelihood.multiplicity
     if likelihood.tanh or likelihood.intercept:

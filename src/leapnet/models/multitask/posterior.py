@@ -6,7 +6,7 @@ import numpy as np
 
 from leapnet._records import stored
 from leapnet._typing import Floats, Integers
-from leapnet.models.multitask.likelihood import Shared
+from leapnet.models.multitask.likelihood import MarginalLikelihood, Shared
 from leapnet.models.multitask.model import Cases, MultitaskModel
 
 _CHUNK_ENTRIES = 2**20
@@ -41,9 +41,10 @@ class TaskPosterior:
     log_likelihood: float
 
     @classmethod
-    def infer(cls, model: MultitaskModel, shared: Shared, n_threads: int) -> "TaskPosterior":
-        """Condition on the model's rows."""
-        likelihood = model.likelihood(n_threads)
+    def infer(
+        cls, model: MultitaskModel, shared: Shared, likelihood: MarginalLikelihood
+    ) -> "TaskPosterior":
+        """Condition on the model's rows, given their likelihood without stand-ins."""
         latents = likelihood.latents(shared)
         occasions = None
         if latents.occasions is not None:
@@ -58,7 +59,7 @@ class TaskPosterior:
         return cls(
             model,
             shared,
-            np.pad(latents.mean, ((0, 1), (0, 0))),
+            np.vstack([latents.mean, np.zeros(len(shared.prior))]),
             np.concatenate([latents.cov, np.eye(len(shared.prior))[None]]),
             occasions,
             float(-likelihood.evaluate(shared).cost - jacobian),
