@@ -13,17 +13,16 @@ from typing import Any
 import numpy as np
 
 from leapnet._typing import Floats
-from leapnet.inference.plans.network import _pools
+from leapnet.inference.plans.network import _pools, _wiring
 from leapnet.inference.smc.particles import Particles
 from leapnet.inference.sweep import Sweep
 from leapnet.inference.target import Start, Target
 from leapnet.models.network.jacobian import gauss_newton_diagonal
+from leapnet.models.network.layout import split_layers
 from leapnet.models.network.model import NetworkModel
 from leapnet.results.draws import STATISTICS, Draws
 from leapnet.samplers import HMC, Gibbs, Interweave, _is_auto, _WeightUpdate
 
-# With shorter trajectories the particles lag behind the tempering, and the evidence comes out low.
-_DURATION = 6.0
 _CURVATURE_PARTICLES = 16
 _MOST_TRIALS = 30
 _ACCEPTANCE_SLACK = 0.15
@@ -102,7 +101,7 @@ class Mover:
             noise=model.noise,
             guide=model.likelihood("float32") if self.dtype == "float64" else None,
             curvature=_curvature(model, starts[:: max(1, len(starts) // _CURVATURE_PARTICLES)]),
-            duration=_DURATION,
+            wiring=_wiring(model),
         )
 
     def _sweep(
@@ -124,13 +123,25 @@ class Mover:
 
 
 def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:
-    """Return the typical diagonal of the Gauss-Newton matrix, at unit noise precision.
+    """Return the particles' typical Gauss-Newton diagonal, in the units of ``Target.curvature``.
 
     A mean over particles would be ruled by the few from far out in the hyperpriors' tails.
     """
     pools, unit_noise = _pools(model), np.eye(model.n_real)
-    totals = [
-        np.bincount(pools, gauss_newton_diagonal(model, start.weights, unit_noise))
-        for start in starts
-    ]
+    totals = []
+    for weights, precisions, _ in starts:
+        diagonal = gauss_newton_diagonal(model, weights, unit_noise)
+        totals.append(np.bincount(pools, diagonal / _path_variances(model, precisions)))
     return (np.median(totals, axis=0) / np.bincount(pools))[pools]
+
+
+def _path_variances(model: NetworkModel, precisions: Floats) -> Floats:
+    """Return for each weight the prior variance of the paths from its unit to the outputs."""
+    result, onward = np.empty(model.n_weights), np.ones(model.sizes[-1])
+    variances = split_layers(1 / model.prior.weight_precisions(precisions), model.sizes)
+    for layer, variance in zip(
+        split_layers(result, model.sizes)[::-1], variances[::-1], strict=True
+    ):
+        layer[:] = onward
+        onward = variance[:-1] @ onward
+    return result
