@@ -12,6 +12,17 @@ common_deps = [
 ]
 random_dep = cc.find_library('npyrandom', dirs: numpy_include / '..' / '..' / 'random' / 'lib')
 
+# Cython's memoryview support is most of a small module's C, so all the modules share one copy.
+py.extension_module(
+  '_cyutility',
+  custom_target(
+    output: '_cyutility.c',
+    command: [meson.get_compiler('cython').cmd_array(), '-3', '--generate-shared=@OUTPUT@'],
+  ),
+  install: true,
+  subdir: 'leapnet',
+)
+
 extensions = {
   '': ['density'],
   '_core': ['likelihood', 'linear', 'simd', 'tiled'],
@@ -26,6 +37,7 @@ foreach package, modules : extensions
     py.extension_module(
       module,
       'leapnet' / source,
+      cython_args: '--shared=leapnet._cyutility',
       dependencies: common_deps + (package == '_mcmc' ? [random_dep] : []),
       install: true,
       subdir: 'leapnet' / package,
