@@ -3,7 +3,8 @@
     python -m bench.scaling
 
 All data are simulated. Memory is the rise of the peak resident size during a fit in a fresh
-process, which only Linux reports; the data are already in memory.
+process, which only Linux reports; the data are already in memory. A rise of less than 1 MB is
+lost in what the allocator had spare, and is shown as 1 MB.
 """
 
 import argparse
@@ -104,7 +105,6 @@ def _cost(case, size, repeats):
     megabytes = _peak_megabytes() - resident
     if seconds < 2 and repeats > 1:
         seconds = min(seconds, best_time(lambda: fit(workload, **options), repeats - 1)[0])
-    # Less than a megabyte is lost in what the allocator had spare.
     return seconds, max(megabytes, 1.0)
 
 

@@ -19,13 +19,14 @@ def summarise(run, typical):
     """Return all that the report needs of a run; ``typical`` reduces the quantities' ESS."""
     draws, rhat = run.draws, per_quantity("rhat", run.draws)
     mean, sd = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))
+    ess = typical(bulk_ess(draws))
     record = {
         "seconds": run.seconds,
         "gradients": int(run.n_gradients),
         "divergences": int(run.n_divergences),
-        "ess": typical(bulk_ess(draws)),
-        # This forgives chains that have not met, as in a run that was too short.
-        "ess_by_chain": typical(sum(bulk_ess(chain[None]) for chain in draws)),
+        "ess": ess,
+        # Adding up each chain's own ESS forgives a run too short for its chains to meet.
+        "lenient_ess": max(ess, typical(sum(bulk_ess(chain[None]) for chain in draws))),
         "rhat": -typical(-rhat),
         "worst_rhat": rhat.max(),
         "mean": mean,
@@ -90,9 +91,12 @@ def agreement(ours, theirs):
 
 
 def speed_ratio(ours, peers, key="ess"):
-    """Return the best peer, the ratio of median ESS/s, and its extremes over pairs of runs."""
+    """Return the best peer, the ratio of median ESS/s, and its extremes over pairs of runs.
+
+    ``key`` chooses the peers' ESS; leapnet's is never the lenient one.
+    """
     best = max(peers, key=lambda name: np.median(rates(peers[name], key)))
-    a, b = rates(ours, key), rates(peers[best], key)
+    a, b = rates(ours), rates(peers[best], key)
     return best, np.median(a) / np.median(b), a.min() / b.max(), a.max() / b.min()
 
 
@@ -121,9 +125,9 @@ def print_workload(name, samplers):
             f"{np.median(rate):10.2f}  {f'{rate.min():.2f} to {rate.max():.2f}':20}{note}".rstrip()
         )
     if ours and peers:
-        for key, label in (("ess", "ESS/s"), ("ess_by_chain", "ESS/s, each chain alone,")):
+        for key, kind in (("ess", ""), ("lenient_ess", " lenient ESS/s")):
             best, ratio, low, high = speed_ratio(ours, peers, key)
-            label, detail = f"{name} {label} over {best}'s", f"{low:.1f} to {high:.1f}"
+            label, detail = f"{name} ESS/s over {best}'s{kind}", f"{low:.1f} to {high:.1f}"
             against_target(label, ratio, least=TARGETS[name], style=".1f", detail=detail)
     if unmixed := [sampler for sampler, runs in samplers.items() if not has_mixed(runs)]:
         print(f"R-hat is above {_MOST_RHAT} for {', '.join(unmixed)}: their ESS is rough.")
