@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor, load
 from leapnet.exceptions import ConvergenceWarning, DataWarning, IgnoredOptionWarning
+from leapnet.inference.smc.particles import Particles
 from leapnet.inference.smc.tempering import degeneracy
 from leapnet.priors import NetworkPrior
 from leapnet.results.draws import STATISTICS, Draws
@@ -168,9 +169,19 @@ def test_degenerate_particles_give_a_warning(options, message):
 
 def test_populations_that_disagree_are_reported():
     values = np.random.default_rng(0).random((2, 200, len(STATISTICS)))
-    assert not degeneracy(Draws(values, 0, 0))
+    chains = Draws(values, 0, 0)
+    particles = Particles(chains, np.zeros((2, 200)), entropy=0, step_size=1.0)
+    assert not degeneracy(particles, chains)
+    assert "log evidence" in degeneracy(particles.reweighted(np.array([[0], [9]])), chains)[0]
     values[0, :, STATISTICS.index("log_likelihood")] += 1
-    assert "disagree" in degeneracy(Draws(values, 0, 0))[0]
+    assert "log-likelihood" in degeneracy(particles, chains)[0]
+
+
+def test_hyperpriors_whose_draws_overflow_do_no_harm():
+    vague = "1:0.002"
+    prior = NetworkPrior(vague, vague, output_weights=vague, noise=vague)
+    fit = NetworkRegressor(2, prior=prior, **SMALL).fit(X, Y)
+    assert np.isfinite(fit.log_predictive(X, Y)).all() and np.isfinite(fit.log_evidence_)
 
 
 def test_what_smc_cannot_do_is_said(tmp_path):

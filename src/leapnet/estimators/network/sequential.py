@@ -68,7 +68,7 @@ class SequentialEstimator(SamplingEstimator):
         with self._fitting(fresh=False), one_blas_thread():
             size = self.posterior_.n_draws + int(n_draws)
             particles, chains = self._mover().move(self._particles, self._model, size)
-            self._adopt_particles(particles, degeneracy(chains))
+            self._adopt_particles(particles, degeneracy(particles, chains))
         return self
 
     # What a subclass provides.

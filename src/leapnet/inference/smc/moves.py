@@ -28,6 +28,8 @@ _MOST_TRIALS = 30
 _ACCEPTANCE_SLACK = 0.15
 # The change in the log step for each unit of acceptance above its target.
 _GAIN = 1.5
+# Particles whose outputs overflow refuse every step, and must not stop the others.
+_SMALLEST_STEP = 1e-4
 
 
 def weight_update(sampler: Any) -> _WeightUpdate:
@@ -72,16 +74,17 @@ class Mover:
         for trial in range(1, _MOST_TRIALS + 1):
             sweep = self._sweep(target, starts, step, seed)
             excess = self._excess_acceptance(sweep.run(1))
-            if abs(excess) < _ACCEPTANCE_SLACK or trial == _MOST_TRIALS:
+            better = _adjusted(step, excess)
+            if abs(excess) < _ACCEPTANCE_SLACK or better == step or trial == _MOST_TRIALS:
                 break
-            step, n_gradients = step * math.exp(_GAIN * excess), n_gradients + sweep.n_gradients
+            step, n_gradients = better, n_gradients + sweep.n_gradients
         chains = sweep.run(math.ceil(size / n_ancestors), self.thin)
         values = chains.values.reshape(n_populations, -1, target.record_width)[:, :size]
         moved = Particles(
             replace(chains, values=values[..., : -len(STATISTICS)].copy()),
             np.repeat(particles.log_evidences()[:, None], size, axis=1),
             particles.entropy,
-            step * math.exp(_GAIN * self._excess_acceptance(chains)),
+            _adjusted(step, self._excess_acceptance(chains)),
             particles.n_moves + 1,
             n_gradients + sweep.n_gradients,
         )
@@ -120,6 +123,10 @@ class Mover:
         for chain, start in zip(sweep.chains, starts, strict=True):
             chain.weights[:], chain.precisions[:], chain.noise[:] = start
         return sweep
+
+
+def _adjusted(step: float, excess_acceptance: float) -> float:
+    return max(step * math.exp(_GAIN * excess_acceptance), _SMALLEST_STEP)
 
 
 def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:

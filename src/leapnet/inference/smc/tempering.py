@@ -27,6 +27,7 @@ _BISECTIONS = 16
 _MOST_STAGES = 2000
 
 _LARGEST_R_HAT = 1.1
+_LARGEST_EVIDENCE_ERROR = 2.0
 _LEAST_MOVED = 0.2
 _FEWEST_PARTICLES = 50
 _REMEDY = "Raise thin or n_draws and fit again, or use method='mcmc'."
@@ -71,12 +72,12 @@ def absorb(
             first_power = first_power or power
             display.update(int(100 - 100 * math.log(power) / math.log(first_power)), "tempering")
         display.update(100, "tempering")
-    return particles, problems or ([] if chains is None else degeneracy(chains))
+    return particles, problems or ([] if chains is None else degeneracy(particles, chains))
 
 
-def degeneracy(chains: Draws) -> list[str]:
-    """Word what is wrong with the (population, particle) chains of the last move."""
-    statistics, size = chains.statistics, chains.values.shape[1]
+def degeneracy(particles: Particles, chains: Draws) -> list[str]:
+    """Word what is wrong with the particles, given the chains of the move that made them."""
+    statistics, size = chains.statistics, particles.size
     moved = (statistics["moved"] > 0).mean(axis=1).min()
     r_hat = float(diagnose(statistics["log_likelihood"]).r_hat)
     if size < _FEWEST_PARTICLES:
@@ -85,6 +86,8 @@ def degeneracy(chains: Draws) -> list[str]:
         finding = f"only {moved:.0%} of one population differ from the one before them"
     elif not r_hat < _LARGEST_R_HAT:
         finding = f"the populations disagree on the log-likelihood (R-hat {r_hat:.2f})"
+    elif (error := particles.log_evidence()[1]) > _LARGEST_EVIDENCE_ERROR:
+        finding = f"the populations disagree on the log evidence (standard error {error:.1f})"
     else:
         return []
     return [f"The particles have degenerated: {finding}. {_REMEDY}"]
