@@ -33,13 +33,19 @@ def density_target(
         generator. The vector is the chain's ``weights``.
     """
 
-    def draw_start(rng: np.random.Generator) -> Start:
+    def draw_point(rng: np.random.Generator) -> Floats:
         point = np.atleast_1d(np.asarray(start(rng) if callable(start) else start, dtype=float))
         if point.ndim != 1 or not point.size:
             raise ValueError(f"start must be a vector, not an array of shape {point.shape}.")
+        return point
+
+    def draw_start(rng: np.random.Generator) -> Start:
+        point = draw_point(rng)
+        if len(point) != size:
+            raise ValueError(f"Starts must have the same length, not {size} and {len(point)}.")
         return Start(point, np.ones(1))
 
-    size = len(draw_start(np.random.default_rng(0)).weights)
+    size = len(draw_point(np.random.default_rng(0)))
     flat = GroupedPrior(
         np.zeros(size, dtype=np.intp),
         np.zeros(size),

@@ -175,7 +175,7 @@ class SamplingEstimator(ArvizExport, Estimator):
     @property
     def convergence_(self) -> Convergence:
         """The verdict on the Markov chains; print it to have it in words."""
-        if not hasattr(self, "_run"):
+        if not hasattr(self, "_convergence"):
             raise AttributeError("convergence_ exists after a fit with method='mcmc'.")
         # It waits until asked for, so that Ctrl-C need not wait for it.
         if self._convergence is None:
@@ -183,7 +183,7 @@ class SamplingEstimator(ArvizExport, Estimator):
             self._convergence = judge(
                 posterior.draws,
                 self._monitor(posterior.draws, posterior._readout),
-                thin=self._run.thin,
+                thin=self._run.thin if hasattr(self, "_run") else self.thin,
                 limits=self._limits,
                 label=posterior._label,
             )
@@ -214,6 +214,8 @@ class SamplingEstimator(ArvizExport, Estimator):
             elif hasattr(self, "_draw_entropy"):
                 old = self.posterior_
                 self._fill(old._readout, old.n_chains, old.n_draws + n_draws, old.n_gradients)
+            elif hasattr(self, "_convergence"):
+                raise ValueError("These draws came from a Sweep of your own: run that for more.")
             else:
                 warn(f"method={self.method!r} has no draws to extend.", IgnoredOptionWarning)
         return self
@@ -297,7 +299,7 @@ class SamplingEstimator(ArvizExport, Estimator):
         if not hasattr(self, "posterior_"):
             return []
         posterior = self.posterior_
-        if not hasattr(self, "_run"):
+        if not hasattr(self, "_convergence"):
             return [f"{posterior.n_chains * posterior.n_draws:,} draws."]
         partial = " (partial: the run stopped early)" if posterior.partial else ""
         size = f"{posterior.n_chains} chains of {posterior.n_draws:,} draws{partial}."

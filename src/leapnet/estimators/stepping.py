@@ -2,12 +2,13 @@
 
 import copy
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from leapnet._options import check_count
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Integers
 from leapnet.estimators.network.base import NetworkEstimator
@@ -26,7 +27,8 @@ class ModelTarget(Target):
     Attributes
     ----------
     precision_index : dict of ndarray
-        The positions in a chain's ``precisions``, named and shaped as in ``posterior_``.
+        The positions in a chain's ``precisions``, named and shaped as in ``posterior_``. Those
+        that the prior fixes have no name.
     weight_index : dict of ndarray
         The same for a network's ``weights``, which act on the inputs and targets as the prior sees
         them. It is empty for the survival model, whose chains run in a rotated basis.
@@ -39,14 +41,16 @@ class ModelTarget(Target):
     weight_index: dict[str, Integers]
     updates: list[Any]
     n_warmup: int
-    _estimator: Any = field(compare=False)
-    _readout: Readout = field(compare=False)
+    _estimator: Any
+    _readout: Readout
 
-    def fitted(self, draws: Draws) -> Any:
+    def fitted(self, draws: Draws, thin: int = 1) -> Any:
         """Return a copy of the estimator, fitted with these draws from ``Sweep.run``.
 
-        It predicts, summarises, plots and saves like any other. To have more draws, run the sweep.
+        It predicts, summarises, plots and saves like any other, but cannot be extended. Give the
+        run's ``thin``, by which ``convergence_`` counts the sweeps.
         """
+        check_count("thin", thin)
         sizes = (self.n_weights, self.n_precisions, self.n_targets)
         if not isinstance(draws, Draws):
             raise TypeError(f"draws must be what Sweep.run returns, not {type(draws).__name__}.")
@@ -55,6 +59,7 @@ class ModelTarget(Target):
         if not draws.values.size:
             raise ValueError("There are no draws: run the sweep for at least one.")
         estimator = copy.copy(self._estimator)
+        estimator.thin, estimator._convergence = thin, None
         n_gradients = int(draws.statistics["n_gradients"].sum())
         estimator._set_posterior(Posterior(draws, self._readout, n_gradients))
         return estimator

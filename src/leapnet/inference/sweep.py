@@ -198,13 +198,13 @@ class Sweep:
             chain.weights[:], chain.precisions[:] = start.weights, start.precisions
             if start.noise is not None:
                 chain.noise[:] = start.noise
-            is_finite = np.isfinite(chain.log_likelihood())
+            chain.log_likelihood()
             self._raise_pending()
-            if is_finite:
+            if np.isfinite(chain._chain.arrays["evaluation"]).all():
                 return
         raise ValueError(
-            "The log density is not finite at the start. Give a start inside its support or, for "
-            "a model, look for extreme values in the data."
+            "The log density or its gradient is not finite at the start. Give a start inside its "
+            "support or, for a model, look for extreme values in the data."
         )
 
     def get_state(self) -> list[State]:
@@ -216,6 +216,12 @@ class Sweep:
         ]
 
     def set_state(self, states: Sequence[State]) -> None:
+        """Put every chain in a state from :meth:`get_state`, of this sweep or one built like it."""
+        wanted = [_shapes(_arrays(runner)) for runner in self._runners]
+        if [_shapes(state) for state in states] != wanted:
+            raise ValueError(
+                "This state is not from a sweep with the same target, updates and number of chains."
+            )
         for runner, state in zip(self._runners, states, strict=True):
             for name, values in _arrays(runner).items():
                 values[:] = state[name]
@@ -232,6 +238,10 @@ class Sweep:
 
 def _arrays(runner: Runner) -> dict[str, Floats]:
     return runner.sweep.chain.arrays | runner.sweep.arrays
+
+
+def _shapes(state: State) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(values) for name, values in state.items() if name != "generator"}
 
 
 def _chain_seeds(random_state: Any, n_chains: int) -> Sequence[np.random.SeedSequence]:
