@@ -178,6 +178,9 @@ def _compile_for_stan(source):
     if not copy.exists():
         shutil.copy(source, copy)
     options = dict(_STAN_OPTIONS)
+    # conda-forge's CmdStan links only with its own compiler, whose C++ library is newer.
+    for compiler in Path(cmdstanpy.cmdstan_path()).parent.glob("*-conda-*-g++"):
+        options["CXX"] = str(compiler)
     return cmdstanpy.CmdStanModel(stan_file=copy, stanc_options={"O1": True}, cpp_options=options)
 
 
