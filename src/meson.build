@@ -26,8 +26,8 @@ py.extension_module(
 extensions = {
   '': ['density'],
   '_core': ['likelihood', 'linear', 'simd', 'tiled'],
-  '_kernels': ['custom', 'diagnostics', 'multitask', 'network', 'survival'],
-  '_mcmc': ['chain', 'conjugate', 'dynamics', 'hmc', 'loop', 'nuts', 'prior', 'split'],
+  '_kernels': ['custom', 'diagnostics', 'layers', 'marginal', 'multitask', 'network', 'survival'],
+  '_mcmc': ['chain', 'collapse', 'conjugate', 'dynamics', 'hmc', 'loop', 'nuts', 'prior', 'split'],
 }
 sources = []
 foreach package, modules : extensions

@@ -68,6 +68,10 @@ class HMC(_WeightUpdate):
     tempering : float
         At least 1. The momentum grows by this factor at each step in the first half of the
         trajectory and shrinks in the second, to cross between modes.
+    retries : int
+        How often a trajectory that diverges is followed again, each time in steps a third as
+        long. This lets one step size serve regions of very different curvature. Not with
+        ``n_batches``, whose order of batches would differ between the attempts.
     """
 
     def __init__(
@@ -83,6 +87,7 @@ class HMC(_WeightUpdate):
         n_batches: int = 1,
         order: int = 2,
         tempering: float = 1.0,
+        retries: int = 0,
     ) -> None:
         self.n_steps = n_steps
         self.step_size = step_size
@@ -94,6 +99,7 @@ class HMC(_WeightUpdate):
         self.n_batches = n_batches
         self.order = order
         self.tempering = tempering
+        self.retries = retries
 
     def _check(self) -> None:
         super()._check()
@@ -109,6 +115,10 @@ class HMC(_WeightUpdate):
         _check_range("jitter", self.jitter, 0, 10)
         _check_range("persistence", self.persistence, 0, 1)
         _check_range("tempering", self.tempering, 1, math.inf)
+        check_count("retries", self.retries, least=0)
+        _check_range("retries", self.retries, 0, 10)
+        if self.retries and self.n_batches > 1:
+            raise ValueError("retries and n_batches do not combine: set one of them only.")
         if self.order not in (2, 4):
             raise ValueError(f"order must be 2 or 4, not {self.order!r}.")
 

@@ -5,9 +5,11 @@ import pytest
 from scipy import stats
 from scipy.special import expit, softmax
 
+from leapnet._kernels.marginal import OutputMarginal
 from leapnet._kernels.network import NetworkLikelihood
 from leapnet.inference.sweep import Sweep
 from leapnet.inference.target import Start, Target
+from leapnet.inference.updates import Collapsed
 from leapnet.models.groups import GroupedPrior, NoisePrior
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave
 from tests.kernels.twins import network_log_likelihood, network_outputs
@@ -67,6 +69,7 @@ def drift(outputs, updates, shape_error=0.0):
                 mean=noise_prior.mean * (1 + shape_error / 2),
             ),
             guide=NetworkLikelihood(*data, "float32"),
+            marginal=OutputMarginal(inputs, real, HIDDEN, np.ones(N_ROWS)) if n_real else None,
             curvature=10.0,
         )
         draws = Sweep(target, updates, n_chains=1, random_state=rng).run(50)
@@ -92,10 +95,17 @@ def test_each_output_type_keeps_the_joint_distribution(outputs):
     assert drift(outputs, DEFAULT) < LIMIT
 
 
+def test_integrating_out_the_output_layer_keeps_the_joint_distribution():
+    updates = [Gibbs(), Collapsed([Interweave(), HMC(8, window=2, persistence=0.5, retries=2)])]
+    assert drift("a noise each", updates) < LIMIT
+
+
+@pytest.mark.slow
 def test_overrelaxation_keeps_the_joint_distribution():
     assert drift("a noise each", [Gibbs(overrelaxation=7), NUTS()]) < LIMIT
 
 
+@pytest.mark.slow
 def test_interweaving_alone_keeps_the_joint_distribution():
     assert drift("binary", [Interweave(2), NUTS()]) < LIMIT
 

@@ -43,6 +43,7 @@ VARIANTS = {
     "tempering": HMC(6, tempering=1.15),
     "tempering, odd length": HMC(5, tempering=1.15),
     "all at once": HMC(7, window=3, persistence=0.7, n_batches=2, order=4, tempering=1.1),
+    "retries": HMC(7, window=3, persistence=0.5, retries=2),
     "nuts": NUTS(),
     "random walk": RandomWalk(5),
 }
@@ -79,6 +80,18 @@ def test_leaves_the_target_invariant_at_a_coarse_step(name):
     update = type(VARIANTS[name])(**VARIANTS[name].get_params() | {"step_size": 0.9})
     draws = Sweep(skewed_target(exact_draw), [update], random_state=3).run(60000)
     assert 0.1 < draws.statistics["acceptance"].mean() < 0.97
+    assert_moments_match(draws.weights)
+
+
+@pytest.mark.parametrize("window", [1, 3])
+def test_retries_keep_the_target_when_most_trajectories_diverge(window):
+    def run(retries):
+        update = HMC(6, 2.4, window=window, persistence=0.5, retries=retries)
+        return Sweep(skewed_target(exact_draw), [update], random_state=7).run(60000)
+
+    assert run(0).statistics["diverging"].mean() > 0.5
+    draws = run(3)
+    assert draws.statistics["diverging"].mean() < 0.01
     assert_moments_match(draws.weights)
 
 

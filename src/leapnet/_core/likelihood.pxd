@@ -2,6 +2,7 @@
 cdef struct Evaluation:
     const double* weights
     const double* noise  # the (n_targets, n_targets) noise precision matrix
+    const double* weight_precision  # the prior's; only a marginal likelihood reads it
     double* gradient  # out
     double* residual_products  # out: the weighted (n_targets, n_targets) sum of r r'
     char* scratch  # aligned, of at least scratch_bytes(n_threads)
@@ -18,3 +19,11 @@ cdef class Likelihood:
     cdef Py_ssize_t scratch_bytes(self, int n_threads) noexcept nogil
     # Returns the log-likelihood, which is not finite where it cannot be computed.
     cdef double compute(self, Evaluation* at) noexcept nogil
+
+
+# A likelihood with its last weights integrated out under their prior. It ignores their values.
+cdef class MarginalLikelihood(Likelihood):
+    cdef readonly Py_ssize_t n_integrated
+
+    # After `compute`, turn standard normal `values` into a draw of those weights given the others.
+    cdef void complete(self, Evaluation* at, double* values) noexcept nogil

@@ -17,8 +17,16 @@ class Likelihood:
     def n_blocks(self) -> int: ...
     def split(self, n_batches: int) -> list[Likelihood]: ...
     def evaluate(
-        self, weights: ArrayLike, noise: ArrayLike | None = None, n_threads: int = 1
+        self,
+        weights: ArrayLike,
+        noise: ArrayLike | None = None,
+        n_threads: int = 1,
+        weight_precision: ArrayLike | None = None,
     ) -> tuple[float, Floats]: ...
+
+class MarginalLikelihood(Likelihood):
+    @property
+    def n_integrated(self) -> int: ...
 
 def checked(
     values: ArrayLike, shape: tuple[int, ...], name: str, dtype: DTypeLike = ...

@@ -20,20 +20,24 @@ cdef class Likelihood:
         """Return likelihoods of disjoint sets of rows that add up to this one."""
         raise ValueError("This target has no rows to split into batches: use n_batches=1.")
 
-    def evaluate(self, weights, noise=None, int n_threads=1):
-        """Return the log-likelihood and its gradient; `noise` defaults to the identity."""
+    def evaluate(self, weights, noise=None, int n_threads=1, weight_precision=None):
+        """Return the log-likelihood and its gradient. Precisions default to one."""
         cdef Py_ssize_t size = self.n_targets
         cdef const double[::1] point = checked(weights, (self.n_weights,), "weights")
         cdef const double[::1] precision = checked(
             np.eye(size) if noise is None else noise, (size, size), "noise"
         ).ravel()
+        cdef const double[::1] prior = checked(
+            np.ones(self.n_weights) if weight_precision is None else weight_precision,
+            (self.n_weights,), "weight_precision"
+        )
         gradient = np.zeros(self.n_weights)
         cdef double[::1] slope = gradient
         cdef double[::1] products = np.zeros(size * size + 1)
         n_threads = max(n_threads, 1)
         cdef Buffer scratch = Buffer(self.scratch_bytes(n_threads))
         cdef Evaluation at = Evaluation(
-            &point[0], NULL, &slope[0], &products[0], scratch.data, n_threads
+            &point[0], NULL, &prior[0], &slope[0], &products[0], scratch.data, n_threads
         )
         if size:
             at.noise = &precision[0]
@@ -41,6 +45,11 @@ cdef class Likelihood:
         with nogil:
             value = self.compute(&at)
         return value, gradient
+
+
+cdef class MarginalLikelihood(Likelihood):
+    cdef void complete(self, Evaluation* at, double* values) noexcept nogil:
+        pass
 
 
 def checked(values, shape, name, dtype=np.float64):

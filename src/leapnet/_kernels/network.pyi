@@ -5,9 +5,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from leapnet._core.tiled import TiledLikelihood
 from leapnet._typing import Floats
 
-class Layers:
-    def __new__(cls, sizes: Sequence[int]) -> Layers: ...
-
 class NetworkLikelihood(TiledLikelihood):
     def __new__(
         cls,

@@ -1,8 +1,4 @@
-"""Forward and backward passes of tanh networks, one tile of cases at a time.
-
-Each layer's weights are a (fan_in + 1, fan_out) matrix whose last row holds the biases. Each
-layer's tile ends in a row of ones, so that one outer product gives the biases' gradient too.
-"""
+"""The likelihood of a tanh network, with its gradient, and the network's outputs."""
 
 import numpy as np
 
@@ -15,63 +11,11 @@ from leapnet._core.cholesky cimport cholesky
 from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport Buffer, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
+from leapnet._kernels.layers cimport Layers, backward_tile, forward_tile
 from leapnet._kernels.outputs cimport binary_output, gaussian_outputs, softmax_outputs
 
 from leapnet._core.likelihood import checked
 from leapnet._core.tiled import element_type
-
-
-cdef class Layers:
-    """The sizes of a network's layers, and where each one's weights and activations start."""
-
-    cdef Py_ssize_t n_layers  # of weights
-    cdef Py_ssize_t n_weights, n_outputs, n_activations
-    cdef const Py_ssize_t[::1] size, first_weight, first_activation
-
-    def __cinit__(self, sizes):
-        sizes = np.array(sizes, dtype=np.intp)
-        if sizes.ndim != 1 or len(sizes) < 2 or sizes[0] < 0 or np.any(sizes[1:] < 1):
-            raise ValueError(f"A network needs outputs and no empty layer, not sizes {sizes}.")
-        self.size, self.n_layers = sizes, len(sizes) - 1
-        self.first_weight = np.append(0, np.cumsum((sizes[:self.n_layers] + 1) * sizes[1:]))
-        self.first_activation = np.append(0, np.cumsum(sizes[1:] + 1))
-        self.n_weights = self.first_weight[self.n_layers]
-        self.n_activations = self.first_activation[self.n_layers]
-        self.n_outputs = self.size[self.n_layers]
-
-
-cdef inline floating* forward_tile(Layers layers, const Primitives* simd, const floating* weights,
-                                   const floating* inputs, Py_ssize_t width,
-                                   floating* activations) noexcept nogil:
-    """Fill in every layer's activations, and return the outputs."""
-    cdef Py_ssize_t layer
-    cdef floating* units = NULL
-    for layer in range(layers.n_layers):
-        units = activations + layers.first_activation[layer] * width
-        simd.affine(units, inputs, weights + layers.first_weight[layer], layers.size[layer],
-                    layers.size[layer + 1], width)
-        if layer < layers.n_layers - 1:
-            simd.tanh(units, layers.size[layer + 1] * width)
-        inputs = units
-    return units
-
-
-cdef inline void backward_tile(Layers layers, const Primitives* simd, const floating* weights,
-                               const floating* inputs, Py_ssize_t width, floating* activations,
-                               const floating* delta, char* lanes) noexcept nogil:
-    """Add the tile's gradient to `lanes`. Each layer's deltas overwrite its activations."""
-    cdef Py_ssize_t layer, fan_in, fan_out
-    cdef floating* units
-    for layer in range(layers.n_layers - 1, 0, -1):
-        units = activations + layers.first_activation[layer - 1] * width
-        fan_in, fan_out = layers.size[layer], layers.size[layer + 1]
-        memcpy(units + fan_in * width, inputs + layers.size[0] * width, width * sizeof(floating))
-        simd.outer(lanes + layers.first_weight[layer] * simd.vector_bytes, units, delta,
-                   fan_in + 1, fan_out, width, 0)
-        simd.through_tanh(units, delta, weights + layers.first_weight[layer], fan_in, fan_out,
-                          width)
-        delta = units
-    simd.outer(lanes, inputs, delta, layers.size[0] + 1, layers.size[1], width, 0)
 
 
 cdef class NetworkLikelihood(TiledLikelihood):

@@ -1,4 +1,4 @@
-from leapnet._core.likelihood cimport Likelihood
+from leapnet._core.likelihood cimport Evaluation, Likelihood
 from leapnet._core.simd cimport Buffer, Primitives
 from leapnet._mcmc.prior cimport Prior
 from leapnet._mcmc.random cimport bitgen_t
@@ -54,6 +54,7 @@ cdef class Chain:
 
     cdef double* allocate(self, str name, Py_ssize_t size) except NULL
     cdef Point point_at(self, double* memory) noexcept nogil
+    cdef Evaluation request(self, Point point) noexcept nogil
     cdef double evaluate(self, Likelihood likelihood, Point point) noexcept nogil
     cdef void refresh(self) noexcept nogil
     cdef void copy_point(self, Point target, Point source) noexcept nogil

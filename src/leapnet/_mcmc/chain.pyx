@@ -6,7 +6,6 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport NAN
 from libc.string cimport memcmp, memcpy
 
-from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport primitives
 
 
@@ -45,6 +44,16 @@ cdef class Chain:
         self.counters.power = 1
         self.current.weights[0] = NAN
 
+    def companion(self, Likelihood likelihood not None):
+        """Return a chain on another likelihood that shares this one's state and generator."""
+        cdef Chain other = Chain(likelihood, self.prior, self.bit_generator, self.n_warmup,
+                                 self.n_threads, self.stop_owner)
+        self.reserve(likelihood)
+        other.arrays["shared"] = self.arrays  # keeps the memory alive
+        other.weights, other.precisions, other.noise = self.weights, self.precisions, self.noise
+        other.counters = self.counters
+        return other
+
     def reserve(self, Likelihood likelihood not None):
         """Make room for evaluating another likelihood of the same weights."""
         if (likelihood.n_weights, likelihood.n_targets) != (self.n_weights, self.n_targets):
@@ -76,10 +85,13 @@ cdef class Chain:
         return Point(memory, memory + self.n_weights, memory + 2 * self.n_weights,
                      memory + self.point_size - 1)
 
+    cdef Evaluation request(self, Point point) noexcept nogil:
+        return Evaluation(point.weights, self.noise, self.weight_precision, point.gradient,
+                          point.residual_products, self.scratch.data, self.n_threads)
+
     cdef double evaluate(self, Likelihood likelihood, Point point) noexcept nogil:
         """Fill in the rest of a point from its weights, at the chain's noise."""
-        cdef Evaluation at = Evaluation(point.weights, self.noise, point.gradient,
-                                        point.residual_products, self.scratch.data, self.n_threads)
+        cdef Evaluation at = self.request(point)
         point.log_likelihood[0] = NAN if self.stop[0] else likelihood.compute(&at)
         self.counters.n_gradients += 1
         self.counters.recent.n_gradients += 1
@@ -89,12 +101,12 @@ cdef class Chain:
         """Bring `current` and `weight_precision` up to date. New precisions cost no pass."""
         cdef size_t weight_bytes = self.n_weights * sizeof(double)
         cdef size_t noise_bytes = self.n_targets * self.n_targets * sizeof(double)
+        self.prior.expand(self.weight_precision, self.precisions)
         if (memcmp(self.current.weights, self.weights, weight_bytes)
                 or memcmp(self.current_noise, self.noise, noise_bytes)):
             memcpy(self.current.weights, self.weights, weight_bytes)
             memcpy(self.current_noise, self.noise, noise_bytes)
             self.evaluate(self.likelihood, self.current)
-        self.prior.expand(self.weight_precision, self.precisions)
 
     cdef void copy_point(self, Point target, Point source) noexcept nogil:
         memcpy(target.weights, source.weights, self.point_size * sizeof(double))

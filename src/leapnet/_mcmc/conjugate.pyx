@@ -240,7 +240,8 @@ cdef class Interweaving(Update):
     cdef double rescale(self, Py_ssize_t node, double step) noexcept nogil:
         cdef Py_ssize_t i, parent, n_precisions = self.chain.prior.n_precisions
         cdef double* precisions = self.chain.precisions
-        cdef double ratio = exp(step * normal(&self.chain.rng))
+        cdef double* weight_precision = self.chain.weight_precision
+        cdef double factor, ratio = exp(step * normal(&self.chain.rng))
         self.chain.refresh()
         for i in range(n_precisions):
             parent = self.chain.prior.parent[i]
@@ -252,7 +253,9 @@ cdef class Interweaving(Update):
         for i in range(self.chain.n_weights):
             self.proposal.weights[i] = self.chain.weights[i]
             if self.chain.prior.structure[i] > 0:
-                self.proposal.weights[i] *= self.factors[self.chain.prior.group[i]]
+                factor = self.factors[self.chain.prior.group[i]]
+                self.proposal.weights[i] *= factor
+                weight_precision[i] /= factor * factor  # until the next refresh
 
         cdef double gain = (self.chain.evaluate(self.chain.likelihood, self.proposal)
                             - self.chain.current.log_likelihood[0])

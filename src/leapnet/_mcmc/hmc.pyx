@@ -10,12 +10,29 @@ from leapnet._mcmc.random cimport acceptance_probability, below, log_add, unifor
 
 # Yoshida's substeps (a, 1 - 2a, a) cancel the leapfrog's third-order error.
 cdef double YOSHIDA = 1 / (2 - cbrt(2))
+cdef Py_ssize_t REFINEMENT = 3  # of the step, at each retry
 
 
 # The states at one end of a trajectory: their total weight and one of them, drawn by weight.
 cdef struct Window:
     double log_weight
     Phase choice
+
+
+# States 0 to `length`, a step apart, among which the start is at `origin`, in the first window.
+cdef struct Path:
+    double step
+    Py_ssize_t length
+    Py_ssize_t window
+    Py_ssize_t origin
+
+
+cdef inline Path refined(Path path, int level) noexcept nogil:
+    """Return the path for a retry: as long in time, and with no windows."""
+    cdef int _
+    for _ in range(level):
+        path = Path(path.step / REFINEMENT, path.length * REFINEMENT, 1, 0)
+    return path
 
 
 cdef class Trajectory(Dynamics):
@@ -32,7 +49,8 @@ cdef class Trajectory(Dynamics):
     cdef PyObject** batch_list  # borrowed from `batches`
     cdef PyObject** order  # of the batches in this trajectory
     cdef double* kept_momentum
-    cdef Phase moving
+    cdef int retries
+    cdef Phase moving, retried
     cdef Window first, last
 
     def __init__(self, Chain chain, target, step_size, options, Py_ssize_t n_steps,
@@ -46,7 +64,8 @@ cdef class Trajectory(Dynamics):
             chain.reserve(batch)
         self.order = <PyObject**>self.allocate(self.n_batches)
         self.kept_momentum = self.allocate(chain.n_weights, "momentum")
-        self.moving = self.new_phase()
+        self.moving, self.retried = self.new_phase(), self.new_phase()
+        self.retries = options.retries
         self.first.choice, self.last.choice = self.new_phase(), self.new_phase()
         self.batch_list = <PyObject**>self.allocate(self.n_batches)
         cdef Py_ssize_t index
@@ -72,18 +91,19 @@ cdef class Trajectory(Dynamics):
             length = max(length, 1)
         # Short automatic trajectories keep their windows apart.
         cdef Py_ssize_t window = min(self.window, 1 + length // 5 if self.duration > 0 else length)
-        cdef Py_ssize_t origin = below(&self.chain.rng, window)
+        cdef Path path = Path(step, length, window, below(&self.chain.rng, window))
 
-        self.first.log_weight = self.last.log_weight = -INFINITY
-        self.offer(&self.start, origin, length, window, 0)
-        cdef bint diverged = not self.integrate(origin, 0, length, window, step)
-        diverged |= not self.integrate(origin, length, length, window, step)
-
-        cdef double acceptance = acceptance_probability(
-            self.last.log_weight - self.first.log_weight
-        )
-        cdef bint accepted = uniform(&self.chain.rng) < acceptance
-        cdef Phase* choice = &self.last.choice if accepted else &self.first.choice
+        cdef double acceptance = 0
+        cdef Phase* choice = &self.start
+        cdef bint accepted = False, diverged = not self.follow(&self.start, path)
+        if not diverged:
+            acceptance = acceptance_probability(self.last.log_weight - self.first.log_weight)
+            accepted = uniform(&self.chain.rng) < acceptance
+            choice = &self.last.choice if accepted else &self.first.choice
+        else:
+            accepted = self.retry(path, &diverged)
+            if accepted:
+                choice = &self.retried
         if not self.adopt(choice.point):
             choice, accepted = &self.start, False
         if self.persistence > 0:
@@ -93,6 +113,39 @@ cdef class Trajectory(Dynamics):
         self.chain.counters.recent.diverging += diverged
         self.chain.counters.recent.energy = self.energy(choice)
         self.finish(acceptance)
+
+    cdef bint retry(self, Path path, bint* diverged) noexcept nogil:
+        """Follow a diverged path again in finer steps; return whether `retried` is accepted.
+
+        This is delayed rejection (Modi, Barnett and Carpenter 2023): the move is reversible only
+        if the coarser paths would diverge from its far end too.
+        """
+        cdef int level, coarser
+        for level in range(1, self.retries + 1):
+            if not self.follow(&self.start, refined(path, level)):
+                continue
+            diverged[0] = False
+            if uniform(&self.chain.rng) >= acceptance_probability(self.last.log_weight):
+                return False
+            self.copy_phase(&self.retried, &self.last.choice)
+            self.reverse(&self.retried)
+            for coarser in range(level):
+                if self.follow(&self.retried, refined(path, coarser)):
+                    return False
+            self.reverse(&self.retried)
+            return True
+        return False
+
+    cdef void reverse(self, Phase* phase) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.chain.n_weights):
+            phase.momentum[i] = -phase.momentum[i]
+
+    cdef bint follow(self, const Phase* start, Path path) noexcept nogil:
+        """Fill both windows, with weights relative to the start's; return false on a divergence."""
+        self.first.log_weight = self.last.log_weight = -INFINITY
+        self.offer(start, path.origin, path, 0)
+        return self.integrate(start, path, 0) and self.integrate(start, path, path.length)
 
     cdef double slowness(self) noexcept nogil:
         """Return the typical time per radian of a direction that only the prior holds."""
@@ -114,36 +167,35 @@ cdef class Trajectory(Dynamics):
             self.order[index] = self.order[other]
             self.order[other] = self.batch_list[index]
 
-    cdef bint integrate(self, Py_ssize_t index, Py_ssize_t end, Py_ssize_t length,
-                        Py_ssize_t window, double step) noexcept nogil:
-        """Visit the states from the start's `index` to `end`; return false on a divergence."""
-        cdef Py_ssize_t gap, direction = 1 if end > index else -1
-        cdef double log_volume = 0, start_energy = self.energy(&self.start), error
+    cdef bint integrate(self, const Phase* start, Path path, Py_ssize_t end) noexcept nogil:
+        """Visit the states from the path's origin to `end`; return false on a divergence."""
+        cdef Py_ssize_t gap, index = path.origin, direction = 1 if end > index else -1
+        cdef double log_volume = 0, start_energy = self.energy(start), error
         # Only a plain trajectory is meant to keep its energy all along.
         cdef double limit = DIVERGENCE if self.heating == 1 and not self.n_batches else INFINITY
         cdef bint in_window
         if index != end:
-            self.copy_phase(&self.moving, &self.start)
+            self.copy_phase(&self.moving, start)
         while index != end:
             gap = min(index, index + direction)
-            log_volume += self.temper(index, direction, length)
+            log_volume += self.temper(index, direction, path.length)
             index += direction
-            in_window = index < window or index > length - window
+            in_window = index < path.window or index > path.length - path.window
             if self.n_batches:
                 self.evaluate(&self.moving, <Likelihood>self.order[gap % self.n_batches],
                               self.n_batches)
-                self.advance(direction * step, <Likelihood>self.order[gap % self.n_batches],
+                self.advance(direction * path.step, <Likelihood>self.order[gap % self.n_batches],
                              self.n_batches)
                 if in_window:
                     self.evaluate(&self.moving, self.guide, 1)
             else:
-                self.advance(direction * step, self.guide, 1)
-            log_volume += self.temper(index, -direction, length, True)
+                self.advance(direction * path.step, self.guide, 1)
+            log_volume += self.temper(index, -direction, path.length, True)
             error = self.energy(&self.moving) - start_energy
             if not (isfinite(error) and error < limit):
                 return False
             if in_window:
-                self.offer(&self.moving, index, length, window, log_volume - error)
+                self.offer(&self.moving, index, path, log_volume - error)
         return True
 
     cdef void advance(self, double step, Likelihood likelihood, double multiple) noexcept nogil:
@@ -167,11 +219,11 @@ cdef class Trajectory(Dynamics):
             self.moving.momentum[i] *= factor
         return self.chain.n_weights * log(factor)
 
-    cdef void offer(self, const Phase* phase, Py_ssize_t index, Py_ssize_t length,
-                    Py_ssize_t window, double log_weight) noexcept nogil:
-        if index < window:
+    cdef void offer(self, const Phase* phase, Py_ssize_t index, Path path,
+                    double log_weight) noexcept nogil:
+        if index < path.window:
             self.add_to(&self.first, phase, log_weight)
-        if index > length - window:
+        if index > path.length - path.window:
             self.add_to(&self.last, phase, log_weight)
 
     cdef void add_to(self, Window* window, const Phase* phase, double log_weight) noexcept nogil:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leapnet._core.likelihood import Likelihood
+from leapnet._core.likelihood import Likelihood, MarginalLikelihood
 from leapnet._core.linear import UnitMap
 from leapnet._typing import Floats, Integers
 from leapnet.models.groups import GroupedPrior, NoisePrior
@@ -36,6 +36,8 @@ class Target:
         Maps the chain's weights to the model's own, when a draw is recorded.
     guide : Likelihood, optional
         A cheaper likelihood for trajectories to follow.
+    marginal : MarginalLikelihood, optional
+        The likelihood with its last weights integrated out.
     curvature : float or (weights,) float
         A first guess of the diagonal of minus the likelihood's Hessian, at unit noise precision
         and, under ``wiring``, unit variance of the paths to the outputs.
@@ -59,6 +61,7 @@ class Target:
     anchors: Floats | None = None
     report: UnitMap | None = None
     guide: Likelihood | None = None
+    marginal: MarginalLikelihood | None = None
     curvature: Floats | float = 1.0
     pools: Integers | None = None
     wiring: Integers | None = None

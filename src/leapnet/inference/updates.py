@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc import loop
 from leapnet._mcmc.chain import Chain, Update
+from leapnet._mcmc.collapse import Collapsing
 from leapnet._mcmc.conjugate import Conjugate, Interweaving
 from leapnet._mcmc.dynamics import Metropolis
 from leapnet._mcmc.hmc import Trajectory
@@ -45,6 +47,21 @@ class SplitHMC(_Update):
 
     def _check(self) -> None:
         """Accept it: users never set these."""
+
+
+@stored("collapsed")
+class Collapsed(_Update):
+    """Updates under a target's ``marginal``, then an exact draw of the weights it leaves out.
+
+    The marginal depends on the precisions and the noise, so :class:`Gibbs` has no place inside.
+    Only plans choose it.
+    """
+
+    def __init__(self, updates: Sequence[Any]) -> None:
+        self.updates = updates
+
+    def _check(self) -> None:
+        _check_updates(self.updates)
 
 
 class ChainView:
@@ -108,7 +125,12 @@ class Compiler:
         self.errors: list[BaseException] = []
 
     def sequence(
-        self, chain: Chain, updates: Sequence[Any], start: float = 0, stop: float = math.inf, repeats: int = 1
+        self,
+        chain: Chain,
+        updates: Sequence[Any],
+        start: float = 0,
+        stop: float = math.inf,
+        repeats: int = 1,
     ) -> Update:
         """Return one update that applies the given ones in order."""
         compiled = [self._update(chain, update) for update in updates]
@@ -136,6 +158,8 @@ class Compiler:
                 return Interweaving(chain, every_precision, update.n_moves)
             case Anneal():
                 return loop.Annealing(chain, update.first_power)
+            case Collapsed():
+                return self._collapsed(chain, update.updates)
             case Repeat():
                 return self.sequence(chain, update.updates, repeats=update.times)
             case During():
@@ -145,6 +169,17 @@ class Compiler:
                 )
         self.calls_python = True
         return loop.Callback(chain, partial(update, ChainView(chain)), self.errors)
+
+    def _collapsed(self, chain: Chain, updates: Sequence[Any]) -> Update:
+        marginal = self._target.marginal
+        if marginal is None:
+            raise ValueError("This target has no weights to integrate out.")
+        curvature = np.full(marginal.n_weights, 0.1)
+        curvature[-marginal.n_integrated :] = 0.0
+        target = replace(
+            self._target, likelihood=marginal, guide=None, wiring=None, curvature=curvature
+        )
+        return Collapsing(chain, Compiler(target).sequence(chain.companion(marginal), updates))
 
     def _trajectory(self, chain: Chain, options: HMC) -> Trajectory:
         target, n_batches = self._target, options.n_batches

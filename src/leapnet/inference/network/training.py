@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from leapnet._core.likelihood import Likelihood
 from leapnet._kernels.network import forward
 from leapnet._typing import Booleans, Floats
 from leapnet.inference import optimize
@@ -70,7 +72,6 @@ class Trainer:
     ) -> None:
         self.model, self.n_threads, self.max_iterations = model, n_threads, max_iterations
         self.n_gradients = 0
-        self._likelihood = model.likelihood()
         if optimizer == "auto":
             optimizer = "lbfgs"
             if not model.hidden and model.n_weights <= MOST_DENSE_WEIGHTS:
@@ -91,6 +92,10 @@ class Trainer:
             return 1 + self._n_restarts
         is_cheap = self.n_rows * model.sizes[-1] * model.n_weights**2 < _CHEAP_OPERATIONS
         return max(3 if is_cheap else 1, at_least)
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        return self.model.likelihood()
 
     @property
     def n_rows(self) -> float:

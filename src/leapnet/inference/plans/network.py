@@ -1,61 +1,69 @@
-"""Sampling feed-forward networks: long leapfrog trajectories within Gibbs."""
+"""Sampling feed-forward networks: leapfrog trajectories within Gibbs.
 
+The posterior's curvature varies too much for one step size, so trajectories are short, are retried
+in finer steps when they diverge, and keep most of their momentum from one to the next. A narrow
+regression network has its output layer integrated out, which straightens the posterior enough to
+repay a gradient about five times as dear.
+"""
+
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from leapnet._kernels.marginal import OutputMarginal
 from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 from leapnet.inference.network.training import Trainer
 from leapnet.inference.target import Start, Target
-from leapnet.inference.updates import whole_sweep
-from leapnet.models.network.jacobian import gauss_newton_diagonal
+from leapnet.inference.updates import Collapsed, whole_sweep
 from leapnet.models.network.layout import split_layers
 from leapnet.models.network.model import NetworkModel
-from leapnet.samplers import HMC, During, Gibbs, Interweave
+from leapnet.samplers import HMC, NUTS, During, Gibbs, Interweave, Repeat
 
-_WARMUP = 400
+_WARMUP = 300
+# Drawn at once, the precisions would grow and pin the small first weights at zero. So they stay
+# at most this high for this share of the warm-up, while the network finds the signal.
+_HELD_PRECISION, _HELD_SHARE = 4.0, 0.1
+
+# A sweep gets about this many operations, within the limits on its steps.
+_SWEEP_OPERATIONS = 5e8
+_FEWEST_STEPS, _MOST_STEPS, _TRAJECTORY = 64, 768, 128
+_COLLAPSED_STEP_COST, _COLLAPSED_TRAJECTORY = 5, 32
+_MOST_COLLAPSED_UNITS, _MOST_COLLAPSED_ROWS = 25, 2000
 
 
 @stored("network_plan")
 @dataclass(frozen=True)
 class NetworkPlan:
-    """A network with its sweep, and a first guess of the likelihood's curvature."""
+    """A network with its sweep."""
 
     model: NetworkModel
-    curvature: Floats
     dtype: str
     updates: list[Any]
     n_warmup: int
-    n_gradients: int
+    n_gradients: int = 0
 
     def target(self) -> Target:
         """Return the posterior over the network's weights."""
-        model = self.model
-        trainer = Trainer(model)
-        noise = np.diag(
-            np.where(
-                np.isfinite(model.noise.shape), 4 / trainer.target_variances(), model.noise.mean
-            )
-        )
-
-        def start(rng: np.random.Generator) -> Start:
-            weights = trainer.random_start(rng)
-            prior = model.prior
-            precisions = np.where(
-                np.isfinite(prior.shape), np.minimum(prior.typical_precisions(), 4.0), prior.mean
-            )
-            return Start(weights, precisions, noise)
-
+        model, trainer = self.model, Trainer(self.model)
+        held = np.minimum(model.prior.typical_precisions(), _HELD_PRECISION)
+        precisions = np.where(np.isfinite(model.prior.shape), held, model.prior.mean)
+        is_learnt = np.isfinite(model.noise.shape)
+        noise = np.diag(np.where(is_learnt, 1 / trainer.target_variances(), model.noise.mean))
+        marginal = None
+        if _can_collapse(model):
+            marginal = OutputMarginal(model.inputs, model.real, model.hidden, model.weight)
         return Target(
             model.likelihood(self.dtype),
             model.prior,
-            start,
+            lambda rng: Start(trainer.random_start(rng), precisions, noise),
             noise=model.noise,
-            guide=model.likelihood("float32") if self.dtype == "float64" else None,
-            curvature=self.curvature,
+            guide=model.likelihood("float32") if self.dtype == "float64" and model.hidden else None,
+            marginal=marginal,
+            curvature=_first_curvature(model),
             pools=_pools(model),
             wiring=_wiring(model),
         )
@@ -64,19 +72,51 @@ class NetworkPlan:
 def plan_network(
     model: NetworkModel, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
 ) -> NetworkPlan:
-    """Choose the sweep and the first curvature."""
+    """Choose the sweep. It depends on the problem's size alone, so nothing is run or drawn."""
     updates = whole_sweep(sampler, _sweep_around)
-    if updates is None:
-        updates = _sweep_around(HMC(window=20, max_steps=256))
-    weights = Trainer(model).random_start(np.random.default_rng(seed))
-    diagonal = gauss_newton_diagonal(model, weights, np.eye(model.n_real))
-    pools = _pools(model)
-    curvature = (np.bincount(pools, diagonal) / np.bincount(pools))[pools]
-    return NetworkPlan(model, curvature, dtype, updates, _WARMUP, n_gradients=1)
+    return NetworkPlan(model, dtype, _default_sweep(model) if updates is None else updates, _WARMUP)
+
+
+def _default_sweep(model: NetworkModel) -> list[Any]:
+    if not model.hidden:
+        return _sweep_around(NUTS())
+    operations = len(model.inputs) * (2 * model.n_weights + 20 * sum(model.sizes[1:]))
+    n_steps = int(np.clip(_SWEEP_OPERATIONS / operations, _FEWEST_STEPS, _MOST_STEPS))
+    if _can_collapse(model):
+        trajectory = HMC(_COLLAPSED_TRAJECTORY, window=5, persistence=0.5, retries=2)
+        times = max(1, n_steps // (_COLLAPSED_STEP_COST * _COLLAPSED_TRAJECTORY))
+        return [Repeat([*_gibbs(), Collapsed([_after_hold(Interweave(6)), trajectory])], times)]
+    times = math.ceil(n_steps / _TRAJECTORY)
+    trajectory = HMC(
+        max_steps=n_steps // times, target_accept=0.9, window=10, persistence=0.9, retries=2
+    )
+    return [_after_hold(Interweave(n_steps // 32)), Repeat([*_gibbs(), trajectory], times)]
 
 
 def _sweep_around(update: Any) -> list[Any]:
-    return [Gibbs(precisions=False), During([Gibbs(noise=False), Interweave()], start=0.1), update]
+    return [*_gibbs(), _after_hold(Interweave()), update]
+
+
+def _gibbs() -> list[Any]:
+    return [Gibbs(precisions=False), _after_hold(Gibbs(noise=False))]
+
+
+def _after_hold(update: Any) -> During:
+    return During([update], start=_HELD_SHARE)
+
+
+def _can_collapse(model: NetworkModel) -> bool:
+    is_regression = not len(model.n_classes) and (model.n_real == 1 or not model.noise.full)
+    is_narrow = bool(model.hidden) and model.hidden[-1] <= _MOST_COLLAPSED_UNITS
+    return is_regression and is_narrow and len(model.inputs) <= _MOST_COLLAPSED_ROWS
+
+
+def _first_curvature(model: NetworkModel) -> Floats:
+    """Return Neal's bound: each weight's sum of squared sources, with tanh at its steepest."""
+    curvature = np.full(model.n_weights, model.weight.sum())
+    squares = np.einsum("r,rk,rk->k", model.weight, model.inputs, model.inputs)
+    split_layers(curvature, model.sizes)[0][:-1] = squares[:, None]
+    return curvature
 
 
 def _pools(model: NetworkModel) -> Integers:
@@ -85,13 +125,11 @@ def _pools(model: NetworkModel) -> Integers:
     layers, first = split_layers(labels, model.sizes), 0
     for depth, layer in enumerate(layers):
         rows, columns = np.indices(layer.shape)
-        if depth > 0:
-            rows = rows == len(layer) - 1
-        if depth < len(layers) - 1:
-            columns = 0
-        layer[:] = first + rows * layer.shape[1] + columns
+        source = rows if depth == 0 else rows == len(layer) - 1
+        destination = columns if depth == len(layers) - 1 else 0
+        layer[:] = first + source * layer.shape[1] + destination
         first += layer.size
-    return np.unique(labels, return_inverse=True)[1]
+    return labels
 
 
 def _wiring(model: NetworkModel) -> Integers:

@@ -1,0 +1,4 @@
+from collections.abc import Sequence
+
+class Layers:
+    def __new__(cls, sizes: Sequence[int]) -> Layers: ...
