@@ -15,8 +15,6 @@ from leapnet.results.draws import Draws
 from leapnet.samplers import NUTS
 from tests.inference.network.linear import COVARIANCE, LOG_EVIDENCE, MEAN, OPTIONS, PRIOR, X, Y
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 # From seed to seed the log evidence has a standard deviation of 0.05, and more in batches.
 EVIDENCE_TOLERANCE = 0.4
 
@@ -27,6 +25,7 @@ def in_batches(estimator, X, y, size, **arguments):
     return estimator
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("batch", "options"),
     [(40, {}), (15, {"dtype": "float32"}), (1, {}), (40, {"sampler": NUTS()})],
@@ -41,6 +40,7 @@ def test_linear_model_has_the_exact_mean_covariance_and_evidence(batch, options)
     assert 0 < fit.log_evidence_se_ < EVIDENCE_TOLERANCE
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("batch", [40, 7])
 def test_heavy_tailed_precisions_and_weighted_rows_match_quadrature(batch):
     """Given both precisions the evidence is Gaussian, which leaves a double integral."""
@@ -66,6 +66,7 @@ def test_heavy_tailed_precisions_and_weighted_rows_match_quadrature(batch):
     assert fit.noise_sd_ == pytest.approx(np.sum(softmax(log_joint) * noise**-0.5), rel=0.015)
 
 
+@pytest.mark.filterwarnings("error")
 def test_logistic_regression_matches_quadrature():
     x, labels = X[:, :1], np.where(Y > 1, "high", "low")
     slope, bias = np.meshgrid(*[np.linspace(-6, 6, 401)] * 2)
