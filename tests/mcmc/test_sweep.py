@@ -333,6 +333,8 @@ def test_a_cython_density_builds_against_the_installed_package(tmp_path):
         (HMC(persistence=1), "persistence"),
         (HMC(n_batches=0), "n_batches"),
         (HMC(order=3), "order"),
+        (HMC(retries=-1), "retries"),
+        (HMC(retries=1, n_batches=2), "do not combine"),
         (HMC(tempering=0.5), "tempering"),
         (NUTS(np.nan), "step_size"),
         (NUTS(max_depth=31), "max_depth"),
@@ -381,14 +383,15 @@ def test_bad_arguments_of_a_sweep_are_named(network):
         HMC(3, order=4),
         HMC(6, tempering=1.05),
         HMC(7, window=2, persistence=0.5, n_batches=2, order=4, tempering=1.01),
+        HMC(6, retries=2),
         NUTS(max_depth=4),
         RandomWalk(10),
         [Anneal(), Gibbs(overrelaxation=5), Repeat([Interweave(), HMC(3)], 2)],
         [Gibbs(), HMC(3), lambda chain: None],
     ],
     ids=[
-        *("windows", "persistence", "batches", "order", "tempering", "all", "nuts", "walk"),
-        *("list", "python"),
+        *("windows", "persistence", "batches", "order", "tempering", "all", "retries"),
+        *("nuts", "walk", "list", "python"),
     ],
 )
 def test_every_variant_moves_every_model(name, sampler):

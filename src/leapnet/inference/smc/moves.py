@@ -139,7 +139,7 @@ def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:
     for weights, precisions, _ in starts:
         diagonal = gauss_newton_diagonal(model, weights, unit_noise)
         totals.append(np.bincount(pools, diagonal / _path_variances(model, precisions)))
-    return (np.median(totals, axis=0) / np.bincount(pools))[pools]
+    return np.median(totals, axis=0)[pools] / np.bincount(pools)[pools]
 
 
 def _path_variances(model: NetworkModel, precisions: Floats) -> Floats:
