@@ -1,6 +1,6 @@
 """Bayesian neural networks with compiled samplers."""
 
-from leapnet import datasets, exceptions, metrics, priors, samplers
+from leapnet import datasets, exceptions, metrics, plots, priors, samplers, sweep
 from leapnet.data.outcomes import survival_target
 from leapnet.estimators.loading import load
 from leapnet.estimators.multitask import MultitaskRegressor
@@ -17,7 +17,9 @@ __all__ = [
     "exceptions",
     "load",
     "metrics",
+    "plots",
     "priors",
     "samplers",
     "survival_target",
+    "sweep",
 ]

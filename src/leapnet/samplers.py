@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 from leapnet._options import check_count, check_positive
@@ -206,7 +207,7 @@ class Gibbs(_Update):
         check_count("overrelaxation", self.overrelaxation, least=0)
         _check_range("overrelaxation", self.overrelaxation, 0, 10_000)
         if not isinstance(self.precisions, bool):
-            for position in self.precisions:
+            for position in np.ravel(self.precisions):
                 check_count("Each of precisions", position, least=0)
 
 

@@ -198,6 +198,16 @@ def test_an_exception_propagates_and_the_chains_carry_on(culprit, kind):
     assert_array_equal(sweep.run(5).values, twin.run(5).values)
 
 
+def test_a_density_s_exception_comes_out_of_log_likelihood():
+    sweep = Sweep(density_target(lambda x: (1 / float(x[0]), x), 1.0), [HMC(1)], n_chains=1)
+    (chain,) = sweep.chains
+    chain.weights[:] = 0
+    with pytest.raises(ZeroDivisionError):
+        chain.log_likelihood()
+    chain.weights[:] = 2
+    assert chain.log_likelihood() == 0.5
+
+
 def test_during_and_repeat_apply_on_the_stated_sweeps():
     seen = {"counts": [], "shares": [], "repeated": []}
     note = {name: lambda chain, at=at: at.append(chain.iteration) for name, at in seen.items()}
@@ -208,6 +218,13 @@ def test_during_and_repeat_apply_on_the_stated_sweeps():
     ]
     Sweep(density_target(normal, 0.0), updates, n_chains=1, n_warmup=10).run(3)
     assert seen == {"counts": [2, 3], "shares": [7, 8, 9], "repeated": [11, 11, 12, 12]}
+
+
+def test_gibbs_draws_only_the_chosen_precisions(network):
+    chosen = network.precision_index["input_weights_unit_precision"]
+    draws = Sweep(network, [Gibbs(precisions=chosen, noise=False)], n_chains=1).run(3)
+    assert_array_equal(np.flatnonzero(np.ptp(draws.precisions[0], axis=0)), chosen)
+    assert not np.ptp(draws.noise)
 
 
 # Densities of one's own.
@@ -243,6 +260,8 @@ def test_a_bounded_support_is_kept(update, outside):
         (lambda x: (0.0, x[:1]), [0, 0], ValueError, r"shape \(2,\)"),
         (lambda x: (0.0, None), [0], ValueError, "gradient"),
         (lambda x: (0.0, x * np.nan), [0], ValueError, "gradient"),
+        (lambda x: (x, x), [0, 0], TypeError, "one number"),
+        (lambda x: (None, x), [0, 0], TypeError, "one number"),
         (lambda x: (-np.inf, x), [0, 0], ValueError, "not finite at the start"),
         (LogDensity(), [0, 0], ValueError, "not finite at the start"),
         ("normal", [0, 0], TypeError, "function or a LogDensity"),
@@ -341,6 +360,7 @@ def test_a_cython_density_builds_against_the_installed_package(tmp_path):
         (RandomWalk(0), "n_steps"),
         (Gibbs(overrelaxation=-1), "overrelaxation"),
         (Gibbs(precisions=[-1]), "precisions"),
+        (Gibbs(precisions=[99]), "precisions"),
         (Interweave(0), "n_moves"),
         (Anneal(0), "first_power"),
         (During([], start=1.5), "start"),

@@ -50,6 +50,8 @@ cdef class PythonDensity(Likelihood):
         result = self.function(point)
         if not isinstance(result, tuple) or len(result) != 2:
             raise TypeError("The log density must return a pair: its value and its gradient.")
+        if result[0] is None or (not isinstance(result[0], float) and np.ndim(result[0])):
+            raise TypeError(f"The log density's value must be one number, not {result[0]!r}.")
         cdef const double[::1] gradient = checked(result[1], (self.n_weights,), "The gradient")
         memcpy(at.gradient, &gradient[0], self.n_weights * sizeof(double))
         return result[0]

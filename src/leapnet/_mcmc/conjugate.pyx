@@ -198,7 +198,7 @@ cdef checked_nodes(Chain chain, nodes):
     """Return those of the listed precisions that are not fixed, in order."""
     nodes = np.unique(np.asarray(nodes, dtype=np.intp))
     if np.any((nodes < 0) | (nodes >= chain.prior.n_precisions)):
-        raise ValueError(f"groups must be between 0 and {chain.prior.n_precisions - 1}.")
+        raise ValueError(f"precisions must be between 0 and {chain.prior.n_precisions - 1}.")
     return nodes[np.isfinite(np.asarray(chain.prior.shape)[nodes])]
 
 

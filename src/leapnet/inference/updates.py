@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from leapnet._core.likelihood import Likelihood
+from leapnet._kernels.custom import PythonDensity
 from leapnet._mcmc import loop
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._mcmc.collapse import Collapsing
@@ -104,7 +105,12 @@ class ChainView:
 
     def log_likelihood(self) -> float:
         """Return the log-likelihood of the present state; for your own density, its log."""
-        return self._chain.log_likelihood()
+        value, likelihood = self._chain.log_likelihood(), self._chain.likelihood
+        if isinstance(likelihood, PythonDensity) and (error := likelihood.error) is not None:
+            likelihood.error = None
+            self._chain.arrays["evaluation"][0] = np.nan  # The failure must not stay cached.
+            raise error
+        return value
 
 
 class Compiler:
@@ -151,9 +157,9 @@ class Compiler:
             case SplitHMC():
                 return Split(chain, target.curvature, target.pull, update.n_steps, update.angle)
             case Gibbs(precisions=chosen):
-                nodes = every_precision if chosen is True else chosen or []
+                nodes = every_precision if chosen is True else [] if chosen is False else chosen
                 noise = target.noise if update.noise else None
-                return Conjugate(chain, nodes, noise, update.overrelaxation)
+                return Conjugate(chain, np.ravel(nodes), noise, update.overrelaxation)
             case Interweave():
                 return Interweaving(chain, every_precision, update.n_moves)
             case Anneal():
