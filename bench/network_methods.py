@@ -33,10 +33,10 @@ METHODS = {
 }
 
 
-def split(folder, name, n_train):
+def split(folder, name, n_train, index=0):
     table = np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1)
     if n_train is None:
-        test = np.loadtxt(folder / f"{name}_test_rows.txt", dtype=int)[0]
+        test = np.loadtxt(folder / f"{name}_test_rows.txt", dtype=int)[index]
     else:
         test = np.arange(n_train, len(table))
     train = np.delete(table, test, axis=0)

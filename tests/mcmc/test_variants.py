@@ -107,6 +107,13 @@ def test_a_poor_gaussian_leaves_the_split_sampler_exact():
     assert_moments_match(Sweep(target, [SplitHMC()], random_state=5).run(20000).weights)
 
 
+def test_the_split_sampler_retries_exactly_where_its_gaussian_is_far_too_wide():
+    target = replace(skewed_target(exact_draw), curvature=np.full(2, 0.1), pull=np.zeros(2))
+    draws = Sweep(target, [SplitHMC()], random_state=8).run(60000)
+    assert (draws.statistics["n_gradients"] > 3).mean() > 0.2
+    assert_moments_match(draws.weights)
+
+
 @pytest.mark.parametrize("order", [2, 4])
 def test_the_energy_error_has_the_stated_order(order):
     def mean_rejection(n_steps):

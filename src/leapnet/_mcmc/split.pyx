@@ -7,7 +7,7 @@ and are corrected for the remainder, so they keep the exact posterior.
 
 import numpy as np
 
-from libc.math cimport cos, exp, isfinite, log, sin, sqrt
+from libc.math cimport INFINITY, cos, exp, isfinite, log, sin, sqrt
 from libc.string cimport memcpy
 
 from leapnet._mcmc.chain cimport Chain, Point, Update
@@ -18,6 +18,7 @@ from leapnet._core.likelihood import checked
 
 cdef enum:
     MARGINAL_STEPS = 8  # random-walk steps on each log precision
+    RETRIES = 2  # of a diverged trajectory, each in steps a quarter as long
 
 cdef double JITTER = 0.2
 
@@ -34,10 +35,12 @@ cdef class Split(Update):
     cdef double* mean  # of the Gaussian at the present precisions
     cdef double* sd
     cdef double* position  # standardised by it
+    cdef double* first_momentum
     cdef double* momentum
     cdef double* force
     cdef double* proposed_precisions
-    cdef Point proposal
+    cdef Point proposal, retried
+    cdef double start_energy
 
     def __init__(self, Chain chain, curvature, pull, Py_ssize_t n_steps, double angle):
         cdef Py_ssize_t size = chain.n_weights
@@ -62,9 +65,9 @@ cdef class Split(Update):
 
         self.mean, self.sd = self.allocate(size), self.allocate(size)
         self.position, self.momentum = self.allocate(size), self.allocate(size)
-        self.force = self.allocate(size)
+        self.first_momentum, self.force = self.allocate(size), self.allocate(size)
         self.proposed_precisions = self.allocate(chain.prior.n_precisions)
-        self.proposal = self.new_point()
+        self.proposal, self.retried = self.new_point(), self.new_point()
 
     cdef void apply(self) noexcept nogil:
         if self.nodes.shape[0]:
@@ -80,12 +83,10 @@ cdef class Split(Update):
             self.mean[i] = self.pull[i] * variance
             self.sd[i] = sqrt(variance)
 
-    cdef void standardise(self) noexcept nogil:
+    cdef void standardise(self, const double* weights) noexcept nogil:
         cdef Py_ssize_t i
-        self.chain.refresh()
-        self.set_gaussian(self.chain.precisions)
         for i in range(self.chain.n_weights):
-            self.position[i] = (self.chain.weights[i] - self.mean[i]) / self.sd[i]
+            self.position[i] = (weights[i] - self.mean[i]) / self.sd[i]
 
     cdef void evaluate_position(self) noexcept nogil:
         cdef Py_ssize_t i
@@ -127,7 +128,9 @@ cdef class Split(Update):
         cdef size_t size = self.chain.prior.n_precisions * sizeof(double)
         cdef double* precision
         cdef double density, candidate, candidate_density
-        self.standardise()
+        self.chain.refresh()
+        self.set_gaussian(self.chain.precisions)
+        self.standardise(self.chain.weights)
         memcpy(self.proposed_precisions, self.chain.precisions, size)
         for index in range(self.nodes.shape[0]):
             precision = self.proposed_precisions + self.nodes[index]
@@ -155,18 +158,57 @@ cdef class Split(Update):
         return log_density
 
     cdef void move_weights(self) noexcept nogil:
-        cdef Py_ssize_t i, _, size = self.chain.n_weights
+        cdef Py_ssize_t i, size = self.chain.n_weights
+        self.chain.refresh()
+        self.set_gaussian(self.chain.precisions)
+        self.standardise(self.chain.weights)
+        for i in range(size):
+            self.first_momentum[i] = normal(&self.chain.rng)
+        cdef double angle = self.angle * (1 + JITTER * (2 * uniform(&self.chain.rng) - 1))
+        cdef double acceptance = 0, error = self.follow(self.chain.current, angle, 0)
+        cdef double start_energy = self.start_energy
+        cdef int level = 0
+        if error < DIVERGENCE:
+            acceptance = acceptance_probability(-error)
+        while not error < DIVERGENCE and level < RETRIES:
+            level += 1
+            self.standardise(self.chain.weights)
+            error = self.follow(self.chain.current, angle, level)
+        cdef bint accepted = uniform(&self.chain.rng) < acceptance_probability(-error)
+        if accepted and level == 0:
+            self.chain.move_to(self.proposal)
+        elif accepted:
+            accepted = self.adopt_retry(angle, level)
+        self.chain.counters.recent.acceptance = acceptance
+        self.chain.counters.recent.step_size = self.angle / self.n_steps
+        self.chain.counters.recent.moved += accepted
+        self.chain.counters.recent.diverging += not error < DIVERGENCE
+        self.chain.counters.recent.energy = start_energy + (error if accepted else 0)
+
+    cdef bint adopt_retry(self, double angle, int level) noexcept nogil:
+        """Move only if the coarser paths diverge from the far end too, as in `hmc.pyx`."""
+        cdef Py_ssize_t i
+        cdef int coarser
+        self.chain.copy_point(self.retried, self.proposal)
+        for i in range(self.chain.n_weights):
+            self.first_momentum[i] = -self.momentum[i]
+        for coarser in range(level):
+            self.standardise(self.retried.weights)
+            if self.follow(self.retried, angle, coarser) < DIVERGENCE:
+                return False
+        self.chain.move_to(self.retried)
+        return True
+
+    cdef double follow(self, Point start, double angle, int level) noexcept nogil:
+        """Rotate and kick from `position` and `first_momentum`; return the energy's change."""
+        cdef Py_ssize_t i, _, size = self.chain.n_weights, n_steps = self.n_steps << (2 * level)
         cdef double* position = self.position
         cdef double* momentum = self.momentum
-        self.standardise()
-        for i in range(size):
-            momentum[i] = normal(&self.chain.rng)
-        cdef double step = (self.angle / self.n_steps
-                            * (1 + JITTER * (2 * uniform(&self.chain.rng) - 1)))
-        cdef double cosine = cos(step), sine = sin(step), log_density = 0
-        cdef double start_energy = (0.5 * self.chain.simd.dot(momentum, momentum, size)
-                                    - self.set_force(self.chain.current))
-        for _ in range(self.n_steps):
+        cdef double step = angle / n_steps, cosine = cos(step), sine = sin(step), log_density = 0
+        memcpy(momentum, self.first_momentum, size * sizeof(double))
+        self.start_energy = (0.5 * self.chain.simd.dot(momentum, momentum, size)
+                             - self.set_force(start))
+        for _ in range(n_steps):
             self.chain.simd.add_scaled(momentum, momentum, 0.5 * step, self.force, size)
             for i in range(size):
                 position[i], momentum[i] = (cosine * position[i] + sine * momentum[i],
@@ -174,16 +216,6 @@ cdef class Split(Update):
             self.evaluate_position()
             log_density = self.set_force(self.proposal)
             if not isfinite(log_density):
-                break
+                return INFINITY
             self.chain.simd.add_scaled(momentum, momentum, 0.5 * step, self.force, size)
-
-        cdef double energy = 0.5 * self.chain.simd.dot(momentum, momentum, size) - log_density
-        cdef double acceptance = acceptance_probability(start_energy - energy)
-        cdef bint accepted = uniform(&self.chain.rng) < acceptance
-        if accepted:
-            self.chain.move_to(self.proposal)
-        self.chain.counters.recent.acceptance = acceptance
-        self.chain.counters.recent.step_size = self.angle / self.n_steps
-        self.chain.counters.recent.moved += accepted
-        self.chain.counters.recent.diverging += not energy - start_energy < DIVERGENCE
-        self.chain.counters.recent.energy = energy if accepted else start_energy
+        return 0.5 * self.chain.simd.dot(momentum, momentum, size) - log_density - self.start_energy

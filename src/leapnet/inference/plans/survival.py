@@ -16,15 +16,19 @@ from leapnet.inference.target import Start, Target
 from leapnet.inference.updates import SplitHMC, whole_sweep
 from leapnet.models.groups import GroupedPrior
 from leapnet.models.survival.model import SurvivalModel
-from leapnet.samplers import NUTS, Gibbs, Interweave
+from leapnet.results.draws import Draws
+from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
 
-_SPLIT_WARMUP = 50
-_ADAPTIVE_WARMUP = 500
-# The split sampler sticks where the Gaussian is far off, as when a column separates the outcome.
-# A short trial at fixed settings shows that; adapting the step first would hide it.
-_TRIAL_CHAINS, _TRIAL_SWEEPS = 4, 25
-_LEAST_ACCEPTANCE = 0.8
-_LEAST_CHAIN_ACCEPTANCE = 0.6
+_SPLIT_WARMUP, _ADAPTIVE_WARMUP = 30, 400
+# The split sampler sticks or crawls where the Gaussian is far off, as when a column separates the
+# outcome. A short trial at fixed settings shows that; adapting the step first would hide it.
+_TRIAL_CHAINS, _TRIAL_SWEEPS = 4, 50
+# With few events per input the chain makes rare visits to weak priors, which a trial cannot see
+# and where it sticks, so there the trial must go very well.
+_LEAST_ACCEPTANCE, _LEAST_ACCEPTANCE_IF_SPARSE, _SPARSE_EVENTS_PER_INPUT = 0.8, 0.94, 5
+_MOST_AUTOCORRELATION = 0.6
+# Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
+_STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 
 
 @stored("survival_basis")
@@ -130,8 +134,10 @@ def plan_survival(
 ) -> SurvivalPlan:
     """Choose the basis and, for ``sampler="auto"``, the split sampler wherever it works."""
     updates = whole_sweep(sampler, _sweep_around)
-    basis, n_passes = _find_basis(model)
-    adaptive = _sweep_around(NUTS(target_accept=0.9)) if updates is None else updates
+    basis, widest_sd, n_passes = _find_basis(model)
+    n_steps = int(np.clip(_STEPS_PER_SD * widest_sd, _FEWEST_STEPS, _MOST_STEPS))
+    trajectory = HMC(n_steps, target_accept=0.85, window=2, persistence=0.5, retries=3)
+    adaptive = [Repeat([Gibbs(), Interweave(4), trajectory], 3)] if updates is None else updates
     plan = SurvivalPlan(model, basis, dtype, adaptive, _ADAPTIVE_WARMUP, n_passes)
     if updates is not None or model.n_hidden > 1 or model.prior.coef == "ard":
         return plan
@@ -141,11 +147,20 @@ def plan_survival(
     trial = Sweep(
         plan.target(), split, n_chains=len(seeds), random_state=seeds, n_threads=n_threads
     )
-    acceptance = trial.run(_TRIAL_SWEEPS).statistics["acceptance"].mean(axis=1)
+    mixes = _mixes(model, trial.run(_TRIAL_SWEEPS))
     plan = replace(plan, n_gradients=n_passes + trial.n_gradients)
-    if acceptance.mean() < _LEAST_ACCEPTANCE or acceptance.min() < _LEAST_CHAIN_ACCEPTANCE:
-        return plan
-    return replace(plan, updates=split, n_warmup=_SPLIT_WARMUP)
+    return replace(plan, updates=split, n_warmup=_SPLIT_WARMUP) if mixes else plan
+
+
+def _mixes(model: SurvivalModel, draws: Draws) -> bool:
+    """Say whether a trial accepted often, and no quantity crept from one draw to the next."""
+    values = np.concatenate([draws.weights, np.log(draws.precisions)], axis=-1)
+    jumps = np.mean(np.diff(values, axis=1) ** 2, axis=(0, 1))
+    is_brisk = jumps >= 2 * (1 - _MOST_AUTOCORRELATION) * values.var(axis=(0, 1))
+    n_events = model.outcome.weight @ model.outcome.event
+    is_sparse = n_events < _SPARSE_EVENTS_PER_INPUT * model.n_inputs
+    least = _LEAST_ACCEPTANCE_IF_SPARSE if is_sparse else _LEAST_ACCEPTANCE
+    return bool(is_brisk.all() and draws.statistics["acceptance"].mean() >= least)
 
 
 def _sweep_around(update: Any) -> list[Any]:
@@ -159,8 +174,8 @@ def _sheared(coef: Floats, hazard: Floats, centre: Floats) -> Floats:
     return matrix
 
 
-def _find_basis(model: SurvivalModel) -> tuple[Basis, int]:
-    """Return the basis, and the passes over the data that it took."""
+def _find_basis(model: SurvivalModel) -> tuple[Basis, float, int]:
+    """Return the basis, the Laplace fit's largest sd in it, and the passes over the data."""
     # Several units share out the one unit's hazard, so each has the same coordinates about its
     # own mean level.
     single = replace(model, n_hidden=1)
@@ -193,7 +208,10 @@ def _find_basis(model: SurvivalModel) -> tuple[Basis, int]:
     hazard_shares[0] = 0.0  # A constant log hazard has no roughness.
 
     axes = block_diag(coef_axes, hazard_axes)
-    diagonal = np.maximum(np.einsum("ik,ik->k", axes, curvature @ axes), 0.0)
+    rotated = axes.T @ curvature @ axes
+    diagonal = np.maximum(rotated.diagonal(), 0.0)
+    np.fill_diagonal(rotated, 1.0)  # The prior's precision makes up the rest.
+    least_precision = max(np.linalg.eigvalsh(rotated)[0], np.finfo(float).eps)
     pull = gradient @ axes + diagonal * np.linalg.solve(axes, point)
     structure = np.append(coef_shares, hazard_shares)
     basis = Basis(
@@ -206,7 +224,7 @@ def _find_basis(model: SurvivalModel) -> tuple[Basis, int]:
         pull,
         mode.precisions,
     )
-    return basis, mode.n_passes
+    return basis, least_precision**-0.5, mode.n_passes
 
 
 def _diagonalise(structure: Floats, curvature: Floats, precision: float) -> tuple[Floats, Floats]:
