@@ -1,5 +1,7 @@
 """Dense NumPy versions of the compiled likelihoods, written from the formulas."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.special import log_expit, log_softmax, logsumexp
 from scipy.stats import multivariate_normal
@@ -24,7 +26,7 @@ def survival_log_likelihood(weights, inputs, entry, exit, event, weight, edges, 
 
 def network_outputs(weights, inputs, sizes):
     units = inputs
-    for layer, (fan_in, fan_out) in enumerate(zip(sizes, sizes[1:], strict=False)):
+    for layer, (fan_in, fan_out) in enumerate(pairwise(sizes)):
         matrix, weights = np.split(weights, [(fan_in + 1) * fan_out])
         matrix = matrix.reshape(fan_in + 1, fan_out)
         units = (np.tanh(units) if layer else units) @ matrix[:-1] + matrix[-1]

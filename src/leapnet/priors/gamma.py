@@ -1,10 +1,8 @@
 """The Gamma distribution, as a prior on a precision."""
 
-import math
-from numbers import Real
-
 from sklearn.base import BaseEstimator
 
+from leapnet._options import check_positive
 from leapnet._records import stored
 
 
@@ -24,5 +22,4 @@ class Gamma(BaseEstimator):
 
     def _check(self, name: str) -> None:
         for field, value in self.get_params().items():
-            if not (isinstance(value, Real) and math.isfinite(value) and value > 0):
-                raise ValueError(f"The {field} of {name} must be a positive number, not {value!r}.")
+            check_positive(f"The {field} of {name}", value)
