@@ -10,7 +10,7 @@ from leapnet.data.messages import listing
 from leapnet.data.targets import read_numbers, read_real_targets, target_columns
 from leapnet.estimators.multitask import MultitaskRegressor
 from leapnet.estimators.network import NetworkRegressor
-from leapnet.plots._canvas import BAND, add_legend, axes_or_new, literal, percent, require_fitted
+from leapnet.plots._canvas import add_legend, axes_or_new, literal, percent, require_fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,8 +67,8 @@ def predictive_bands(
     ax = axes_or_new(ax)
     color = ax.plot(x[order], mean, label="prediction")[0].get_color()
     for alpha, (name, (lower, upper)) in zip((0.15, 0.35), bands.items(), strict=False):
-        style = BAND | {"alpha": alpha, "color": color, "label": f"{percent(prob)} for {name}"}
-        ax.fill_between(x[order], ordered(lower), ordered(upper), **style)
+        ends, label = (ordered(lower), ordered(upper)), f"{percent(prob)} for {name}"
+        ax.fill_between(x[order], *ends, color=color, alpha=alpha, linewidth=0, label=label)
     if dots is not None:
         ax.plot(x[order], dots, ".", color="0.2", markersize=4, label="observed")
     ax.set(xlabel=literal(xlabel), ylabel=literal(names[column]))

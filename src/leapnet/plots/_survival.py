@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 from leapnet.data.columns import Table, is_table
 from leapnet.data.outcomes import SurvivalOutcome, read_times
 from leapnet.data.targets import read_groups
@@ -66,6 +66,7 @@ def survival_curves(
     )
     outcome = read_outcome(model, X, y) if has_outcome else None
     weight = np.ones(len(inputs)) if outcome is None else outcome.weight
+    groups: Integers
     if by is None:
         groups, labels = np.zeros(len(inputs), dtype=np.intp), ["model"]
     else:
