@@ -79,8 +79,9 @@ def seeds(_):
 
 
 def varied_problems(folder):
+    """Yield each problem's name, estimator and splits. Small test sets get several splits."""
     for name, (kind, _, n_train) in PROBLEMS.items():
-        yield name, kind, split(folder, name, n_train)
+        yield name, kind, [split(folder, name, n_train, k) for k in range(1 if n_train else 4)]
     tables = {
         "diabetes": (NetworkRegressor, datasets.load_diabetes(return_X_y=True)),
         "friedman1": (NetworkRegressor, datasets.make_friedman1(500, noise=1, random_state=0)),
@@ -89,17 +90,16 @@ def varied_problems(folder):
         "wine": (NetworkClassifier, datasets.load_wine(return_X_y=True)),
     }
     for name, (kind, (X, y)) in tables.items():
-        yield name, kind, (X[::2], y[::2], X[1::2], y[1::2])
+        yield name, kind, [(X[::2], y[::2], X[1::2], y[1::2])]
 
 
 def priors(arguments):
     print(f"{'':17}", *(f"{name:>13}" for name in CANDIDATE_PRIORS))
     table = []
-    for name, kind, data in varied_problems(arguments.data):
-        options = {"n_chains": 2, "n_draws": 300, "n_threads": 1, "random_state": 0}
-        table.append(
-            [measure(kind(prior=p, **options), *data)[0] for p in CANDIDATE_PRIORS.values()]
-        )
+    options = {"n_chains": 2, "n_draws": 300, "n_threads": 1, "random_state": 0, "progress": False}
+    for name, kind, splits in varied_problems(arguments.data):
+        models = [kind(prior=prior, **options) for prior in CANDIDATE_PRIORS.values()]
+        table.append([np.mean([measure(m, *data)[0] for data in splits]) for m in models])
         print(f"{name:17}", *(f"{score:13.3f}" for score in table[-1]), flush=True)
     shortfall = np.max(table, axis=1, keepdims=True) - table
     print(f"{'mean shortfall':17}", *(f"{value:13.3f}" for value in shortfall.mean(axis=0)))
