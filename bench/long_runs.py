@@ -78,7 +78,7 @@ def overhead(arguments):
 
 def wait_after_ctrl_c(fit):
     """Send SIGINT two seconds into a fit's sweeps, and return the seconds until it has ended."""
-    sent, rounds = [], Sweep.rounds
+    sent, rounds = [], Sweep._rounds
 
     def send():
         sent.append(time.perf_counter())
@@ -92,13 +92,13 @@ def wait_after_ctrl_c(fit):
         finally:
             timer.cancel()
 
-    Sweep.rounds = rounds_with_timer
+    Sweep._rounds = rounds_with_timer
     try:
         fit()
     except KeyboardInterrupt:
         return time.perf_counter() - sent[0]
     finally:
-        Sweep.rounds = rounds
+        Sweep._rounds = rounds
     raise RuntimeError("The fit ended before the interrupt.")
 
 

@@ -111,7 +111,7 @@ class Sweep:
 
     def step(self) -> None:
         """Apply every update once to every chain."""
-        for _ in self.rounds(1, thin=1):
+        for _ in self._rounds(1, thin=1):
             pass
 
     def run(self, n_draws: int, thin: int = 1) -> Draws:
@@ -130,13 +130,13 @@ class Sweep:
         check_draws_fit(len(self._chains), n_draws, self._target.record_width, can_stream=False)
         values, filled = self._table(n_draws), 0
         n_sweeps = max(self._n_warmup - self.iteration, 0) + n_draws * thin
-        for draws in self.rounds(n_sweeps, thin):
+        for draws in self._rounds(n_sweeps, thin):
             count = draws.values.shape[1]
             values[:, filled : filled + count] = draws.values
             filled += count
         return self._draws(values)
 
-    def rounds(self, n_sweeps: int, thin: int) -> Generator[Draws, None, None]:
+    def _rounds(self, n_sweeps: int, thin: int) -> Generator[Draws, None, None]:
         """Advance all chains together a little at a time, and yield each round's kept draws."""
         goal = self.iteration + n_sweeps
         most = max(1, thin * _ROUND_BYTES // (8 * len(self._chains) * self._target.record_width))

@@ -35,13 +35,13 @@ def contents(folder):
 @pytest.fixture
 def sweeps_run(monkeypatch):
     """The numbers of sweeps that checkpointed runs ask for, to tell a resume from a restart."""
-    asked, rounds = [], sweep.Sweep.rounds
+    asked, rounds = [], sweep.Sweep._rounds
 
     def counting(self, n_sweeps, thin=1):
         asked.append(n_sweeps)
         return rounds(self, n_sweeps, thin)
 
-    monkeypatch.setattr(sweep.Sweep, "rounds", counting)
+    monkeypatch.setattr(sweep.Sweep, "_rounds", counting)
     return asked
 
 

@@ -8,18 +8,17 @@ repay a gradient about five times as dear.
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from leapnet._kernels.marginal import OutputMarginal
 from leapnet._records import stored
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Floats
 from leapnet.inference.network.training import Trainer
 from leapnet.inference.target import Start, Target
 from leapnet.inference.updates import Collapsed, whole_sweep
-from leapnet.models.network.layout import split_layers
+from leapnet.models.network.layout import split_layers, weight_pools, weight_wiring
 from leapnet.models.network.model import NetworkModel
 from leapnet.samplers import HMC, NUTS, During, Gibbs, Interweave, Repeat
 
@@ -64,8 +63,8 @@ class NetworkPlan:
             guide=model.likelihood("float32") if self.dtype == "float64" and model.hidden else None,
             marginal=marginal,
             curvature=_first_curvature(model),
-            pools=_pools(model),
-            wiring=_wiring(model),
+            pools=weight_pools(model.sizes),
+            wiring=weight_wiring(model.sizes),
         )
 
 
@@ -88,7 +87,12 @@ def _default_sweep(model: NetworkModel) -> list[Any]:
         return [Repeat([*_gibbs(), Collapsed([_after_hold(Interweave(6)), trajectory])], times)]
     times = math.ceil(n_steps / _TRAJECTORY)
     trajectory = HMC(
-        max_steps=n_steps // times, target_accept=0.9, window=10, persistence=0.9, retries=2
+        max_steps=n_steps // times,
+        target_accept=0.93,
+        jitter=0.2,
+        window=15,
+        persistence=0.95,
+        retries=2,
     )
     return [_after_hold(Interweave(n_steps // 32)), Repeat([*_gibbs(), trajectory], times)]
 
@@ -117,26 +121,3 @@ def _first_curvature(model: NetworkModel) -> Floats:
     squares = np.einsum("r,rk,rk->k", model.weight, model.inputs, model.inputs)
     split_layers(curvature, model.sizes)[0][:-1] = squares[:, None]
     return curvature
-
-
-def _pools(model: NetworkModel) -> Integers:
-    """Number the weights so that those which differ only in their hidden units share a number."""
-    labels = np.zeros(model.n_weights, dtype=np.intp)
-    layers, first = split_layers(labels, model.sizes), 0
-    for depth, layer in enumerate(layers):
-        rows, columns = np.indices(layer.shape)
-        source = rows if depth == 0 else rows == len(layer) - 1
-        destination = columns if depth == len(layers) - 1 else 0
-        layer[:] = first + source * layer.shape[1] + destination
-        first += layer.size
-    return labels
-
-
-def _wiring(model: NetworkModel) -> Integers:
-    wiring = np.zeros((2, model.n_weights), dtype=np.intp)
-    layers, first = split_layers(wiring, model.sizes), 1
-    for (_, enters), (leaves, _) in pairwise(layers):
-        units = first + np.arange(enters.shape[1])
-        enters[:], leaves[:-1] = units, units[:, None]
-        first += len(units)
-    return wiring.T

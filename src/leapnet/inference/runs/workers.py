@@ -51,7 +51,7 @@ class LocalChains:
     def rounds(self, iteration: int) -> Generator[tuple[Floats, Position], None, None]:
         """Advance to an iteration, yielding each round's draws and the position after them."""
         sweep = self._sweep
-        for draws in sweep.rounds(iteration - sweep.iteration, thin=self._thin):
+        for draws in sweep._rounds(iteration - sweep.iteration, thin=self._thin):
             self._n_draws += draws.values.shape[1]
             position = Position(
                 sweep.get_state(), sweep.iteration, self._n_draws, int(sweep.n_gradients)

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 
 from leapnet._typing import Floats
-from leapnet.inference.plans.network import _pools, _wiring
 from leapnet.inference.smc.particles import Particles
 from leapnet.inference.sweep import Sweep
 from leapnet.inference.target import Start, Target
 from leapnet.models.network.jacobian import gauss_newton_diagonal
-from leapnet.models.network.layout import split_layers
+from leapnet.models.network.layout import split_layers, weight_pools, weight_wiring
 from leapnet.models.network.model import NetworkModel
 from leapnet.results.draws import STATISTICS, Draws
 from leapnet.samplers import HMC, Gibbs, Interweave, _is_auto, _WeightUpdate
@@ -104,7 +103,7 @@ class Mover:
             noise=model.noise,
             guide=model.likelihood("float32") if self.dtype == "float64" else None,
             curvature=_curvature(model, starts[:: max(1, len(starts) // _CURVATURE_PARTICLES)]),
-            wiring=_wiring(model),
+            wiring=weight_wiring(model.sizes),
         )
 
     def _sweep(
@@ -134,7 +133,7 @@ def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:
 
     A mean over particles would be ruled by the few from far out in the hyperpriors' tails.
     """
-    pools, unit_noise = _pools(model), np.eye(model.n_real)
+    pools, unit_noise = weight_pools(model.sizes), np.eye(model.n_real)
     totals = []
     for weights, precisions, _ in starts:
         diagonal = gauss_newton_diagonal(model, weights, unit_noise)

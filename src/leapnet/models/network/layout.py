@@ -42,6 +42,30 @@ def bias_mask(sizes: Sizes) -> np.ndarray:
     return mask
 
 
+def weight_pools(sizes: Sizes) -> Integers:
+    """Number the weights so that those which differ only in their hidden units share a number."""
+    labels = np.zeros(count_weights(sizes), dtype=np.intp)
+    layers, first = split_layers(labels, sizes), 0
+    for depth, layer in enumerate(layers):
+        rows, columns = np.indices(layer.shape)
+        source = rows if depth == 0 else rows == len(layer) - 1
+        destination = columns if depth == len(layers) - 1 else 0
+        layer[:] = first + source * layer.shape[1] + destination
+        first += layer.size
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def weight_wiring(sizes: Sizes) -> Integers:
+    """Return the hidden units, numbered from 1, that each weight leaves and enters; else 0."""
+    wiring = np.zeros((2, count_weights(sizes)), dtype=np.intp)
+    layers, first = split_layers(wiring, sizes), 1
+    for (_, enters), (leaves, _) in pairwise(layers):
+        units = first + np.arange(enters.shape[1])
+        enters[:], leaves[:-1] = units, units[:, None]
+        first += len(units)
+    return wiring.T
+
+
 def class_columns(n_real: int, n_classes: Sequence[int] | Integers) -> list[slice]:
     """Return the outputs of each class target: one for two classes, else one for each class."""
     edges = np.cumsum([n_real, *(1 if count == 2 else count for count in n_classes)])
