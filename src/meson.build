@@ -26,7 +26,9 @@ py.extension_module(
 extensions = {
   '': ['density'],
   '_core': ['likelihood', 'linear', 'simd', 'tiled'],
-  '_kernels': ['custom', 'diagnostics', 'layers', 'marginal', 'multitask', 'network', 'survival'],
+  '_kernels': [
+    'custom', 'diagnostics', 'layers', 'marginal', 'multitask', 'network', 'survival', 'task_rows',
+  ],
   '_mcmc': ['chain', 'collapse', 'conjugate', 'dynamics', 'hmc', 'loop', 'nuts', 'prior', 'split'],
 }
 sources = []

@@ -1,4 +1,4 @@
-"""Per-task passes of the multitask model: compression, marginal likelihood and posteriors.
+"""Per-task passes of the multitask model: marginal likelihood and posteriors.
 
 A task is a run of rows [inputs, target] with target = D (a + A z) + noise and z ~ N(0, I). The
 design D is the inputs themselves, or a constant and tanh units of them. Tasks are cut into blocks
@@ -9,16 +9,12 @@ number of threads.
 import numpy as np
 
 from cython.parallel cimport prange
-from libc.math cimport log, sqrt
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from leapnet._core.simd cimport primitives
-
-cdef enum:
-    TILE = 4  # matrices are padded to a multiple of this many columns
-    MIN_BLOCK_ROWS = 1024
-    MAX_BLOCKS = 256
+from leapnet._kernels.padded cimport add_product, invert_root, padded, set_product
+from leapnet._kernels.task_rows cimport checked_indices, checked_starts, cut_blocks, longest
 
 cdef enum:  # the head of a block's sums; the two gradients follow
     LOG_DET
@@ -63,50 +59,6 @@ cdef struct Scratch:
     double* z
 
 
-cdef inline Py_ssize_t padded(Py_ssize_t n) noexcept nogil:
-    return (n + TILE - 1) // TILE * TILE
-
-
-cdef void add_product(
-    double* out, const double* left, Py_ssize_t row_step, Py_ssize_t inner_step,
-    const double* right, Py_ssize_t n_rows, Py_ssize_t n_inner, Py_ssize_t width, double factor,
-) noexcept nogil:
-    """out += factor * left @ right, where `left` has any strides and the others are padded."""
-    cdef Py_ssize_t i = 0, j = 0, k, t, partner
-    cdef double first[TILE]
-    cdef double second[TILE]
-    cdef double a, b
-    while i < n_rows:
-        # Two rows at once keep the adders busy; an odd last row is paired with itself.
-        partner = min(i + 1, n_rows - 1)
-        j = 0
-        while j < width:
-            for t in range(TILE):
-                first[t] = 0.0
-                second[t] = 0.0
-            for k in range(n_inner):
-                a = left[i * row_step + k * inner_step]
-                b = left[partner * row_step + k * inner_step]
-                for t in range(TILE):
-                    first[t] += a * right[k * width + j + t]
-                    second[t] += b * right[k * width + j + t]
-            for t in range(TILE):
-                out[i * width + j + t] += factor * first[t]
-            if partner > i:
-                for t in range(TILE):
-                    out[partner * width + j + t] += factor * second[t]
-            j += TILE
-        i += 2
-
-
-cdef inline void set_product(
-    double* out, const double* left, Py_ssize_t row_step, Py_ssize_t inner_step,
-    const double* right, Py_ssize_t n_rows, Py_ssize_t n_inner, Py_ssize_t width, double factor,
-) noexcept nogil:
-    memset(out, 0, n_rows * width * sizeof(double))
-    add_product(out, left, row_step, inner_step, right, n_rows, n_inner, width, factor)
-
-
 cdef void activate(const Pass* p, const double* rows, Py_ssize_t n, Scratch* s) noexcept nogil:
     """Fill the design and its slopes. Rows carry the root of their weight, as their constant."""
     cdef Py_ssize_t r, at, stride = p.n_inputs + 1, width = p.design_width
@@ -123,32 +75,6 @@ cdef void activate(const Pass* p, const double* rows, Py_ssize_t n, Scratch* s) 
             s.slope[at] = 1.0 - s.design[at] * s.design[at]
             s.design[at] *= factor
         s.design[r * width] = factor
-
-
-cdef double invert_root(double* gram, double* root, Py_ssize_t n, Py_ssize_t width) noexcept nogil:
-    """Set root @ root.T to the inverse of M = I + gram, and return log|M|.
-
-    The lower triangle of `gram` is overwritten by the Cholesky factor of M.
-    """
-    cdef Py_ssize_t i, j, k
-    cdef double total, log_det = 0.0
-    for i in range(n):
-        for j in range(i + 1):
-            total = gram[i * width + j]
-            for k in range(j):
-                total -= gram[i * width + k] * gram[j * width + k]
-            if j < i:
-                gram[i * width + j] = total * root[j * width + j]
-            else:
-                total = 1.0 if total < 0.0 else 1.0 + total  # only rounding makes it negative
-                log_det += log(total)
-                root[i * width + i] = 1.0 / sqrt(total)
-        for j in range(i):
-            total = 0.0
-            for k in range(j, i):
-                total += gram[i * width + k] * root[j * width + k]
-            root[j * width + i] = -total * root[i * width + i]
-    return log_det
 
 
 cdef double couple(const Pass* p, Py_ssize_t first, Py_ssize_t n, Scratch* s) noexcept nogil:
@@ -258,13 +184,6 @@ cdef void run_task(const Pass* p, Py_ssize_t task, Scratch* s, double* sums) noe
         add_product(sums, rows, 1, stride, s.design, p.n_inputs, n, p.design_width, value)
 
 
-cdef Py_ssize_t longest(const Py_ssize_t* starts, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t task, n = 1
-    for task in range(first, stop):
-        n = max(n, starts[task + 1] - starts[task])
-    return n
-
-
 cdef int run_block(const Pass* p, Py_ssize_t first, Py_ssize_t stop, double* sums) noexcept nogil:
     """Return 1 if memory ran out."""
     cdef Py_ssize_t task, n = longest(p.starts, first, stop), square = p.width * p.width
@@ -289,40 +208,11 @@ cdef int run_block(const Pass* p, Py_ssize_t first, Py_ssize_t stop, double* sum
     return 0
 
 
-cdef object checked_starts(starts, Py_ssize_t n_rows):
-    starts = np.array(starts, dtype=np.intp)
-    cdef const Py_ssize_t[::1] view = starts
-    cdef Py_ssize_t task, last = view.shape[0] - 1
-    cdef bint valid = last > 0 and view[0] == 0 and view[last] == n_rows
-    for task in range(last):
-        valid &= view[task] <= view[task + 1]
-    if not valid:
-        raise ValueError("starts must rise from 0 to the number of rows.")
-    return starts
-
-
-cdef object checked_indices(indices, Py_ssize_t size, Py_ssize_t limit):
-    indices = np.array(indices, dtype=np.intp)
-    if indices.shape != (size,) or (size and (indices.min() < 0 or indices.max() >= limit)):
-        raise ValueError(f"Expected {size} indices from 0 to {limit - 1}.")
-    return indices
-
-
 cdef object checked_floats(values, tuple shape, str name):
     values = np.ascontiguousarray(values, dtype=np.float64)
     if values.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {values.shape}.")
     return values
-
-
-cdef object cut_blocks(starts):
-    """Return the first task of each block, then the number of tasks."""
-    n_tasks = starts.size - 1
-    if starts[n_tasks] < MIN_BLOCK_ROWS:
-        return np.array([0, n_tasks], dtype=np.intp)
-    step = max(<int>MIN_BLOCK_ROWS, starts[n_tasks] // <int>MAX_BLOCKS)
-    cuts = np.searchsorted(starts, np.arange(step, starts[n_tasks] - step // 2, step))
-    return np.unique(np.concatenate([[0], cuts, [n_tasks]])).astype(np.intp)
 
 
 cdef object pad_columns(matrix, Py_ssize_t offset=0):
@@ -483,102 +373,3 @@ cdef class TaskKernel:
         if failures:
             raise MemoryError("No memory is left for the pass over the tasks.")
         return sums[0, :n_sums]
-
-
-cdef void reflect(double* rows, Py_ssize_t n, Py_ssize_t width, double* dots) noexcept nogil:
-    """Reduce the rows to the R of their QR factorisation, with no negative diagonal entry."""
-    cdef Py_ssize_t j, r, k
-    cdef double norm, pivot, entry
-    cdef double* head
-    for j in range(min(n, width)):
-        head = rows + j * width
-        for k in range(j, width):
-            dots[k] = 0.0
-        for r in range(j, n):
-            entry = rows[r * width + j]
-            for k in range(j, width):
-                dots[k] += entry * rows[r * width + k]
-        if dots[j] < 1e-290:  # nothing to reflect, and the division below could overflow
-            continue
-        norm = sqrt(dots[j]) if head[j] >= 0.0 else -sqrt(dots[j])
-        pivot = head[j] + norm
-        for k in range(j + 1, width):
-            dots[k] = (dots[k] + norm * head[k]) / (norm * pivot)
-            head[k] -= pivot * dots[k]
-        head[j] = -norm
-        for r in range(j + 1, n):
-            entry = rows[r * width + j]
-            rows[r * width + j] = 0.0
-            for k in range(j + 1, width):
-                rows[r * width + k] -= entry * dots[k]
-        if norm > 0.0:
-            for k in range(j, width):
-                head[k] = -head[k]
-
-
-cdef int compress_block(
-    const double* rows, const Py_ssize_t* order, const Py_ssize_t* starts, Py_ssize_t width,
-    Py_ssize_t first, Py_ssize_t stop, double* out, const Py_ssize_t* out_starts,
-) noexcept nogil:
-    """Return 1 if memory ran out."""
-    cdef Py_ssize_t task, r, n, line = width * sizeof(double)
-    cdef double* dots = <double*>calloc(longest(starts, first, stop) + 1, line)
-    if dots == NULL:
-        return 1
-    cdef double* work = dots + width
-    for task in range(first, stop):
-        n = starts[task + 1] - starts[task]
-        for r in range(n):
-            memcpy(work + r * width, rows + order[starts[task] + r] * width, line)
-        reflect(work, n, width, dots)
-        memcpy(out + out_starts[task] * width, work, min(n, width) * line)
-    free(dots)
-    return 0
-
-
-def compress(values, order, starts, int n_threads=1):
-    """Replace each task's rows by a triangle with the same cross-products.
-
-    Task i owns ``values[order[starts[i]:starts[i + 1]]]``. Returns the new rows, at most as many
-    per task as there are columns, and their starts. Unlike X'X and y'y, this square-root form of
-    the sufficient statistics loses no digits when the noise is small beside the signal.
-    """
-    cdef const double[:, ::1] rows = np.ascontiguousarray(values, dtype=np.float64)
-    cdef Py_ssize_t b, width = rows.shape[1]
-    if rows.shape[0] < 1 or width < 1:
-        raise ValueError("values must not be empty.")
-    cdef const Py_ssize_t[::1] picks = checked_indices(order, rows.shape[0], rows.shape[0])
-    starts = checked_starts(starts, rows.shape[0])
-    new_starts = np.concatenate([[0], np.minimum(np.diff(starts), width).cumsum()]).astype(np.intp)
-    new_rows = np.empty((new_starts[new_starts.size - 1], width))
-    cdef const Py_ssize_t[::1] old = starts, new = new_starts, blocks = cut_blocks(starts)
-    cdef double[:, ::1] out = new_rows
-    cdef int failures = 0, team = max(1, min(n_threads, blocks.shape[0] - 1))
-    for b in prange(blocks.shape[0] - 1, nogil=True, num_threads=team, schedule="dynamic"):
-        failures += compress_block(
-            &rows[0, 0], &picks[0], &old[0], width, blocks[b], blocks[b + 1], &out[0, 0], &new[0]
-        )
-    if failures:
-        raise MemoryError("No memory is left to compress the tasks.")
-    return new_rows, new_starts
-
-
-def cross_products(left, right, starts):
-    """Return ``left.T @ right`` within each task, as an array of shape (tasks, left, right)."""
-    cdef const double[:, ::1] a = np.ascontiguousarray(left, dtype=np.float64)
-    cdef const double[:, ::1] b = np.ascontiguousarray(right, dtype=np.float64)
-    if a.shape[0] != b.shape[0]:
-        raise ValueError("left and right must have the same number of rows.")
-    cdef const Py_ssize_t[::1] bounds = checked_starts(starts, a.shape[0])
-    products = np.zeros((bounds.shape[0] - 1, a.shape[1], b.shape[1]))
-    cdef double[:, :, ::1] out = products
-    cdef Py_ssize_t task, r, j, k
-    cdef double entry
-    with nogil:
-        for task in range(out.shape[0]):
-            for r in range(bounds[task], bounds[task + 1]):
-                for j in range(a.shape[1]):
-                    entry = a[r, j]
-                    for k in range(b.shape[1]):
-                        out[task, j, k] += entry * b[r, k]
-    return products

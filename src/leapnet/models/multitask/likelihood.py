@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from leapnet._kernels.multitask import TaskKernel, compress, cross_products
+from leapnet._kernels.multitask import TaskKernel
+from leapnet._kernels.task_rows import compress, cross_products
 from leapnet._records import stored
 from leapnet._typing import Floats
 from leapnet.models.multitask.rows import TaskRows, pool_equal_designs

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leapnet._kernels.multitask import compress, cross_products
+from leapnet._kernels.task_rows import compress, cross_products
 from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 

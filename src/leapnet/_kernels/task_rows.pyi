@@ -1,0 +1,6 @@
+from leapnet._typing import Floats, Integers
+
+def compress(
+    values: Floats, order: Integers, starts: Integers, n_threads: int = 1
+) -> tuple[Floats, Integers]: ...
+def cross_products(left: Floats, right: Floats, starts: Integers) -> Floats: ...
