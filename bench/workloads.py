@@ -11,7 +11,7 @@ from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import Gamma, SurvivalPrior
 
-NAMES = ("S1", "S2", "R1", "R2")
+NAMES = ("S1", "S2", "R1", "R1-warm", "R2")
 N_CHAINS = 4
 _N_TEST_ROWS = 50
 
@@ -47,6 +47,7 @@ class NetworkWorkload:
     X_test: np.ndarray
     n_hidden: int
     prior: str = "neal"
+    warm_peers: bool = False  # Whether the peers start at draws from leapnet's posterior.
     typical: ClassVar = staticmethod(np.median)
 
     def estimator(self, **options):
@@ -72,7 +73,7 @@ def load(name, folder=None):
         return SurvivalWorkload(support.data, support.target)
     if folder is None:
         raise SystemExit(f"{name} needs --data FOLDER; bench/README.md lists the files.")
-    if name == "R1":
+    if name in ("R1", "R1-warm"):
         table = np.loadtxt(folder / "neal_regression.csv", delimiter=",", skiprows=1)
         train, test, n_hidden = table[:100], table[100:], 8
     else:
@@ -81,7 +82,8 @@ def load(name, folder=None):
         train = np.delete(table, rows, axis=0)
         mean, sd = train.mean(axis=0), train.std(axis=0)
         train, test, n_hidden = (train - mean) / sd, (table[rows] - mean) / sd, 50
-    return NetworkWorkload(train[:, :-1], train[:, -1], test[:_N_TEST_ROWS, :-1], n_hidden)
+    X, y, X_test = train[:, :-1], train[:, -1], test[:_N_TEST_ROWS, :-1]
+    return NetworkWorkload(X, y, X_test, n_hidden, warm_peers=name == "R1-warm")
 
 
 def simulated_survival(n_rows, n_inputs=31):

@@ -21,7 +21,13 @@ from bench.timing import processor, use_one_core
 # A peer spends 2/7 of its iterations on warm-up, however long it runs.
 _WARMUP_PER_DRAW = 0.4
 # The peers' draws per chain, their tree depth, and the number of seeds.
-_DEFAULTS = {"S1": (1000, 10, 5), "S2": (1000, 10, 3), "R1": (500, 10, 3), "R2": (150, 8, 1)}
+_DEFAULTS = {
+    "S1": (1000, 10, 5),
+    "S2": (1000, 10, 3),
+    "R1": (500, 10, 3),
+    "R1-warm": (500, 10, 1),
+    "R2": (150, 8, 1),
+}
 
 
 def parse_arguments():

@@ -7,6 +7,7 @@ Both are centred, and sampled as one unconstrained vector x. A log density takes
 import numpy as np
 
 from bench.workloads import N_CHAINS, SurvivalWorkload, fit
+from leapnet.inference.target import Start
 
 
 def peer_model(workload):
@@ -130,7 +131,11 @@ class Network:
             precisions = target.prior.weight_precisions(start.precisions)[self.edges[:3]]
             return np.concatenate([start.weights, np.log(precisions), np.log(start.noise[0])])
 
-        return np.array([as_vector(target.start(rng)) for _ in range(N_CHAINS)])
+        starts = [target.start(rng) for _ in range(N_CHAINS)]
+        if self.workload.warm_peers:
+            draws = fit(self.workload, seed).posterior_.draws
+            starts = map(Start, draws.weights[:, -1], draws.precisions[:, -1], draws.noise[:, -1])
+        return np.array([as_vector(start) for start in starts])
 
     def stan_data(self):
         X, y = self.workload.X, self.workload.y

@@ -9,6 +9,9 @@ from bench.mixing import bulk_ess, per_quantity
 from bench.timing import against_target
 
 TARGETS = {"S1": 20, "S2": 10, "R1": 5, "R2": 5}
+# R1's posterior has two modes, and chains of NUTS seldom leave the one that they first reach. So
+# agreement is decided on R1-warm, where the peers start at leapnet's draws and speed is not judged.
+_TWO_MODES = "R1"
 # Among some 500 comparisons, exact normal errors pass this with probability 0.997.
 _MOST_ERRORS = 4.5
 # Beyond this R-hat, neither the ESS nor the Monte Carlo error of a run can be trusted.
@@ -124,13 +127,16 @@ def print_workload(name, samplers):
             f"{column(runs, 'worst_rhat').max():7.3f}{diverged:9.0f}{cost:10.1f}"
             f"{np.median(rate):10.2f}  {f'{rate.min():.2f} to {rate.max():.2f}':20}{note}".rstrip()
         )
-    if ours and peers:
+    if ours and peers and name in TARGETS:
         for key, kind in (("ess", ""), ("lenient_ess", " lenient ESS/s")):
             best, ratio, low, high = speed_ratio(ours, peers, key)
             label, detail = f"{name} ESS/s over {best}'s{kind}", f"{low:.1f} to {high:.1f}"
             against_target(label, ratio, least=TARGETS[name], style=".1f", detail=detail)
     if unmixed := [sampler for sampler, runs in samplers.items() if not has_mixed(runs)]:
         print(f"R-hat is above {_MOST_RHAT} for {', '.join(unmixed)}: their ESS is rough.")
+    if name == _TWO_MODES and "DISAGREES" in verdicts:
+        print(f"The samplers may be in different modes: {name}-warm decides.")
+        return True
     return "DISAGREES" not in verdicts
 
 
