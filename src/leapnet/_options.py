@@ -8,6 +8,16 @@ from typing import Any
 import numpy as np
 
 
+def is_word(value: Any, word: str) -> bool:
+    """Compare an option with a word, even if it is an array."""
+    return isinstance(value, str) and value == word
+
+
+def is_auto(value: Any) -> bool:
+    """Tell whether an option is left to be chosen."""
+    return is_word(value, "auto")
+
+
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
     """Refuse anything but one of the given words."""
     if not (isinstance(value, str) and value in choices):

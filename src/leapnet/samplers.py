@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from leapnet._options import check_count, check_positive
+from leapnet._options import check_count, check_positive, is_auto
 from leapnet._records import stored
 
 __all__ = ["HMC", "NUTS", "Anneal", "During", "Gibbs", "Interweave", "RandomWalk", "Repeat"]
@@ -29,7 +29,7 @@ class _WeightUpdate(_Update):
     target_accept: float
 
     def _check(self) -> None:
-        if not _is_auto(self.step_size):
+        if not is_auto(self.step_size):
             check_positive('step_size, if not "auto",', self.step_size)
         _check_share("target_accept", self.target_accept)
 
@@ -106,7 +106,7 @@ class HMC(_WeightUpdate):
         super()._check()
         for name in ("max_steps", "window", "n_batches"):
             check_count(name, getattr(self, name))
-        if not _is_auto(self.n_steps):
+        if not is_auto(self.n_steps):
             check_count('n_steps, if not "auto",', self.n_steps)
             if 2 * self.window > int(self.n_steps) + 1:
                 raise ValueError(
@@ -304,10 +304,6 @@ def _check_updates(updates: Any) -> None:
                 "An update is an instance of a class in leapnet.samplers, such as NUTS(), or a "
                 f"function of a chain, not {update!r}."
             )
-
-
-def _is_auto(value: object) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 def _check_range(name: str, value: Any, low: float, high: float) -> None:

@@ -38,6 +38,7 @@ from leapnet._options import (
     check_positive,
     check_random_state,
     entropy_from,
+    is_auto,
 )
 from leapnet._threads import one_blas_thread, resolve_threads
 from leapnet._typing import Floats
@@ -103,7 +104,7 @@ class Estimator(BaseEstimator):
         """Refuse bad options. Subclasses extend this; the input layer checks its own two."""
         resolve_threads(self.n_threads)
         check_random_state(self.random_state)
-        if not isinstance(self.progress, bool | np.bool_) and not _is_auto(self.progress):
+        if not isinstance(self.progress, bool | np.bool_) and not is_auto(self.progress):
             raise ValueError(f"progress must be 'auto', True or False, not {self.progress!r}.")
 
     def _fitting(self, *, fresh: bool = True) -> AbstractContextManager[None]:
@@ -259,7 +260,7 @@ class SamplingEstimator(ArvizExport, Estimator):
             entropy=entropy_from(self.random_state),
             seeded=self.random_state is not None,
             n_chains=int(self.n_chains),
-            n_warmup=None if _is_auto(self.n_warmup) else int(self.n_warmup),
+            n_warmup=None if is_auto(self.n_warmup) else int(self.n_warmup),
             thin=int(self.thin),
         )
         goal = self.target_ess
@@ -312,7 +313,7 @@ class SamplingEstimator(ArvizExport, Estimator):
         check_choice("method", self.method, self._methods)
         for name in ("n_chains", "n_draws", "thin"):
             check_count(name, getattr(self, name))
-        if not _is_auto(self.n_warmup):
+        if not is_auto(self.n_warmup):
             check_count("n_warmup, unless 'auto',", self.n_warmup, least=0)
         for name in ("max_time", "target_ess"):
             if getattr(self, name) is not None:
@@ -431,7 +432,3 @@ class SamplingEstimator(ArvizExport, Estimator):
         self.posterior_ = posterior
         if posterior.n_draws:
             self._posterior_changed()
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"

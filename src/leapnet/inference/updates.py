@@ -19,6 +19,7 @@ from leapnet._mcmc.dynamics import Metropolis
 from leapnet._mcmc.hmc import Trajectory
 from leapnet._mcmc.nuts import NoUTurn
 from leapnet._mcmc.split import Split
+from leapnet._options import is_auto
 from leapnet._records import stored
 from leapnet._typing import Floats
 from leapnet.inference.target import Target
@@ -32,7 +33,6 @@ from leapnet.samplers import (
     RandomWalk,
     Repeat,
     _check_updates,
-    _is_auto,
     _Update,
     _WeightUpdate,
 )
@@ -191,7 +191,7 @@ class Compiler:
         target, n_batches = self._target, options.n_batches
         if n_batches not in self._batches:
             self._batches[n_batches] = (target.guide or target.likelihood).split(n_batches)
-        if _is_auto(options.n_steps):
+        if is_auto(options.n_steps):
             n_steps, duration = options.max_steps, target.duration
         else:
             n_steps, duration = int(options.n_steps), 0.0
@@ -204,7 +204,7 @@ def whole_sweep(sampler: Any, around: Callable[[Any], list[Any]]) -> list[Any] |
 
     ``around`` makes the model's usual sweep around a lone update of the weights.
     """
-    if _is_auto(sampler):
+    if is_auto(sampler):
         return None
     if not isinstance(sampler, _WeightUpdate | list | tuple):
         raise TypeError(
@@ -226,7 +226,7 @@ def _copy(update: Any) -> Any:
 
 
 def _step(update: _WeightUpdate) -> float | None:
-    return None if _is_auto(update.step_size) else float(update.step_size)
+    return None if is_auto(update.step_size) else float(update.step_size)
 
 
 def _sweep_number(value: float, chain: Chain) -> int:

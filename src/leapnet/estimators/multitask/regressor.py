@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from leapnet._options import check_choice, check_count, check_positive
+from leapnet._options import check_choice, check_count, check_positive, is_auto
 from leapnet._progress import Progress
 from leapnet._records import stored
 from leapnet._threads import one_blas_thread
@@ -352,7 +352,7 @@ class MultitaskRegressor(RegressorMixin, Estimator):
             check_count("n_hidden, unless 'auto' or a list to choose from,", n_hidden, least=0)
 
     def _candidates(self) -> list[int]:
-        if isinstance(self.n_hidden, str) and self.n_hidden == "auto":
+        if is_auto(self.n_hidden):
             return list(range(not self.fit_intercept, _MOST_AUTO_UNITS + 1))
         if isinstance(self.n_hidden, tuple):
             raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from leapnet._options import entropy_from
+from leapnet._options import entropy_from, is_word
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.data.columns import named_columns
@@ -355,7 +355,7 @@ class NetworkEstimator(SequentialEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        tags.input_tags.allow_nan = options.is_word(self.missing, "impute")
+        tags.input_tags.allow_nan = is_word(self.missing, "impute")
         return tags
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leapnet._options import check_choice, check_count
+from leapnet._options import check_choice, check_count, is_auto, is_word
 from leapnet.inference.network.point import DECAY_GRID, Search
 from leapnet.inference.network.pruning import PRUNERS
 from leapnet.inference.network.selection import CRITERIA
@@ -18,11 +18,6 @@ from leapnet.priors.network import NetworkPrior, as_network_prior, as_weight_pri
 
 # The lyngby toolbox validates on one block at the end of the data.
 _LYNGBY_HELD_OUT = 0.25
-
-
-def is_word(value: Any, word: str) -> bool:
-    """Compare an option with a word, even if it is an array."""
-    return isinstance(value, str) and value == word
 
 
 def hidden_sizes(n_hidden: Any) -> tuple[int, ...]:
@@ -47,7 +42,7 @@ def check_network_options(options: Any) -> None:
     if options.pruning is not None:
         check_choice("pruning, unless None,", options.pruning, ("auto", *PRUNERS))
     for name, least in (("max_iter", 1), ("n_restarts", 0)):
-        if not is_word(getattr(options, name), "auto"):
+        if not is_auto(getattr(options, name)):
             check_count(f"{name}, unless 'auto',", getattr(options, name), least)
     selection = options.selection
     if not (
@@ -103,11 +98,11 @@ def _mode_of_prior(options: Any) -> bool:
     if options._has_real_targets:
         parts += prior.noise if isinstance(prior.noise, list | tuple) else [prior.noise]
     alphas = [as_weight_prior(part, "prior")._alphas() for part in parts if part != "tied"]
-    return is_word(options.weight_decay, "auto") and np.min(alphas) == math.inf
+    return is_auto(options.weight_decay) and np.min(alphas) == math.inf
 
 
 def _decays(weight_decay: Any) -> tuple[float, ...]:
-    if is_word(weight_decay, "auto"):
+    if is_auto(weight_decay):
         return DECAY_GRID
     values = np.atleast_1d(weight_decay)
     is_numeric = values.ndim == 1 and values.size and values.dtype.kind in "iuf"

@@ -7,14 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from leapnet._options import check_count, entropy_from
+from leapnet._options import check_count, entropy_from, is_word
 from leapnet._threads import one_blas_thread
 from leapnet.data.messages import listing, warn
 from leapnet.data.moments import center_and_scale
 from leapnet.data.targets import read_weights
 from leapnet.data.vectors import Vector
 from leapnet.estimators.base import SamplingEstimator
-from leapnet.estimators.network.options import is_word
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.inference.smc.moves import Mover, weight_update
 from leapnet.inference.smc.particles import Particles, draw_from_prior

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._options import is_auto
 from leapnet._typing import Floats
 from leapnet.inference.smc.particles import Particles
 from leapnet.inference.sweep import Sweep
@@ -20,7 +21,7 @@ from leapnet.models.network.jacobian import gauss_newton_diagonal
 from leapnet.models.network.layout import split_layers, weight_pools, weight_wiring
 from leapnet.models.network.model import NetworkModel
 from leapnet.results.draws import STATISTICS, Draws
-from leapnet.samplers import HMC, Gibbs, Interweave, _is_auto, _WeightUpdate
+from leapnet.samplers import HMC, Gibbs, Interweave, _WeightUpdate
 
 _CURVATURE_PARTICLES = 16
 _MOST_TRIALS = 30
@@ -33,7 +34,7 @@ _SMALLEST_STEP = 1e-4
 
 def weight_update(sampler: Any) -> _WeightUpdate:
     """Return the update of the weights that an estimator's ``sampler`` option asks for."""
-    if _is_auto(sampler):
+    if is_auto(sampler):
         # One step has to serve particles of very different curvature, hence the wide jitter.
         return HMC(window=8, max_steps=64, jitter=0.7, target_accept=0.75)
     if not isinstance(sampler, _WeightUpdate):
@@ -91,7 +92,7 @@ class Mover:
 
     def _excess_acceptance(self, chains: Draws) -> float:
         """Return the mean acceptance less its target, or 0 if the step is not to be tuned."""
-        if not _is_auto(self.update.step_size):
+        if not is_auto(self.update.step_size):
             return 0.0
         return float(chains.statistics["acceptance"].mean() - self.update.target_accept)
 
@@ -110,7 +111,7 @@ class Mover:
         self, target: Target, starts: list[Start], step: float, seed: np.random.SeedSequence
     ) -> Sweep:
         update = copy.copy(self.update)
-        if _is_auto(update.step_size):
+        if is_auto(update.step_size):
             update.step_size = step
         sweep = Sweep(
             target,
