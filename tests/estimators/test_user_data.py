@@ -14,13 +14,14 @@ from leapnet.data.outcomes import survival_target
 from leapnet.estimators.multitask import MultitaskRegressor
 from leapnet.estimators.network import HybridNetwork, NetworkClassifier, NetworkRegressor
 from leapnet.estimators.survival import SurvivalNetwork
-from leapnet.exceptions import DataWarning
+from leapnet.exceptions import ConvergenceWarning, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 
 N = 90
 OPTIONS = {"random_state": 0, "n_threads": 1, "progress": False}
 LAPLACE = {"method": "laplace", "n_chains": 1, "n_draws": 50, **OPTIONS}
+MCMC = {"method": "mcmc", "n_restarts": "auto", "n_warmup": 30, "n_draws": 20}
 
 
 def simulate():
@@ -49,6 +50,14 @@ X, OUTCOMES = simulate()
 
 class Case:
     """Gives the estimators one calling convention. Results are (rows, numbers)."""
+
+    def __init__(self, **options):
+        known = self.estimator.get_params()
+        options = {name: value for name, value in options.items() if name in known}
+        self.estimator = clone(self.estimator).set_params(**options)
+
+    def __repr__(self):
+        return f"{type(self).__name__}-{getattr(self.estimator, 'method', 'default')}"
 
     def fit(self, X, outcomes=OUTCOMES, weight=None, **options):
         model = clone(self.estimator).set_params(**options)
@@ -118,9 +127,17 @@ class Multitask(Case):
         return np.column_stack([model.predict(X, task=task), *model.predict_interval(X, task=task)])
 
 
-@pytest.fixture(scope="module", params=[Survival, Regressor, Classifier, Hybrid, Multitask])
+SAMPLERS = [Survival, Regressor, Classifier, Hybrid]
+DETERMINISTIC = [kind() for kind in (*SAMPLERS, Multitask)]
+# Rounding in the data sends chains apart, so these tests have a twin for MCMC, with longer runs.
+to_rounding = pytest.mark.parametrize("case", DETERMINISTIC, ids=repr, indirect=True)
+
+
+@pytest.fixture(
+    scope="module", params=DETERMINISTIC + [kind(**MCMC) for kind in SAMPLERS], ids=repr
+)
 def case(request):
-    return request.param()
+    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -236,6 +253,7 @@ def test_lookalike_labels_are_named(case):
         case.fit(X.assign(city=X.city.mask(X.index == 3, "zürich ")))
 
 
+@to_rounding
 def test_weights_repeat_and_drop_rows(case):
     weight = np.append(0, np.random.default_rng(1).integers(0, 3, N - 1))
     inputs, outcomes = X.copy(), OUTCOMES.copy()
@@ -248,6 +266,7 @@ def test_weights_repeat_and_drop_rows(case):
     )
 
 
+@to_rounding
 @pytest.mark.parametrize(("scale", "shift"), [(1e6, 0), (1e-6, 0), (1, 1e9)])
 def test_units_of_inputs_do_not_matter(case, expected, scale, shift):
     assert_same(case.fit_predict(X.assign(age=X.age * scale + shift)), expected)
@@ -271,6 +290,79 @@ def test_unit_of_time_does_not_matter():
     assert_same(curves(pd.to_timedelta(days, "D"), pd.to_timedelta(times, "D")), expected)
 
 
+@pytest.mark.parametrize("kind", SAMPLERS)
+def test_weights_and_units_leave_the_sampled_posterior_alone(kind):
+    # One unit, because the posterior of two has modes between which short chains do not move.
+    case = kind(**MCMC | {"n_hidden": 1, "n_chains": 2, "n_warmup": 150, "n_draws": 400})
+    weight = np.where(OUTCOMES.real > OUTCOMES.real.median(), 3, X.index % 2)
+    rows, new = X.index.repeat(weight), X[:5]
+
+    def rescale(frame):
+        return frame.assign(age=frame.age * 1e6 + 1e9)
+
+    def draws(model, inputs, unit=1):
+        if kind is Survival:
+            coef = model.posterior_["coef"][:, :, 0] * [unit, 1, 1, 1]
+            return np.dstack([coef, model.posterior_["log_hazard"][:, :, 0]])
+        parts = model.predict_draws(inputs)
+        parts = parts.values() if kind is Hybrid else [parts]
+        return np.dstack([part.reshape(2, 400, -1) for part in parts])
+
+    def distance(a, b):
+        # In standard errors, from the means of 20 batches of draws.
+        a, b = (x.reshape(20, 40, -1).mean(axis=1) for x in (a, b))
+        return np.max(abs(a.mean(0) - b.mean(0)) / np.sqrt((a.var(0) + b.var(0)) / 19))
+
+    repeated = draws(case.fit(X.loc[rows], OUTCOMES.loc[rows]), new)
+    weighted = draws(case.fit(rescale(X), weight=weight, random_state=1), rescale(new), 1e6)
+    assert distance(repeated, weighted) < 5
+    unweighted = draws(case.fit(X), new)[..., :4]
+    assert distance(repeated[..., :4], unweighted) > 5
+
+
+@pytest.mark.parametrize("weight", [1e-12, 1e12])
+def test_extreme_weights_give_finite_results(case, weight):
+    model = case.fit(X[:30], OUTCOMES[:30], np.full(30, weight))
+    assert np.isfinite(case.predict(model, X[:30])).all()
+
+
+def test_the_sampler_fits_a_target_without_noise():
+    case = Regressor(**MCMC | {"n_warmup": 300})
+    exact = OUTCOMES.assign(real=np.tanh(X.age / 20 - 3) + X.smoker)
+    found = case.fit_predict(X, exact)
+    assert np.abs(found - exact[["real"]].to_numpy()).max() < 0.1 * exact.real.std()
+
+
+def test_three_events_give_a_finite_wide_posterior():
+    case = Survival(**MCMC | {"n_draws": 200})
+    rare = case.fit(X, OUTCOMES.assign(event=X.index < 3))
+    assert np.isfinite(case.predict(rare, X)).all()
+    # Three events know their rate to a factor of about exp(1 / sqrt(3)).
+    assert 0.4 < rare.posterior_["log_hazard"].std() < 1.5
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e6, 0), (1e-6, 0), (1, 1e9)])
+def test_wild_scales_are_named_unless_standardised(scale, shift):
+    case = Regressor(**MCMC, standardize=False)
+    inputs, real = X.assign(age=X.age * scale + shift), OUTCOMES.real * scale + shift
+    with pytest.warns(DataWarning, match=r"Far from that: 'age', 'real'\. Use standardize=True"):
+        assert np.isfinite(case.fit_predict(inputs, OUTCOMES.assign(real=real))).all()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DataWarning)
+        case.fit(X)
+
+
+@to_rounding
+def test_an_outcome_left_among_the_inputs_is_named(case):
+    outcome = OUTCOMES[case.target]
+    copy = outcome if case.target == "label" else 7 - outcome / 365
+    with pytest.warns(DataWarning, match="outcome is among the inputs, as 'copy',"):
+        case.fit(X.assign(copy=copy))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DataWarning)
+        case.fit(X.assign(copy=copy.mask(X.index == N - 1, copy[copy != copy[N - 1]].iloc[0])))
+
+
 def test_redundant_columns_are_named_and_harmless(case):
     inputs = X.assign(flat=7, twin=X.age, near=X.age + 1e-3 * np.sin(X.index), once=X.index == 0)
     with pytest.warns(DataWarning, match=r"Constant inputs: 'flat'\. Aliased.*'twin'"):
@@ -285,14 +377,16 @@ def test_more_inputs_than_rows(case):
 
 def test_a_separating_column_leaves_the_posterior_finite(case):
     inputs = X.assign(ill=OUTCOMES.label == "ill", died=OUTCOMES.event)
-    assert np.isfinite(case.fit_predict(inputs)).all()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The outcome is among the inputs")
+        assert np.isfinite(case.fit_predict(inputs)).all()
 
 
 @pytest.mark.parametrize("case", [Survival(), Classifier()], ids=["Survival", "Classifier"])
 def test_maximum_likelihood_names_a_separating_column(case):
     leak = OUTCOMES.event if isinstance(case, Survival) else OUTCOMES.label == "ill"
-    with pytest.warns(UserWarning, match="leak"):
-        case.fit(X.assign(leak=leak), method="ml")
+    with pytest.warns(ConvergenceWarning, match="leak"):
+        case.fit(X.assign(leak=leak * X.age), method="ml")
 
 
 def assert_finite_or_refused(case, inputs, outcomes):

@@ -326,7 +326,8 @@ def _assemble(
         if fill is None:
             raise ValueError(
                 f"X has missing or infinite values (NaN, None, NA or inf): {report}. Drop those "
-                'rows, or set missing="impute" on the estimator to fill them from training values.'
+                'rows, or create the estimator with missing="impute" to fill them from training '
+                "values."
             )
         warn(f"Missing inputs were imputed from the training values: {report}.")
     return matrix

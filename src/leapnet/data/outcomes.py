@@ -116,6 +116,8 @@ def read_survival(
     check_aligned(
         X=X, y=y, time=time, event=event, entry=entry, subject=subject, sample_weight=sample_weight
     )
+    if isinstance(y, str):
+        raise TypeError(f"y cannot name a column. Name both, as in time={y!r}, event='status'.")
     if y is not None:
         if time is not None or event is not None:
             raise ValueError("Give the outcome either as y or as time= and event=, not both.")
@@ -128,11 +130,17 @@ def read_survival(
                 raise ValueError("y already marks the events; leave out event_value=.")
             # An estimator passes on the value from its fit, which described another column.
             event_value = None
-    if time is None or event is None:
+    if time is None and event is None:
         raise ValueError(
-            "A survival model requires y to be passed, but the target y is None. Give "
-            "y=survival_target(time, event), or both time= and event= (all ones if nothing is "
-            "censored)."
+            "A survival model requires y to be passed, but the target y is None. Give time= and "
+            "event=, as names of columns of X or as arrays, or y=survival_target(time, event)."
+        )
+    if time is None:
+        raise ValueError("event= needs time= beside it: when each row's follow-up ended.")
+    if event is None:
+        raise ValueError(
+            "time= needs event= beside it: whether each row ended in the event (all ones if "
+            "nothing is censored)."
         )
     time, event = resolve(X, time, "time"), resolve(X, event, "event")
     entry = None if entry is None else resolve(X, entry, "entry")

@@ -104,7 +104,7 @@ def text_error(vector: Vector) -> ValueError:
     return ValueError(
         f"{vector.title} should hold numbers, but has text such as {listing(culprits, 3)} "
         f"{in_rows(rows)}. Convert it to numbers: pandas.read_csv takes decimal=, thousands= and "
-        "na_values=, and units or % signs must be stripped."
+        "na_values= (polars: null_values=), and units or % signs must be stripped."
     )
 
 

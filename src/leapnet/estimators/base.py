@@ -24,6 +24,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -169,9 +170,34 @@ class SamplingEstimator(ArvizExport, Estimator):
     dtype: Any
     checkpoint: str | os.PathLike[str] | None
 
-    posterior_: Posterior
     _run: Run
     _convergence: Convergence | None
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options. One such as ``prior__width`` also applies to a default or preset prior."""
+        for option in ("prior", "sampler"):
+            nested = [name for name in params if name.startswith(f"{option}__")]
+            value = params.get(option, getattr(self, option, None))
+            if not nested or hasattr(value, "set_params"):
+                continue
+            params[option] = self._prior_object(value) if option == "prior" else None
+            if params[option] is None:
+                example = "NetworkPrior.preset(name)" if option == "prior" else "HMC() or NUTS()"
+                raise ValueError(
+                    f"{nested[0]} cannot be set while {option}={value!r}. Give the estimator a "
+                    f"{option} object to set it on, such as {example}."
+                )
+        return super().set_params(**params)
+
+    # Unlike a property this yields to the attribute that a fit sets, so it runs only without one.
+    @cached_property
+    def posterior_(self) -> Posterior:  # type: ignore[override]
+        """The draws, as a mapping from names to arrays of shape (chain, draw, ...)."""
+        check_is_fitted(self)
+        raise AttributeError(
+            "This fit is a point estimate (method='map' or 'ml'), so it has no posterior_. For "
+            "draws, fit with method='laplace', which is about as fast, or 'mcmc'."
+        )
 
     @property
     def convergence_(self) -> Convergence:
@@ -237,6 +263,10 @@ class SamplingEstimator(ArvizExport, Estimator):
         noise precisions (n, targets, targets). The last two may lack the first axis if fixed.
         """
         raise NotImplementedError
+
+    def _prior_object(self, prior: Any) -> Any:
+        """Return the object that a ``prior`` of None or a word stands for, or None."""
+        return None
 
     def _posterior_changed(self) -> None:
         """Refresh whatever derives from ``posterior_``, which has at least one draw."""

@@ -146,6 +146,15 @@ class NetworkPrior(BaseEstimator):
         self.noise = noise
         self.full_noise = full_noise
 
+    def set_params(self, **params: Any) -> "NetworkPrior":
+        """Set parts. One such as ``noise__width`` also applies to a part in fbm's notation."""
+        for part in {name.split("__")[0] for name in params if "__" in name} & vars(self).keys():
+            value = params.get(part, getattr(self, part))
+            if not hasattr(value, "set_params"):
+                params[part] = as_weight_prior(value, part)
+        super().set_params(**params)
+        return self
+
     @classmethod
     def preset(cls, name: str) -> "NetworkPrior":
         """Return "auto", "neal", "rasmussen" or "lyngby" as an object whose parts can be set."""

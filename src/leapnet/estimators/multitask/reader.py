@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 from leapnet.data.columns import named_columns
+from leapnet.data.doubts import warn_of_leaks
 from leapnet.data.features import Encoding
 from leapnet.data.messages import listing, warn
 from leapnet.data.moments import center_and_scale
@@ -99,6 +100,7 @@ class Reader:
             X, exclude=exclude, weight=weight, missing=missing, unseen=unseen
         )
         target = read_target(y, X)
+        warn_of_leaks(encoding, inputs, [target], weight)
         tasks, task_codes = Labels.fit("task", task, X, weight)
         occasions, occasion_codes = None, None
         if occasion is not None:

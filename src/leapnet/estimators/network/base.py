@@ -11,6 +11,7 @@ from leapnet._options import entropy_from, is_word
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.data.columns import named_columns
+from leapnet.data.doubts import warn_of_leaks, warn_of_wild_scales
 from leapnet.data.features import Encoding
 from leapnet.data.messages import listing, warn
 from leapnet.data.moments import center_and_scale
@@ -217,6 +218,10 @@ class NetworkEstimator(SequentialEstimator):
         targets, real, labels = Targets.fit(
             columns, names, is_class, is_flat, weight, self.standardize, classes
         )
+        warn_of_leaks(encoding, inputs, [*real.T, *labels.T], weight)
+        if not self.standardize and isinstance(self.prior, str) and self.method != "ml":
+            real_names = [name for name, flag in zip(names, is_class, strict=True) if not flag]
+            warn_of_wild_scales([*encoding.names, *real_names], np.hstack([inputs, real]), weight)
         hidden, prior = options.hidden_sizes(self.n_hidden), as_network_prior(self.prior)
         sizes = layer_sizes(inputs.shape[1], hidden, real.shape[1], targets.n_classes)
         is_point = self.method in ("map", "ml")
@@ -277,6 +282,10 @@ class NetworkEstimator(SequentialEstimator):
     def _check_options(self) -> None:
         options.check_network_options(self)
         super()._check_options()
+
+    def _prior_object(self, prior: Any) -> Any:
+        # To method="map" this word means the toolbox's own form, which no object has.
+        return None if is_word(prior, "lyngby") else as_network_prior(prior)
 
     def _ignored_options(self) -> list[str]:
         every = dict.fromkeys(name for method in METHODS.values() for name in method.options)

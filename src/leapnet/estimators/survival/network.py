@@ -15,6 +15,7 @@ from leapnet._options import check_choice, check_count
 from leapnet._records import stored
 from leapnet._typing import Floats
 from leapnet.data.columns import named_columns
+from leapnet.data.doubts import warn_of_leaks
 from leapnet.data.features import Encoding
 from leapnet.data.grids import interval_edges
 from leapnet.data.outcomes import read_survival
@@ -150,13 +151,6 @@ class SurvivalNetwork(SurvivalPredictions):
         self.progress = progress
         self.missing = missing
         self.unseen = unseen
-
-    def set_params(self, **params: Any) -> Self:
-        """Set options. One such as ``prior__width`` applies to the default prior if none is set."""
-        wants_prior = any(name.startswith("prior__") for name in params)
-        if wants_prior and params.get("prior", self.prior) is None:
-            params["prior"] = SurvivalPrior()
-        return super().set_params(**params)
 
     def fit(
         self,
@@ -320,13 +314,13 @@ class SurvivalNetwork(SurvivalPredictions):
         check_count("n_hidden", self.n_hidden)
         check_choice("exposure", self.exposure, ("exact", "interval"))
         check_choice("covariance", self.covariance, ("full", "block"))
-        if not isinstance(self.prior, SurvivalPrior | None):
-            raise TypeError(
-                "prior must be None or a SurvivalPrior, such as SurvivalPrior(coef='ard'), "
-                f"not {self.prior!r}."
-            )
+        _check_prior_type(self.prior)
         if self.prior is not None:
             self.prior._check()
+
+    def _prior_object(self, prior: Any) -> Any:
+        _check_prior_type(prior)
+        return SurvivalPrior()
 
     def _ignored_options(self) -> list[str]:
         ignored = super()._ignored_options() + ["prior"] * (self.method == "ml")
@@ -347,6 +341,8 @@ class SurvivalNetwork(SurvivalPredictions):
             missing=self.missing,
             unseen=self.unseen,
         )
+        remedy = ", or pass time= and event= as column names, which are then not inputs"
+        warn_of_leaks(self._encoding, inputs, [outcome.exit, outcome.event], outcome.weight, remedy)
         if not outcome.weight.all():
             inputs, outcome = inputs[outcome.weight > 0], outcome.take(outcome.weight > 0)
         self.n_features_in_, self.input_names_ = self._encoding.n_features_in, self._encoding.names
@@ -434,3 +430,11 @@ class SurvivalNetwork(SurvivalPredictions):
                 f"{name} exists only for one hidden unit. With several, effects change over "
                 "time: see summary() or predict_hazard()."
             )
+
+
+def _check_prior_type(prior: Any) -> None:
+    if not isinstance(prior, SurvivalPrior | None):
+        raise TypeError(
+            "prior must be None or a SurvivalPrior, such as SurvivalPrior(coef='ard'), "
+            f"not {prior!r}."
+        )
