@@ -71,7 +71,6 @@ static void sum_and_scale(void *values, const void *covariate, double intercept,
 }
 
 const leapnet_primitives TABLE = {
-    .vector_bytes = VECTOR_BYTES,
     .exp = array_exp,
     .log = array_log,
     .tanh = array_tanh,

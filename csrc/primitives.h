@@ -9,10 +9,10 @@
 #include <stddef.h>
 
 #define LEAPNET_ALIGNMENT 64
+/* A running sum of `outer`. A whole vector for each would crowd the tile out of the cache. */
+#define LEAPNET_SUM_BYTES 16
 
 typedef struct {
-    ptrdiff_t vector_bytes;
-
     /* In place, within 4 units in the last place. log takes positive normal numbers only. */
     void (*exp)(void *x, ptrdiff_t n);
     void (*log)(void *x, ptrdiff_t n);
@@ -32,11 +32,11 @@ typedef struct {
     /* Tile h[i] = (1 - h[i]^2) * sum_j w[i][j] * delta[j], for w of shape (n_in, n_out). */
     void (*through_tanh)(void *h, const void *delta, const void *w, ptrdiff_t n_in,
                          ptrdiff_t n_out, ptrdiff_t width);
-    /* lanes[i][j] += in[i] * delta[j], where each of the (n_in, n_out) sums is kept as one vector
-     * so that no tile pays for a sum across lanes. Prefetches `ahead` bytes past `in`. */
+    /* lanes[i][j] += in[i] * delta[j], where each of the (n_in, n_out) sums is kept as a few lanes
+     * so that no tile pays for a full sum across them. Prefetches `ahead` bytes past `in`. */
     void (*outer)(void *lanes, const void *in, const void *delta, ptrdiff_t n_in, ptrdiff_t n_out,
                   ptrdiff_t width, ptrdiff_t ahead);
-    /* out[k] = the sum of vector k's lanes */
+    /* out[k] = the total of running sum k */
     void (*fold)(double *out, const void *lanes, ptrdiff_t n);
 } leapnet_primitives;
 

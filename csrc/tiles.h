@@ -70,11 +70,11 @@ typedef struct {
     ptrdiff_t n_out, n, ahead;
 } outer_shape;
 
-INLINE void outer_block(outer_shape s, vector *lanes, const vector *in, const vector *delta,
+INLINE void outer_block(outer_shape s, narrow_vector *lanes, const vector *in, const vector *delta,
                         int inputs, int outputs) {
     vector sums[MAX_BLOCK][MAX_BLOCK];
     UNROLL for (int i = 0; i < inputs; i++) UNROLL for (int j = 0; j < outputs; j++)
-        sums[i][j] = lanes[i * s.n_out + j];
+        sums[i][j] = (vector){0};
     for (ptrdiff_t v = 0; v < s.n; v++) {
         UNROLL for (int i = 0; i < inputs; i++) {
             const vector *x = in + i * s.n + v;
@@ -83,11 +83,20 @@ INLINE void outer_block(outer_shape s, vector *lanes, const vector *in, const ve
             UNROLL for (int j = 0; j < outputs; j++) sums[i][j] += *x * delta[j * s.n + v];
         }
     }
-    UNROLL for (int i = 0; i < inputs; i++) UNROLL for (int j = 0; j < outputs; j++)
-        lanes[i * s.n_out + j] = sums[i][j];
+    if (inputs == 4 && outputs == 1 && s.n_out == 1) {
+        add_four_narrowed(lanes, sums[0][0], sums[1][0], sums[2][0], sums[3][0]);
+        return;
+    }
+    UNROLL for (int i = 0; i < inputs; i++) {
+        narrow_vector *row = lanes + i * s.n_out;
+        if (outputs == 4)
+            add_four_narrowed(row, sums[i][0], sums[i][1], sums[i][2], sums[i][3]);
+        else
+            UNROLL for (int j = 0; j < outputs; j++) row[j] += narrow(sums[i][j]);
+    }
 }
 
-INLINE void outer_inputs(outer_shape s, vector *lanes, const vector *in, const vector *delta,
+INLINE void outer_inputs(outer_shape s, narrow_vector *lanes, const vector *in, const vector *delta,
                          int inputs) {
     ptrdiff_t j = 0;
     for (; j + OUTER_OUTPUTS <= s.n_out; j += OUTER_OUTPUTS)
@@ -99,12 +108,14 @@ INLINE void outer_inputs(outer_shape s, vector *lanes, const vector *in, const v
 static void tile_outer(void *lane_sums, const void *inputs, const void *delta, ptrdiff_t n_in,
                        ptrdiff_t n_out, ptrdiff_t width, ptrdiff_t ahead) {
     outer_shape s = {n_out, width / LANES, ahead};
-    vector *lanes = lane_sums;
+    narrow_vector *lanes = lane_sums;
     const vector *in = inputs;
     ptrdiff_t i = 0;
 #define TAKE_INPUTS(count)                 \
     for (; i + (count) <= n_in; i += (count)) \
     outer_inputs(s, lanes + i * n_out, in + i * s.n, delta, count)
+    if (n_out == 1)
+        for (; i + 4 <= n_in; i += 4) outer_block(s, lanes + i, in + i * s.n, delta, 4, 1);
     TAKE_INPUTS(OUTER_INPUTS);
     if (OUTER_INPUTS > 4) TAKE_INPUTS(4);
     TAKE_INPUTS(2);
@@ -113,7 +124,10 @@ static void tile_outer(void *lane_sums, const void *inputs, const void *delta, p
 }
 
 static void tile_fold(double *out, const void *lanes, ptrdiff_t n) {
-    for (ptrdiff_t k = 0; k < n; k++) out[k] = sum_lanes(((const vector *)lanes)[k]);
+    for (ptrdiff_t k = 0; k < n; k++) {
+        narrow_vector sum = ((const narrow_vector *)lanes)[k];
+        out[k] = BY_TYPE(sum[0] + sum[1], (sum[0] + sum[2]) + (sum[1] + sum[3]));
+    }
 }
 
 #endif

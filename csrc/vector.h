@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "primitives.h"
+
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #define X86(name) _mm512_##name
@@ -73,6 +75,31 @@ INLINE void store_part(real *x, vector v, ptrdiff_t n) {
     BY_TYPE(_mm512_mask_storeu_pd, _mm512_mask_storeu_ps)(x, (1u << n) - 1, v);
 #else
     UNROLL for (int i = 0; i < LANES - 1; i++) if (i < n) x[i] = v[i];
+#endif
+}
+
+typedef real narrow_vector __attribute__((vector_size(LEAPNET_SUM_BYTES)));
+
+/* Add up a vector's 16-byte parts. */
+INLINE narrow_vector narrow(vector v) {
+    union {
+        vector whole;
+        narrow_vector parts[VECTOR_BYTES / 16];
+    } u = {v};
+    UNROLL for (int half = VECTOR_BYTES / 32; half > 0; half /= 2)
+        UNROLL for (int i = 0; i < half; i++) u.parts[i] += u.parts[i + half];
+    return u.parts[0];
+}
+
+/* sums[k] += narrow(v[k]) for k < 4. */
+INLINE void add_four_narrowed(narrow_vector *sums, vector a, vector b, vector c, vector d) {
+#ifdef __AVX512F__
+#define PARTS(x, y, which) (vector) _mm512_shuffle_f64x2((__m512d)(x), (__m512d)(y), which)
+    vector ab = PARTS(a, b, 0x44) + PARTS(a, b, 0xEE), cd = PARTS(c, d, 0x44) + PARTS(c, d, 0xEE);
+    store((real *)sums, load((real *)sums) + (PARTS(ab, cd, 0x88) + PARTS(ab, cd, 0xDD)));
+#undef PARTS
+#else
+    sums[0] += narrow(a), sums[1] += narrow(b), sums[2] += narrow(c), sums[3] += narrow(d);
 #endif
 }
 

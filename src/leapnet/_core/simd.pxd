@@ -1,10 +1,10 @@
 cdef extern from "primitives.h" nogil:
     enum:
         ALIGNMENT "LEAPNET_ALIGNMENT"
+        SUM_BYTES "LEAPNET_SUM_BYTES"
 
     # primitives.h documents these.
     ctypedef struct Primitives "leapnet_primitives":
-        Py_ssize_t vector_bytes
         void (*exp)(void*, Py_ssize_t) noexcept nogil
         void (*log)(void*, Py_ssize_t) noexcept nogil
         void (*tanh)(void*, Py_ssize_t) noexcept nogil

@@ -6,7 +6,7 @@
 from cython cimport floating
 from libc.string cimport memcpy
 
-from leapnet._core.simd cimport Primitives
+from leapnet._core.simd cimport SUM_BYTES, Primitives
 
 
 cdef class Layers:
@@ -41,7 +41,7 @@ cdef inline void backward_tile(Layers layers, const Primitives* simd, const floa
         units = activations + layers.first_activation[layer - 1] * width
         fan_in, fan_out = layers.size[layer], layers.size[layer + 1]
         memcpy(units + fan_in * width, inputs + layers.size[0] * width, width * sizeof(floating))
-        simd.outer(lanes + layers.first_weight[layer] * simd.vector_bytes, units, delta,
+        simd.outer(lanes + layers.first_weight[layer] * SUM_BYTES, units, delta,
                    fan_in + 1, fan_out, width, 0)
         simd.through_tanh(units, delta, weights + layers.first_weight[layer], fan_in, fan_out,
                           width)

@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memset
 
 from leapnet._core.cholesky cimport cholesky
 from leapnet._core.likelihood cimport Evaluation, MarginalLikelihood
-from leapnet._core.simd cimport ALIGNMENT, Primitives, aligned_bytes, primitives
+from leapnet._core.simd cimport SUM_BYTES, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, Tiles, tile_start, tile_width
 from leapnet._kernels.layers cimport Layers, backward_tile, forward_tile
 
@@ -56,7 +56,9 @@ cdef class OutputMarginal(MarginalLikelihood):
         table = np.column_stack([inputs, np.ones(len(inputs)), weight, real * weight[:, None]])
         self.tiles = Tiles(lambda start, stop: [table[start:stop]], *table.shape, "float64")
         self.tile_bytes = (self.layers.n_activations + self.n_columns) * TILE_BYTES
-        self.lane_bytes = ALIGNMENT * max(self.layers.n_weights, self.n_features * self.n_columns)
+        self.lane_bytes = aligned_bytes(
+            SUM_BYTES * max(self.layers.n_weights, self.n_features * self.n_columns)
+        )
         self.stride = aligned_bytes((self.n_features + 1) * sizeof(double)) // sizeof(double)
         self.cost = (
             len(inputs) * (2.0 * self.layers.n_weights + 20.0 * self.layers.n_activations
@@ -94,7 +96,7 @@ cdef class OutputMarginal(MarginalLikelihood):
         cdef double* activations
         cdef double* features
         cdef double* weighted
-        memset(scratch.lanes, 0, self.n_features * self.n_columns * self.simd.vector_bytes)
+        memset(scratch.lanes, 0, self.n_features * self.n_columns * SUM_BYTES)
         for tile in range(self.tiles.n_tiles):
             rows, width = <double*>tile_start(self.tiles, tile), tile_width(self.tiles, tile)
             activations = <double*>(scratch.tiles + tile * self.tile_bytes)
@@ -171,7 +173,7 @@ cdef class OutputMarginal(MarginalLikelihood):
         cdef Py_ssize_t tile, width, n_kept = self.layers.n_weights
         cdef double* activations
         cdef double* features
-        memset(scratch.lanes, 0, n_kept * self.simd.vector_bytes)
+        memset(scratch.lanes, 0, n_kept * SUM_BYTES)
         for tile in range(self.tiles.n_tiles):
             width = tile_width(self.tiles, tile)
             activations = <double*>(scratch.tiles + tile * self.tile_bytes)

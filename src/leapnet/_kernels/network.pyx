@@ -9,13 +9,12 @@ from libc.string cimport memcpy, memset
 
 from leapnet._core.cholesky cimport cholesky
 from leapnet._core.likelihood cimport Evaluation
-from leapnet._core.simd cimport Buffer, Primitives, aligned_bytes, primitives
+from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
 from leapnet._kernels.layers cimport Layers, backward_tile, forward_tile
 from leapnet._kernels.outputs cimport binary_output, gaussian_outputs, softmax_outputs
 
 from leapnet._core.likelihood import checked
-from leapnet._core.tiled import element_type
 
 
 cdef class NetworkLikelihood(TiledLikelihood):
@@ -59,7 +58,7 @@ cdef class NetworkLikelihood(TiledLikelihood):
             n_sums=self.n_weights + 1 + self.n_targets * self.n_targets,
             shared_bytes=max(self.n_weights, self.n_targets * self.n_targets) * sizeof(double),
             thread_bytes=(self.layers.n_activations + n_outputs + 2) * TILE_BYTES
-            + self.n_weights * primitives(element_type(dtype).itemsize).vector_bytes,
+            + self.n_weights * SUM_BYTES,
         )
 
     def split(self, n_batches):
@@ -112,7 +111,7 @@ cdef void pass_over_tiles(NetworkLikelihood model, Py_ssize_t first, Py_ssize_t 
     cdef floating* outputs
     cdef floating* weight
     cdef floating* labels
-    memset(lanes, 0, model.n_weights * simd.vector_bytes)
+    memset(lanes, 0, model.n_weights * SUM_BYTES)
     memset(value, 0, (1 + n_real * n_real) * sizeof(double))
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)

@@ -11,7 +11,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
 from leapnet._core.likelihood cimport Evaluation
-from leapnet._core.simd cimport Primitives, aligned_bytes, primitives
+from leapnet._core.simd cimport SUM_BYTES, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
 from leapnet._kernels.range_sums cimport (
     bit_length,
@@ -21,7 +21,6 @@ from leapnet._kernels.range_sums cimport (
 )
 
 from leapnet._core.likelihood import checked
-from leapnet._core.tiled import element_type
 
 cdef enum:
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
@@ -151,8 +150,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             tiles,
             n_sums=self.p * n_hidden + 1,
             shared_bytes=self.carve(NULL, NULL),
-            thread_bytes=(2 * n_hidden + 2) * TILE_BYTES
-            + self.p * n_hidden * primitives(element_type(dtype).itemsize).vector_bytes,
+            thread_bytes=(2 * n_hidden + 2) * TILE_BYTES + self.p * n_hidden * SUM_BYTES,
         )
 
     cdef Py_ssize_t add_row(self, list extras, column, bint needed) except -2:
@@ -299,7 +297,7 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
     cdef double event_term = 0
     cdef Shared shared
     model.carve(at.scratch, &shared)
-    memset(lanes, 0, p * H * simd.vector_bytes)
+    memset(lanes, 0, p * H * SUM_BYTES)
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
         filled = min(width, model.tiles.n_rows - tile * model.tiles.width)
