@@ -327,7 +327,8 @@ def test_extreme_weights_give_finite_results(case, weight):
 
 
 def test_the_sampler_fits_a_target_without_noise():
-    case = Regressor(**MCMC | {"n_warmup": 300})
+    # With no unit to spare, one chain in six settles in a worse mode.
+    case = Regressor(**MCMC | {"n_hidden": 4, "n_warmup": 300})
     exact = OUTCOMES.assign(real=np.tanh(X.age / 20 - 3) + X.smoker)
     found = case.fit_predict(X, exact)
     assert np.abs(found - exact[["real"]].to_numpy()).max() < 0.1 * exact.real.std()
