@@ -204,7 +204,8 @@ class Sweep:
                 return
         raise ValueError(
             "The log density or its gradient is not finite at the start. Give a start inside its "
-            "support or, for a model, look for extreme values in the data."
+            "support or, for a model, look for extreme values in the data and keep "
+            "dtype='float64'."
         )
 
     def get_state(self) -> list[State]:

@@ -42,7 +42,7 @@ from leapnet.samplers import (
 class SplitHMC(_Update):
     """The moves of ``_mcmc.split``, for a target with a ``pull``. Only plans choose it."""
 
-    def __init__(self, n_steps: int = 3, angle: float = 1.6) -> None:
+    def __init__(self, n_steps: int = 3, angle: float = 1.8) -> None:
         self.n_steps = n_steps
         self.angle = angle
 

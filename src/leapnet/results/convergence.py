@@ -115,7 +115,7 @@ def judge(
         problems.append(
             f"{n_divergences:,} trajectories diverged after warm-up ({share:.1%} of sweeps), so "
             "the draws may miss part of the posterior. Take smaller steps with "
-            "sampler=NUTS(target_accept=0.95), lengthen n_warmup, or use a tighter prior."
+            "sampler=HMC(target_accept=0.95, retries=4), lengthen n_warmup, or use a tighter prior."
         )
 
     def name_of(position: int) -> str:
@@ -198,7 +198,7 @@ def _stuck_chains(
     ]
     return stuck, [
         f"The sampler got stuck: {'; '.join(findings)}. Do not rely on these draws. Fit again "
-        "with sampler=NUTS(target_accept=0.95), a longer n_warmup or a tighter prior."
+        "with sampler=HMC(target_accept=0.95, retries=4), a longer n_warmup or a tighter prior."
     ]
 
 

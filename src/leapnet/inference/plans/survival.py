@@ -27,6 +27,7 @@ _TRIAL_CHAINS, _TRIAL_SWEEPS = 4, 50
 # and where it sticks, so there the trial must go very well.
 _LEAST_ACCEPTANCE, _LEAST_ACCEPTANCE_IF_SPARSE, _SPARSE_EVENTS_PER_INPUT = 0.8, 0.94, 5
 _MOST_AUTOCORRELATION = 0.6
+_ACCEPTANCE_FOR_TWO_STEPS = 0.97
 # Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
 _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 
@@ -142,25 +143,33 @@ def plan_survival(
     if updates is not None or model.n_hidden > 1 or model.prior.coef == "ard":
         return plan
 
-    split = [Gibbs(), SplitHMC()]
     seeds = seed.spawn(_TRIAL_CHAINS)
     trial = Sweep(
-        plan.target(), split, n_chains=len(seeds), random_state=seeds, n_threads=n_threads
+        plan.target(),
+        [Gibbs(), SplitHMC()],
+        n_chains=len(seeds),
+        random_state=seeds,
+        n_threads=n_threads,
     )
-    mixes = _mixes(model, trial.run(_TRIAL_SWEEPS))
+    split = _judge_trial(model, trial.run(_TRIAL_SWEEPS))
     plan = replace(plan, n_gradients=n_passes + trial.n_gradients)
-    return replace(plan, updates=split, n_warmup=_SPLIT_WARMUP) if mixes else plan
+    if split is None:
+        return plan
+    return replace(plan, updates=[Gibbs(), split], n_warmup=_SPLIT_WARMUP)
 
 
-def _mixes(model: SurvivalModel, draws: Draws) -> bool:
-    """Say whether a trial accepted often, and no quantity crept from one draw to the next."""
+def _judge_trial(model: SurvivalModel, draws: Draws) -> SplitHMC | None:
+    """Return the split update to use, or None if it was often refused or any quantity crept."""
     values = np.concatenate([draws.weights, np.log(draws.precisions)], axis=-1)
     jumps = np.mean(np.diff(values, axis=1) ** 2, axis=(0, 1))
-    is_brisk = jumps >= 2 * (1 - _MOST_AUTOCORRELATION) * values.var(axis=(0, 1))
-    n_events = model.outcome.weight @ model.outcome.event
-    is_sparse = n_events < _SPARSE_EVENTS_PER_INPUT * model.n_inputs
-    least = _LEAST_ACCEPTANCE_IF_SPARSE if is_sparse else _LEAST_ACCEPTANCE
-    return bool(is_brisk.all() and draws.statistics["acceptance"].mean() >= least)
+    if np.any(jumps < 2 * (1 - _MOST_AUTOCORRELATION) * values.var(axis=(0, 1))):
+        return None
+    acceptance = draws.statistics["acceptance"].mean()
+    if model.outcome.weight @ model.outcome.event < _SPARSE_EVENTS_PER_INPUT * model.n_inputs:
+        return SplitHMC() if acceptance >= _LEAST_ACCEPTANCE_IF_SPARSE else None
+    if acceptance >= _ACCEPTANCE_FOR_TWO_STEPS:
+        return SplitHMC(n_steps=2)
+    return SplitHMC() if acceptance >= _LEAST_ACCEPTANCE else None
 
 
 def _sweep_around(update: Any) -> list[Any]:
