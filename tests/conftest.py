@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from leapnet._core import simd
@@ -10,3 +12,11 @@ def simd_level(request):
     simd.set_level(request.param)
     yield request.param
     simd.set_level(before)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_raises():
+    """A shell's background job ignores SIGINT, and a test that sends one would then never end."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
