@@ -33,9 +33,9 @@ typedef struct {
     void (*through_tanh)(void *h, const void *delta, const void *w, ptrdiff_t n_in,
                          ptrdiff_t n_out, ptrdiff_t width);
     /* lanes[i][j] += in[i] * delta[j], where each of the (n_in, n_out) sums is kept as a few lanes
-     * so that no tile pays for a full sum across them. Prefetches `ahead` bytes past `in`. */
+     * so that no tile pays for a full sum across them. */
     void (*outer)(void *lanes, const void *in, const void *delta, ptrdiff_t n_in, ptrdiff_t n_out,
-                  ptrdiff_t width, ptrdiff_t ahead);
+                  ptrdiff_t width);
     /* out[k] = the total of running sum k */
     void (*fold)(double *out, const void *lanes, ptrdiff_t n);
 } leapnet_primitives;

@@ -67,7 +67,7 @@ static void tile_through_tanh(void *h, const void *delta, const void *w, ptrdiff
 }
 
 typedef struct {
-    ptrdiff_t n_out, n, ahead;
+    ptrdiff_t n_out, n;
 } outer_shape;
 
 INLINE void outer_block(outer_shape s, narrow_vector *lanes, const vector *in, const vector *delta,
@@ -78,8 +78,6 @@ INLINE void outer_block(outer_shape s, narrow_vector *lanes, const vector *in, c
     for (ptrdiff_t v = 0; v < s.n; v++) {
         UNROLL for (int i = 0; i < inputs; i++) {
             const vector *x = in + i * s.n + v;
-            /* With few outputs the pass is bound by memory, not by arithmetic. */
-            if (outputs <= 2 && s.ahead) __builtin_prefetch((const void *)((uintptr_t)x + s.ahead));
             UNROLL for (int j = 0; j < outputs; j++) sums[i][j] += *x * delta[j * s.n + v];
         }
     }
@@ -106,8 +104,8 @@ INLINE void outer_inputs(outer_shape s, narrow_vector *lanes, const vector *in, 
 }
 
 static void tile_outer(void *lane_sums, const void *inputs, const void *delta, ptrdiff_t n_in,
-                       ptrdiff_t n_out, ptrdiff_t width, ptrdiff_t ahead) {
-    outer_shape s = {n_out, width / LANES, ahead};
+                       ptrdiff_t n_out, ptrdiff_t width) {
+    outer_shape s = {n_out, width / LANES};
     narrow_vector *lanes = lane_sums;
     const vector *in = inputs;
     ptrdiff_t i = 0;

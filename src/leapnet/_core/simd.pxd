@@ -18,8 +18,7 @@ cdef extern from "primitives.h" nogil:
         void (*through_tanh)(
             void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*outer)(
-            void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t
-        ) noexcept nogil
+            void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*fold)(double*, const void*, Py_ssize_t) noexcept nogil
 
 

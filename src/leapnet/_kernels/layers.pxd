@@ -42,8 +42,8 @@ cdef inline void backward_tile(Layers layers, const Primitives* simd, const floa
         fan_in, fan_out = layers.size[layer], layers.size[layer + 1]
         memcpy(units + fan_in * width, inputs + layers.size[0] * width, width * sizeof(floating))
         simd.outer(lanes + layers.first_weight[layer] * SUM_BYTES, units, delta,
-                   fan_in + 1, fan_out, width, 0)
+                   fan_in + 1, fan_out, width)
         simd.through_tanh(units, delta, weights + layers.first_weight[layer], fan_in, fan_out,
                           width)
         delta = units
-    simd.outer(lanes, inputs, delta, layers.size[0] + 1, layers.size[1], width, 0)
+    simd.outer(lanes, inputs, delta, layers.size[0] + 1, layers.size[1], width)

@@ -110,7 +110,7 @@ cdef class OutputMarginal(MarginalLikelihood):
             memcpy(weighted + n_units * width, rows + width,
                    (1 + self.n_targets) * width * sizeof(double))
             self.simd.outer(scratch.lanes, features, weighted, self.n_features, self.n_columns,
-                            width, 0)
+                            width)
         self.simd.fold(scratch.gram, scratch.lanes, self.n_features * self.n_columns)
 
     cdef void fill_precision(self, Evaluation* at, Py_ssize_t target, Scratch* scratch,

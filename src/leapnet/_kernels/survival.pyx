@@ -314,7 +314,7 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
                 memset(risk + j * width + filled, 0, (width - filled) * sizeof(floating))
         if H > 1:
             simd.add_scaled(risk, risk, -1, share, H * width)
-        simd.outer(lanes, rows, risk, p, H, width, model.tiles.stride)
+        simd.outer(lanes, rows, risk, p, H, width)
     simd.fold(sums, lanes, p * H)
     sums[p * H] = event_term
 
