@@ -132,7 +132,9 @@ def arithmetic(arguments):
     def measure(dtype):
         target = workload.target(dtype)
         weights = target.start(np.random.default_rng(0)).weights
-        seconds, _ = best_time(lambda: target.likelihood.evaluate(weights), 100 * arguments.repeats)
+        # A whole leapfrog step, as the sampler pays it. A call from Python would add the log
+        # likelihood and the allocation of a workspace.
+        seconds = step_seconds(replace(target, guide=None), arguments.repeats)
         # Per row: a multiply-add forward and one back for each weight, and for each hidden unit
         # its tanh and v e (1 - h h).
         per_row = 4 * len(weights) + (TANH_OPERATIONS + 4) * workload.n_hidden
