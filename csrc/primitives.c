@@ -81,5 +81,6 @@ const leapnet_primitives TABLE = {
     .affine = tile_affine,
     .through_tanh = tile_through_tanh,
     .outer = tile_outer,
+    .upper_outer = tile_upper_outer,
     .fold = tile_fold,
 };

@@ -36,6 +36,9 @@ typedef struct {
      * so that no tile pays for a full sum across them. */
     void (*outer)(void *lanes, const void *in, const void *delta, ptrdiff_t n_in, ptrdiff_t n_out,
                   ptrdiff_t width);
+    /* The same, for a product that is symmetric: only the sums with j >= i are sure to be made. */
+    void (*upper_outer)(void *lanes, const void *in, const void *delta, ptrdiff_t n_in,
+                        ptrdiff_t n_out, ptrdiff_t width);
     /* out[k] = the total of running sum k */
     void (*fold)(double *out, const void *lanes, ptrdiff_t n);
 } leapnet_primitives;

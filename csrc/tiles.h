@@ -95,23 +95,22 @@ INLINE void outer_block(outer_shape s, narrow_vector *lanes, const vector *in, c
 }
 
 INLINE void outer_inputs(outer_shape s, narrow_vector *lanes, const vector *in, const vector *delta,
-                         int inputs) {
-    ptrdiff_t j = 0;
+                         ptrdiff_t j, int inputs) {
     for (; j + OUTER_OUTPUTS <= s.n_out; j += OUTER_OUTPUTS)
         outer_block(s, lanes + j, in, delta + j * s.n, inputs, OUTER_OUTPUTS);
     for (; j + 2 <= s.n_out; j += 2) outer_block(s, lanes + j, in, delta + j * s.n, inputs, 2);
     if (j < s.n_out) outer_block(s, lanes + j, in, delta + j * s.n, inputs, 1);
 }
 
-static void tile_outer(void *lane_sums, const void *inputs, const void *delta, ptrdiff_t n_in,
-                       ptrdiff_t n_out, ptrdiff_t width) {
+INLINE void outer_all(void *lane_sums, const void *inputs, const void *delta, ptrdiff_t n_in,
+                      ptrdiff_t n_out, ptrdiff_t width, int upper) {
     outer_shape s = {n_out, width / LANES};
     narrow_vector *lanes = lane_sums;
     const vector *in = inputs;
     ptrdiff_t i = 0;
 #define TAKE_INPUTS(count)                 \
     for (; i + (count) <= n_in; i += (count)) \
-    outer_inputs(s, lanes + i * n_out, in + i * s.n, delta, count)
+    outer_inputs(s, lanes + i * n_out, in + i * s.n, delta, upper ? i : 0, count)
     if (n_out == 1)
         for (; i + 4 <= n_in; i += 4) outer_block(s, lanes + i, in + i * s.n, delta, 4, 1);
     TAKE_INPUTS(OUTER_INPUTS);
@@ -119,6 +118,16 @@ static void tile_outer(void *lane_sums, const void *inputs, const void *delta, p
     TAKE_INPUTS(2);
     TAKE_INPUTS(1);
 #undef TAKE_INPUTS
+}
+
+static void tile_outer(void *lanes, const void *in, const void *delta, ptrdiff_t n_in,
+                       ptrdiff_t n_out, ptrdiff_t width) {
+    outer_all(lanes, in, delta, n_in, n_out, width, 0);
+}
+
+static void tile_upper_outer(void *lanes, const void *in, const void *delta, ptrdiff_t n_in,
+                             ptrdiff_t n_out, ptrdiff_t width) {
+    outer_all(lanes, in, delta, n_in, n_out, width, 1);
 }
 
 static void tile_fold(double *out, const void *lanes, ptrdiff_t n) {

@@ -19,6 +19,8 @@ cdef extern from "primitives.h" nogil:
             void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*outer)(
             void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*upper_outer)(
+            void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*fold)(double*, const void*, Py_ssize_t) noexcept nogil
 
 

@@ -6,5 +6,10 @@ from leapnet._core.likelihood import MarginalLikelihood
 
 class OutputMarginal(MarginalLikelihood):
     def __new__(
-        cls, inputs: ArrayLike, real: ArrayLike, hidden: Sequence[int], weight: ArrayLike
+        cls,
+        inputs: ArrayLike,
+        real: ArrayLike,
+        hidden: Sequence[int],
+        weight: ArrayLike,
+        dtype: str = "float64",
     ) -> OutputMarginal: ...

@@ -36,8 +36,8 @@ class Target:
         Maps the chain's weights to the model's own, when a draw is recorded.
     guide : Likelihood, optional
         A cheaper likelihood for trajectories to follow.
-    marginal : MarginalLikelihood, optional
-        The likelihood with its last weights integrated out.
+    marginal, marginal_guide : MarginalLikelihood, optional
+        The likelihood with its last weights integrated out, and a guide for that.
     curvature : float or (weights,) float
         A first guess of the diagonal of minus the likelihood's Hessian, at unit noise precision
         and, under ``wiring``, unit variance of the paths to the outputs.
@@ -62,6 +62,7 @@ class Target:
     report: UnitMap | None = None
     guide: Likelihood | None = None
     marginal: MarginalLikelihood | None = None
+    marginal_guide: MarginalLikelihood | None = None
     curvature: Floats | float = 1.0
     pools: Integers | None = None
     wiring: Integers | None = None

@@ -52,9 +52,10 @@ class NetworkPlan:
         precisions = np.where(np.isfinite(model.prior.shape), held, model.prior.mean)
         is_learnt = np.isfinite(model.noise.shape)
         noise = np.diag(np.where(is_learnt, 1 / trainer.target_variances(), model.noise.mean))
-        marginal = None
+        marginal = marginal_guide = None
         if _can_collapse(model):
-            marginal = OutputMarginal(model.inputs, model.real, model.hidden, model.weight)
+            data = (model.inputs, model.real, model.hidden, model.weight)
+            marginal, marginal_guide = OutputMarginal(*data), OutputMarginal(*data, "float32")
         return Target(
             model.likelihood(self.dtype),
             model.prior,
@@ -62,6 +63,7 @@ class NetworkPlan:
             noise=model.noise,
             guide=model.likelihood("float32") if self.dtype == "float64" and model.hidden else None,
             marginal=marginal,
+            marginal_guide=marginal_guide,
             curvature=_first_curvature(model),
             pools=weight_pools(model.sizes),
             wiring=weight_wiring(model.sizes),
