@@ -13,7 +13,7 @@ foreach level, flags : levels
     tables += static_library(
       table,
       'primitives.c',
-      c_args: flags + ['-ffp-contract=fast', f'-DBITS=@bits@', f'-DTABLE=@table@'],
+      c_args: flags + ['-ffp-contract=fast', '-fno-math-errno', f'-DBITS=@bits@', f'-DTABLE=@table@'],
       gnu_symbol_visibility: 'hidden',
     )
   endforeach

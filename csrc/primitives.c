@@ -22,6 +22,11 @@ DEFINE_MAP(array_exp, vector_exp)
 DEFINE_MAP(array_log, vector_log)
 DEFINE_MAP(array_tanh, vector_tanh)
 
+static void inverse_sqrt(void *values, ptrdiff_t n) {
+    real *x = values;
+    for (ptrdiff_t i = 0; i < n; i++) x[i] = 1 / BY_TYPE(__builtin_sqrt, __builtin_sqrtf)(x[i]);
+}
+
 static double dot(const void *first, const void *second, ptrdiff_t n) {
     const real *x = first, *y = second;
     vector sum = {0};
@@ -74,6 +79,7 @@ const leapnet_primitives TABLE = {
     .exp = array_exp,
     .log = array_log,
     .tanh = array_tanh,
+    .inverse_sqrt = inverse_sqrt,
     .dot = dot,
     .multiply = multiply,
     .add_scaled = add_scaled,

@@ -17,6 +17,7 @@ typedef struct {
     void (*exp)(void *x, ptrdiff_t n);
     void (*log)(void *x, ptrdiff_t n);
     void (*tanh)(void *x, ptrdiff_t n);
+    void (*inverse_sqrt)(void *x, ptrdiff_t n);
 
     double (*dot)(const void *x, const void *y, ptrdiff_t n);
     /* out = x * y */

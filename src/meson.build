@@ -29,7 +29,9 @@ extensions = {
   '_kernels': [
     'custom', 'diagnostics', 'layers', 'marginal', 'multitask', 'network', 'survival', 'task_rows',
   ],
-  '_mcmc': ['chain', 'collapse', 'conjugate', 'dynamics', 'hmc', 'loop', 'nuts', 'prior', 'split'],
+  '_mcmc': [
+    'chain', 'collapse', 'conjugate', 'dynamics', 'hmc', 'loop', 'mass', 'nuts', 'prior', 'split',
+  ],
 }
 sources = []
 foreach package, modules : extensions

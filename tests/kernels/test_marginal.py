@@ -9,7 +9,8 @@ pytestmark = pytest.mark.usefixtures("simd_level")
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "sizes", "n_targets"), [(1, (1, 1), 1), (70, (2, 7), 2), (33, (3, 4, 9), 1)]
+    ("n_rows", "sizes", "n_targets"),
+    [(1, (1, 1), 1), (70, (2, 7), 2), (33, (3, 4, 9), 1), (20, (1, 23), 3)],
 )
 def test_matches_a_dense_gaussian_over_repeated_rows(n_rows, sizes, n_targets):
     rng = np.random.default_rng(n_rows)
@@ -30,3 +31,21 @@ def test_matches_a_dense_gaussian_over_repeated_rows(n_rows, sizes, n_targets):
     value, gradient = marginal.evaluate(weights, np.diag(noise), weight_precision=precision)
     assert value == pytest.approx(dense(weights), rel=1e-10)
     np.testing.assert_allclose(gradient, finite_differences(dense, weights), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [5, 2000])
+@pytest.mark.parametrize("noise_sd", [1, 0.1, 0.03, 0.01, 1e-3, 1e-5])
+def test_the_float32_guide_stays_close_at_any_noise(n_rows, noise_sd):
+    rng = np.random.default_rng(0)
+    inputs, weights = rng.normal(size=(n_rows, 2)), rng.normal(size=3 * 25 + 26)
+    real = rng.normal(network_outputs(weights, inputs, (2, 25, 1)), noise_sd)
+    (value, gradient), (guide_value, guide_gradient) = (
+        OutputMarginal(inputs, real, [25], np.ones(n_rows), dtype).evaluate(
+            weights, [[noise_sd**-2]]
+        )
+        for dtype in ("float64", "float32")
+    )
+    assert guide_value == pytest.approx(value, abs=0.1)  # the exact test then refuses little
+    assert np.linalg.norm(guide_gradient - gradient) < 0.02 * np.linalg.norm(gradient)
+    if noise_sd == 1:
+        assert guide_value != value

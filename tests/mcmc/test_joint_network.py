@@ -59,6 +59,10 @@ def drift(outputs, updates, shape_error=0.0):
             labels[:, column] = (rng.random((N_ROWS, 1)) > below).sum(axis=1)
 
         data = (inputs, real, labels, n_classes, HIDDEN, np.ones(N_ROWS))
+        marginal, marginal_guide = (
+            OutputMarginal(inputs, real, HIDDEN, np.ones(N_ROWS), dtype) if n_real else None
+            for dtype in ("float64", "float32")
+        )
         target = Target(
             NetworkLikelihood(*data),
             prior,
@@ -69,8 +73,11 @@ def drift(outputs, updates, shape_error=0.0):
                 mean=noise_prior.mean * (1 + shape_error / 2),
             ),
             guide=NetworkLikelihood(*data, "float32"),
-            marginal=OutputMarginal(inputs, real, HIDDEN, np.ones(N_ROWS)) if n_real else None,
+            marginal=marginal,
+            marginal_guide=marginal_guide,
             curvature=10.0,
+            sizes=(2, *HIDDEN, sum(widths)),
+            local_mass=True,
         )
         draws = Sweep(target, updates, n_chains=1, random_state=rng).run(50)
 

@@ -8,6 +8,7 @@ cdef extern from "primitives.h" nogil:
         void (*exp)(void*, Py_ssize_t) noexcept nogil
         void (*log)(void*, Py_ssize_t) noexcept nogil
         void (*tanh)(void*, Py_ssize_t) noexcept nogil
+        void (*inverse_sqrt)(void*, Py_ssize_t) noexcept nogil
         double (*dot)(const void*, const void*, Py_ssize_t) noexcept nogil
         void (*multiply)(void*, const void*, const void*, Py_ssize_t) noexcept nogil
         void (*add_scaled)(void*, const void*, double, const void*, Py_ssize_t) noexcept nogil

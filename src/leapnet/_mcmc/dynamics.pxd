@@ -1,5 +1,6 @@
 from leapnet._core.likelihood cimport Likelihood
 from leapnet._mcmc.chain cimport Point, Update
+from leapnet._mcmc.mass cimport Mass
 from leapnet._mcmc.tuning cimport StepTuner
 
 cdef enum:
@@ -16,23 +17,15 @@ cdef struct Phase:
 
 cdef class Dynamics(Update):
     cdef Likelihood guide  # the likelihood that trajectories follow
-    cdef const Py_ssize_t[::1] pools
-    cdef const Py_ssize_t[:, ::1] wiring
-    cdef bint tunes_step, tunes_mass
+    cdef Mass mass
+    cdef bint is_tuned
     cdef double target_accept
     cdef StepTuner* tuner
-    cdef double* curvature
-    cdef double* curvature_sums  # followed by their count and the number of windows done
-    cdef double* gain  # of each weight: what the present noise and precisions multiply that by
-    cdef double* unit_gain
-    cdef double* scale  # one over the root of the mass
     cdef double* work
     cdef Phase start
 
     cdef Phase new_phase(self) except *
     cdef void copy_phase(self, Phase* target, const Phase* source) noexcept nogil
-    cdef void set_gain(self) noexcept nogil
-    cdef void set_scale(self) noexcept nogil
     cdef void begin(self) noexcept nogil
     cdef void set_force(self, Phase* phase) noexcept nogil
     cdef void leapfrog(self, Phase* phase, double step, Likelihood likelihood,
@@ -41,5 +34,3 @@ cdef class Dynamics(Update):
     cdef double energy(self, const Phase* phase) noexcept nogil
     cdef bint adopt(self, Point point) noexcept nogil
     cdef void finish(self, double acceptance) noexcept nogil
-    cdef void learn_curvature(self, double progress) noexcept nogil
-    cdef void renew_mass(self) noexcept nogil

@@ -150,10 +150,11 @@ cdef class Trajectory(Dynamics):
     cdef double slowness(self) noexcept nogil:
         """Return the typical time per radian of a direction that only the prior holds."""
         cdef Py_ssize_t i, size = self.chain.n_weights
+        cdef const double* scale = self.mass.scale
         cdef double precision, total = 0
         for i in range(size):
             precision = self.chain.weight_precision[i]
-            self.work[i] = precision * self.scale[i] * self.scale[i] if precision > 0 else 1
+            self.work[i] = precision * scale[i] * scale[i] if precision > 0 else 1
         self.chain.simd.log(self.work, size)
         for i in range(size):
             total += self.work[i]

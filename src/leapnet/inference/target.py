@@ -40,12 +40,14 @@ class Target:
         The likelihood with its last weights integrated out, and a guide for that.
     curvature : float or (weights,) float
         A first guess of the diagonal of minus the likelihood's Hessian, at unit noise precision
-        and, under ``wiring``, unit variance of the paths to the outputs.
+        and, under ``sizes``, unit variance of the paths to the outputs.
     pools : (weights,) int, optional
         Weights with the same number trade roles as the chain runs, so they share one curvature.
-    wiring : (weights, 2) int, optional
-        For a layered model, the hidden units that each weight leaves and enters, numbered from 1;
-        0 stands for an input, a bias or an output. Later layers come later.
+    sizes : tuple of int, optional
+        For a network, the sizes of its layers from the inputs to the outputs.
+    local_mass : bool
+        Whether, under ``sizes``, a hidden unit's mass follows its outgoing weights along a
+        trajectory rather than their prior variance.
     pull : (weights,) float, optional
         With ``curvature``, a Gaussian approximation of the likelihood and anchors: its log is
         ``pull @ u - curvature @ u**2 / 2``.
@@ -65,7 +67,8 @@ class Target:
     marginal_guide: MarginalLikelihood | None = None
     curvature: Floats | float = 1.0
     pools: Integers | None = None
-    wiring: Integers | None = None
+    sizes: tuple[int, ...] | None = None
+    local_mass: bool = False
     pull: Floats | None = None
     duration: float = 2.0
 

@@ -182,9 +182,12 @@ class Compiler:
             raise ValueError("This target has no weights to integrate out.")
         curvature = np.full(marginal.n_weights, 0.1)
         curvature[-marginal.n_integrated :] = 0.0
-        guide = self._target.marginal_guide
         target = replace(
-            self._target, likelihood=marginal, guide=guide, wiring=None, curvature=curvature
+            self._target,
+            likelihood=marginal,
+            guide=self._target.marginal_guide,
+            sizes=None,
+            curvature=curvature,
         )
         return Collapsing(chain, Compiler(target).sequence(chain.companion(marginal), updates))
 

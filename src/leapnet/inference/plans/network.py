@@ -3,7 +3,7 @@
 The posterior's curvature varies too much for one step size, so trajectories are short, are retried
 in finer steps when they diverge, and keep most of their momentum from one to the next. A narrow
 regression network has its output layer integrated out, which straightens the posterior enough to
-repay a gradient about five times as dear.
+repay a gradient several times as dear.
 """
 
 import math
@@ -18,7 +18,7 @@ from leapnet._typing import Floats
 from leapnet.inference.network.training import Trainer
 from leapnet.inference.target import Start, Target
 from leapnet.inference.updates import Collapsed, whole_sweep
-from leapnet.models.network.layout import split_layers, weight_pools, weight_wiring
+from leapnet.models.network.layout import split_layers, weight_pools
 from leapnet.models.network.model import NetworkModel
 from leapnet.samplers import HMC, NUTS, During, Gibbs, Interweave, Repeat
 
@@ -32,6 +32,8 @@ _SWEEP_OPERATIONS = 5e8
 _FEWEST_STEPS, _MOST_STEPS, _TRAJECTORY = 64, 768, 128
 _COLLAPSED_STEP_COST, _COLLAPSED_TRAJECTORY = 5, 32
 _MOST_COLLAPSED_UNITS, _MOST_COLLAPSED_ROWS = 25, 2000
+# Below this cost of a gradient for each weight, a local mass takes more time than it saves.
+_LOCAL_MASS_OPERATIONS = 1000
 
 
 @stored("network_plan")
@@ -66,7 +68,8 @@ class NetworkPlan:
             marginal_guide=marginal_guide,
             curvature=_first_curvature(model),
             pools=weight_pools(model.sizes),
-            wiring=weight_wiring(model.sizes),
+            sizes=model.sizes,
+            local_mass=_operations(model) >= _LOCAL_MASS_OPERATIONS * model.n_weights,
         )
 
 
@@ -81,8 +84,7 @@ def plan_network(
 def _default_sweep(model: NetworkModel) -> list[Any]:
     if not model.hidden:
         return _sweep_around(NUTS())
-    operations = len(model.inputs) * (2 * model.n_weights + 20 * sum(model.sizes[1:]))
-    n_steps = int(np.clip(_SWEEP_OPERATIONS / operations, _FEWEST_STEPS, _MOST_STEPS))
+    n_steps = int(np.clip(_SWEEP_OPERATIONS / _operations(model), _FEWEST_STEPS, _MOST_STEPS))
     if _can_collapse(model):
         trajectory = HMC(_COLLAPSED_TRAJECTORY, window=5, persistence=0.5, retries=2)
         times = max(1, n_steps // (_COLLAPSED_STEP_COST * _COLLAPSED_TRAJECTORY))
@@ -90,13 +92,18 @@ def _default_sweep(model: NetworkModel) -> list[Any]:
     times = math.ceil(n_steps / _TRAJECTORY)
     trajectory = HMC(
         max_steps=n_steps // times,
-        target_accept=0.93,
+        target_accept=0.85,
         jitter=0.2,
         window=15,
         persistence=0.95,
         retries=2,
     )
     return [_after_hold(Interweave(n_steps // 32)), Repeat([*_gibbs(), trajectory], times)]
+
+
+def _operations(model: NetworkModel) -> int:
+    """Return the rough cost of a gradient."""
+    return len(model.inputs) * (2 * model.n_weights + 20 * sum(model.sizes[1:]))
 
 
 def _sweep_around(update: Any) -> list[Any]:

@@ -18,7 +18,7 @@ from leapnet.inference.smc.particles import Particles
 from leapnet.inference.sweep import Sweep
 from leapnet.inference.target import Start, Target
 from leapnet.models.network.jacobian import gauss_newton_diagonal
-from leapnet.models.network.layout import split_layers, weight_pools, weight_wiring
+from leapnet.models.network.layout import split_layers, weight_pools
 from leapnet.models.network.model import NetworkModel
 from leapnet.results.draws import STATISTICS, Draws
 from leapnet.samplers import HMC, Gibbs, Interweave, _WeightUpdate
@@ -104,7 +104,7 @@ class Mover:
             noise=model.noise,
             guide=model.likelihood("float32") if self.dtype == "float64" else None,
             curvature=_curvature(model, starts[:: max(1, len(starts) // _CURVATURE_PARTICLES)]),
-            wiring=weight_wiring(model.sizes),
+            sizes=model.sizes,
         )
 
     def _sweep(

@@ -55,17 +55,6 @@ def weight_pools(sizes: Sizes) -> Integers:
     return np.unique(labels, return_inverse=True)[1]
 
 
-def weight_wiring(sizes: Sizes) -> Integers:
-    """Return the hidden units, numbered from 1, that each weight leaves and enters; else 0."""
-    wiring = np.zeros((2, count_weights(sizes)), dtype=np.intp)
-    layers, first = split_layers(wiring, sizes), 1
-    for (_, enters), (leaves, _) in pairwise(layers):
-        units = first + np.arange(enters.shape[1])
-        enters[:], leaves[:-1] = units, units[:, None]
-        first += len(units)
-    return wiring.T
-
-
 def class_columns(n_real: int, n_classes: Sequence[int] | Integers) -> list[slice]:
     """Return the outputs of each class target: one for two classes, else one for each class."""
     edges = np.cumsum([n_real, *(1 if count == 2 else count for count in n_classes)])
