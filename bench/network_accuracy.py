@@ -34,7 +34,8 @@ CANDIDATE_PRIORS = {
 def neal(arguments):
     for name, options in NEAL_OPTIONS.items():
         kind, n_hidden, n_train = PROBLEMS[name]
-        for seed in range(3):
+        # The regression's score swings with the time spent in a rare mode, so it gets more seeds.
+        for seed in range(12 if name == "neal_regression" else 3):
             model = kind(n_hidden, n_threads=1, random_state=seed, **options)
             score, error, *_, seconds, warned = measure(
                 model, *split(arguments.data, name, n_train)

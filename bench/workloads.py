@@ -14,6 +14,8 @@ from leapnet.priors import Gamma, SurvivalPrior
 NAMES = ("S1", "S2", "R1", "R1-warm", "R2")
 N_CHAINS = 4
 _N_TEST_ROWS = 50
+# The precision of the hidden biases at the trough between R1's two modes.
+_BETWEEN_MODES = np.exp(1.5)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class SurvivalWorkload:
         weights = [posterior[name][:, :, 0] for name in ("coef", "log_hazard")]
         return np.concatenate([*weights, np.log(precisions)], axis=-1)
 
+    def compared(self, quantities):
+        """Return the quantities on which samplers must agree, and which draws count."""
+        return quantities, np.ones(quantities.shape[:2], dtype=bool)
+
 
 @dataclass(frozen=True)
 class NetworkWorkload:
@@ -47,15 +53,25 @@ class NetworkWorkload:
     X_test: np.ndarray
     n_hidden: int
     prior: str = "neal"
-    warm_peers: bool = False  # Whether the peers start at draws from leapnet's posterior.
+    # Whether the peers start in R1's main mode, at draws of leapnet, and only draws there count.
+    in_main_mode: bool = False
     typical: ClassVar = staticmethod(np.median)
 
     def estimator(self, **options):
         return NetworkRegressor(self.n_hidden, prior=self.prior, standardize=False, **options)
 
     def quantities(self, fitted):
-        """Return (chain, draw, test row)."""
-        return fitted.predict_draws(self.X_test)
+        """Return (chain, draw, test row), and for `in_main_mode` the biases' precision last."""
+        means = fitted.predict_draws(self.X_test)
+        if self.in_main_mode:
+            return np.dstack([means, fitted.posterior_["hidden_biases_precision"]])
+        return means
+
+    def compared(self, quantities):
+        """Return the quantities on which samplers must agree, and which draws count."""
+        if self.in_main_mode:
+            return quantities[..., :-1], quantities[..., -1] > _BETWEEN_MODES
+        return quantities, np.ones(quantities.shape[:2], dtype=bool)
 
     def target(self, dtype="float64"):
         """Return the posterior as leapnet's samplers see it, with the rule for their starts."""
@@ -83,7 +99,7 @@ def load(name, folder=None):
         mean, sd = train.mean(axis=0), train.std(axis=0)
         train, test, n_hidden = (train - mean) / sd, (table[rows] - mean) / sd, 50
     X, y, X_test = train[:, :-1], train[:, -1], test[:_N_TEST_ROWS, :-1]
-    return NetworkWorkload(X, y, X_test, n_hidden, warm_peers=name == "R1-warm")
+    return NetworkWorkload(X, y, X_test, n_hidden, in_main_mode=name == "R1-warm")
 
 
 def simulated_survival(n_rows, n_inputs=31):

@@ -26,7 +26,7 @@ _DEFAULTS = {
     "S2": (1000, 10, 3),
     "R1": (500, 10, 3),
     "R1-warm": (500, 10, 1),
-    "R2": (150, 8, 1),
+    "R2": (500, 8, 1),
 }
 
 
@@ -63,7 +63,7 @@ def measure(name, workload, samplers, arguments):
         for sampler, sample in compiled[:: -1 if turn % 2 else 1]:
             record = {"workload": name, "sampler": sampler, "seed": seed, "processor": processor()}
             record["length"] = None if sampler == "leapnet" else length._asdict()
-            yield record | report.summarise(sample(seed), workload.typical)
+            yield record | report.summarise(sample(seed), workload)
 
 
 def run(arguments):

@@ -121,7 +121,8 @@ class Network:
 
     def quantities(self, x):
         test = self.workload.X_test
-        return np.array([[self.predict(np, draw, test) for draw in chain] for chain in x])
+        means = np.array([[self.predict(np, draw, test) for draw in chain] for chain in x])
+        return np.dstack([means, np.exp(x[..., -3])]) if self.workload.in_main_mode else means
 
     def starts(self, seed):
         """Return weights, precisions and noise from the rule that starts leapnet's chains."""
@@ -132,9 +133,12 @@ class Network:
             return np.concatenate([start.weights, np.log(precisions), np.log(start.noise[0])])
 
         starts = [target.start(rng) for _ in range(N_CHAINS)]
-        if self.workload.warm_peers:
-            draws = fit(self.workload, seed).posterior_.draws
-            starts = map(Start, draws.weights[:, -1], draws.precisions[:, -1], draws.noise[:, -1])
+        if self.workload.in_main_mode:
+            fitted = fit(self.workload, seed)
+            _, counted = self.workload.compared(self.workload.quantities(fitted))
+            last = range(N_CHAINS), [np.flatnonzero(chain)[-1] for chain in counted]
+            draws = fitted.posterior_.draws
+            starts = map(Start, draws.weights[last], draws.precisions[last], draws.noise[last])
         return np.array([as_vector(start) for start in starts])
 
     def stan_data(self):

@@ -10,7 +10,7 @@ from bench.timing import against_target
 
 TARGETS = {"S1": 20, "S2": 10, "R1": 5, "R2": 5}
 # R1's posterior has two modes, and chains of NUTS seldom leave the one that they first reach. So
-# agreement is decided on R1-warm, where the peers start at leapnet's draws and speed is not judged.
+# agreement is decided on R1-warm, which compares draws in the main mode and does not judge speed.
 _TWO_MODES = "R1"
 # Among some 500 comparisons, exact normal errors pass this with probability 0.997.
 _MOST_ERRORS = 4.5
@@ -18,11 +18,16 @@ _MOST_ERRORS = 4.5
 _MOST_RHAT = 1.05
 
 
-def summarise(run, typical):
-    """Return all that the report needs of a run; ``typical`` reduces the quantities' ESS."""
-    draws, rhat = run.draws, per_quantity("rhat", run.draws)
-    mean, sd = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))
-    ess = typical(bulk_ess(draws))
+def summarise(run, workload):
+    """Return all that the report needs of a run."""
+    (draws, counted), typical = workload.compared(run.draws), workload.typical
+    ess, rhat = typical(bulk_ess(draws)), per_quantity("rhat", draws)
+    mean, sd = draws[counted].mean(axis=0), draws[counted].std(axis=0)
+
+    def error(deviations):
+        """The Monte Carlo error of a mean over the counted draws, which is a ratio of two means."""
+        return per_quantity("mcse", deviations * counted[..., None], method="mean") / counted.mean()
+
     record = {
         "seconds": run.seconds,
         "gradients": int(run.n_gradients),
@@ -34,8 +39,8 @@ def summarise(run, typical):
         "worst_rhat": rhat.max(),
         "mean": mean,
         "sd": sd,
-        "mean_error": per_quantity("mcse", draws, method="mean"),
-        "sd_error": per_quantity("mcse", (draws - mean) ** 2, method="mean") / (2 * sd),
+        "mean_error": error(draws - mean),
+        "sd_error": error((draws - mean) ** 2 - sd**2) / (2 * sd),
     }
     return {key: np.asarray(value).tolist() for key, value in record.items()}
 
