@@ -408,10 +408,11 @@ def test_bad_arguments_of_a_sweep_are_named(network):
         RandomWalk(10),
         [Anneal(), Gibbs(overrelaxation=5), Repeat([Interweave(), HMC(3)], 2)],
         [Gibbs(), HMC(3), lambda chain: None],
+        "auto",
     ],
     ids=[
         *("windows", "persistence", "batches", "order", "tempering", "all", "retries"),
-        *("nuts", "walk", "list", "python"),
+        *("nuts", "walk", "list", "python", "default"),
     ],
 )
 def test_every_variant_moves_every_model(name, sampler):
