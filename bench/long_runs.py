@@ -59,21 +59,24 @@ def memory(arguments):
 
 
 def overhead(arguments):
-    """Time equal runs with and without a checkpoint, in turn."""
-    trial = fit_support(n_draws=10**9, max_time=arguments.seconds / 10)
-    n_draws = 10 * trial.posterior_.n_draws
-    del trial
-    seconds = {"in memory": [], "checkpointed": []}
-    for _ in range(arguments.repeats):
+    """Time pairs of equal runs with and without a checkpoint, in alternating order."""
+    n_trial = 50_000
+    draws_size(n_draws=n_trial)  # Leaves out imports.
+    n_draws = round(n_trial * arguments.seconds / timed(partial(draws_size, n_draws=n_trial))[0])
+    costs = []
+    for pair in range(arguments.repeats):
+        seconds = {}
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            for name, checkpoint in zip(seconds, (None, folder), strict=True):
+            runs = [("in memory", None), ("checkpointed", folder)]
+            for name, checkpoint in runs[:: -1 if pair % 2 else 1]:
                 cpu = time.process_time()
                 took, size = timed(partial(draws_size, n_draws=n_draws, checkpoint=checkpoint))
                 cpu = time.process_time() - cpu
                 print(f"{name:13}{took:6.1f} s, {cpu:6.1f} s of CPU, {size / 1e6:,.0f} MB of draws")
-                seconds[name].append(took)
-    cost = min(seconds["checkpointed"]) / min(seconds["in memory"]) - 1
-    against_target("Cost, best against best", cost, most=0.05, style=".1%")
+                seconds[name] = took
+        costs.append(seconds["checkpointed"] / seconds["in memory"] - 1)
+    spread = f"{min(costs):.1%} to {max(costs):.1%}"
+    against_target("Cost, median of pairs", np.median(costs), most=0.05, style=".1%", detail=spread)
 
 
 def wait_after_ctrl_c(fit):
@@ -121,7 +124,7 @@ def main():
     parser.add_argument("study", choices=studies)
     parser.add_argument("--draws", type=int, default=10**6, help="memory: draws over all chains")
     parser.add_argument("--seconds", type=float, default=60, help="overhead: length of a run")
-    parser.add_argument("--repeats", type=int, default=2, help="overhead: pairs of runs")
+    parser.add_argument("--repeats", type=int, default=4, help="overhead: pairs of runs")
     parser.add_argument("--rows", type=int, default=10**6, help="interrupt: rows of the network")
     parser.add_argument("--folder", help="where to put checkpoints; use a real disk")
     arguments = parser.parse_args()

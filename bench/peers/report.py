@@ -36,7 +36,7 @@ def summarise(run, workload):
         # Adding up each chain's own ESS forgives a run too short for its chains to meet.
         "lenient_ess": max(ess, typical(sum(bulk_ess(chain[None]) for chain in draws))),
         "rhat": -typical(-rhat),
-        "worst_rhat": rhat.max(),
+        "each_rhat": rhat,
         "mean": mean,
         "sd": sd,
         "mean_error": error(draws - mean),
@@ -69,8 +69,8 @@ def rates(runs, key="ess"):
     return column(runs, key) / column(runs, "seconds")
 
 
-def disagreement(ours, theirs):
-    """Return the largest gap between two samplers' means or sds, in Monte Carlo errors."""
+def gaps(ours, theirs):
+    """Return each quantity's larger gap, in mean or in sd, in Monte Carlo errors."""
 
     def pooled(runs, moment):
         values, errors = column(runs, moment), column(runs, f"{moment}_error")
@@ -80,11 +80,11 @@ def disagreement(ours, theirs):
             variance = np.maximum(variance, values.var(axis=0, ddof=1))
         return values.mean(axis=0), variance / len(values)
 
-    gaps = []
+    by_moment = []
     for moment in ("mean", "sd"):
         (a, variance_a), (b, variance_b) = pooled(ours, moment), pooled(theirs, moment)
-        gaps.append(np.abs(a - b) / np.sqrt(variance_a + variance_b))
-    return np.max(gaps)
+        by_moment.append(np.abs(a - b) / np.sqrt(variance_a + variance_b))
+    return np.max(by_moment, axis=0)
 
 
 def has_mixed(runs):
@@ -92,10 +92,25 @@ def has_mixed(runs):
 
 
 def agreement(ours, theirs):
-    """Return "agrees", "DISAGREES" or, for a gap that poor mixing may explain, "undecided"."""
-    if disagreement(ours, theirs) <= _MOST_ERRORS:
+    """Return "agrees", "DISAGREES" or, for gaps that poor mixing may explain, "undecided"."""
+    apart = gaps(ours, theirs) > _MOST_ERRORS
+    if not apart.any():
         return "agrees"
-    return "DISAGREES" if has_mixed(ours) and has_mixed(theirs) else "undecided"
+    return "DISAGREES" if (apart & mixed_in_both(ours, theirs)).any() else "undecided"
+
+
+def mixed_in_both(ours, theirs):
+    """Say of each quantity whether both samplers' Monte Carlo errors can be trusted."""
+    rhats = [np.median(column(runs, "each_rhat"), axis=0) for runs in (ours, theirs)]
+    return np.max(rhats, axis=0) <= _MOST_RHAT
+
+
+def describe_gaps(ours, theirs):
+    gap, mixed = gaps(ours, theirs), mixed_in_both(ours, theirs)
+    text = f"{gap.max():.1f} errors"
+    if mixed.any() and not mixed.all():
+        text += f"; {gap[mixed].max():.1f} on the {mixed.sum()} of {len(mixed)} that mix"
+    return text
 
 
 def speed_ratio(ours, peers, key="ess"):
@@ -126,10 +141,10 @@ def print_workload(name, samplers):
         note = ""
         if ours and sampler in peers:
             verdicts.append(agreement(ours, runs))
-            note = f"{verdicts[-1]} ({disagreement(ours, runs):.1f} errors)"
+            note = f"{verdicts[-1]} ({describe_gaps(ours, runs)})"
         print(
             f"{sampler:16}{_length(runs):>15}{len(runs):6}{seconds:9.3f}{ess:7.0f}{rhat:7.3f}"
-            f"{column(runs, 'worst_rhat').max():7.3f}{diverged:9.0f}{cost:10.1f}"
+            f"{column(runs, 'each_rhat').max():7.3f}{diverged:9.0f}{cost:10.1f}"
             f"{np.median(rate):10.2f}  {f'{rate.min():.2f} to {rate.max():.2f}':20}{note}".rstrip()
         )
     if ours and peers and name in TARGETS:

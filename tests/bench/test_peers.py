@@ -35,9 +35,11 @@ def test_the_peers_network_has_leapnets_posterior(via_exp):
 
 
 def runs(seeds, shift=0.0, scale=1.0, seconds=1.0):
+    workload = workloads.NetworkWorkload(None, None, None, n_hidden=1)
+
     def record(seed):
         draws = shift + scale * np.random.default_rng(seed).standard_normal((4, 500, 3))
-        return report.summarise(Run(draws, seconds, 1000, 0), np.min)
+        return report.summarise(Run(draws, seconds, 1000, 0), workload)
 
     return {seed: record(seed) for seed in seeds}
 
@@ -53,6 +55,13 @@ def runs(seeds, shift=0.0, scale=1.0, seconds=1.0):
 )
 def test_agreement(change, expected):
     assert report.agreement(runs([0, 1]), runs([2, 3], **change)) == expected
+
+
+def test_each_quantity_is_judged_by_its_own_mixing():
+    ours, stuck = runs([0, 1]), np.zeros((4, 1, 3))
+    stuck[:, 0, 0] = [3, 3, 3, 4]
+    assert report.agreement(ours, runs([2, 3], shift=stuck)) == "undecided"
+    assert report.agreement(ours, runs([2, 3], shift=stuck + np.array([0, 0, 0.3]))) == "DISAGREES"
 
 
 def test_the_ratio_is_against_the_best_peer():
