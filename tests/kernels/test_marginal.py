@@ -33,6 +33,16 @@ def test_matches_a_dense_gaussian_over_repeated_rows(n_rows, sizes, n_targets):
     np.testing.assert_allclose(gradient, finite_differences(dense, weights), atol=1e-5)
 
 
+def test_zero_inputs_that_make_the_table_too_large_for_the_cache_change_nothing():
+    rng, n_zeros = np.random.default_rng(0), 300
+    inputs, real, weights = (rng.normal(size=shape) for shape in [(1999, 2), (1999, 1), 3 * 4 + 5])
+    value, gradient = OutputMarginal(inputs, real, [4], np.ones(1999)).evaluate(weights, [[1.0]])
+    wide = OutputMarginal(np.pad(inputs, [(0, 0), (n_zeros, 0)]), real, [4], np.ones(1999))
+    wide_value, wide_gradient = wide.evaluate(np.pad(weights, (4 * n_zeros, 0)), [[1.0]])
+    assert wide_value == pytest.approx(value, rel=1e-12)
+    np.testing.assert_allclose(wide_gradient[4 * n_zeros :], gradient, atol=1e-8)
+
+
 @pytest.mark.parametrize("n_rows", [5, 2000])
 @pytest.mark.parametrize("noise_sd", [1, 0.1, 0.03, 0.01, 1e-3, 1e-5])
 def test_the_float32_guide_stays_close_at_any_noise(n_rows, noise_sd):

@@ -64,15 +64,16 @@ def test_blocks_give_equal_bits_on_any_number_of_threads(dtype):
         np.testing.assert_array_equal(threaded[1], gradient)
 
 
-def test_batches_add_up_to_the_whole():
-    data, weights, noise = problem(50, 2, (4,), *OUTPUTS["hybrid"])
+@pytest.mark.parametrize(("n_rows", "n_inputs"), [(50, 2), (20011, 40)], ids=["cached", "streamed"])
+def test_batches_add_up_to_the_whole(n_rows, n_inputs):
+    data, weights, noise = problem(n_rows, n_inputs, (4,), *OUTPUTS["hybrid"])
     whole = NetworkLikelihood(*data)
     values, gradients = zip(*(b.evaluate(weights, noise) for b in whole.split(4)), strict=True)
     assert sum(values) == pytest.approx(whole.evaluate(weights, noise)[0])
     np.testing.assert_allclose(sum(gradients), whole.evaluate(weights, noise)[1])
 
 
-@pytest.mark.parametrize("n_rows", [0, 1, 64, 1000])
+@pytest.mark.parametrize("n_rows", [0, 1, 64, 1000, 180001])
 def test_forward_matches_the_twin(n_rows):
     rng, sizes = np.random.default_rng(0), (3, 11, 4, 2)
     weights, inputs = rng.normal(size=(5, 102)), rng.normal(size=(n_rows, 3))

@@ -55,6 +55,17 @@ def test_blocks_give_equal_bits_on_any_number_of_threads(n_hidden):
         np.testing.assert_array_equal(threaded[1], gradient)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 1e-5)])
+@pytest.mark.parametrize("n_hidden", [1, 2])
+def test_a_table_too_large_for_the_cache_equals_its_small_batches(n_hidden, dtype, tolerance):
+    data, weights = problem(40013, 40, 12, n_hidden)
+    whole = SurvivalLikelihood(*data, n_hidden, dtype=dtype)
+    value, gradient = whole.evaluate(weights)
+    values, gradients = zip(*(part.evaluate(weights) for part in whole.split(4)), strict=True)
+    assert value == pytest.approx(sum(values), rel=tolerance)
+    np.testing.assert_allclose(gradient, sum(gradients), atol=tolerance * abs(gradient).max())
+
+
 def test_batches_add_up_to_the_whole():
     data, weights = problem(100, 3, 5, 2)
     whole = SurvivalLikelihood(*data, 2)

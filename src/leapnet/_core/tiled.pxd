@@ -2,13 +2,13 @@ from leapnet._core.likelihood cimport Evaluation, Likelihood
 from leapnet._core.simd cimport Buffer, Primitives
 
 cdef enum:
-    TILE_BYTES = 512  # of one tile row: fifty units' activations then fit the first-level cache
+    TILE_BYTES = 512  # of a tile's row, at most: fifty units then fit the first-level cache
 
 
 cdef class Tiles:
     cdef readonly Py_ssize_t n_rows, n_columns, n_tiles
     cdef readonly Py_ssize_t width  # cases per tile
-    cdef Py_ssize_t last_width, stride
+    cdef Py_ssize_t last_width, stride, item_size
     cdef Buffer buffer
 
 

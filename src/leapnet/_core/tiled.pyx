@@ -12,6 +12,9 @@ cdef Py_ssize_t MIN_BLOCK_ROWS = 512
 cdef Py_ssize_t MAX_BLOCKS = 64
 # Rows are gathered in chunks of this many values, so that tiling makes no second copy of the data.
 cdef Py_ssize_t CHUNK_VALUES = 65536
+# A table too large for the cache gets shorter tile rows, which one block of registers can span. It
+# is then read in address order, and the CPU's prefetcher can double the speed.
+cdef Py_ssize_t CACHED_BYTES = 4 << 20, STREAMED_TILE_BYTES = 256
 
 
 def element_type(dtype):
@@ -29,11 +32,13 @@ cdef class Tiles:
     """
 
     def __cinit__(self, read, Py_ssize_t n_rows, Py_ssize_t n_columns, dtype):
-        cdef Py_ssize_t item_size = element_type(dtype).itemsize
-        self.n_rows, self.n_columns = n_rows, n_columns
-        self.width = TILE_BYTES // item_size
+        cdef Py_ssize_t item_size = element_type(dtype).itemsize, row_bytes = TILE_BYTES
+        if n_rows * n_columns * item_size > CACHED_BYTES:
+            row_bytes = STREAMED_TILE_BYTES
+        self.n_rows, self.n_columns, self.item_size = n_rows, n_columns, item_size
+        self.width = row_bytes // item_size
         self.n_tiles = (n_rows + self.width - 1) // self.width
-        self.stride = n_columns * TILE_BYTES
+        self.stride = n_columns * row_bytes
         self.buffer = Buffer(self.n_tiles * self.stride)
         values = self.buffer.bytes.view(dtype)
 
@@ -70,7 +75,7 @@ cdef class TiledLikelihood(Likelihood):
     cdef int lay_out(self, Tiles tiles, Py_ssize_t n_sums, Py_ssize_t shared_bytes,
                      Py_ssize_t thread_bytes) except -1:
         self.tiles, self.n_sums = tiles, n_sums
-        self.item_size = TILE_BYTES // tiles.width
+        self.item_size = tiles.item_size
         self.simd = primitives(self.item_size)
         self.shared_bytes = aligned_bytes(shared_bytes)
         self.thread_bytes = aligned_bytes(thread_bytes)
