@@ -71,16 +71,20 @@ def drift(coef_prior, n_units, updates, shape_error=0.0):
 
 
 SPLIT, ADAPTIVE = [Gibbs(), SplitHMC()], [Gibbs(), Interweave(), NUTS()]
+# Without Gibbs draws, which would hide a fault in how these move the precisions.
+ONE_STEP, TWO_STEPS = [SplitHMC(1, fused=True, coupled=True)], [SplitHMC(2, fused=True)]
 
 
 @pytest.mark.parametrize(
     "case",
     [
         ("covariance", 1, SPLIT),
+        ("covariance", 1, ONE_STEP),
+        ("ridge", 1, TWO_STEPS),
         ("ridge", 2, ADAPTIVE),
         pytest.param(("ard", 1, ADAPTIVE), marks=pytest.mark.slow),
     ],
-    ids=["one unit", "two units", "ard"],
+    ids=["one unit", "one fused step", "two fused steps", "two units", "ard"],
 )
 def test_the_sweep_keeps_the_joint_distribution(case):
     assert drift(*case) < LIMIT

@@ -1,5 +1,13 @@
+from typing import Protocol
+
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._typing import Floats
+
+class _Coupling(Protocol):
+    @property
+    def matrix(self) -> Floats: ...
+    @property
+    def mode(self) -> Floats: ...
 
 class Split(Update):
     def __init__(
@@ -9,4 +17,6 @@ class Split(Update):
         pull: Floats | None,
         n_steps: int,
         angle: float,
+        fused: bool,
+        coupling: _Coupling | None,
     ) -> None: ...

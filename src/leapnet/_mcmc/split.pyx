@@ -8,8 +8,9 @@ and are corrected for the remainder, so they keep the exact posterior.
 import numpy as np
 
 from libc.math cimport INFINITY, cos, exp, isfinite, log, sin, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
+from leapnet._core.simd cimport Primitives
 from leapnet._mcmc.chain cimport Chain, Point, Update
 from leapnet._mcmc.dynamics cimport DIVERGENCE
 from leapnet._mcmc.random cimport acceptance_probability, normal, uniform
@@ -18,17 +19,27 @@ from leapnet._core.likelihood import checked
 
 cdef enum:
     MARGINAL_STEPS = 8  # random-walk steps on each log precision
+    COUPLING_STEPS = 4  # within each step that reads the data
     RETRIES = 2  # of a diverged trajectory, each in steps a quarter as long
 
 cdef double JITTER = 0.2
 
 
 cdef class Split(Update):
-    """A joint move of precisions and weights, then split HMC (Shahbaba et al. 2014)."""
+    """A joint move of precisions and weights, then split HMC (Shahbaba et al. 2014).
+
+    If `fused`, the precisions move during one of the trajectory's rotations, which saves a pass
+    over the data. That rotation is chosen at random, so that the way back is as likely. A
+    `coupling` is the part of the remainder that needs no data, and is followed in finer steps.
+    """
 
     cdef const double[::1] curvature, pull
     cdef Py_ssize_t n_steps
     cdef double angle
+    cdef bint fused
+    cdef const double[:, ::1] coupling
+    cdef const double[::1] mode
+    cdef Py_ssize_t n_coupled  # rows of `coupling`
     # The precisions that move, each with a run of the arrays below: its weights' values.
     cdef const Py_ssize_t[::1] nodes, bounds
     cdef const double[::1] walk_steps, sorted_structure, sorted_curvature, sorted_pull_squared
@@ -38,15 +49,25 @@ cdef class Split(Update):
     cdef double* first_momentum
     cdef double* momentum
     cdef double* force
+    cdef double* coupling_force
+    cdef double* from_mode
     cdef double* proposed_precisions
     cdef Point proposal, retried
     cdef double start_energy
+    # Of the present trajectory: its angle, and the share of it done when the precisions change.
+    cdef double turn, change_at
 
-    def __init__(self, Chain chain, curvature, pull, Py_ssize_t n_steps, double angle):
+    def __init__(self, Chain chain, curvature, pull, Py_ssize_t n_steps, double angle, bint fused,
+                 coupling):
         cdef Py_ssize_t size = chain.n_weights
         curvature, pull = checked(curvature, (size,), "curvature"), checked(pull, (size,), "pull")
         self.curvature, self.pull = curvature, pull
-        self.n_steps, self.angle = max(n_steps, 1), angle
+        self.n_steps, self.angle, self.fused = max(n_steps, 1), angle, fused
+        if coupling is not None:
+            self.n_coupled = len(coupling.matrix)
+            shape = (self.n_coupled, size - self.n_coupled)
+            self.coupling = checked(coupling.matrix, shape, "coupling")
+            self.mode = checked(coupling.mode, (size,), "mode")
         if np.any(np.asarray(chain.prior.parent) >= 0):
             raise ValueError("The split sampler needs a prior with one level of precisions.")
         group, structure = np.asarray(chain.prior.group), np.asarray(chain.prior.structure)
@@ -66,12 +87,15 @@ cdef class Split(Update):
         self.mean, self.sd = self.allocate(size), self.allocate(size)
         self.position, self.momentum = self.allocate(size), self.allocate(size)
         self.first_momentum, self.force = self.allocate(size), self.allocate(size)
+        self.coupling_force, self.from_mode = self.allocate(size), self.allocate(size)
         self.proposed_precisions = self.allocate(chain.prior.n_precisions)
         self.proposal, self.retried = self.new_point(), self.new_point()
 
     cdef void apply(self) noexcept nogil:
-        if self.nodes.shape[0]:
-            self.move_precisions()
+        self.chain.refresh()
+        self.propose_precisions()
+        if self.nodes.shape[0] and not self.fused:
+            self.test_precisions()
         self.move_weights()
 
     cdef void set_gaussian(self, const double* precisions) noexcept nogil:
@@ -95,12 +119,20 @@ cdef class Split(Update):
         self.chain.evaluate(self.chain.likelihood, self.proposal)
 
     cdef double remainder(self, Point point) noexcept nogil:
+        """Return the remainder, and write its force on the standardised position."""
+        cdef const Primitives* simd = self.chain.simd
         cdef Py_ssize_t size = self.chain.n_weights
-        self.chain.simd.multiply(self.force, &self.curvature[0], point.weights, size)
-        self.chain.simd.add_scaled(self.force, &self.pull[0], -0.5, self.force, size)
-        return (self.chain.counters.power * point.log_likelihood[0]
-                + self.chain.prior.anchor_term(point.weights, NULL)
-                - self.chain.simd.dot(self.force, point.weights, size))
+        cdef double* force = self.force
+        cdef double power = self.chain.counters.power
+        simd.multiply(force, &self.curvature[0], point.weights, size)
+        cdef double value = (power * point.log_likelihood[0]
+                             + 0.5 * simd.dot(force, point.weights, size)
+                             - simd.dot(&self.pull[0], point.weights, size))
+        simd.add_scaled(force, force, -1, &self.pull[0], size)
+        simd.add_scaled(force, force, power, point.gradient, size)
+        value += self.chain.prior.anchor_term(point.weights, force)
+        simd.multiply(force, force, self.sd, size)
+        return value
 
     cdef double log_marginal(self, Py_ssize_t index, double precision) noexcept nogil:
         """Return the density of one log precision, with the Gaussian's weights integrated out."""
@@ -122,16 +154,12 @@ cdef class Split(Update):
             value -= 0.5 * total[i]
         return value
 
-    cdef void move_precisions(self) noexcept nogil:
-        """Walk on the Gaussian's marginal, carrying the weights along at their standard scores."""
+    cdef void propose_precisions(self) noexcept nogil:
+        """Walk on the Gaussian's marginal."""
         cdef Py_ssize_t index, _
-        cdef size_t size = self.chain.prior.n_precisions * sizeof(double)
         cdef double* precision
         cdef double density, candidate, candidate_density
-        self.chain.refresh()
-        self.set_gaussian(self.chain.precisions)
-        self.standardise(self.chain.weights)
-        memcpy(self.proposed_precisions, self.chain.precisions, size)
+        self.copy_precisions(self.proposed_precisions, self.chain.precisions)
         for index in range(self.nodes.shape[0]):
             precision = self.proposed_precisions + self.nodes[index]
             density = self.log_marginal(index, precision[0])
@@ -142,50 +170,52 @@ cdef class Split(Update):
                 candidate_density = self.log_marginal(index, candidate)
                 if uniform(&self.chain.rng) < acceptance_probability(candidate_density - density):
                     precision[0], density = candidate, candidate_density
+
+    cdef void copy_precisions(self, double* target, const double* source) noexcept nogil:
+        memcpy(target, source, self.chain.prior.n_precisions * sizeof(double))
+
+    cdef void test_precisions(self) noexcept nogil:
+        """Accept or withdraw the proposal, carrying the weights along at their standard scores."""
+        self.set_gaussian(self.chain.precisions)
+        self.standardise(self.chain.weights)
         self.set_gaussian(self.proposed_precisions)
         self.evaluate_position()
         cdef double gain = self.remainder(self.proposal) - self.remainder(self.chain.current)
         if uniform(&self.chain.rng) < acceptance_probability(gain):
-            self.chain.move_to(self.proposal)
-            memcpy(self.chain.precisions, self.proposed_precisions, size)
+            self.adopt(self.proposal)
+        else:
+            self.copy_precisions(self.proposed_precisions, self.chain.precisions)
 
-    cdef double set_force(self, Point point) noexcept nogil:
-        """Write the remainder's force on the standardised position; return the log density."""
-        cdef Py_ssize_t size = self.chain.n_weights
-        cdef double log_density = self.chain.log_posterior(point, self.force)
-        self.chain.simd.multiply(self.force, self.force, self.sd, size)
-        self.chain.simd.add_scaled(self.force, self.force, 1, self.position, size)
-        return log_density
+    cdef void adopt(self, Point point) noexcept nogil:
+        self.chain.move_to(point)
+        self.copy_precisions(self.chain.precisions, self.proposed_precisions)
 
     cdef void move_weights(self) noexcept nogil:
         cdef Py_ssize_t i, size = self.chain.n_weights
-        self.chain.refresh()
-        self.set_gaussian(self.chain.precisions)
-        self.standardise(self.chain.weights)
         for i in range(size):
             self.first_momentum[i] = normal(&self.chain.rng)
-        cdef double angle = self.angle * (1 + JITTER * (2 * uniform(&self.chain.rng) - 1))
-        cdef double acceptance = 0, error = self.follow(self.chain.current, angle, 0)
+        self.turn = self.angle * (1 + JITTER * (2 * uniform(&self.chain.rng) - 1))
+        self.change_at = uniform(&self.chain.rng) if self.fused else 0
+        cdef double acceptance = 0, error = self.follow(0, backwards=False)
         cdef double start_energy = self.start_energy
         cdef int level = 0
         if error < DIVERGENCE:
             acceptance = acceptance_probability(-error)
         while not error < DIVERGENCE and level < RETRIES:
             level += 1
-            self.standardise(self.chain.weights)
-            error = self.follow(self.chain.current, angle, level)
+            error = self.follow(level, backwards=False)
         cdef bint accepted = uniform(&self.chain.rng) < acceptance_probability(-error)
         if accepted and level == 0:
-            self.chain.move_to(self.proposal)
+            self.adopt(self.proposal)
         elif accepted:
-            accepted = self.adopt_retry(angle, level)
+            accepted = self.adopt_retry(level)
         self.chain.counters.recent.acceptance = acceptance
         self.chain.counters.recent.step_size = self.angle / self.n_steps
         self.chain.counters.recent.moved += accepted
         self.chain.counters.recent.diverging += not error < DIVERGENCE
         self.chain.counters.recent.energy = start_energy + (error if accepted else 0)
 
-    cdef bint adopt_retry(self, double angle, int level) noexcept nogil:
+    cdef bint adopt_retry(self, int level) noexcept nogil:
         """Move only if the coarser paths diverge from the far end too, as in `hmc.pyx`."""
         cdef Py_ssize_t i
         cdef int coarser
@@ -193,29 +223,82 @@ cdef class Split(Update):
         for i in range(self.chain.n_weights):
             self.first_momentum[i] = -self.momentum[i]
         for coarser in range(level):
-            self.standardise(self.retried.weights)
-            if self.follow(self.retried, angle, coarser) < DIVERGENCE:
+            if self.follow(coarser, backwards=True) < DIVERGENCE:
                 return False
-        self.chain.move_to(self.retried)
+        self.adopt(self.retried)
         return True
 
-    cdef double follow(self, Point start, double angle, int level) noexcept nogil:
-        """Rotate and kick from `position` and `first_momentum`; return the energy's change."""
-        cdef Py_ssize_t i, _, size = self.chain.n_weights, n_steps = self.n_steps << (2 * level)
+    cdef double energy(self, Point point) noexcept nogil:
+        """Return the energy at `position` and `momentum`, and write the force."""
+        cdef Py_ssize_t size = self.chain.n_weights
+        cdef double squares = (self.chain.simd.dot(self.position, self.position, size)
+                               + self.chain.simd.dot(self.momentum, self.momentum, size))
+        return 0.5 * squares - self.remainder(point)
+
+    cdef double follow(self, int level, bint backwards) noexcept nogil:
+        """Rotate and kick from `first_momentum`; return the energy's change.
+
+        The path leads from the chain's state to the proposed precisions, or back from `retried`.
+        """
+        cdef const double* first_precisions = self.chain.precisions
+        cdef const double* last_precisions = self.proposed_precisions
+        cdef Py_ssize_t k, j, n_steps = self.n_steps << (2 * level)
+        cdef Py_ssize_t n_inner = COUPLING_STEPS if self.n_coupled else 1
+        cdef Py_ssize_t changing = <Py_ssize_t>(self.change_at * n_steps * n_inner)
+        cdef double step = self.turn / n_steps, inner_step = step / n_inner
+        cdef Point start = self.retried if backwards else self.chain.current
+        if backwards:
+            first_precisions, last_precisions = last_precisions, first_precisions
+            changing = n_steps * n_inner - 1 - changing
+        self.set_gaussian(first_precisions)
+        self.standardise(start.weights)
+        memcpy(self.momentum, self.first_momentum, self.chain.n_weights * sizeof(double))
+        self.start_energy = self.energy(start)
+        self.set_coupling_force()
+        for k in range(n_steps):
+            # The remainder's force includes the coupling's, so that is taken out again.
+            self.kick(0.5 * step, 0.5 * (inner_step - step))
+            for j in range(n_inner):
+                if j:
+                    self.kick(0, inner_step)
+                self.rotate(inner_step)
+                if self.fused and k * n_inner + j == changing:
+                    self.set_gaussian(last_precisions)
+                self.set_coupling_force()
+            self.evaluate_position()
+            if not isfinite(self.remainder(self.proposal)):
+                return INFINITY
+            self.kick(0.5 * step, 0.5 * (inner_step - step))
+        return self.energy(self.proposal) - self.start_energy
+
+    cdef void rotate(self, double angle) noexcept nogil:
+        cdef Py_ssize_t i
         cdef double* position = self.position
         cdef double* momentum = self.momentum
-        cdef double step = angle / n_steps, cosine = cos(step), sine = sin(step), log_density = 0
-        memcpy(momentum, self.first_momentum, size * sizeof(double))
-        self.start_energy = (0.5 * self.chain.simd.dot(momentum, momentum, size)
-                             - self.set_force(start))
-        for _ in range(n_steps):
-            self.chain.simd.add_scaled(momentum, momentum, 0.5 * step, self.force, size)
-            for i in range(size):
-                position[i], momentum[i] = (cosine * position[i] + sine * momentum[i],
-                                            cosine * momentum[i] - sine * position[i])
-            self.evaluate_position()
-            log_density = self.set_force(self.proposal)
-            if not isfinite(log_density):
-                return INFINITY
-            self.chain.simd.add_scaled(momentum, momentum, 0.5 * step, self.force, size)
-        return 0.5 * self.chain.simd.dot(momentum, momentum, size) - log_density - self.start_energy
+        cdef double cosine = cos(angle), sine = sin(angle)
+        for i in range(self.chain.n_weights):
+            position[i], momentum[i] = (cosine * position[i] + sine * momentum[i],
+                                        cosine * momentum[i] - sine * position[i])
+
+    cdef void kick(self, double by_remainder, double by_coupling) noexcept nogil:
+        cdef Py_ssize_t size = self.chain.n_weights
+        self.chain.simd.add_scaled(self.momentum, self.momentum, by_remainder, self.force, size)
+        if self.n_coupled:
+            self.chain.simd.add_scaled(self.momentum, self.momentum, by_coupling,
+                                       self.coupling_force, size)
+
+    cdef void set_coupling_force(self) noexcept nogil:
+        cdef const Primitives* simd = self.chain.simd
+        cdef Py_ssize_t i, size = self.chain.n_weights, n_rest = size - self.n_coupled
+        cdef double* on_rest = self.coupling_force + self.n_coupled
+        cdef const double* row
+        if not self.n_coupled:
+            return
+        for i in range(size):
+            self.from_mode[i] = self.mean[i] + self.sd[i] * self.position[i] - self.mode[i]
+        memset(on_rest, 0, n_rest * sizeof(double))
+        for i in range(self.n_coupled):
+            row = &self.coupling[i, 0]
+            self.coupling_force[i] = -simd.dot(row, self.from_mode + self.n_coupled, n_rest)
+            simd.add_scaled(on_rest, on_rest, -self.from_mode[i], row, n_rest)
+        simd.multiply(self.coupling_force, self.coupling_force, self.sd, size)

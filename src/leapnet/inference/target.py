@@ -21,6 +21,13 @@ class Start(NamedTuple):
     noise: Floats | None = None
 
 
+class Coupling(NamedTuple):
+    """The term ``-a @ matrix @ b`` of a log density, where (a, b) are the weights less ``mode``."""
+
+    matrix: Floats
+    mode: Floats
+
+
 @dataclass(frozen=True)
 class Target:
     """A posterior, with the hints that make sampling it fast. Hints never change the posterior.
@@ -51,6 +58,8 @@ class Target:
     pull : (weights,) float, optional
         With ``curvature``, a Gaussian approximation of the likelihood and anchors: its log is
         ``pull @ u - curvature @ u**2 / 2``.
+    coupling : Coupling, optional
+        What that approximation loses by being diagonal.
     duration : float
         The length of an automatic trajectory, where a direction held by the prior alone has the
         period 2 pi.
@@ -70,6 +79,7 @@ class Target:
     sizes: tuple[int, ...] | None = None
     local_mass: bool = False
     pull: Floats | None = None
+    coupling: Coupling | None = None
     duration: float = 2.0
 
     @property

@@ -42,9 +42,13 @@ from leapnet.samplers import (
 class SplitHMC(_Update):
     """The moves of ``_mcmc.split``, for a target with a ``pull``. Only plans choose it."""
 
-    def __init__(self, n_steps: int = 3, angle: float = 1.8) -> None:
+    def __init__(
+        self, n_steps: int = 3, angle: float = 1.8, fused: bool = False, coupled: bool = False
+    ) -> None:
         self.n_steps = n_steps
         self.angle = angle
+        self.fused = fused
+        self.coupled = coupled
 
     def _check(self) -> None:
         """Accept it: users never set these."""
@@ -155,7 +159,9 @@ class Compiler:
                     chain, target, _step(update), update.target_accept, update.n_steps
                 )
             case SplitHMC():
-                return Split(chain, target.curvature, target.pull, update.n_steps, update.angle)
+                settings = (update.n_steps, update.angle, update.fused)
+                coupling = target.coupling if update.coupled else None
+                return Split(chain, target.curvature, target.pull, *settings, coupling)
             case Gibbs(precisions=chosen):
                 nodes = every_precision if chosen is True else [] if chosen is False else chosen
                 noise = target.noise if update.noise else None

@@ -10,24 +10,15 @@ from leapnet._core.linear import MappedLikelihood, UnitMap
 from leapnet._kernels.survival import SurvivalLikelihood
 from leapnet._records import stored
 from leapnet._typing import Floats
+from leapnet.inference.plans.split_trials import choose_split
 from leapnet.inference.survival.laplace import find_mode
-from leapnet.inference.sweep import Sweep
-from leapnet.inference.target import Start, Target
-from leapnet.inference.updates import SplitHMC, whole_sweep
+from leapnet.inference.target import Coupling, Start, Target
+from leapnet.inference.updates import whole_sweep
 from leapnet.models.groups import GroupedPrior
 from leapnet.models.survival.model import SurvivalModel
-from leapnet.results.draws import Draws
 from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
 
 _SPLIT_WARMUP, _ADAPTIVE_WARMUP = 30, 400
-# The split sampler sticks or crawls where the Gaussian is far off, as when a column separates the
-# outcome. A short trial at fixed settings shows that; adapting the step first would hide it.
-_TRIAL_CHAINS, _TRIAL_SWEEPS = 4, 50
-# With few events per input the chain makes rare visits to weak priors, which a trial cannot see
-# and where it sticks, so there the trial must go very well.
-_LEAST_ACCEPTANCE, _LEAST_ACCEPTANCE_IF_SPARSE, _SPARSE_EVENTS_PER_INPUT = 0.8, 0.94, 5
-_MOST_AUTOCORRELATION = 0.6
-_ACCEPTANCE_FOR_TWO_STEPS = 0.97
 # Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
 _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 
@@ -50,6 +41,9 @@ class Basis:
         The prior: each coordinate's multiple of its precision, and the level in prior sds.
     curvature, pull : (rank + intervals,) float
         The Gaussian approximation, as in :class:`Target`.
+    coupling : (rank, intervals) float
+        The curvature between a and b.
+    mode : (rank + intervals,) float
     precisions : (precisions,) float
         Those of the Laplace fit.
     """
@@ -61,6 +55,8 @@ class Basis:
     anchor: Floats
     curvature: Floats
     pull: Floats
+    coupling: Floats
+    mode: Floats
     precisions: Floats
 
 
@@ -113,6 +109,7 @@ class SurvivalPlan:
             report=UnitMap(to_model, np.append(np.zeros(model.n_inputs), level), n_units),
             curvature=curvature,
             pull=pull,
+            coupling=Coupling(basis.coupling, basis.mode) if n_units == 1 else None,
         )
 
     def _prior(self) -> GroupedPrior:
@@ -143,33 +140,11 @@ def plan_survival(
     if updates is not None or model.n_hidden > 1 or model.prior.coef == "ard":
         return plan
 
-    seeds = seed.spawn(_TRIAL_CHAINS)
-    trial = Sweep(
-        plan.target(),
-        [Gibbs(), SplitHMC()],
-        n_chains=len(seeds),
-        random_state=seeds,
-        n_threads=n_threads,
-    )
-    split = _judge_trial(model, trial.run(_TRIAL_SWEEPS))
-    plan = replace(plan, n_gradients=n_passes + trial.n_gradients)
+    split, n_gradients = choose_split(model, plan.target(), seed, n_threads)
+    plan = replace(plan, n_gradients=n_passes + n_gradients)
     if split is None:
         return plan
     return replace(plan, updates=[Gibbs(), split], n_warmup=_SPLIT_WARMUP)
-
-
-def _judge_trial(model: SurvivalModel, draws: Draws) -> SplitHMC | None:
-    """Return the split update to use, or None if it was often refused or any quantity crept."""
-    values = np.concatenate([draws.weights, np.log(draws.precisions)], axis=-1)
-    jumps = np.mean(np.diff(values, axis=1) ** 2, axis=(0, 1))
-    if np.any(jumps < 2 * (1 - _MOST_AUTOCORRELATION) * values.var(axis=(0, 1))):
-        return None
-    acceptance = draws.statistics["acceptance"].mean()
-    if model.outcome.weight @ model.outcome.event < _SPARSE_EVENTS_PER_INPUT * model.n_inputs:
-        return SplitHMC() if acceptance >= _LEAST_ACCEPTANCE_IF_SPARSE else None
-    if acceptance >= _ACCEPTANCE_FOR_TWO_STEPS:
-        return SplitHMC(n_steps=2)
-    return SplitHMC() if acceptance >= _LEAST_ACCEPTANCE else None
 
 
 def _sweep_around(update: Any) -> list[Any]:
@@ -221,7 +196,8 @@ def _find_basis(model: SurvivalModel) -> tuple[Basis, float, int]:
     diagonal = np.maximum(rotated.diagonal(), 0.0)
     np.fill_diagonal(rotated, 1.0)  # The prior's precision makes up the rest.
     least_precision = max(np.linalg.eigvalsh(rotated)[0], np.finfo(float).eps)
-    pull = gradient @ axes + diagonal * np.linalg.solve(axes, point)
+    rotated_point = np.linalg.solve(axes, point)
+    pull = gradient @ axes + diagonal * rotated_point
     structure = np.append(coef_shares, hazard_shares)
     basis = Basis(
         whitening @ coef_axes,
@@ -231,6 +207,8 @@ def _find_basis(model: SurvivalModel) -> tuple[Basis, float, int]:
         anchor @ axes,
         diagonal,
         pull,
+        rotated[:rank, rank:].copy(),
+        rotated_point,
         mode.precisions,
     )
     return basis, least_precision**-0.5, mode.n_passes

@@ -1,0 +1,76 @@
+"""The split updates against quadrature, and the plan's choice among them."""
+
+import numpy as np
+import pytest
+
+from leapnet import SurvivalNetwork, survival_target
+from leapnet._kernels.survival import SurvivalLikelihood
+from leapnet.inference.sweep import Sweep
+from leapnet.inference.target import Coupling, Start, Target
+from leapnet.inference.updates import SplitHMC
+from leapnet.models.groups import GroupedPrior
+from leapnet.results.diagnostics import diagnose
+
+# Two log hazards with these events and exposures, under one Gamma precision of mean one.
+EVENTS, EXPOSURE, SHAPE = np.array([2, 3]), np.array([5.8, 2.6]), 1.5
+
+
+def hierarchical_target(curvature):
+    exits, events = [0.2, 0.7, 0.9, 1.3, 1.4, 1.9, 2.0], [1, 0, 1, 1, 1, 1, 0]
+    return Target(
+        SurvivalLikelihood(np.zeros((7, 0)), None, exits, events, None, [0.0, 1.0, 2.0]),
+        GroupedPrior(np.zeros(2, int), np.ones(2), np.array([SHAPE]), np.ones(1), -np.ones(1)),
+        lambda rng: Start(np.zeros(2), np.ones(1)),
+        curvature=np.full(2, curvature),
+        pull=np.array([0.3, -0.2]),
+        coupling=Coupling(np.array([[0.4]]), np.array([0.5, -0.5])),
+    )
+
+
+def moments(weights, log_precision):
+    return np.stack([weights, weights**2, log_precision, log_precision * weights**2], axis=-1)
+
+
+def exact_moments():
+    """Given the precision the weights are independent, so a grid in two dimensions will do."""
+    log_precision, w = np.meshgrid(np.linspace(-12, 5, 500), np.linspace(-12, 4, 2000))
+    precision = np.exp(log_precision)
+    first, second = (
+        np.exp(k * w - exposure * np.exp(w) - precision * w**2 / 2)
+        for k, exposure in zip(EVENTS, EXPOSURE, strict=True)
+    )
+    density = first * second.sum(axis=0) * precision ** (SHAPE + 1) * np.exp(-SHAPE * precision)
+    return np.tensordot(density, moments(w, log_precision)) / density.sum()
+
+
+@pytest.mark.parametrize("curvature", [1.5, 0.05], ids=["poor Gaussian", "diverging"])
+@pytest.mark.parametrize(
+    "update",
+    [SplitHMC(2), SplitHMC(2, fused=True), SplitHMC(1, fused=True, coupled=True)],
+    ids=["apart", "fused", "coupled"],
+)
+def test_weights_and_their_precision_match_quadrature(update, curvature):
+    draws = Sweep(hierarchical_target(curvature), [update], random_state=0).run(100_000)
+    if curvature < 1:
+        assert (draws.statistics["n_gradients"] > 3).mean() > 0.02, "retries must be tested"
+    values = moments(draws.weights[..., 0], np.log(draws.precisions[..., 0]))
+    error = values.std(axis=(0, 1)) / np.sqrt(diagnose(values).ess_bulk)
+    assert np.abs((values.mean(axis=(0, 1)) - exact_moments()) / error).max() < 4.5
+
+
+def fit(n_in_category):
+    rng, n_rows = np.random.default_rng(0), 3000
+    X = np.column_stack([np.arange(n_rows) < n_in_category, rng.normal(size=(n_rows, 5))])
+    time, censoring = rng.exponential(np.exp(-0.3 * X.sum(axis=1))), rng.uniform(0, 3, n_rows)
+    y = survival_target(np.minimum(time, censoring), time < censoring)
+    return SurvivalNetwork(random_state=0, progress=False).fit(X, y)
+
+
+def test_ample_events_cost_under_two_gradients_for_an_effective_sample():
+    model = fit(n_in_category=1000)
+    assert model.posterior_.n_gradients < 2 * model.convergence_.ess_bulk
+
+
+@pytest.mark.parametrize("n_in_category", [1, 5])
+def test_a_rare_category_keeps_its_tail_ess(n_in_category):
+    assert fit(n_in_category).convergence_.ess_tail > 1000
