@@ -15,12 +15,18 @@ from leapnet.results.diagnostics import diagnose
 EVENTS, EXPOSURE, SHAPE = np.array([2, 3]), np.array([5.8, 2.6]), 1.5
 
 
+def likelihood(events):
+    exits = [0.2, 0.7, 0.9, 1.3, 1.4, 1.9, 2.0]
+    return SurvivalLikelihood(np.zeros((7, 0)), None, exits, events, None, [0.0, 1.0, 2.0])
+
+
 def hierarchical_target(curvature):
-    exits, events = [0.2, 0.7, 0.9, 1.3, 1.4, 1.9, 2.0], [1, 0, 1, 1, 1, 1, 0]
+    """Return the posterior with hints that are all wrong."""
     return Target(
-        SurvivalLikelihood(np.zeros((7, 0)), None, exits, events, None, [0.0, 1.0, 2.0]),
+        likelihood([1, 0, 1, 1, 1, 1, 0]),
         GroupedPrior(np.zeros(2, int), np.ones(2), np.array([SHAPE]), np.ones(1), -np.ones(1)),
         lambda rng: Start(np.zeros(2), np.ones(1)),
+        guide=likelihood([1, 0, 0, 1, 1, 1, 0]),
         curvature=np.full(2, curvature),
         pull=np.array([0.3, -0.2]),
         coupling=Coupling(np.array([[0.4]]), np.array([0.5, -0.5])),

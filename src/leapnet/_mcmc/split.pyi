@@ -1,5 +1,6 @@
 from typing import Protocol
 
+from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._typing import Floats
 
@@ -19,4 +20,5 @@ class Split(Update):
         angle: float,
         fused: bool,
         coupling: _Coupling | None,
+        guide: Likelihood,
     ) -> None: ...

@@ -10,6 +10,7 @@ import numpy as np
 from libc.math cimport INFINITY, cos, exp, isfinite, log, sin, sqrt
 from libc.string cimport memcpy, memset
 
+from leapnet._core.likelihood cimport Likelihood
 from leapnet._core.simd cimport Primitives
 from leapnet._mcmc.chain cimport Chain, Point, Update
 from leapnet._mcmc.dynamics cimport DIVERGENCE
@@ -30,13 +31,15 @@ cdef class Split(Update):
 
     If `fused`, the precisions move during one of the trajectory's rotations, which saves a pass
     over the data. That rotation is chosen at random, so that the way back is as likely. A
-    `coupling` is the part of the remainder that needs no data, and is followed in finer steps.
+    `coupling` is the part of the remainder that needs no data, and is followed in finer steps. The
+    kicks between a trajectory's ends come from the `guide`, whose errors only cost acceptance.
     """
 
     cdef const double[::1] curvature, pull
     cdef Py_ssize_t n_steps
     cdef double angle
     cdef bint fused
+    cdef Likelihood guide
     cdef const double[:, ::1] coupling
     cdef const double[::1] mode
     cdef Py_ssize_t n_coupled  # rows of `coupling`
@@ -58,11 +61,13 @@ cdef class Split(Update):
     cdef double turn, change_at
 
     def __init__(self, Chain chain, curvature, pull, Py_ssize_t n_steps, double angle, bint fused,
-                 coupling):
+                 coupling, Likelihood guide not None):
         cdef Py_ssize_t size = chain.n_weights
         curvature, pull = checked(curvature, (size,), "curvature"), checked(pull, (size,), "pull")
         self.curvature, self.pull = curvature, pull
         self.n_steps, self.angle, self.fused = max(n_steps, 1), angle, fused
+        self.guide = guide
+        chain.reserve(guide)
         if coupling is not None:
             self.n_coupled = len(coupling.matrix)
             shape = (self.n_coupled, size - self.n_coupled)
@@ -112,11 +117,11 @@ cdef class Split(Update):
         for i in range(self.chain.n_weights):
             self.position[i] = (weights[i] - self.mean[i]) / self.sd[i]
 
-    cdef void evaluate_position(self) noexcept nogil:
+    cdef void evaluate_position(self, Likelihood likelihood) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.chain.n_weights):
             self.proposal.weights[i] = self.mean[i] + self.sd[i] * self.position[i]
-        self.chain.evaluate(self.chain.likelihood, self.proposal)
+        self.chain.evaluate(likelihood, self.proposal)
 
     cdef double remainder(self, Point point) noexcept nogil:
         """Return the remainder, and write its force on the standardised position."""
@@ -179,7 +184,7 @@ cdef class Split(Update):
         self.set_gaussian(self.chain.precisions)
         self.standardise(self.chain.weights)
         self.set_gaussian(self.proposed_precisions)
-        self.evaluate_position()
+        self.evaluate_position(self.chain.likelihood)
         cdef double gain = self.remainder(self.proposal) - self.remainder(self.chain.current)
         if uniform(&self.chain.rng) < acceptance_probability(gain):
             self.adopt(self.proposal)
@@ -265,7 +270,10 @@ cdef class Split(Update):
                 if self.fused and k * n_inner + j == changing:
                     self.set_gaussian(last_precisions)
                 self.set_coupling_force()
-            self.evaluate_position()
+            if k < n_steps - 1:
+                self.evaluate_position(self.guide)
+            else:
+                self.evaluate_position(self.chain.likelihood)
             if not isfinite(self.remainder(self.proposal)):
                 return INFINITY
             self.kick(0.5 * step, 0.5 * (inner_step - step))

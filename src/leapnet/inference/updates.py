@@ -161,7 +161,8 @@ class Compiler:
             case SplitHMC():
                 settings = (update.n_steps, update.angle, update.fused)
                 coupling = target.coupling if update.coupled else None
-                return Split(chain, target.curvature, target.pull, *settings, coupling)
+                guide = target.guide or target.likelihood
+                return Split(chain, target.curvature, target.pull, *settings, coupling, guide)
             case Gibbs(precisions=chosen):
                 nodes = every_precision if chosen is True else [] if chosen is False else chosen
                 noise = target.noise if update.noise else None

@@ -13,7 +13,7 @@ from leapnet._typing import Floats
 from leapnet.inference.plans.split_trials import choose_split
 from leapnet.inference.survival.laplace import find_mode
 from leapnet.inference.target import Coupling, Start, Target
-from leapnet.inference.updates import whole_sweep
+from leapnet.inference.updates import SplitHMC, whole_sweep
 from leapnet.models.groups import GroupedPrior
 from leapnet.models.survival.model import SurvivalModel
 from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
@@ -75,20 +75,12 @@ class SurvivalPlan:
     def target(self) -> Target:
         """Return the posterior over every unit's coordinates."""
         model, basis, n_units = self.model, self.basis, self.model.n_hidden
-        outcome, level = model.outcome, np.full(model.n_intervals, model.level_mean)
-        kernel = SurvivalLikelihood(
-            model.inputs,
-            outcome.entry,
-            outcome.exit,
-            outcome.event,
-            outcome.weight,
-            model.edges,
-            n_units,
-            model.exposure,
-            self.dtype,
-            transform=lambda rows: (rows - basis.centre) @ basis.coef,
-        )
+        level = np.full(model.n_intervals, model.level_mean)
         to_kernel = UnitMap(basis.hazard, level, n_units, n_kept=basis.coef.shape[1])
+        likelihood, guide = MappedLikelihood(self._kernel(self.dtype), to_kernel), None
+        has_inner_kicks = any(isinstance(u, SplitHMC) and u.n_steps > 1 for u in self.updates)
+        if self.dtype == "float64" and has_inner_kicks:
+            guide = MappedLikelihood(self._kernel("float32"), to_kernel)
         to_model = _sheared(basis.coef, basis.hazard, basis.centre)
         prior = self._prior()
         # Each unit explains its share of the events.
@@ -102,14 +94,30 @@ class SurvivalPlan:
             return Start(weights, basis.precisions)
 
         return Target(
-            MappedLikelihood(kernel, to_kernel),
+            likelihood,
             prior,
             start,
             anchors=np.kron(np.eye(n_units), basis.anchor),
             report=UnitMap(to_model, np.append(np.zeros(model.n_inputs), level), n_units),
+            guide=guide,
             curvature=curvature,
             pull=pull,
             coupling=Coupling(basis.coupling, basis.mode) if n_units == 1 else None,
+        )
+
+    def _kernel(self, dtype: str) -> SurvivalLikelihood:
+        model, basis, outcome = self.model, self.basis, self.model.outcome
+        return SurvivalLikelihood(
+            model.inputs,
+            outcome.entry,
+            outcome.exit,
+            outcome.event,
+            outcome.weight,
+            model.edges,
+            model.n_hidden,
+            model.exposure,
+            dtype,
+            transform=lambda rows: (rows - basis.centre) @ basis.coef,
         )
 
     def _prior(self) -> GroupedPrior:
