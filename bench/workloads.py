@@ -11,7 +11,7 @@ from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import Gamma, SurvivalPrior
 
-NAMES = ("S1", "S2", "R1", "R1-warm", "R2")
+NAMES = ("S1", "S2", "R1", "R1-warm", "R2", "R2-warm")
 N_CHAINS = 4
 _N_TEST_ROWS = 50
 # The precision of the hidden biases at the trough between R1's two modes.
@@ -53,7 +53,8 @@ class NetworkWorkload:
     X_test: np.ndarray
     n_hidden: int
     prior: str = "neal"
-    # Whether the peers start in R1's main mode, at draws of leapnet, and only draws there count.
+    # Whether the peers start at draws of leapnet, and whether only those in R1's main mode count.
+    warm: bool = False
     in_main_mode: bool = False
     typical: ClassVar = staticmethod(np.median)
 
@@ -99,7 +100,8 @@ def load(name, folder=None):
         mean, sd = train.mean(axis=0), train.std(axis=0)
         train, test, n_hidden = (train - mean) / sd, (table[rows] - mean) / sd, 50
     X, y, X_test = train[:, :-1], train[:, -1], test[:_N_TEST_ROWS, :-1]
-    return NetworkWorkload(X, y, X_test, n_hidden, in_main_mode=name == "R1-warm")
+    warm = name.endswith("-warm")
+    return NetworkWorkload(X, y, X_test, n_hidden, warm=warm, in_main_mode=name == "R1-warm")
 
 
 def simulated_survival(n_rows, n_inputs=31):

@@ -133,7 +133,7 @@ class Network:
             return np.concatenate([start.weights, np.log(precisions), np.log(start.noise[0])])
 
         starts = [target.start(rng) for _ in range(N_CHAINS)]
-        if self.workload.in_main_mode:
+        if self.workload.warm:
             fitted = fit(self.workload, seed)
             _, counted = self.workload.compared(self.workload.quantities(fitted))
             last = range(N_CHAINS), [np.flatnonzero(chain)[-1] for chain in counted]

@@ -9,9 +9,9 @@ from bench.mixing import bulk_ess, per_quantity
 from bench.timing import against_target
 
 TARGETS = {"S1": 20, "S2": 10, "R1": 5, "R2": 5}
-# R1's posterior has two modes, and chains of NUTS seldom leave the one that they first reach. So
-# agreement is decided on R1-warm, which compares draws in the main mode and does not judge speed.
-_TWO_MODES = "R1"
+# From random starts NUTS stays in one of R1's two modes, and on R2 its precisions are still drifting
+# when the run ends. So the "-warm" workloads decide agreement; they do not judge speed.
+_DECIDED_WARM = ("R1", "R2")
 # Among some 500 comparisons, exact normal errors pass this with probability 0.997.
 _MOST_ERRORS = 4.5
 # Beyond this R-hat, neither the ESS nor the Monte Carlo error of a run can be trusted.
@@ -154,8 +154,8 @@ def print_workload(name, samplers):
             against_target(label, ratio, least=TARGETS[name], style=".1f", detail=detail)
     if unmixed := [sampler for sampler, runs in samplers.items() if not has_mixed(runs)]:
         print(f"R-hat is above {_MOST_RHAT} for {', '.join(unmixed)}: their ESS is rough.")
-    if name == _TWO_MODES and "DISAGREES" in verdicts:
-        print(f"The samplers may be in different modes: {name}-warm decides.")
+    if name in _DECIDED_WARM and "DISAGREES" in verdicts:
+        print(f"The peers may not have reached the posterior: {name}-warm decides.")
         return True
     return "DISAGREES" not in verdicts
 
