@@ -28,8 +28,8 @@ from leapnet.samplers import HMC
 N_CHAINS = 4
 
 
-def fit_support(**options):
-    support = load_support(600)
+def fit_support(n_patients=600, **options):
+    support = load_support(n_patients)
     model = SurvivalNetwork(intervals=30, n_chains=N_CHAINS, random_state=0, progress=False)
     return model.set_params(**options).fit(support.data, support.target)
 
@@ -60,9 +60,9 @@ def memory(arguments):
 
 def overhead(arguments):
     """Time pairs of equal runs with and without a checkpoint, in alternating order."""
-    n_trial = 50_000
-    draws_size(n_draws=n_trial)  # Leaves out imports.
-    n_draws = round(n_trial * arguments.seconds / timed(partial(draws_size, n_draws=n_trial))[0])
+    run, n_trial = partial(draws_size, n_patients=arguments.patients), 20_000
+    run(n_draws=1000)  # Leaves out imports.
+    n_draws = round(n_trial * arguments.seconds / timed(partial(run, n_draws=n_trial))[0])
     costs = []
     for pair in range(arguments.repeats):
         seconds = {}
@@ -70,7 +70,7 @@ def overhead(arguments):
             runs = [("in memory", None), ("checkpointed", folder)]
             for name, checkpoint in runs[:: -1 if pair % 2 else 1]:
                 cpu = time.process_time()
-                took, size = timed(partial(draws_size, n_draws=n_draws, checkpoint=checkpoint))
+                took, size = timed(partial(run, n_draws=n_draws, checkpoint=checkpoint))
                 cpu = time.process_time() - cpu
                 print(f"{name:13}{took:6.1f} s, {cpu:6.1f} s of CPU, {size / 1e6:,.0f} MB of draws")
                 seconds[name] = took
@@ -124,7 +124,8 @@ def main():
     parser.add_argument("study", choices=studies)
     parser.add_argument("--draws", type=int, default=10**6, help="memory: draws over all chains")
     parser.add_argument("--seconds", type=float, default=60, help="overhead: length of a run")
-    parser.add_argument("--repeats", type=int, default=4, help="overhead: pairs of runs")
+    parser.add_argument("--patients", type=int, default=600, help="overhead: up to 9105")
+    parser.add_argument("--repeats", type=int, default=3, help="overhead: pairs of runs")
     parser.add_argument("--rows", type=int, default=10**6, help="interrupt: rows of the network")
     parser.add_argument("--folder", help="where to put checkpoints; use a real disk")
     arguments = parser.parse_args()

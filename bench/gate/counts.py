@@ -12,7 +12,7 @@ from bench.mixing import bulk_ess
 from bench.timing import against_target
 from bench.workloads import fit, load, simulated_network, true_mean
 
-SURVIVAL_CEILING = 8.0
+SURVIVAL_CEILING = 7.0
 NETWORK_CEILING = 330.0
 _REFERENCE = Path(__file__).parents[2] / "tests" / "reference" / "support600_posterior.csv"
 

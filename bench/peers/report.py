@@ -9,8 +9,8 @@ from bench.mixing import bulk_ess, per_quantity
 from bench.timing import against_target
 
 TARGETS = {"S1": 20, "S2": 10, "R1": 5, "R2": 5}
-# From random starts NUTS stays in one of R1's two modes, and on R2 its precisions are still drifting
-# when the run ends. So the "-warm" workloads decide agreement; they do not judge speed.
+# From random starts NUTS stays in one of R1's two modes, and on R2 its precisions still drift when
+# the run ends. So the "-warm" workloads decide agreement; they do not judge speed.
 _DECIDED_WARM = ("R1", "R2")
 # Among some 500 comparisons, exact normal errors pass this with probability 0.997.
 _MOST_ERRORS = 4.5
