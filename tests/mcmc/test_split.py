@@ -4,29 +4,24 @@ import numpy as np
 import pytest
 
 from leapnet import SurvivalNetwork, survival_target
-from leapnet._kernels.survival import SurvivalLikelihood
 from leapnet.inference.sweep import Sweep
 from leapnet.inference.target import Coupling, Start, Target
 from leapnet.inference.updates import SplitHMC
 from leapnet.models.groups import GroupedPrior
 from leapnet.results.diagnostics import diagnose
+from tests.mcmc import skewed
 
-# Two log hazards with these events and exposures, under one Gamma precision of mean one.
-EVENTS, EXPOSURE, SHAPE = np.array([2, 3]), np.array([5.8, 2.6]), 1.5
-
-
-def likelihood(events):
-    exits = [0.2, 0.7, 0.9, 1.3, 1.4, 1.9, 2.0]
-    return SurvivalLikelihood(np.zeros((7, 0)), None, exits, events, None, [0.0, 1.0, 2.0])
+# Of the Gamma prior, with mean one, of the two log hazards' precision.
+SHAPE = 1.5
 
 
 def hierarchical_target(curvature):
     """Return the posterior with hints that are all wrong."""
     return Target(
-        likelihood([1, 0, 1, 1, 1, 1, 0]),
+        skewed.likelihood(),
         GroupedPrior(np.zeros(2, int), np.ones(2), np.array([SHAPE]), np.ones(1), -np.ones(1)),
         lambda rng: Start(np.zeros(2), np.ones(1)),
-        guide=likelihood([1, 0, 0, 1, 1, 1, 0]),
+        guide=skewed.likelihood([1, 0, 0, 1, 1, 1, 0]),
         curvature=np.full(2, curvature),
         pull=np.array([0.3, -0.2]),
         coupling=Coupling(np.array([[0.4]]), np.array([0.5, -0.5])),
@@ -43,7 +38,7 @@ def exact_moments():
     precision = np.exp(log_precision)
     first, second = (
         np.exp(k * w - exposure * np.exp(w) - precision * w**2 / 2)
-        for k, exposure in zip(EVENTS, EXPOSURE, strict=True)
+        for k, exposure in zip(skewed.SHAPE, skewed.RATE, strict=True)
     )
     density = first * second.sum(axis=0) * precision ** (SHAPE + 1) * np.exp(-SHAPE * precision)
     return np.tensordot(density, moments(w, log_precision)) / density.sum()

@@ -7,21 +7,13 @@ import pytest
 from scipy import stats
 from scipy.special import digamma
 
-from leapnet._kernels.survival import SurvivalLikelihood
 from leapnet.inference.sweep import Sweep
 from leapnet.inference.target import Start, Target
 from leapnet.inference.updates import SplitHMC
 from leapnet.models.groups import GroupedPrior
 from leapnet.results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
-
-# Under a flat prior each interval's hazard is Gamma(events, exposure), so its log is skewed.
-EXITS, EVENTS = [0.2, 0.7, 0.9, 1.3, 1.4, 1.9, 2.0], [1, 0, 1, 1, 1, 1, 0]
-SHAPE, RATE = np.array([2.0, 3.0]), np.array([5.8, 2.6])
-
-
-def likelihood(events=EVENTS):
-    return SurvivalLikelihood(np.zeros((7, 0)), None, EXITS, events, None, [0.0, 1.0, 2.0])
+from tests.mcmc.skewed import RATE, SHAPE, likelihood
 
 
 def skewed_target(start):
