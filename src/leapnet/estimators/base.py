@@ -444,6 +444,8 @@ class SamplingEstimator(ArvizExport, Estimator):
 
     def _set_run(self, run: Run, n_draws: int, *, partial: bool) -> None:
         draws, n_gradients = run.draws, run.plan.n_gradients + run.position.n_gradients
+        if not partial:
+            n_gradients -= run.position.unrecorded_gradients()
         if n_draws < run.position.n_draws:
             unused = blocks(draws.select(slice(n_draws, None)))
             n_gradients -= sum(block.statistics["n_gradients"].sum() for block in unused)

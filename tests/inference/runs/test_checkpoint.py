@@ -317,3 +317,12 @@ def test_a_damaged_last_checkpoint_falls_back_to_the_one_before(two_states, tmp_
     (path,) = tmp_path.glob(f"copy/*/{name}")
     path.write_bytes(path.read_bytes()[:-30])
     assert_same_draws(load(tmp_path / "copy"), fit(n_draws=20))
+
+
+@pytest.mark.parametrize("n_draws", [3, 4])
+def test_sweeps_past_the_last_thinned_draw_are_not_counted(tmp_path, n_draws):
+    fit(checkpoint=tmp_path, thin=20, n_draws=4)
+    fit(checkpoint=tmp_path, thin=20, n_draws=5, max_time=1e-9)
+    assert 0 < position(tmp_path).iteration - (N_WARMUP + 4 * 20) < 20
+    resumed = fit(checkpoint=tmp_path, thin=20, n_draws=n_draws)
+    assert_same_draws(resumed, fit(thin=20, n_draws=n_draws))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from leapnet._records import stored
-from leapnet.results.draws import Draws
+from leapnet.results.draws import STATISTICS, Draws
 from leapnet.results.posterior import Readout
 
 
@@ -49,6 +49,12 @@ class Position:
     iteration: int = 0
     n_draws: int = 0
     n_gradients: int = 0
+
+    def unrecorded_gradients(self) -> int:
+        """Return the gradients of the sweeps since the last draw, which thinning leaves."""
+        # A chain's counters end with the statistics of the draw that it is making.
+        column = STATISTICS.index("n_gradients") - len(STATISTICS)
+        return int(sum(state["counters"][column] for state in self.states or []))
 
 
 @stored("run")
