@@ -12,7 +12,7 @@ from leapnet.samplers import HMC, NUTS
 
 
 def _survival_gradient(**options):
-    from leapnet._kernels.survival import SurvivalLikelihood
+    from leapnet._survival.hazard_kernel import SurvivalLikelihood
 
     data = simulated_survival(4000)
     time, event = data.y["time"], data.y["event"]

@@ -22,7 +22,7 @@ from bench import workloads
 from bench.peers.models import Network
 from bench.timing import against_target, best_time, processor, use_one_core
 from leapnet._core import simd
-from leapnet._kernels.survival import SurvivalLikelihood
+from leapnet._survival.hazard_kernel import SurvivalLikelihood
 from leapnet.samplers import HMC
 from leapnet.sweep import Sweep
 

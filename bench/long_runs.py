@@ -21,8 +21,8 @@ import numpy as np
 
 from bench.timing import against_target, timed
 from leapnet import NetworkRegressor, SurvivalNetwork
+from leapnet._mcmc.sweep import Sweep
 from leapnet.datasets import load_support
-from leapnet.inference.sweep import Sweep
 from leapnet.samplers import HMC
 
 N_CHAINS = 4

@@ -77,7 +77,7 @@ class NetworkWorkload:
     def target(self, dtype="float64"):
         """Return the posterior as leapnet's samplers see it, with the rule for their starts."""
         # Imported here, since the gate also loads this module beside older versions of leapnet.
-        from leapnet.inference.plans import plan_network
+        from leapnet._network.plan import plan_network
 
         model, _ = self.estimator()._build_model(self.X, self.y)
         return plan_network(model, "auto", dtype, np.random.SeedSequence(0), 1).target()

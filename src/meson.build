@@ -25,13 +25,15 @@ py.extension_module(
 
 extensions = {
   '': ['density'],
-  '_core': ['likelihood', 'linear', 'simd', 'tiled'],
-  '_kernels': [
-    'custom', 'diagnostics', 'layers', 'marginal', 'multitask', 'network', 'survival', 'task_rows',
-  ],
+  '_core': ['layers', 'likelihood', 'linear', 'simd', 'tiled'],
   '_mcmc': [
-    'chain', 'collapse', 'conjugate', 'dynamics', 'hmc', 'loop', 'mass', 'nuts', 'prior', 'split',
+    'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'hmc', 'loop', 'mass', 'nuts', 'prior',
+    'split',
   ],
+  '_multitask': ['task_kernel', 'task_rows'],
+  '_network': ['marginal', 'network_kernel'],
+  '_results': ['ranks'],
+  '_survival': ['hazard_kernel'],
 }
 sources = []
 foreach package, modules : extensions

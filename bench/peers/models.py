@@ -7,7 +7,7 @@ Both are centred, and sampled as one unconstrained vector x. A log density takes
 import numpy as np
 
 from bench.workloads import N_CHAINS, SurvivalWorkload, fit
-from leapnet.inference.target import Start
+from leapnet._mcmc.target import Start
 
 
 def peer_model(workload):

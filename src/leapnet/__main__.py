@@ -4,8 +4,8 @@ import argparse
 import textwrap
 import time
 
+from leapnet._survival.estimator import SurvivalNetwork
 from leapnet.datasets import load_support
-from leapnet.estimators.survival import SurvivalNetwork
 
 _TRAINING_SHARE = 0.75
 

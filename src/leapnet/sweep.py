@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leapnet._kernels.custom import CompiledDensity, PythonDensity
+from leapnet._mcmc.custom import CompiledDensity, PythonDensity
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Start, Target
+from leapnet._model.groups import GroupedPrior
+from leapnet._stepping import model_target
 from leapnet._typing import Floats
 from leapnet.density import LogDensity
-from leapnet.estimators.stepping import model_target
-from leapnet.inference.sweep import Sweep
-from leapnet.inference.target import Start, Target
-from leapnet.models.groups import GroupedPrior
 
 __all__ = ["LogDensity", "Sweep", "density_target", "model_target"]
 

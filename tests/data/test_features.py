@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from leapnet.data.features import Encoding
+from leapnet._data.features import Encoding
 from leapnet.exceptions import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from leapnet.data.grids import interval_edges
-from leapnet.data.outcomes import read_survival
+from leapnet._data.grids import interval_edges
+from leapnet._data.outcomes import read_survival
 from leapnet.datasets import load_support
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from sksurv.util import Surv, check_y_survival
 
-from leapnet.data.outcomes import read_survival, read_times, survival_target
+from leapnet._data.outcomes import read_survival, read_times, survival_target
 from leapnet.exceptions import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error")

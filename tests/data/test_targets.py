@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from sklearn.exceptions import DataConversionWarning
 
-from leapnet.data import targets
+from leapnet._data import targets
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from leapnet import _memory
-from leapnet.estimators import base
-from leapnet.estimators.loading import load
+from leapnet import _memory, load
+from leapnet._estimator import base
+from leapnet._mcmc import sweep
+from leapnet._runs.checkpoint import Checkpoint
+from leapnet._runs.tables import MemoryTable
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
-from leapnet.inference import sweep
-from leapnet.inference.runs.checkpoint import Checkpoint
-from leapnet.inference.runs.tables import MemoryTable
 from leapnet.samplers import HMC, NUTS
 from tests.inference.runs.fits import KINDS, N_WARMUP, assert_same_draws, build, data, fit
 

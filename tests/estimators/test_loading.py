@@ -10,10 +10,8 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from leapnet.estimators.loading import load
-from leapnet.estimators.multitask import MultitaskRegressor
-from leapnet.estimators.network import NetworkClassifier
-from leapnet.results.storage.archive import write_archive
+from leapnet import MultitaskRegressor, NetworkClassifier, load
+from leapnet._io.archive import write_archive
 from tests.fixtures.make import CASES, CHECKPOINTS, FOLDER, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")

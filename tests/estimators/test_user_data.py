@@ -10,10 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
 
-from leapnet.data.outcomes import survival_target
-from leapnet.estimators.multitask import MultitaskRegressor
-from leapnet.estimators.network import HybridNetwork, NetworkClassifier, NetworkRegressor
-from leapnet.estimators.survival import SurvivalNetwork
+from leapnet import (
+    HybridNetwork,
+    MultitaskRegressor,
+    NetworkClassifier,
+    NetworkRegressor,
+    SurvivalNetwork,
+)
+from leapnet._data.outcomes import survival_target
 from leapnet.exceptions import ConvergenceWarning, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")

@@ -3,10 +3,10 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import expit
 
-from leapnet.inference import optimize
-from leapnet.inference.curvature import Curvature
-from leapnet.inference.factors import GammaFactors
-from leapnet.inference.laplace import Group, Penalised, StructuredPrior, fit_laplace
+from leapnet._approx import optimize
+from leapnet._approx.curvature import Curvature
+from leapnet._approx.laplace import Group, Penalised, StructuredPrior, fit_laplace
+from leapnet._model.factors import GammaFactors
 
 
 class LeastSquares:

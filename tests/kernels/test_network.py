@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leapnet._kernels.network import NetworkLikelihood, forward
+from leapnet._network.network_kernel import NetworkLikelihood, forward
 from tests.kernels.twins import finite_differences, network_log_likelihood, network_outputs
 
 pytestmark = pytest.mark.usefixtures("simd_level")

@@ -5,12 +5,12 @@ import pytest
 from scipy import stats
 from scipy.special import expit, softmax
 
-from leapnet._kernels.marginal import OutputMarginal
-from leapnet._kernels.network import NetworkLikelihood
-from leapnet.inference.sweep import Sweep
-from leapnet.inference.target import Start, Target
-from leapnet.inference.updates import Collapsed
-from leapnet.models.groups import GroupedPrior, NoisePrior
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Start, Target
+from leapnet._mcmc.updates import Collapsed
+from leapnet._model.groups import GroupedPrior, NoisePrior
+from leapnet._network.marginal import OutputMarginal
+from leapnet._network.network_kernel import NetworkLikelihood
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave
 from tests.kernels.twins import network_log_likelihood, network_outputs
 from tests.mcmc.joint import LIMIT, draw_precisions, largest_drift

@@ -3,13 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from leapnet.data.outcomes import SurvivalOutcome
-from leapnet.inference.plans import plan_survival
-from leapnet.inference.plans.survival import _sheared
-from leapnet.inference.sweep import Sweep
-from leapnet.inference.target import Start
-from leapnet.inference.updates import SplitHMC
-from leapnet.models.survival.model import SurvivalModel
+from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Start
+from leapnet._mcmc.updates import SplitHMC
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.plan import _sheared, plan_survival
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.twins import survival_log_likelihood

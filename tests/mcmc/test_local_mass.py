@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from leapnet._kernels.network import NetworkLikelihood
-from leapnet.inference.sweep import Sweep
-from leapnet.inference.target import Start, Target
-from leapnet.models.groups import GroupedPrior
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Start, Target
+from leapnet._model.groups import GroupedPrior
+from leapnet._network.network_kernel import NetworkLikelihood
 from leapnet.samplers import HMC, NUTS, RandomWalk
 from tests.mcmc.joint import LIMIT
 

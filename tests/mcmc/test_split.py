@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from leapnet import SurvivalNetwork, survival_target
-from leapnet.inference.sweep import Sweep
-from leapnet.inference.target import Coupling, Start, Target
-from leapnet.inference.updates import SplitHMC
-from leapnet.models.groups import GroupedPrior
-from leapnet.results.diagnostics import diagnose
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Coupling, Start, Target
+from leapnet._mcmc.updates import SplitHMC
+from leapnet._model.groups import GroupedPrior
+from leapnet._results.diagnostics import diagnose
 from tests.mcmc import skewed
 
 # Of the Gamma prior, with mean one, of the two log hazards' precision.

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from leapnet import SurvivalNetwork, survival_target
+from leapnet._results.diagnostics import diagnose
 from leapnet.datasets import load_support, make_proportional_hazards
 from leapnet.priors import SurvivalPrior
-from leapnet.results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave, RandomWalk
 
 SUPPORT = load_support(600)

@@ -21,9 +21,9 @@ from leapnet import (
     SurvivalNetwork,
     load,
 )
+from leapnet._results.diagnostics import diagnose
 from leapnet.datasets import make_proportional_hazards
 from leapnet.priors import SurvivalPrior
-from leapnet.results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, During, Gibbs, Interweave, RandomWalk, Repeat
 from leapnet.sweep import LogDensity, Sweep, density_target, model_target
 from tests.inference.network.linear import COVARIANCE, MEAN, OPTIONS, PRIOR, X, Y

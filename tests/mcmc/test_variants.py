@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 from scipy.special import digamma
 
-from leapnet.inference.sweep import Sweep
-from leapnet.inference.target import Start, Target
-from leapnet.inference.updates import SplitHMC
-from leapnet.models.groups import GroupedPrior
-from leapnet.results.diagnostics import diagnose
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Start, Target
+from leapnet._mcmc.updates import SplitHMC
+from leapnet._model.groups import GroupedPrior
+from leapnet._results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
 from tests.mcmc.skewed import RATE, SHAPE, likelihood
 

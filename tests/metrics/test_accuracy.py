@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 from sksurv import metrics as peer
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from leapnet.data.outcomes import survival_target
+from leapnet._data.outcomes import survival_target
 from leapnet.datasets import load_support, make_proportional_hazards
 from leapnet.exceptions import DataWarning
 from leapnet.metrics import brier_score, calibration, integrated_brier_score

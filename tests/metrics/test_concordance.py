@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sksurv.metrics import concordance_index_censored, concordance_index_ipcw
 from sksurv.util import Surv
 
-from leapnet.data.outcomes import survival_target
+from leapnet._data.outcomes import survival_target
 from leapnet.datasets import load_support, make_crossing_hazards, make_proportional_hazards
 from leapnet.exceptions import DataWarning
 from leapnet.metrics import concordance, time_dependent_concordance, uno_concordance

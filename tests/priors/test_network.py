@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from leapnet.models.network.hierarchy import compile_noise, compile_prior
-from leapnet.models.network.layout import split_layers
+from leapnet._network.hierarchy import compile_noise, compile_prior
+from leapnet._network.layout import split_layers
 from leapnet.priors import Gamma, NetworkPrior, WeightPrior
 
 

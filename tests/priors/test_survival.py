@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from leapnet.priors import Gamma
-from leapnet.priors.survival import SurvivalPrior
+from leapnet.priors import Gamma, SurvivalPrior
 
 
 def test_changing_one_prior_leaves_the_defaults_alone():

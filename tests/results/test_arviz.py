@@ -168,7 +168,7 @@ def test_refusals_name_the_remedy(survival, monkeypatch):
         SurvivalNetwork().to_arviz()
     with pytest.raises(ValueError, match="no draws to export"):
         fit_survival(patients(), method="ml").to_arviz()
-    monkeypatch.setattr("leapnet.estimators.export.memory_limit", lambda: 1e6)
+    monkeypatch.setattr("leapnet._estimator.export.memory_limit", lambda: 1e6)
     with pytest.raises(ValueError, match="log_likelihood=False"):
         survival.to_datatree()
     monkeypatch.setitem(sys.modules, "arviz", None)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from leapnet.results import paging
-from leapnet.results.convergence import Limits, judge
-from leapnet.results.draws import STATISTICS, Draws
+from leapnet._results import paging
+from leapnet._results.convergence import Limits, judge
+from leapnet._results.draws import STATISTICS, Draws
 
 SHAPE = (4, 1000)
 

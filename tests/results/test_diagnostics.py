@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from leapnet._kernels.diagnostics import rank_diagnostics
-from leapnet.results.diagnostics import diagnose
+from leapnet._results.diagnostics import diagnose
+from leapnet._results.ranks import rank_diagnostics
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)

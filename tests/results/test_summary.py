@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from leapnet.results.summary import Summary, describe
+from leapnet._results.summary import Summary, describe
 
 
 @pytest.fixture

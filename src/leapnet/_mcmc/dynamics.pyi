@@ -1,5 +1,5 @@
 from leapnet._mcmc.chain import Chain, Update
-from leapnet.inference.target import Target
+from leapnet._mcmc.target import Target
 
 class Dynamics(Update):
     def __init__(

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.chain import Chain
 from leapnet._mcmc.dynamics import Dynamics
-from leapnet.inference.target import Target
+from leapnet._mcmc.target import Target
 from leapnet.samplers import HMC
 
 class Trajectory(Dynamics):

@@ -1,4 +1,4 @@
-from leapnet._kernels.layers cimport Layers
+from leapnet._core.layers cimport Layers
 from leapnet._mcmc.chain cimport Update
 
 

@@ -1,6 +1,6 @@
 from leapnet._mcmc.chain import Chain
 from leapnet._mcmc.dynamics import Dynamics
-from leapnet.inference.target import Target
+from leapnet._mcmc.target import Target
 
 class NoUTurn(Dynamics):
     def __init__(

@@ -1,5 +1,5 @@
+from leapnet._model.groups import GroupedPrior
 from leapnet._typing import Floats
-from leapnet.models.groups import GroupedPrior
 
 class Prior:
     def __new__(cls, grouped: GroupedPrior, anchors: Floats | None = None) -> Prior: ...

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from leapnet.data.outcomes import survival_target
+from leapnet._data.outcomes import survival_target
 
 _SUPPORT = """\
 Survival in days of 9,105 seriously ill adults in hospital, from the SUPPORT study (Knaus et al.

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
+from leapnet._data.outcomes import survival_target
+from leapnet._data.targets import read_numbers
 from leapnet._typing import Floats
-from leapnet.data.outcomes import survival_target
-from leapnet.data.targets import read_numbers
 
 
 def make_neal_regression(

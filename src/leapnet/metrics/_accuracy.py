@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from leapnet._data.messages import in_rows, warn
+from leapnet._data.moments import weighted_quantiles
+from leapnet._data.outcomes import SurvivalOutcome, read_time, read_times
 from leapnet._typing import Floats
-from leapnet.data.messages import in_rows, warn
-from leapnet.data.moments import weighted_quantiles
-from leapnet.data.outcomes import SurvivalOutcome, read_time, read_times
 from leapnet.metrics._arguments import read_curves, read_outcome, read_reference
 from leapnet.metrics._risk_sets import observation_probability, risk_table
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.columns import check_aligned
+from leapnet._data.messages import in_rows
+from leapnet._data.outcomes import SurvivalOutcome, read_survival, read_times
+from leapnet._data.targets import read_real_targets
 from leapnet._typing import Floats
-from leapnet.data.columns import check_aligned
-from leapnet.data.messages import in_rows
-from leapnet.data.outcomes import SurvivalOutcome, read_survival, read_times
-from leapnet.data.targets import read_real_targets
 
 
 def read_outcome(

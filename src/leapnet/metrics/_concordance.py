@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.outcomes import read_time
+from leapnet._data.targets import read_numbers
 from leapnet._typing import Floats
-from leapnet.data.outcomes import read_time
-from leapnet.data.targets import read_numbers
 from leapnet.metrics._arguments import read_curves, read_outcome, read_reference
 from leapnet.metrics._pairs import Pairs
 from leapnet.metrics._risk_sets import observation_probability

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.targets import read_weights
 from leapnet._typing import Floats
-from leapnet.data.targets import read_weights
 
 
 def predictive_log_likelihood(

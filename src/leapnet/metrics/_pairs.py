@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._typing import Floats, Integers
-from leapnet.data.outcomes import SurvivalOutcome
 
 
 class Pairs:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.messages import warn
+from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._typing import Floats
-from leapnet.data.messages import warn
-from leapnet.data.outcomes import SurvivalOutcome
 
 
 def risk_table(outcome: SurvivalOutcome) -> tuple[Floats, Floats, Floats]:

@@ -6,18 +6,19 @@ import numpy as np
 from scipy.special import betaincinv
 
 from leapnet import metrics
+from leapnet._data.columns import check_aligned
+from leapnet._data.targets import match_classes, single_target
+from leapnet._multitask.estimator import MultitaskRegressor
+from leapnet._network.classifier import NetworkClassifier
+from leapnet._network.regressor import NetworkRegressor
 from leapnet._options import check_count
+from leapnet._results.summary import check_prob
+from leapnet._survival.estimator import SurvivalNetwork
+from leapnet._survival.report import event_quantiles
 from leapnet._typing import Booleans, Floats
-from leapnet.data.columns import check_aligned
-from leapnet.data.targets import match_classes, single_target
-from leapnet.estimators.multitask import MultitaskRegressor
-from leapnet.estimators.network import NetworkClassifier, NetworkRegressor
-from leapnet.estimators.survival import SurvivalNetwork
-from leapnet.estimators.survival.reporting import event_quantiles
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted
 from leapnet.plots._regression import real_targets
 from leapnet.plots._survival import read_outcome
-from leapnet.results.summary import check_prob
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import fft
 
+from leapnet._data.messages import listing
+from leapnet._estimator.base import SamplingEstimator
 from leapnet._options import check_count
+from leapnet._results.diagnostics import diagnose
+from leapnet._results.posterior import Posterior
 from leapnet._typing import Floats
-from leapnet.data.messages import listing
-from leapnet.estimators.base import SamplingEstimator
 from leapnet.plots._canvas import GUIDE, axes_or_new, literal, require_fitted
-from leapnet.results.diagnostics import diagnose
-from leapnet.results.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

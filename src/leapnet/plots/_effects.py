@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from leapnet._network.estimator import NetworkEstimator
 from leapnet._options import check_count
+from leapnet._results.summary import check_prob, describe
+from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._typing import Floats
-from leapnet.estimators.network.base import NetworkEstimator
-from leapnet.estimators.survival import SurvivalNetwork
 from leapnet.plots._canvas import GUIDE, axes_or_new, literal, percent, require_fitted
-from leapnet.results.summary import check_prob, describe
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leapnet.estimators.network.base import NetworkEstimator
-from leapnet.estimators.survival.selection import EliminationPath
+from leapnet._network.estimator import NetworkEstimator
+from leapnet._survival.selection import EliminationPath
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from leapnet._data.columns import Table, check_aligned, resolve
+from leapnet._data.messages import listing
+from leapnet._data.targets import read_numbers, read_real_targets, target_columns
+from leapnet._multitask.estimator import MultitaskRegressor
+from leapnet._network.regressor import NetworkRegressor
 from leapnet._typing import Floats
-from leapnet.data.columns import Table, check_aligned, resolve
-from leapnet.data.messages import listing
-from leapnet.data.targets import read_numbers, read_real_targets, target_columns
-from leapnet.estimators.multitask import MultitaskRegressor
-from leapnet.estimators.network import NetworkRegressor
 from leapnet.plots._canvas import add_legend, axes_or_new, literal, percent, require_fitted
 
 if TYPE_CHECKING:

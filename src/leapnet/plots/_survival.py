@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from leapnet._data.columns import Table, is_table
+from leapnet._data.outcomes import SurvivalOutcome, read_times
+from leapnet._data.targets import read_groups
+from leapnet._results.summary import check_prob
+from leapnet._survival.estimator import SurvivalNetwork
+from leapnet._survival.predict import Predictor, mean_of_draws
 from leapnet._typing import Floats, Integers
-from leapnet.data.columns import Table, is_table
-from leapnet.data.outcomes import SurvivalOutcome, read_times
-from leapnet.data.targets import read_groups
-from leapnet.estimators.survival import SurvivalNetwork
 from leapnet.metrics._risk_sets import risk_table
-from leapnet.models.survival.prediction import Predictor, mean_of_draws
 from leapnet.plots._canvas import BAND, add_legend, axes_or_new, literal, percent, require_fitted
-from leapnet.results.summary import check_prob
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,11 +11,11 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor, load
+from leapnet._approx.particles import Particles
+from leapnet._network.smc.tempering import degeneracy
+from leapnet._results.draws import STATISTICS, Draws
 from leapnet.exceptions import ConvergenceWarning, DataWarning, IgnoredOptionWarning
-from leapnet.inference.smc.particles import Particles
-from leapnet.inference.smc.tempering import degeneracy
 from leapnet.priors import NetworkPrior
-from leapnet.results.draws import STATISTICS, Draws
 from leapnet.samplers import HMC, Gibbs
 from tests.inference.network.linear import PRIOR, X, Y
 

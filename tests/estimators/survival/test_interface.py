@@ -17,10 +17,10 @@ from sksurv import metrics as peer
 
 from leapnet import SurvivalNetwork, survival_target
 from leapnet.__main__ import main
+from leapnet._results.posterior import Posterior
 from leapnet.datasets import make_proportional_hazards
 from leapnet.exceptions import IgnoredOptionWarning
 from leapnet.priors import SurvivalPrior
-from leapnet.results.posterior import Posterior
 
 METHODS = ["mcmc", "variational", "laplace", "map", "ml"]
 DIRECT = METHODS[1:]

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from leapnet import SurvivalNetwork, survival_target
+from leapnet._survival import fitting
 from leapnet.datasets import load_support, make_crossing_hazards, make_proportional_hazards
-from leapnet.estimators.survival import fitting
 from leapnet.exceptions import ConvergenceWarning, DataWarning
 from leapnet.priors import SurvivalPrior
 

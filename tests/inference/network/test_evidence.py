@@ -4,10 +4,10 @@ from scipy import integrate, optimize, stats
 from scipy.special import expit
 
 from leapnet import NetworkClassifier, NetworkRegressor
+from leapnet._approx.gaussian import Approximation
+from leapnet._network.optimising.evidence import _log_mirror_modes
+from leapnet._network.optimising.training import NetworkCost, Trainer
 from leapnet.datasets import make_neal_regression
-from leapnet.inference.network.evidence import _log_mirror_modes
-from leapnet.inference.network.training import NetworkCost, Trainer
-from leapnet.models.network.approximation import Approximation
 from leapnet.priors import NetworkPrior
 from tests.inference.network import linear
 from tests.inference.network.linear import DESIGN, OPTIONS, X, Y, coefficients

@@ -7,11 +7,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold, cross_val_predict
 
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor
+from leapnet._network.optimising.preconditioner import KroneckerBasis
+from leapnet._network.optimising.pruning import prune
+from leapnet._network.optimising.training import OPTIMIZERS, NetworkCost, Trainer
 from leapnet.datasets import make_neal_regression
 from leapnet.exceptions import ConvergenceWarning
-from leapnet.inference.network.preconditioner import KroneckerBasis
-from leapnet.inference.network.pruning import prune
-from leapnet.inference.network.training import OPTIMIZERS, NetworkCost, Trainer
 from leapnet.priors import NetworkPrior
 from tests.inference.network.linear import DESIGN, MEAN, OPTIONS, PRIOR, X, Y, coefficients
 from tests.models.network.cases import hybrid_case

@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 from leapnet import NetworkRegressor
+from leapnet._network.optimising.training import Trainer
+from leapnet._network.optimising.variational import Ascent, FullGaussian
 from leapnet.datasets import make_neal_regression
-from leapnet.inference.network.training import Trainer
-from leapnet.inference.network.variational import Ascent, FullGaussian
 from leapnet.priors import NetworkPrior
 from tests.inference.network.linear import COVARIANCE, LOG_EVIDENCE, MEAN, OPTIONS, PRIOR, X, Y
 

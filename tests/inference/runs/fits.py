@@ -8,12 +8,11 @@ import warnings
 
 import numpy as np
 
+from leapnet import NetworkRegressor, SurvivalNetwork
+from leapnet._mcmc import sweep
+from leapnet._runs.checkpoint import Checkpoint
 from leapnet.datasets import make_neal_regression, make_proportional_hazards
-from leapnet.estimators.network import NetworkRegressor
-from leapnet.estimators.survival import SurvivalNetwork
 from leapnet.exceptions import ConvergenceWarning
-from leapnet.inference import sweep
-from leapnet.inference.runs.checkpoint import Checkpoint
 from leapnet.samplers import HMC, NUTS
 
 KINDS = {

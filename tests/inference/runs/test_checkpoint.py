@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.model_selection import cross_val_score
 
-from leapnet.estimators.loading import load
-from leapnet.inference import sweep
-from leapnet.inference.runs import tables
-from leapnet.inference.runs.checkpoint import read_checkpoint
-from leapnet.priors.survival import SurvivalPrior
+from leapnet import load
+from leapnet._mcmc import sweep
+from leapnet._runs import tables
+from leapnet._runs.checkpoint import read_checkpoint
+from leapnet.priors import SurvivalPrior
 from leapnet.samplers import NUTS
 from tests.inference.runs import fits
 from tests.inference.runs.fits import KINDS, N_WARMUP, assert_same_draws, build, data, fit

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import pytest
 
-from leapnet.estimators.loading import load
-from leapnet.inference.runs import workers
+from leapnet import load
+from leapnet._runs import workers
 from tests.inference.runs.fits import assert_same_draws, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")

@@ -6,12 +6,12 @@ from scipy import stats
 from scipy.special import log_expit, logsumexp, softmax
 
 from leapnet import NetworkClassifier, NetworkRegressor
+from leapnet._approx.particles import Particles, draw_from_prior
+from leapnet._model.groups import NoisePrior
+from leapnet._network.hierarchy import compile_prior
+from leapnet._results.draws import Draws
 from leapnet.datasets import make_neal_regression
-from leapnet.inference.smc.particles import Particles, draw_from_prior
-from leapnet.models.groups import NoisePrior
-from leapnet.models.network.hierarchy import compile_prior
 from leapnet.priors import NetworkPrior
-from leapnet.results.draws import Draws
 from leapnet.samplers import NUTS
 from tests.inference.network.linear import COVARIANCE, LOG_EVIDENCE, MEAN, OPTIONS, PRIOR, X, Y
 

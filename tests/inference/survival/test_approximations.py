@@ -6,11 +6,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
 
-from leapnet.inference.survival.elimination import log_bayes_factors
-from leapnet.inference.survival.laplace import find_mode, fit_survival_laplace
-from leapnet.inference.survival.variational import fit_variational
-from leapnet.priors import Gamma
-from leapnet.priors.survival import SurvivalPrior
+from leapnet._survival.elimination import log_bayes_factors
+from leapnet._survival.laplace import find_mode, fit_survival_laplace
+from leapnet._survival.variational import fit_variational
+from leapnet.priors import Gamma, SurvivalPrior
 from tests.models.survival.simulated import (
     central_differences,
     dense_log_likelihood,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from leapnet.models.multitask.model import Cases, Form, MultitaskModel, Observations
+from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
 
 
 class Tasks(NamedTuple):

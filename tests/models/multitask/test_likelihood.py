@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from leapnet.inference.multitask.starts import random_start
+from leapnet._multitask.starts import random_start
 from tests.models.multitask.dense import build_model, joint, log_density, simulate
 
 

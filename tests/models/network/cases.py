@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from leapnet.models.network.hierarchy import compile_noise, compile_prior
-from leapnet.models.network.model import NetworkModel, layer_sizes
+from leapnet._network.hierarchy import compile_noise, compile_prior
+from leapnet._network.model import NetworkModel, layer_sizes
 from leapnet.priors import NetworkPrior
 
 

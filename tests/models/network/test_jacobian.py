@@ -2,9 +2,9 @@ import tracemalloc
 
 import numpy as np
 
-from leapnet._kernels.network import forward
-from leapnet.models.network import model as model_module
-from leapnet.models.network.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
+from leapnet._network import model as model_module
+from leapnet._network.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
+from leapnet._network.network_kernel import forward
 from tests.models.network.cases import differences, hybrid_case
 
 

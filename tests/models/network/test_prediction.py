@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from leapnet.inference.independent import independent_draws
-from leapnet.models.network.approximation import Approximation
-from leapnet.models.network.mixture import mixture_quantile
-from leapnet.models.network.prediction import DrawPredictor, TangentPredictor
+from leapnet._approx.gaussian import Approximation
+from leapnet._approx.independent import independent_draws
+from leapnet._network.mixture import mixture_quantile
+from leapnet._network.predict import DrawPredictor, TangentPredictor
 from tests.models.network.cases import hybrid_case
 
 

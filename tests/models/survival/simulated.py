@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from leapnet.data.outcomes import SurvivalOutcome
-from leapnet.models.survival.model import SurvivalModel
-from leapnet.priors.survival import SurvivalPrior
+from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._survival.model import SurvivalModel
+from leapnet.priors import SurvivalPrior
 
 
 def simulated_model(

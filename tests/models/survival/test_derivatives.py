@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from leapnet._kernels.survival import SurvivalLikelihood
-from leapnet.models.survival.derivatives import SurvivalCost
-from leapnet.models.survival.expectation import ExpectedCost
-from leapnet.models.survival.exposure import Exposure, dense_exposure
+from leapnet._survival.derivatives import SurvivalCost
+from leapnet._survival.expectation import ExpectedCost
+from leapnet._survival.exposure import Exposure, dense_exposure
+from leapnet._survival.hazard_kernel import SurvivalLikelihood
 from tests.models.survival.simulated import (
     central_differences,
     dense_log_likelihood,

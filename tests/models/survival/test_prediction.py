@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
-from leapnet.data.outcomes import SurvivalOutcome
-from leapnet.models.survival.prediction import Predictor, mean_of_draws, quantiles_of_draws
+from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._survival.predict import Predictor, mean_of_draws, quantiles_of_draws
 from tests.models.survival.simulated import dense_log_likelihoods, simulated_model
 
 N_ROWS = 9

@@ -17,9 +17,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leapnet.priors.gamma import Gamma
-from leapnet.results.draws import Draws
-from leapnet.results.storage.archive import read_archive, write_archive
+from leapnet._io.archive import read_archive, write_archive
+from leapnet._results.draws import Draws
+from leapnet.priors import Gamma
 
 VALUES = [
     *[None, True, 2**130, -0.0, 0.1, float("inf"), float("nan"), "年齢\0", "\ud800", b"\0\xff", 1j],

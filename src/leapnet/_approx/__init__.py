@@ -1,0 +1,1 @@
+"""Optimisers, the Laplace loop, Gaussians and particles. They know no model."""

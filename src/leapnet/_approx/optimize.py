@@ -1,0 +1,272 @@
+"""Minimisers of a smooth cost, for any model.
+
+Costs are in nats (a negative log-likelihood or log posterior), so tolerances are absolute.
+None of the minimisers ever lets the cost rise.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from scipy import optimize
+
+from leapnet._approx.curvature import Curvature
+from leapnet._typing import Booleans, Floats
+
+_SUFFICIENT_DECREASE = 1e-4
+_MAX_HALVINGS = 60
+_DRIFT = 1e-2
+_DAMPING = 1e-2
+# Just enough that the factorisation of a singular curvature seldom needs repair.
+_LEAST_DAMPING = 1e-12
+
+
+class Cost(Protocol):
+    """A function to minimise."""
+
+    def evaluate(self, point: Floats, /) -> tuple[float, Floats]:
+        """Return the cost and a new array with its gradient. Overflow may give inf or NaN."""
+
+
+class CurvedCost(Cost, Protocol):
+    """A cost with second derivatives."""
+
+    def curvature(self, point: Floats, /) -> Floats:
+        """Return the Hessian, which may be indefinite, or a Gauss-Newton stand-in for it."""
+
+
+class DiagonalCost(Cost, Protocol):
+    """A cost with a cheap diagonal of its curvature."""
+
+    def diagonal(self, point: Floats, /) -> Floats:
+        """Return the non-negative diagonal of the curvature."""
+
+
+class Basis(Protocol):
+    """A linear map T from ``size`` coordinates to changes of a point."""
+
+    size: int
+
+    def expand(self, coordinates: Floats, /) -> Floats:
+        """Return T times the coordinates."""
+
+    def contract(self, gradient: Floats, /) -> Floats:
+        """Return the transpose of T times a gradient."""
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """Where a minimiser stopped.
+
+    Attributes
+    ----------
+    point : (size,) float
+    costs : (iterations + 1,) float
+        The cost at the start and after each iteration.
+    step : (size,) float
+        The last step proposed, before any backtracking.
+    converged : bool
+        False if the iterations ran out first.
+    damping : float
+        Where Levenberg-Marquardt's damping ended, from which a later run can start.
+    """
+
+    point: Floats
+    costs: Floats
+    step: Floats
+    converged: bool
+    damping: float = _DAMPING
+
+    @property
+    def cost(self) -> float:
+        """The final cost."""
+        return float(self.costs[-1])
+
+    @property
+    def drifting(self) -> Booleans:
+        """After :func:`newton`, the coordinates whose optimum is at infinity.
+
+        Under separation the gradient vanishes while Newton's steps keep their length.
+        Coordinates are taken to be on a scale of about one.
+        """
+        return np.abs(self.step) > _DRIFT
+
+
+def backtrack(
+    cost: Cost, point: Floats, value: float, gradient: Floats, step: Floats
+) -> tuple[float, float, Floats]:
+    """Halve a step until it lowers the cost enough (Armijo's rule).
+
+    Returns the fraction of the step taken, zero if none helps, and the cost and gradient there.
+    """
+    slope, fraction = float(gradient @ step), 1.0
+    for _ in range(_MAX_HALVINGS):
+        if not value + fraction * slope < value:  # any gain would be lost in rounding
+            break
+        new_value, new_gradient = cost.evaluate(point + fraction * step)
+        enough = value + _SUFFICIENT_DECREASE * fraction * slope
+        if -math.inf < new_value <= enough and np.isfinite(new_gradient).all():
+            return fraction, new_value, new_gradient
+        fraction /= 2
+    return 0.0, value, gradient
+
+
+def newton(
+    cost: CurvedCost, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 200
+) -> Minimum:
+    """Minimise by Newton or Gauss-Newton steps with backtracking.
+
+    It stops after the first step that promises less than ``tolerance``.
+    """
+    point, value, gradient = _begin(cost, start)
+    costs, step = [value], np.zeros_like(point)
+    for _ in range(max_iterations):
+        step = -Curvature(cost.curvature(point)).solve(gradient)
+        promised = -float(gradient @ step) / 2
+        fraction, value, gradient = backtrack(cost, point, value, gradient, step)
+        point = point + fraction * step
+        costs.append(value)
+        if promised < tolerance or fraction == 0:
+            return Minimum(point, np.array(costs), step, True)
+    return Minimum(point, np.array(costs), step, False)
+
+
+def levenberg_marquardt(
+    cost: CurvedCost,
+    start: Floats,
+    *,
+    tolerance: float = 1e-8,
+    max_iterations: int = 200,
+    damping: float = _DAMPING,
+) -> Minimum:
+    """Minimise by Newton steps on the curvature plus a multiple of the identity.
+
+    The multiple starts at ``damping`` times the mean curvature. It rises on failure, and falls
+    the more the better the quadratic model foretold the gain (H. B. Nielsen's rule).
+    """
+    point, value, gradient = _begin(cost, start)
+    costs, step, unit = [value], np.zeros_like(point), 0.0
+    for _ in range(max_iterations):
+        matrix = np.array(cost.curvature(point))
+        diagonal = matrix.diagonal().copy()
+        unit = unit or float(np.abs(diagonal).mean()) or 1.0
+        growth = 2.0
+        while True:
+            np.fill_diagonal(matrix, diagonal + damping * unit)
+            step = -Curvature(matrix).solve(gradient)
+            promised = float(step @ (damping * unit * step - gradient)) / 2
+            if not value - promised < value:
+                return Minimum(point, np.array(costs), step, True, min(damping, _DAMPING))
+            new_value, new_gradient = cost.evaluate(point + step)
+            if -math.inf < new_value < value and np.isfinite(new_gradient).all():
+                break
+            damping, growth = damping * growth, 2 * growth
+        gain = min((value - new_value) / promised, 1.0)
+        damping = max(damping * max(1 / 3, 1 - (2 * gain - 1) ** 3), _LEAST_DAMPING)
+        point, value, gradient = point + step, new_value, new_gradient
+        costs.append(value)
+        if _has_stalled(costs, tolerance, window=3):
+            return Minimum(point, np.array(costs), step, True, damping)
+    return Minimum(point, np.array(costs), step, False, damping)
+
+
+def gradient_descent(
+    cost: Cost, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 10_000
+) -> Minimum:
+    """Minimise by steepest descent with backtracking."""
+    return _descend(cost, start, lambda _, gradient: -gradient, tolerance, max_iterations)
+
+
+def pseudo_gauss_newton(
+    cost: DiagonalCost, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 10_000
+) -> Minimum:
+    """Minimise by Newton steps on the diagonal of the curvature, with backtracking."""
+
+    def direction(point: Floats, gradient: Floats) -> Floats:
+        diagonal = cost.diagonal(point)
+        return -gradient / np.maximum(diagonal, 1e-10 * (diagonal.max() or 1.0))
+
+    return _descend(cost, start, direction, tolerance, max_iterations)
+
+
+def lbfgs(
+    cost: Cost,
+    start: Floats,
+    *,
+    tolerance: float = 1e-8,
+    max_iterations: int = 10_000,
+    precondition: Callable[[Floats], Basis] | None = None,
+) -> Minimum:
+    """Minimise by SciPy's limited-memory BFGS.
+
+    ``precondition(point)`` gives coordinates that suit the neighbourhood of a point. They are
+    renewed at growing intervals.
+    """
+    point, value, _ = _begin(cost, start)
+    costs = [value]
+
+    def record(intermediate_result: optimize.OptimizeResult) -> None:
+        costs.append(float(intermediate_result.fun))
+        if _has_stalled(costs, tolerance):
+            raise StopIteration
+
+    def run(evaluate: Callable[[Floats], tuple[float, Floats]], first: Floats, n: int) -> Floats:
+        options = {"maxiter": n, "maxfun": 20 * n + 100, "ftol": 0, "gtol": 0}
+        return optimize.minimize(
+            evaluate, first, jac=True, method="L-BFGS-B", callback=record, options=options
+        ).x
+
+    converged = False
+    while not converged and (done := len(costs) - 1) < max_iterations:
+        stage = max_iterations - done
+        if precondition is None:
+            point = run(cost.evaluate, point, stage)
+        else:
+            stage, basis = min(stage, done + 20, 300), precondition(point)
+            moved = run(partial(_in_basis, cost, point, basis), np.zeros(basis.size), stage)
+            point = point + basis.expand(moved)
+        converged = len(costs) - 1 < done + stage or _has_stalled(costs, tolerance)
+    return Minimum(point, np.array(costs), np.zeros_like(point), converged)
+
+
+def _in_basis(
+    cost: Cost, origin: Floats, basis: Basis, coordinates: Floats
+) -> tuple[float, Floats]:
+    value, gradient = cost.evaluate(origin + basis.expand(coordinates))
+    return value, basis.contract(gradient)
+
+
+def _descend(
+    cost: Cost,
+    start: Floats,
+    direction: Callable[[Floats, Floats], Floats],
+    tolerance: float,
+    max_iterations: int,
+) -> Minimum:
+    point, value, gradient = _begin(cost, start)
+    costs, step, length = [value], np.zeros_like(point), 1.0
+    for _ in range(max_iterations):
+        step = length * direction(point, gradient)
+        fraction, value, gradient = backtrack(cost, point, value, gradient, step)
+        point = point + fraction * step
+        # These directions have no natural length, so start from twice the last that worked.
+        length *= 2 * fraction
+        costs.append(value)
+        if fraction == 0 or _has_stalled(costs, tolerance):
+            return Minimum(point, np.array(costs), step, True)
+    return Minimum(point, np.array(costs), step, False)
+
+
+def _has_stalled(costs: list[float], tolerance: float, window: int = 10) -> bool:
+    return len(costs) > window and costs[-window - 1] - costs[-1] < tolerance
+
+
+def _begin(cost: Cost, start: Floats) -> tuple[Floats, float, Floats]:
+    point = np.array(start, dtype=float)
+    value, gradient = cost.evaluate(point)
+    if not (math.isfinite(value) and np.isfinite(gradient).all()):
+        raise FloatingPointError("The cost is not finite at the optimiser's starting point.")
+    return point, value, gradient

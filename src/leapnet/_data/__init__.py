@@ -1,0 +1,1 @@
+"""Users' tables and outcomes as validated arrays."""

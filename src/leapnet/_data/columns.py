@@ -1,0 +1,164 @@
+"""Tables of any kind, and arguments that are either arrays or names of their columns."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+from numpy.typing import NDArray
+from scipy import sparse
+
+from leapnet._data.messages import in_rows, listing
+from leapnet._data.vectors import Vector, as_array, read_vector
+
+
+class Table:
+    """A read-only view of a frame, a mapping of columns, a structured array or a 2-D array.
+
+    Attributes
+    ----------
+    names : list of str
+        The column names; ``x0``, ``x1``, ... where ``is_named`` is false.
+    has_text_names : bool
+        Whether the names were strings to begin with, as scikit-learn's feature names must be.
+    array : ndarray or None
+        The data, if it came as one 2-D array.
+    """
+
+    def __init__(self, data: Any, title: str = "X") -> None:
+        self.title = title
+        self.array: NDArray[Any] | None = None
+        self._source, self._keys, self.n_rows = _open(data, title)
+        self.is_named = self._keys is not None
+        if self._keys is None:
+            self.array = self._source
+            self.names = [f"x{index}" for index in range(self._source.shape[1])]
+        else:
+            self.names = [str(key) for key in self._keys]
+            _require_distinct(self.names, title)
+        self.has_text_names = self._keys is not None and all(isinstance(k, str) for k in self._keys)
+
+    def column(self, position: int) -> Vector:
+        """Read the column at a position."""
+        if self._keys is None:
+            return read_vector(self._source[:, position], f"Column {position} of {self.title}")
+        key = self._keys[position]
+        is_frame = isinstance(self._source, nw.DataFrame)
+        data = self._source.get_column(key) if is_frame else self._source[key]
+        return read_vector(data, f"Column {self.names[position]!r}")
+
+
+def is_table(data: Any) -> bool:
+    """Tell whether the data has named columns."""
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    return _is_mapping(data) or hasattr(data, "columns")
+
+
+def named_columns(*arguments: Any) -> tuple[str, ...]:
+    """Pick out the arguments that are column names, to be passed on as ``exclude``."""
+    return tuple(argument for argument in arguments if isinstance(argument, str))
+
+
+def resolve(X: Any, argument: Any, role: str) -> Vector:
+    """Read ``argument``, an array or the name of a column of ``X``; ``role`` is its keyword."""
+    if isinstance(argument, Vector):
+        return argument
+    if not isinstance(argument, str):
+        return read_vector(argument, role)
+    if not is_table(X):
+        raise ValueError(
+            f"{role}={argument!r} names a column, but there is no data frame to take it from. "
+            f"Pass X as a data frame, or {role} as an array."
+        )
+    table = Table(X)
+    if argument not in table.names:
+        remedy = f"Correct the name, or pass {role} as an array."
+        if len(table.names) == 1 and any(mark in table.names[0] for mark in ",;\t|"):
+            remedy = "The file was read as one column: give read_csv its separator."
+        raise ValueError(
+            f"{role}={argument!r} is not a column of X, which has {listing(table.names, 12)}. "
+            f"{remedy}"
+        )
+    vector = table.column(table.names.index(argument))
+    return replace(vector, title=f"{role} (column {argument!r})")
+
+
+def check_aligned(**arguments: Any) -> None:
+    """Refuse per-row arguments whose lengths or pandas indexes disagree.
+
+    None and column names are passed over.
+    """
+    given = {k: v for k, v in arguments.items() if v is not None and not isinstance(v, str)}
+    lengths = {role: _length(data, role) for role, data in given.items()}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{role} has {length}" for role, length in lengths.items())
+        raise ValueError(f"Found inconsistent numbers of samples: {counts}. Give one per row.")
+    indexed = [
+        (role, data.index)
+        for role, data in given.items()
+        if is_pandas_like_series(data) or is_pandas_like_dataframe(data)
+    ]
+    for role, index in indexed[1:]:
+        first_role, first = indexed[0]
+        if index.equals(first):
+            continue
+        differs = np.array([str(a) != str(b) for a, b in zip(index, first, strict=True)])
+        if differs.any():
+            raise ValueError(
+                f"The indexes of {first_role} and {role} disagree {in_rows(differs)}. Match the "
+                f"rows by label with {role}.loc[{first_role}.index], or by position with "
+                f"{role}.to_numpy()."
+            )
+
+
+def _is_mapping(data: Any) -> bool:
+    # SciPy's dictionary-of-keys matrix is a dict too.
+    return isinstance(data, Mapping) and not sparse.issparse(data)
+
+
+def _length(data: Any, role: str) -> int:
+    if is_table(data) and not is_pandas_like_dataframe(data):
+        return Table(data, role).n_rows
+    if getattr(data, "shape", ()):
+        return int(data.shape[0])
+    if hasattr(data, "__len__") and not isinstance(data, np.ndarray):
+        return len(data)
+    if (array := as_array(data, role)).ndim == 0:
+        raise TypeError(f"{role} must hold one value per row, not {data!r}.")
+    return len(array)
+
+
+def _open(data: Any, title: str) -> tuple[Any, list[Any] | None, int]:
+    """Return something to take columns from, their keys (None for an array) and the length."""
+    if _is_mapping(data):
+        check_aligned(**{str(key): column for key, column in data.items()})
+        return data, list(data), max((_length(v, str(k)) for k, v in data.items()), default=0)
+    if not isinstance(data, np.ndarray | list | tuple):
+        if is_pandas_like_dataframe(data) and not data.columns.is_unique:
+            _require_distinct([str(name) for name in data.columns], title)
+        frame = nw.from_native(data, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            raise TypeError(f"{title} is a lazy frame: call .collect() or .compute() first.")
+        if isinstance(frame, nw.DataFrame):
+            return frame, frame.columns, len(frame)
+    if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
+        return data, list(data.dtype.names), len(data)
+    array = as_array(data, title)
+    if array.ndim == 0:
+        raise TypeError(f"{title} must be a data frame or a 2-D array, not {type(data).__name__}.")
+    if array.ndim != 2:
+        raise ValueError(
+            f"{title} must be 2-D (rows, columns), but has shape {array.shape}. Reshape your data "
+            "with .reshape(-1, 1) for one column or .reshape(1, -1) for one row; from a frame, "
+            "select with double brackets."
+        )
+    return array, None, len(array)
+
+
+def _require_distinct(names: list[str], title: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{title} has several columns named {listing(repeated)}; rename them.")

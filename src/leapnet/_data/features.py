@@ -1,0 +1,343 @@
+"""The map from a user's table to the matrix that a model sees, learnt at fit and then frozen."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leapnet._data.columns import Table, check_aligned
+from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.moments import aliased_columns, center_and_scale, row_blocks, weighted_quantiles
+from leapnet._data.text import check_categories, label_text, text_error
+from leapnet._data.vectors import Vector
+from leapnet._records import stored
+from leapnet._typing import Booleans, Floats
+
+MISSING_POLICIES = ("error", "impute")
+UNSEEN_POLICIES = ("error", "average")
+
+_SAVED_INDEX_NAMES = ("", "Unnamed: 0", "rownames")
+_GAP = -1
+_UNSEEN = -2
+
+_Levels = tuple[str, ...] | None
+
+
+def check_policies(missing: Any, unseen: Any) -> None:
+    """Refuse unknown values of the ``missing`` and ``unseen`` options."""
+    options = (("missing", missing, MISSING_POLICIES), ("unseen", unseen, UNSEEN_POLICIES))
+    for name, value, choices in options:
+        if not isinstance(value, str) or value not in choices:
+            raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}.")
+
+
+@stored("Encoding")
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """How columns become inputs: ``(encoded - center) / scale``.
+
+    Attributes
+    ----------
+    columns : tuple of str
+        The original columns that are inputs; ``x0``, ``x1``, ... for an array.
+    levels : tuple
+        Per original column, its labels with the reference first, or None for numbers.
+    fill : ndarray or None
+        Per original column, the median or the position of the commonest level; None if gaps
+        are refused.
+    center, scale, mean : ndarray
+        Per encoded column. ``mean`` is the training mean even if ``center`` is 0.
+    constant, aliased : ndarray of bool
+        Per encoded column: it does not vary; it is linear in earlier ones and a constant.
+        Standardising turns a constant column into zeros, in new data too.
+    """
+
+    columns: tuple[str, ...]
+    levels: tuple[_Levels, ...]
+    fill: Floats | None
+    center: Floats
+    scale: Floats
+    mean: Floats
+    constant: Booleans
+    aliased: Booleans
+    standardize: bool
+    unseen: str
+    is_named: bool
+    has_text_names: bool
+
+    @classmethod
+    def fit(
+        cls,
+        X: Any,
+        *,
+        exclude: Collection[str] = (),
+        weight: Floats | None = None,
+        missing: str = "error",
+        unseen: str = "error",
+        standardize: bool = True,
+        more_to_come: bool = False,
+    ) -> tuple["Encoding", Floats]:
+        """Learn the encoding, and return it with a new C-ordered float64 matrix.
+
+        ``weight`` comes from ``read_weights``. Rows of weight 0 have no say, and are zeros in
+        the matrix. With ``more_to_come`` these rows are only the first: a categorical column keeps
+        all its declared levels, and no input is reported as redundant.
+        """
+        check_policies(missing, unseen)
+        table = Table(X)
+        positions = [index for index, name in enumerate(table.names) if name not in exclude]
+        _require_data(table.n_rows, len(positions))
+        check_aligned(X=range(table.n_rows), sample_weight=weight)
+        columns = tuple(table.names[index] for index in positions)
+        counted = None if weight is None or weight.all() else weight > 0
+        row_weight = np.broadcast_to(1.0, table.n_rows) if weight is None else weight
+
+        vectors = [table.column(index) for index in positions]
+        _check_for_leftovers(columns, vectors)
+        levels = tuple(_learn_levels(vector, row_weight, more_to_come) for vector in vectors)
+        vectors = [_recode(vector, known) for vector, known in zip(vectors, levels, strict=True)]
+        fill = None
+        if missing == "impute":
+            fill = np.array([_typical_value(vector, row_weight) for vector in vectors])
+        matrix = _assemble(table, vectors, fill, counted)
+
+        mean, sd, constant = center_and_scale(matrix, weight)
+        encoding = cls(
+            columns=columns,
+            levels=levels,
+            fill=fill,
+            center=mean if standardize else np.zeros_like(mean),
+            scale=sd if standardize else np.ones_like(sd),
+            mean=mean,
+            constant=constant,
+            aliased=aliased_columns(matrix, weight, mean, sd, constant),
+            standardize=bool(standardize),
+            unseen=unseen,
+            is_named=table.is_named,
+            has_text_names=table.has_text_names,
+        )
+        if not more_to_come:
+            encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
+        encoding._rescale(matrix)
+        if counted is not None:
+            matrix[~counted] = 0
+        return encoding, matrix
+
+    def transform(self, X: Any) -> Floats:
+        """Encode new rows. Columns are matched by name, and others are ignored."""
+        table = Table(X)
+        vectors = [
+            _recode(table.column(position), known, refuse_unseen=self.unseen == "error")
+            for position, known in zip(self._locate(table), self.levels, strict=True)
+        ]
+        matrix = _assemble(table, vectors, self.fill, None)
+        for vector, place in zip(vectors, _places(self.levels), strict=True):
+            if vector.levels is not None:
+                matrix[vector.values == _UNSEEN, place] = self.mean[place]
+        self._rescale(matrix)
+        return matrix
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each encoded column, such as ``age`` or ``sex=male``."""
+        names: list[str] = []
+        for column, levels in zip(self.columns, self.levels, strict=True):
+            names += [column] if levels is None else [f"{column}={x}" for x in levels[1:] or levels]
+        return tuple(names)
+
+    @property
+    def source(self) -> tuple[str, ...]:
+        """The name of the original column behind each encoded one."""
+        pairs = zip(self.columns, self.levels, strict=True)
+        return tuple(column for column, levels in pairs for _ in range(_width(levels)))
+
+    @property
+    def n_features_in(self) -> int:
+        """The value of scikit-learn's ``n_features_in_``."""
+        return len(self.columns)
+
+    @property
+    def feature_names_in(self) -> NDArray[np.object_] | None:
+        """The value of scikit-learn's ``feature_names_in_``; None where that is left unset."""
+        return np.array(self.columns, dtype=object) if self.has_text_names else None
+
+    def _locate(self, table: Table) -> list[int]:
+        if self.is_named and table.is_named:
+            position = {name: index for index, name in enumerate(table.names)}
+            if absent := [name for name in self.columns if name not in position]:
+                raise ValueError(
+                    f"X lacks {len(absent)} of the columns seen at fit: {listing(absent, 12)}. "
+                    f"It has {listing(table.names, 12)}. Add or rename them."
+                )
+            return [position[name] for name in self.columns]
+        if len(table.names) != len(self.columns):
+            raise ValueError(
+                f"X has {len(table.names)} features, but leapnet is expecting "
+                f"{len(self.columns)} features as input: {listing(self.columns)}."
+            )
+        if self.has_text_names:
+            warn(
+                "X does not have valid feature names, so its columns are taken to be "
+                f"{listing(self.columns)}, as at fit. Pass a data frame to match them by name."
+            )
+        return list(range(len(self.columns)))
+
+    def _rescale(self, matrix: Floats) -> None:
+        if self.standardize:
+            matrix -= self.center
+            matrix /= self.scale
+            matrix[:, self.constant] = 0
+
+    def _warn_of_redundancy(self, n_rows: int) -> None:
+        names = np.array(self.names, dtype=object)
+        findings = []
+        if self.constant.any():
+            findings.append(f"Constant inputs: {listing(names[self.constant], 12)}.")
+        if self.aliased.any():
+            cause = f", as {len(names)} inputs on {n_rows} rows must be" * (len(names) >= n_rows)
+            findings.append(
+                f"Aliased inputs (linear in earlier ones{cause}): "
+                f"{listing(names[self.aliased], 12)}."
+            )
+        if findings:
+            warn(f"{' '.join(findings)} The data cannot tell their own effects; you can drop them.")
+
+
+def _require_data(n_rows: int, n_columns: int) -> None:
+    for count, kind in ((n_rows, "sample"), (n_columns, "feature")):
+        if count == 0:
+            raise ValueError(
+                f"X has 0 {kind}(s) (shape=({n_rows}, {n_columns})) while a minimum of 1 is "
+                "required. Columns named as time, event, task and the like are not inputs."
+            )
+
+
+def _check_for_leftovers(names: tuple[str, ...], vectors: list[Vector]) -> None:
+    """Point out columns that saving a table leaves behind: empty ones, and its index."""
+    for name, vector in zip(names, vectors, strict=True):
+        if vector.levels is None and np.isnan(vector.values[0]) and vector.gaps().all():
+            raise _empty_column_error(vector)
+        if name in _SAVED_INDEX_NAMES:
+            warn(
+                f"{vector.title} looks like saved row numbers, but is used as an input. Drop it, "
+                "or read the file with index_col=0."
+            )
+
+
+def _width(levels: Collection[Any] | None) -> int:
+    # A lone level keeps a column of zeros, so that it is reported as constant.
+    return 1 if levels is None else max(len(levels) - 1, 1)
+
+
+def _places(all_levels: Collection[Collection[Any] | None]) -> list[slice]:
+    places, start = [], 0
+    for levels in all_levels:
+        places.append(slice(start, start + _width(levels)))
+        start = places[-1].stop
+    return places
+
+
+def _level_totals(vector: Vector, weight: Floats) -> Floats:
+    assert vector.levels is not None
+    known = vector.values >= 0
+    return np.bincount(vector.values[known], weight[known], len(vector.levels)).astype(np.float64)
+
+
+def _learn_levels(vector: Vector, weight: Floats, keep_declared: bool) -> _Levels:
+    if vector.levels is None:
+        return None
+    totals = _level_totals(vector, weight)
+    if not totals.any():
+        raise _empty_column_error(vector)
+    check_categories(vector, totals)
+    kept = vector.levels[(totals > 0) | (keep_declared and vector.declared)]
+    return tuple(dict.fromkeys(label_text(level) for level in kept))
+
+
+def _recode(vector: Vector, known: _Levels, refuse_unseen: bool = False) -> Vector:
+    """Express a column in the levels of the fit."""
+    if known is None:
+        if vector.levels is None:
+            return vector
+        if vector.gaps().all():
+            return Vector(vector.title, np.full(len(vector), np.nan))
+        raise text_error(vector)
+    vector = vector.as_labels()
+    assert vector.levels is not None
+    position = {label: index for index, label in enumerate(known)}
+    lookup = [position.get(label_text(level), _UNSEEN) for level in vector.levels]
+    codes = np.array([*lookup, _GAP])[vector.values]
+    if refuse_unseen and (is_new := codes == _UNSEEN).any():
+        raise ValueError(
+            f"{vector.title} has levels unseen at fit, "
+            f"{listing(vector.levels[np.unique(vector.values[is_new])])}, {in_rows(is_new)}; it "
+            f'knows {listing(known)}. Correct them, or fit with unseen="average" to treat them '
+            "as the training mix of levels."
+        )
+    return Vector(vector.title, codes, np.array(known, dtype=object))
+
+
+def _typical_value(vector: Vector, weight: Floats) -> float:
+    if vector.levels is not None:
+        return float(_level_totals(vector, weight).argmax())
+    usable = ~vector.gaps() & (weight > 0)
+    if not usable.any():
+        raise _empty_column_error(vector)
+    return float(weighted_quantiles(vector.values[usable], weight[usable], 0.5))
+
+
+def _empty_column_error(vector: Vector) -> ValueError:
+    return ValueError(f"{vector.title} is missing (NaN) in all {len(vector)} rows; drop it.")
+
+
+def _assemble(
+    table: Table, vectors: list[Vector], fill: Floats | None, counted: Booleans | None
+) -> Floats:
+    """Write recoded columns into one new matrix, and refuse or fill the gaps in counted rows."""
+    places = _places([vector.levels for vector in vectors])
+    matrix = np.empty((table.n_rows, places[-1].stop))
+    is_numeric_array = table.array is not None and table.array.dtype.kind in "biuf"
+    if is_numeric_array and all(vector.levels is None for vector in vectors):
+        matrix[...] = table.array
+    else:
+        for rows in row_blocks(*matrix.shape):
+            for vector, place in zip(vectors, places, strict=True):
+                matrix[rows, place] = _encoded(vector, vector.values[rows, None])
+    is_complete = np.ones(matrix.shape[1], dtype=bool)
+    for rows in row_blocks(*matrix.shape):
+        if not (finite := np.isfinite(matrix[rows])).all():
+            is_complete &= finite.all(axis=0)
+
+    findings = []
+    for index, (vector, place) in enumerate(zip(vectors, places, strict=True)):
+        if is_complete[place.start]:
+            continue
+        gaps = ~np.isfinite(matrix[:, place.start])
+        matrix[gaps, place] = 0 if fill is None else _encoded(vector, fill[index])
+        if counted is not None:
+            gaps &= counted
+        if gaps.any():
+            filling = "" if fill is None else f" with {_spelled(vector, fill[index])}"
+            findings.append(f"{vector.title} {in_rows(gaps)}{filling}")
+    if findings:
+        report = "; ".join(findings[:12]) + f"; {len(findings) - 12} more" * (len(findings) > 12)
+        if fill is None:
+            raise ValueError(
+                f"X has missing or infinite values (NaN, None, NA or inf): {report}. Drop those "
+                'rows, or create the estimator with missing="impute" to fill them from training '
+                "values."
+            )
+        warn(f"Missing inputs were imputed from the training values: {report}.")
+    return matrix
+
+
+def _encoded(vector: Vector, values: Any) -> Any:
+    if vector.levels is None:
+        return values
+    return np.where(values == _GAP, np.nan, values == np.arange(1, _width(vector.levels) + 1))
+
+
+def _spelled(vector: Vector, value: float) -> str:
+    return f"{value:g}" if vector.levels is None else repr(vector.levels[int(value)])

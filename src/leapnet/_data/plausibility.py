@@ -1,0 +1,63 @@
+"""Warnings about data that can be fitted, but probably not as the user meant."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from leapnet._data.features import Encoding
+from leapnet._data.messages import listing, warn
+from leapnet._data.moments import center_and_scale
+from leapnet._typing import Booleans, Floats, Integers
+
+# On fewer rows, a 0/1 input could match the events by chance.
+_FEWEST_ROWS = 20
+# The presets of the priors suit sizes within this factor of 1.
+_WILD_FACTOR = 1e3
+
+
+def warn_of_leaks(
+    encoding: Encoding,
+    inputs: Floats,
+    outcomes: Sequence[Floats | Booleans],
+    weight: Floats,
+    remedy: str = "",
+) -> None:
+    """Name the columns of a frame that are an outcome itself, in any unit or two-valued coding."""
+    rows = np.flatnonzero(weight)
+    if not encoding.has_text_names or len(rows) < _FEWEST_ROWS:
+        return
+    copies = sorted({k for outcome in outcomes for k in _copies(inputs, outcome, rows)})
+    if copies:
+        names = dict.fromkeys(encoding.source[k] for k in copies)
+        warn(
+            f"The outcome is among the inputs, as {listing(names)}, so the fit will look perfect "
+            f"and mean nothing. Drop that from X{remedy}."
+        )
+
+
+def warn_of_wild_scales(names: Sequence[str], values: Floats, weight: Floats) -> None:
+    """Name the unstandardised columns whose size is far from what a preset prior expects."""
+    mean, sd, constant = center_and_scale(values, weight)
+    wild = (np.hypot(mean, sd) > _WILD_FACTOR) | (~constant & (sd < 1 / _WILD_FACTOR))
+    if wild.any():
+        warn(
+            "With standardize=False the prior applies in the data's own units, and it expects "
+            f"values of about 1. Far from that: {listing(np.array(names)[wild], 12)}. Use "
+            "standardize=True, rescale them, or give a NetworkPrior in their units."
+        )
+
+
+def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers) -> list[int]:
+    """Return the inputs that are a linear function of the outcome on the given rows."""
+    outcome = np.asarray(outcome[rows], dtype=float)
+    low, high = outcome.argmin(), outcome.argmax()
+    if low == high:
+        return []
+    share = (outcome - outcome[low]) / (outcome[high] - outcome[low])
+    start, span = inputs[rows[low]], inputs[rows[high]] - inputs[rows[low]]
+    found = np.flatnonzero(span)
+    # The first rows rule out nearly every column, which saves a pass over the data.
+    for part in (slice(_FEWEST_ROWS), slice(None)):
+        error = inputs[np.ix_(rows[part], found)] - start[found] - share[part, None] * span[found]
+        found = found[(np.abs(error) <= 1e-9 * np.abs(span[found])).all(axis=0)]
+    return [int(k) for k in found]

@@ -1,0 +1,148 @@
+"""Checks that a text column holds categories, and not numbers, dates or identifiers."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.vectors import Vector
+from leapnet._typing import Booleans, Floats
+
+_SIGN = r"[-+\u2212\u2013]?"
+_CURRENCY = r"[$\u00a2-\u00a5\u20a0-\u20bf]?"
+_DIGITS = rf"[.,]?\d[\d.,'\u2019_\s]*(?:e{_SIGN}\d+)?"
+_NUMBER = re.compile(
+    rf"['(]?{_SIGN}{_CURRENCY}\s*{_SIGN}{_DIGITS}\s*(?:[%\u2030-]|{_CURRENCY})\)?", re.IGNORECASE
+)
+_QUANTITY = re.compile(
+    rf"(?:[<>\u2264\u2265~=]*|[a-z]{{3}}\s)\s*{_SIGN}{_DIGITS}(?:[^\d\s]\D{{0,10}}\d?)?",
+    re.IGNORECASE,
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"(?:[a-z]{3,9},?\s)?(?:\d{1,4}([-/.])\s?\d{1,2}\1\s?\d{1,4}"
+    rf"|\d{{1,2}}(?:st|nd|rd|th)?[-/.\s]*{_MONTH}[-/.,\s]*\d{{2,4}}"
+    rf"|{_MONTH}[-/\s]*\d{{1,4}}(?:st|nd|rd|th)?(?:,?\s\d{{2,4}})?"
+    r"|\d{4}\u5e74\d{1,2}\u6708(?:\d{1,2}\u65e5)?|(?:19|20)\d\d[-/](?:0\d|1[0-2])"
+    r"|\d{1,2}:\d\d(?::\d\d)?)(?:[t,\s].*)?",
+    re.IGNORECASE,
+)
+_GAP_MARKERS = frozenset(["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", ".", "-", "--"])
+_FEW_LEVELS = 10
+_MANY_LEVELS = 100
+_DECLARE = 'If these really are categories, say so with .astype("category") or a polars Enum.'
+
+
+def label_text(label: Any) -> str:
+    """Spell a label so that 2 and 2.0 agree, as they must when a gap turns integers to floats."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
+
+
+def check_categories(vector: Vector, totals: Floats) -> None:
+    """Refuse labels that must not be one-hot encoded; ``totals`` is the weight of each level."""
+    assert vector.levels is not None
+    if vector.is_date:
+        raise text_error(vector)
+    used = totals > 0
+    labels = [label_text(level) for level in vector.levels[used]]
+    n_rows = max(float(totals.sum()), float(np.append(used, False)[vector.values].sum()))
+    if vector.declared:
+        is_identifier = len(labels) > 2 * _FEW_LEVELS and len(labels) >= n_rows
+    else:
+        _refuse_disguised_values(vector, totals)
+        is_identifier = len(labels) > _MANY_LEVELS or len(labels) > max(_FEW_LEVELS / 2, n_rows / 2)
+    if is_identifier:
+        raise ValueError(
+            f"{vector.title} has {len(labels)} different labels in {n_rows:.0f} rows "
+            f"({listing(labels, 3)}), so it looks like an identifier or free text. Drop it, or "
+            f"name it as subject= or task=. {'' if vector.declared else _DECLARE}".rstrip()
+        )
+    warn_of_lookalikes(labels, vector.title)
+    if not vector.declared and (markers := [text for text in labels if _is_gap_marker(text)]):
+        warn(
+            f"{vector.title} has the label {listing(markers)}, which is used as a category. If it "
+            "marks missing values, read it as such (na_values= in pandas, null_values= in polars)."
+        )
+
+
+def warn_of_lookalikes(labels: Iterable[Any], title: str) -> None:
+    """Warn of labels that differ only by case, spaces, a final stop or Unicode form."""
+    groups = defaultdict(list)
+    for label in labels:
+        folded = unicodedata.normalize("NFKC", str(label)).casefold()
+        groups[" ".join(folded.split()).rstrip(".,;")].append(label)
+    if alike := [listing(group) for group in groups.values() if len(group) > 1]:
+        warn(
+            f"{title} has labels that differ only by case, spaces or the like, and are kept "
+            f"apart: {'; '.join(alike[:6])}. If they mean the same, merge them, for example with "
+            ".str.strip().str.lower()."
+        )
+
+
+def text_error(vector: Vector) -> ValueError:
+    """Explain that a column of labels stands where numbers are needed."""
+    assert vector.levels is not None
+    if vector.is_date:
+        return ValueError(
+            f"{vector.title} holds dates ({listing(vector.levels, 2)}). Subtract a start, as in "
+            "end_date - start_date: durations are accepted and counted in days."
+        )
+    is_plain = np.array([_is_plain_number(level) for level in vector.levels], dtype=bool)
+    rows = np.append(~is_plain, False)[vector.values]
+    if not rows.any():
+        return ValueError(
+            f"{vector.title} holds numbers stored as text or categories "
+            f"({listing(vector.levels, 3)}). Convert it, for example with .astype(float)."
+        )
+    culprits = vector.levels[list(dict.fromkeys(vector.values[rows].tolist()))]
+    return ValueError(
+        f"{vector.title} should hold numbers, but has text such as {listing(culprits, 3)} "
+        f"{in_rows(rows)}. Convert it to numbers: pandas.read_csv takes decimal=, thousands= and "
+        "na_values= (polars: null_values=), and units or % signs must be stripped."
+    )
+
+
+def _refuse_disguised_values(vector: Vector, totals: Floats) -> None:
+    assert vector.levels is not None
+    texts = [label_text(level).strip() for level in vector.levels]
+    informative = totals * np.array([not _is_gap_marker(text) for text in texts])
+
+    def matching(pattern: re.Pattern[str]) -> Booleans:
+        return np.array([len(text) < 50 and bool(pattern.fullmatch(text)) for text in texts])
+
+    def prevail(matches: Booleans) -> bool:
+        # By rows or by levels: a column of mostly "not done" is still numbers.
+        by_rows = informative[matches].sum() > informative.sum() / 2
+        return bool(by_rows or 2 * np.count_nonzero(informative[matches]) > n_levels)
+
+    n_levels = np.count_nonzero(informative)
+    if prevail(dates := matching(_DATE)):
+        raise ValueError(
+            f"{vector.title} holds dates written as text ({listing(vector.levels[dates], 3)}) "
+            f"{in_rows(np.append(dates, False)[vector.values])}. Parse them and subtract a start "
+            f"date, or drop the column. {_DECLARE}"
+        )
+    numbers = matching(_NUMBER)
+    if n_levels > _FEW_LEVELS:
+        # A few of "10 mg" or "<5" are groups; many are measurements.
+        numbers |= matching(_QUANTITY)
+    if prevail(numbers):
+        raise ValueError(f"{text_error(vector)} {_DECLARE}")
+
+
+def _is_gap_marker(text: str) -> bool:
+    return text.strip().lower() in _GAP_MARKERS
+
+
+def _is_plain_number(label: Any) -> bool:
+    try:
+        float(label)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True

@@ -1,0 +1,231 @@
+"""One column from any container, as either numbers or coded labels."""
+
+import datetime
+import numbers
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_pandas_like_series
+from numpy.typing import NDArray
+from scipy import sparse
+
+from leapnet._data.messages import in_rows
+from leapnet._typing import Booleans
+
+_DAY = np.timedelta64(1, "D")
+_NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
+_MISSING_TYPE_NAMES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
+# Labels of these types are kept as text.
+_SPELLED_TYPE_NAMES = {"tuple", "Period", "Interval", "UUID"}
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A column whose ``values`` may be a view of the caller's data: never write to them.
+
+    Without ``levels`` the values are numbers, NaN where missing. With them they are positions in
+    ``levels``, -1 where missing. ``declared`` tells a categorical dtype from plain text.
+    Dates are labels in ISO form, and durations are numbers of days.
+    """
+
+    title: str
+    values: NDArray[Any]
+    levels: NDArray[Any] | None = None
+    declared: bool = False
+    is_date: bool = False
+    is_duration: bool = False
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def gaps(self) -> Booleans:
+        """Mark the missing and infinite entries."""
+        return ~np.isfinite(self.values) if self.levels is None else self.values < 0
+
+    def require_complete(self) -> None:
+        """Refuse missing and infinite entries."""
+        if (gaps := self.gaps()).any():
+            raise ValueError(
+                f"{self.title} is missing or infinite (NaN, None, NA or inf) {in_rows(gaps)}. "
+                "Drop those rows or fill them in; only inputs can be imputed."
+            )
+
+    def as_labels(self) -> "Vector":
+        """Return the column as labels; distinct numbers become levels."""
+        if self.levels is not None:
+            return self
+        present = ~self.gaps()
+        codes = np.full(len(self), -1)
+        levels, codes[present] = np.unique(self.values[present], return_inverse=True)
+        return Vector(self.title, codes, levels, declared=True)
+
+
+def as_array(data: Any, title: str) -> NDArray[Any]:
+    """Convert to an array of any shape, without turning numbers into text or losing a mask."""
+    if sparse.issparse(data):
+        raise TypeError(f"{title} is sparse, and sparse data is not supported: use .toarray().")
+    if np.ma.is_masked(data):
+        return np.where(np.ma.getmaskarray(data), np.array(None), np.ma.getdata(data))
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {title} differ in length; make them equal.") from error
+    if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
+        return np.asarray(data, dtype=object)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: pass the real part of {title}.")
+    return array
+
+
+def read_vector(data: Any, title: str) -> Vector:
+    """Read a list, array or series; ``title`` names it in messages. Durations become days."""
+    if not isinstance(data, np.ndarray | list | tuple):
+        data = nw.from_native(data, allow_series=True, pass_through=True)
+        if isinstance(data, nw.Series):
+            return _from_series(data, title)
+        if isinstance(data, nw.DataFrame) and data.shape[1] == 1:
+            return _from_series(data[:, 0], title)
+        if hasattr(data, "categories") and hasattr(data, "codes"):
+            return _from_categorical(data, title)
+    if isinstance(data, list) and data and isinstance(data[0], tuple) and len(data[0]) > 1:
+        return _from_objects(data, title)
+    array = as_array(data, title)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{title} must hold one value per row, but has shape {array.shape}.")
+    return _from_array(array, title)
+
+
+def _from_series(series: nw.Series[Any], title: str) -> Vector:
+    native = series.to_native()
+    if is_pandas_like_series(native):
+        if isinstance(native.dtype, np.dtype):
+            return _from_array(as_array(native.to_numpy(), title), title)
+        if native.dtype.name == "category":
+            return _from_categorical(native.array, title)
+    dtype = series.dtype
+    if dtype.is_numeric() and dtype not in (nw.Decimal, nw.Int128, nw.UInt128):
+        return _from_array(series.to_numpy(), title)
+    vector = _from_objects(series.to_list(), title)
+    if isinstance(dtype, nw.Enum):
+        return _in_order(vector.as_labels(), list(dtype.categories))
+    if dtype == nw.Categorical:
+        vector = vector.as_labels()
+        if series.implementation.is_polars():  # Its categories have no order of their own.
+            return replace(vector, declared=True)
+        return _in_order(vector, series.to_arrow().dictionary.to_pylist())
+    return vector
+
+
+def _from_categorical(data: Any, title: str) -> Vector:
+    return Vector(title, np.asarray(data.codes, np.intp), np.asarray(data.categories), True)
+
+
+def _in_order(vector: Vector, order: list[Any]) -> Vector:
+    assert vector.levels is not None
+    position = {level: index for index, level in enumerate(order)}
+    recode = np.array([*(position[level] for level in vector.levels), -1])
+    return Vector(vector.title, recode[vector.values], _label_array(order), declared=True)
+
+
+def _from_array(array: NDArray[Any], title: str) -> Vector:
+    if array.dtype.kind in "biuf":
+        return Vector(title, array)
+    if array.dtype.kind == "m":
+        return Vector(title, _days(array, title), is_duration=True)
+    if array.dtype.kind == "M":
+        return _from_dates(array, title)
+    return _from_objects(array.tolist(), title)
+
+
+def _from_objects(items: list[Any], title: str) -> Vector:
+    types = set(map(type, items))
+    absent = {kind for kind in types if kind.__name__ in _MISSING_TYPE_NAMES}
+    types -= absent
+    if absent:
+        items = [np.nan if type(item) in absent else item for item in items]
+    if any(issubclass(kind, datetime.date | np.datetime64) for kind in types):
+        return _from_dates(np.array([_date(item, title) for item in items]), title)
+    if any(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
+        return Vector(title, np.array([_days(item, title) for item in items]), is_duration=True)
+    if spelled := {kind for kind in types if kind.__name__ in _SPELLED_TYPE_NAMES}:
+        vector = _from_objects([_spell(x) if type(x) in spelled else x for x in items], title)
+        return replace(vector, is_date=any(kind.__name__ == "Period" for kind in spelled))
+    for kind in types:
+        if not issubclass(kind, (*_NUMBER_TYPES, str, bytes)):
+            raise TypeError(
+                f"{title} holds a {kind.__name__}, but each value of this argument must be a "
+                "string or a real number. Convert or drop it."
+            )
+    if all(issubclass(kind, _NUMBER_TYPES) for kind in types):
+        return Vector(title, _number_array(items, title))
+    # NaN is the one value that differs from itself; a blank cell is as missing as an empty one.
+    labels = {item: _decoded(item) for item in set(items) if item == item and not _is_blank(item)}
+    levels = sorted(set(labels.values()), key=lambda label: (isinstance(label, str), label))
+    position = {label: index for index, label in enumerate(levels)}
+    code = {item: position[label] for item, label in labels.items()}
+    codes = np.fromiter((code.get(item, -1) for item in items), np.intp, len(items))
+    return Vector(title, codes, _label_array(levels))
+
+
+def _number_array(items: list[Any], title: str) -> NDArray[Any]:
+    array = np.array(items)
+    try:
+        return array.astype(np.float64) if array.dtype == object else array
+    except OverflowError as error:
+        raise ValueError(f"{title} has numbers too large for a float; rescale it.") from error
+
+
+def _spell(item: Any) -> Any:
+    if not isinstance(item, tuple):
+        return str(item)
+    parts = tuple(part.item() if isinstance(part, np.generic) else part for part in item)
+    if any(type(part).__name__ in _MISSING_TYPE_NAMES or part != part for part in parts):
+        return None
+    return str(tuple(int(x) if isinstance(x, float) and x.is_integer() else x for x in parts))
+
+
+def _decoded(item: Any) -> Any:
+    return item.decode(errors="backslashreplace") if isinstance(item, bytes) else item
+
+
+def _is_blank(item: Any) -> bool:
+    return isinstance(item, str | bytes) and not item.strip()
+
+
+def _label_array(labels: list[Any]) -> NDArray[Any]:
+    has_text = any(isinstance(label, str) for label in labels)
+    return np.array(labels, dtype=object if has_text else None)
+
+
+def _from_dates(dates: NDArray[Any], title: str) -> Vector:
+    present = ~np.isnat(dates)
+    codes = np.full(len(dates), -1)
+    distinct, codes[present] = np.unique(dates[present].astype("M8[us]"), return_inverse=True)
+    return Vector(title, codes, np.datetime_as_string(distinct, unit="auto"), is_date=True)
+
+
+def _date(item: Any, title: str) -> np.datetime64:
+    if isinstance(item, datetime.datetime) and item.tzinfo is not None:
+        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(item, datetime.date | np.datetime64):
+        return np.datetime64(item).astype("M8[us]")
+    if item != item:
+        return np.datetime64("NaT", "us")
+    raise TypeError(f"{title} mixes dates with values such as {item!r}; use one kind.")
+
+
+def _days(item: Any, title: str) -> Any:
+    if isinstance(item, datetime.timedelta):
+        return item / datetime.timedelta(days=1)
+    if isinstance(item, np.timedelta64 | np.ndarray):
+        if np.datetime_data(item.dtype)[0] in ("M", "Y"):
+            raise TypeError(f"{title} counts months or years, whose length varies; pass numbers.")
+        return item / _DAY
+    if item != item:
+        return np.nan
+    raise TypeError(f"{title} mixes durations with values such as {item!r}; use one kind.")

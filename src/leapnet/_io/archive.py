@@ -1,0 +1,152 @@
+"""One value in one file: a ZIP archive of JSON and ``.npy`` members, with checksums."""
+
+import hashlib
+import json
+import os
+import secrets
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from leapnet._io.tree import decode, encode
+
+FORMAT_VERSION = 1
+
+_MANIFEST = "manifest.json"
+_CHECKSUMS = "SHA256SUMS"
+
+
+class UnreadableFileError(ValueError):
+    """A file is damaged, is not leapnet's, or comes from a later version."""
+
+
+def write_archive(path: Path, kind: str, value: Any) -> None:
+    """Write a value, so that the path holds either its old content or all of the new."""
+    tree, arrays = encode(value, where=kind)
+    manifest = {
+        "format": "leapnet",
+        "version": FORMAT_VERSION,
+        "kind": kind,
+        "n_arrays": len(arrays),
+        "value": tree,
+    }
+    checksums = []
+    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        @contextmanager
+        def member(name: str) -> Iterator[Any]:
+            # A bare ZipInfo has a fixed date, so equal values give equal files.
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as stream:
+                writer = _HashingWriter(stream)
+                yield writer
+            checksums.append(f"{writer.digest.hexdigest()}  {name}\n")
+
+        with member(_MANIFEST) as writer:
+            writer.write(json.dumps(manifest, allow_nan=False).encode())
+        for position, array in enumerate(arrays):
+            with member(_array_name(position)) as writer:
+                np.lib.format.write_array(writer, array, allow_pickle=False)
+        archive.writestr(zipfile.ZipInfo(_CHECKSUMS), "".join(checksums))
+
+
+def read_archive(path: Path, kind: str) -> Any:
+    """Check a file and return its value. Nothing is parsed before its checksum has matched."""
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read(archive, kind)
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:
+            # Damage surfaces as almost any exception, depending on where it strikes.
+            if isinstance(error, _Refusal):
+                raise UnreadableFileError(f"Cannot load {path}: {error}") from None
+            raise UnreadableFileError(
+                f"Cannot load {path}: it is truncated, altered or not a leapnet file ({error}). "
+                "Use another copy, or fit again."
+            ) from error
+
+
+class _Refusal(Exception):
+    """The file is whole, but not one that can be used here."""
+
+
+def _read(archive: zipfile.ZipFile, kind: str) -> Any:
+    if not {_MANIFEST, _CHECKSUMS} <= set(archive.namelist()):
+        raise ValueError("it has no manifest with checksums")
+    lines = archive.read(_CHECKSUMS).decode().splitlines()
+    checksums = {name: digest for digest, name in map(str.split, lines)}
+
+    def verified(name: str) -> IO[bytes]:
+        digest = hashlib.sha256()
+        with archive.open(name) as stream:
+            while data := stream.read(1 << 20):
+                digest.update(data)
+        if digest.hexdigest() != checksums.get(name):
+            raise ValueError(f"the checksum of {name} does not match")
+        return archive.open(name)
+
+    with verified(_MANIFEST) as stream:
+        manifest = json.load(stream)
+    if manifest["format"] != "leapnet":
+        raise ValueError("its manifest names another format")
+    if manifest["version"] > FORMAT_VERSION:
+        raise _Refusal(
+            f"it has format version {manifest['version']}, and this leapnet reads versions up to "
+            f"{FORMAT_VERSION}. Upgrade leapnet."
+        )
+    if manifest["kind"] != kind:
+        raise _Refusal(
+            f"its kind is {manifest['kind']!r}, not {kind!r}. For a checkpoint, pass its folder."
+        )
+    arrays = []
+    for position in range(manifest["n_arrays"]):
+        with verified(_array_name(position)) as stream:
+            arrays.append(np.lib.format.read_array(stream, allow_pickle=False))
+    try:
+        return decode(manifest["value"], arrays)
+    except (TypeError, ValueError) as error:
+        raise _Refusal(f"{error}. If a later leapnet wrote it, upgrade.") from error
+
+
+def _array_name(position: int) -> str:
+    return f"arrays/{position}.npy"
+
+
+class _HashingWriter:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.digest = hashlib.sha256()
+
+    def write(self, data: bytes) -> int:
+        self.digest.update(data)
+        return self._stream.write(data)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a temporary file that takes the path's place once it is whole and on the disk."""
+    temporary = path.with_name(f".leapnet-{secrets.token_hex(6)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a folder's new entries survive a power cut, where the file system allows it."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,252 @@
+"""Chains that apply a list of updates, sweep after sweep."""
+
+import time
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+
+from leapnet._mcmc.chain import Chain
+from leapnet._mcmc.custom import PythonDensity
+from leapnet._mcmc.loop import Runner, advance
+from leapnet._mcmc.prior import Prior
+from leapnet._mcmc.target import Target
+from leapnet._mcmc.updates import ChainView, Compiler
+from leapnet._memory import check_draws_fit
+from leapnet._options import check_count, entropy_from
+from leapnet._results.draws import Draws
+from leapnet._threads import one_blas_thread, resolve_threads
+from leapnet._typing import Floats
+from leapnet.samplers import _check_updates
+
+# The chains return to Python about this often, for progress, checkpoints and time limits.
+ROUND_SECONDS = 0.2
+_ROUND_GROWTH = 16
+_ROUND_BYTES = 1 << 22
+_POLL_SECONDS = 0.05
+_START_ATTEMPTS = 20
+
+State = dict[str, Any]
+
+
+class Sweep:
+    """Markov chains that each apply the same ordered list of updates.
+
+    The draws depend only on the seed: not on the number of threads, nor on whether the chains are
+    advanced by :meth:`step` or :meth:`run`. A sweep with no Python in it runs without the GIL.
+
+    Parameters
+    ----------
+    target
+        From :func:`~leapnet.sweep.model_target` or :func:`~leapnet.sweep.density_target`.
+    updates : list
+        Updates from :mod:`leapnet.samplers`, and functions that take a chain and change its state
+        in place.
+    n_chains : int
+    n_warmup : int
+        The first sweeps, in which updates adapt and no draw is kept.
+    random_state : None, int or Generator
+    n_threads : int or None
+        None uses all usable cores.
+
+    Attributes
+    ----------
+    chains : list
+        Each has ``weights``, ``precisions`` and ``noise`` to read or change in place, its
+        generator ``rng``, its ``iteration`` and a method ``log_likelihood()``.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        updates: Sequence[Any],
+        *,
+        n_chains: int = 4,
+        n_warmup: int = 0,
+        random_state: Any = None,
+        n_threads: int | None = None,
+    ) -> None:
+        if not isinstance(target, Target):
+            raise TypeError("target must come from model_target or density_target.")
+        _check_updates(updates)
+        check_count("n_chains", n_chains)
+        check_count("n_warmup", n_warmup, least=0)
+        self._target, self._n_warmup = target, n_warmup
+        self._n_threads = resolve_threads(n_threads)
+        # Threads go to chains first, and what is left over to each gradient's blocks of rows.
+        self._row_threads = max(1, min(self._n_threads // n_chains, target.likelihood.n_blocks))
+        self._stop = np.zeros(1, dtype=np.intc)
+        self._round_length = 1
+
+        prior, self._compiler = Prior(target.prior, target.anchors), Compiler(target)
+        self._chains = [
+            Chain(
+                target.likelihood,
+                prior,
+                np.random.PCG64(seed),
+                n_warmup,
+                self._row_threads,
+                self._stop,
+            )
+            for seed in _chain_seeds(random_state, n_chains)
+        ]
+        self._runners = [
+            Runner(self._compiler.sequence(chain, updates), target.report) for chain in self._chains
+        ]
+        self.chains = [ChainView(chain) for chain in self._chains]
+        with one_blas_thread():
+            for chain in self.chains:
+                self._place(chain)
+
+    @property
+    def iteration(self) -> int:
+        """The number of sweeps done by each chain, warm-up included."""
+        return self._chains[0].iteration
+
+    @property
+    def n_gradients(self) -> int:
+        """The number of gradients evaluated by all chains."""
+        return sum(chain.n_gradients for chain in self._chains)
+
+    def step(self) -> None:
+        """Apply every update once to every chain."""
+        for _ in self._rounds(1, thin=1):
+            pass
+
+    def run(self, n_draws: int, thin: int = 1) -> Draws:
+        """Finish the warm-up, then sweep until each chain has kept ``n_draws`` more draws.
+
+        Ctrl-C leaves the chains at a whole sweep from the last fraction of a second.
+
+        Returns
+        -------
+        Draws
+            With ``weights``, ``precisions``, ``noise`` and a dict of ``statistics``, all of shape
+            (chain, draw, ...).
+        """
+        check_count("n_draws", n_draws, least=0)
+        check_count("thin", thin)
+        check_draws_fit(len(self._chains), n_draws, self._target.record_width, can_stream=False)
+        values, filled = self._table(n_draws), 0
+        n_sweeps = max(self._n_warmup - self.iteration, 0) + n_draws * thin
+        for draws in self._rounds(n_sweeps, thin):
+            count = draws.values.shape[1]
+            values[:, filled : filled + count] = draws.values
+            filled += count
+        return self._draws(values)
+
+    def _rounds(self, n_sweeps: int, thin: int) -> Generator[Draws, None, None]:
+        """Advance all chains together a little at a time, and yield each round's kept draws."""
+        goal = self.iteration + n_sweeps
+        most = max(1, thin * _ROUND_BYTES // (8 * len(self._chains) * self._target.record_width))
+        with ThreadPoolExecutor(len(self._chains), "leapnet") as pool:
+            while (done := self.iteration) < goal:
+                length = min(self._round_length, goal - done, most)
+                before, after = (max(i - self._n_warmup, 0) // thin for i in (done, done + length))
+                values, state = self._table(after - before), self.get_state()
+                started = time.perf_counter()
+                try:
+                    self._advance(length, thin, values, pool)
+                except BaseException:
+                    self.set_state(state)
+                    raise
+                seconds = time.perf_counter() - started
+                growth = min(ROUND_SECONDS / max(seconds, 1e-9), _ROUND_GROWTH)
+                self._round_length = max(1, int(length * growth))
+                yield self._draws(values)
+
+    def _advance(self, n_sweeps: int, thin: int, values: Floats, pool: ThreadPoolExecutor) -> None:
+        self._stop[0] = 0
+        if self._compiler.calls_python or isinstance(self._target.likelihood, PythonDensity):
+            # Python code takes turns anyway, and it sees Ctrl-C by itself.
+            advance(self._runners, n_sweeps, thin, values, 1)
+            self._raise_pending()
+            return
+        shares = [(self._runners, values, self._n_threads)]
+        if self._row_threads > 1:
+            # Nested OpenMP teams would be started anew for every gradient.
+            shares = [([one], values[k : k + 1], 1) for k, one in enumerate(self._runners)]
+        # Only this thread sees signals, so it waits while others work.
+        tasks = []
+        try:
+            for runners, table, n_threads in shares:
+                tasks.append(pool.submit(advance, runners, n_sweeps, thin, table, n_threads))
+            while wait(tasks, _POLL_SECONDS).not_done:
+                pass
+        except BaseException:
+            self._stop[0] = 1
+            pool.shutdown()
+            raise
+        for task in tasks:
+            task.result()
+
+    def _raise_pending(self) -> None:
+        """Raise what the user's Python code raised inside the compiled loop."""
+        errors, likelihood = self._compiler.errors, self._target.likelihood
+        if isinstance(likelihood, PythonDensity) and likelihood.error is not None:
+            errors.append(likelihood.error)
+            likelihood.error = None
+        if errors:
+            error = errors[0]
+            errors.clear()
+            raise error
+
+    def _place(self, chain: ChainView) -> None:
+        for _ in range(_START_ATTEMPTS):
+            start = self._target.start(chain.rng)
+            chain.weights[:], chain.precisions[:] = start.weights, start.precisions
+            if start.noise is not None:
+                chain.noise[:] = start.noise
+            chain.log_likelihood()
+            self._raise_pending()
+            if np.isfinite(chain._chain.arrays["evaluation"]).all():
+                return
+        raise ValueError(
+            "The log density or its gradient is not finite at the start. Give a start inside its "
+            "support or, for a model, look for extreme values in the data and keep "
+            "dtype='float64'."
+        )
+
+    def get_state(self) -> list[State]:
+        """Return each chain's whole state as plain data."""
+        return [
+            {name: values.copy() for name, values in _arrays(runner).items()}
+            | {"generator": runner.sweep.chain.bit_generator.state}
+            for runner in self._runners
+        ]
+
+    def set_state(self, states: Sequence[State]) -> None:
+        """Put every chain in a state from :meth:`get_state`, of this sweep or one built like it."""
+        wanted = [_shapes(_arrays(runner)) for runner in self._runners]
+        if [_shapes(state) for state in states] != wanted:
+            raise ValueError(
+                "This state is not from a sweep with the same target, updates and number of chains."
+            )
+        for runner, state in zip(self._runners, states, strict=True):
+            for name, values in _arrays(runner).items():
+                values[:] = state[name]
+            runner.sweep.chain.bit_generator.state = state["generator"]
+        self._stop[0] = 0
+
+    def _table(self, n_draws: int) -> Floats:
+        return np.empty((len(self._chains), n_draws, self._target.record_width))
+
+    def _draws(self, values: Floats) -> Draws:
+        target = self._target
+        return Draws(values, target.n_weights, target.n_precisions, target.n_targets)
+
+
+def _arrays(runner: Runner) -> dict[str, Floats]:
+    return runner.sweep.chain.arrays | runner.sweep.arrays
+
+
+def _shapes(state: State) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(values) for name, values in state.items() if name != "generator"}
+
+
+def _chain_seeds(random_state: Any, n_chains: int) -> Sequence[np.random.SeedSequence]:
+    """Return one seed per chain. Long runs pass a list, since they move chains between hosts."""
+    if isinstance(random_state, list) and len(random_state) == n_chains:
+        return random_state
+    return np.random.SeedSequence(entropy_from(random_state)).spawn(n_chains)

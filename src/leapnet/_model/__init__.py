@@ -1,0 +1,1 @@
+"""What every model states about itself: its blocks of parameters and their prior."""

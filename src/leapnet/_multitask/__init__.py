@@ -1,0 +1,1 @@
+"""Many small regressions that share their hidden units."""

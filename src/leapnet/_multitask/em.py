@@ -1,0 +1,119 @@
+"""EM for the shared parameters.
+
+Each step has up to three parts, with an E-step before each: the prior and the noise, the units,
+and the occasions' sd. All use parameter expansion (Liu, Rubin and Wu 1998): they regress the target
+on the latent variables, so that a variance heading for zero shrinks geometrically, where plain EM
+would crawl. The gradient of the expected squared error is that of the cost times twice the noise
+variance, so only its curvature has to be built here.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from leapnet._multitask.likelihood import (
+    NOISE_FLOOR,
+    Evaluation,
+    MarginalLikelihood,
+    Shared,
+)
+from leapnet._typing import Floats
+
+_MAX_HALVINGS = 12
+
+
+def em_steps(likelihood: MarginalLikelihood, shared: Shared) -> Iterator[tuple[Shared, float]]:
+    """Yield the parameters and their cost after each step, for ever. The cost never rises."""
+    parts = [_update_prior]
+    if likelihood.can_turn(shared.units):
+        parts.append(_update_units)
+    if likelihood.n_occasions:
+        parts.append(_update_occasions)
+    current = likelihood.evaluate(shared)
+    while True:
+        for propose in parts:
+            # Only rounding can refuse an exact M-step, but one for tanh units may overshoot.
+            for candidate in propose(likelihood, shared, current):
+                evaluation = likelihood.evaluate(candidate)
+                if evaluation.cost <= current.cost:
+                    shared, current = candidate, evaluation
+                    break
+        yield shared, current.cost
+
+
+def _update_prior(
+    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+) -> Iterator[Shared]:
+    latents = likelihood.latents(shared)
+    n_tasks, n_weights = latents.mean.shape
+    moments = latents.moments * likelihood.multiplicity[:, None, None]
+    features = likelihood.features(shared.units)[0]
+    grams = likelihood.rows.cross_products(features, features)
+    curvature = grams.reshape(n_tasks, -1).T @ moments.reshape(n_tasks, -1)
+    curvature = curvature.reshape(n_weights, n_weights, n_weights + 1, n_weights + 1)
+    gradient = shared.noise * current.gradient.prior
+    step = _descent(curvature.transpose(0, 2, 1, 3), gradient)
+    squares = current.expected_squares + np.vdot(gradient, step)
+
+    # z has its own mean and covariance in the expanded model; the prior absorbs them.
+    average = moments.sum(axis=0) / likelihood.n_tasks
+    shift = average[:-1, -1]
+    variances, axes = np.linalg.eigh(average[:-1, :-1] - np.outer(shift, shift))
+    prior = shared.prior + step
+    root = prior[:, :-1] @ (axes * np.sqrt(np.maximum(variances, 0.0)))
+    yield replace(
+        shared,
+        prior=np.column_stack([root, prior @ average[:, -1]]),
+        noise=max(float(squares) / likelihood.count, NOISE_FLOOR),
+    )
+
+
+def _update_units(
+    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+) -> Iterator[Shared]:
+    """Take a Gauss-Newton step, which is exact for linear units; then ever shorter ones."""
+    first = int(likelihood.intercept)
+    columns, slopes = likelihood.columns, likelihood.features(shared.units)[1]
+    n_columns, n_hidden = columns.shape[1], shared.units.shape[1]
+    unit_prior = shared.prior[first:]
+    moments = unit_prior @ likelihood.latents(shared).moments @ unit_prior.T
+    moments *= likelihood.multiplicity[:, None, None]
+    curvature = np.empty((n_columns, n_hidden, n_columns, n_hidden))
+    for h in range(n_hidden):
+        for k in range(h + 1):
+            factor = slopes[:, h] * slopes[:, k] * moments[likelihood.task, h, k]
+            curvature[:, h, :, k] = curvature[:, k, :, h] = (columns.T * factor) @ columns
+
+    if likelihood.tanh:
+        step = _descent(curvature, shared.noise * current.gradient.units)
+        for halvings in range(_MAX_HALVINGS):
+            yield replace(shared, units=shared.units + step / 2**halvings)
+        return
+    # Linear units get a bias for the length of this step, which the intercept then absorbs.
+    expansion = likelihood.expansion(shared.units).copy()
+    expansion[:, first:] += _descent(curvature, shared.noise * current.by_loadings @ unit_prior.T)
+    units = np.linalg.qr(expansion[first:, first:])[0]
+    yield replace(
+        shared, units=units, prior=likelihood.expansion(units).T @ expansion @ shared.prior
+    )
+
+
+def _update_occasions(
+    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+) -> Iterator[Shared]:
+    occasions = likelihood.latents(shared).occasions
+    assert occasions is not None
+    squares = occasions.mean**2 + np.diag(occasions.cov)
+    if squares.any():
+        gradient = shared.noise * shared.occasion_sd * occasions.by_sd
+        factor = 1.0 - gradient / (likelihood.occasion_counts @ squares)
+        yield replace(shared, occasion_sd=float(factor * np.sqrt(squares.mean())))
+
+
+def _descent(curvature: Floats, gradient: Floats) -> Floats:
+    """Return the Newton step, damped just enough for units that no task uses."""
+    matrix = curvature.reshape(gradient.size, gradient.size)
+    diagonal = np.abs(np.diag(matrix))
+    damping = 1e-12 * diagonal + 1e-30 * diagonal.max() + 1e-300
+    return -np.linalg.solve(matrix + np.diag(damping), gradient.ravel()).reshape(gradient.shape)

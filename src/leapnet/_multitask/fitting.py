@@ -1,0 +1,109 @@
+"""A whole empirical Bayes fit, and the choice of the number of units by validation."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
+from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.solve import Solution, Solver
+from leapnet._multitask.starts import random_start, spectral_start
+from leapnet._typing import Floats, Integers
+
+N_FOLDS = 5
+# Predictions hardly move over the last hundredth of the log-likelihood.
+_VALIDATION_TOLERANCE = 1e-2
+# Below this, looking for equal designs takes longer than the passes it could shorten.
+_ROWS_WORTH_POOLING = 500
+
+
+class Fit(NamedTuple):
+    """The best search's posterior and solution, and how far below it each search ended."""
+
+    posterior: TaskPosterior
+    solution: Solution
+    shortfalls: Floats
+    mean_covariance: Floats
+
+
+def fit_shared(
+    model: MultitaskModel,
+    n_hidden: int,
+    solver: Solver,
+    n_starts: int,
+    rng: np.random.Generator,
+    n_threads: int,
+) -> Fit:
+    """Search from a start read off the data and from random ones, and keep the best."""
+    pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
+    likelihood = model.likelihood(n_threads, pool=pool)
+    starts = [spectral_start(likelihood, n_hidden)]
+    starts += [random_start(likelihood, n_hidden, rng) for _ in range(n_starts - 1)]
+    solutions = [solver.solve(likelihood, start) for start in starts]
+    costs = np.array([solution.cost for solution in solutions])
+    best = solutions[int(costs.argmin())]
+    mean_covariance = likelihood.mean_covariance(best.shared)
+    if likelihood.rows.n_tasks < likelihood.n_tasks:  # each real task needs its own posterior
+        likelihood = model.likelihood(n_threads)
+    posterior = TaskPosterior.infer(model, best.shared, likelihood)
+    return Fit(posterior, best, costs - best.cost, mean_covariance)
+
+
+def validate_units(
+    form: Form,
+    data: Observations,
+    candidates: Iterable[int],
+    solver: Solver,
+    rng: np.random.Generator,
+    n_threads: int,
+    patience: int | None = None,
+) -> dict[int, float]:
+    """Return the mean log predictive density of held-out rows for each number of units.
+
+    Every task's rows are dealt over the folds at random. With ``patience``, the search ends once
+    that many candidates in a row have failed to improve on the best.
+    """
+    if len(data.target) < 2 * N_FOLDS:
+        raise ValueError(
+            f"Choosing n_hidden by validation needs at least {2 * N_FOLDS} rows, and there are "
+            f"{len(data.target)}. Give n_hidden as an integer."
+        )
+    fold = np.empty(len(data.target), dtype=np.intp)
+    fold[np.lexsort((rng.random(len(fold)), data.cases.task))] = np.arange(len(fold)) % N_FOLDS
+    splits = []
+    for number in range(N_FOLDS):
+        train, test = _renumbered(data.take(fold != number), data.take(fold == number))
+        splits.append((MultitaskModel.build(form, train, n_threads), test))
+
+    method = "direct" if solver.method == "auto" else solver.method
+    rough = replace(solver, method=method, tol=solver.tol if form.tanh else _VALIDATION_TOLERANCE)
+    scores: dict[int, float] = {}
+    for n_hidden in candidates:
+        total = 0.0
+        for model, test in splits:
+            fit = fit_shared(model, model.usable_units(n_hidden), rough, 1, rng, n_threads)
+            total += float(test.weight @ fit.posterior.log_predictive(test.cases, test.target))
+        scores[n_hidden] = float(total / data.weight.sum())
+        if len(scores) - 1 - np.argmax(list(scores.values())) == patience:
+            break
+    return scores
+
+
+def _renumbered(train: Observations, test: Observations) -> tuple[Observations, Observations]:
+    """Close the gaps in the training codes; labels found only in the test rows become unseen."""
+
+    def close(codes: Integers, others: Integers) -> tuple[Integers, Integers]:
+        used = np.bincount(codes, minlength=others.max() + 1) > 0
+        new = np.where(used, used.cumsum() - 1, -1)
+        return new[codes], new[others]
+
+    tasks = close(train.cases.task, test.cases.task)
+    occasions: tuple[Integers | None, Integers | None] = (None, None)
+    if train.cases.occasion is not None and test.cases.occasion is not None:
+        occasions = close(train.cases.occasion, test.cases.occasion)
+    return (
+        train._replace(cases=Cases(train.cases.inputs, tasks[0], occasions[0])),
+        test._replace(cases=Cases(test.cases.inputs, tasks[1], occasions[1])),
+    )

@@ -1,0 +1,205 @@
+"""From the user's frames and labels to the multitask model's rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leapnet._data.columns import named_columns
+from leapnet._data.features import Encoding
+from leapnet._data.messages import listing, warn
+from leapnet._data.moments import center_and_scale
+from leapnet._data.plausibility import warn_of_leaks
+from leapnet._data.targets import (
+    match_groups,
+    read_groups,
+    read_numbers,
+    read_weights,
+    single_target,
+)
+from leapnet._multitask.model import Cases, Form, Observations
+from leapnet._multitask.readout import Scales
+from leapnet._records import stored
+from leapnet._typing import Floats, Integers
+
+_HOW_TO_GIVE_TASKS = (
+    "Pass task=, as the name of a column of X or as one label per row. With scikit-learn's "
+    "cross-validation, keep the labels in X and pass params={'task': 'name'}; or pass an array "
+    "after sklearn.set_config(enable_metadata_routing=True), and leave scoring=None."
+)
+
+
+@stored("multitask_labels")
+@dataclass(frozen=True)
+class Labels:
+    """The labels of the tasks or of the occasions, and the column they came from, if named."""
+
+    role: str
+    values: NDArray[Any]
+    column: str | None
+
+    @classmethod
+    def fit(cls, role: str, argument: Any, X: Any, weight: Floats) -> tuple["Labels", Integers]:
+        """Learn the labels, and return each row's code."""
+        codes, values = read_groups(argument, role, X, weight)
+        return cls(role, values, argument if isinstance(argument, str) else None), codes
+
+    def argument(self, given: Any) -> Any:
+        """Return what was given, or else the remembered column, or else None."""
+        return self.column if given is None else given
+
+    def extended(self, argument: Any, X: Any, weight: Floats) -> tuple["Labels", Integers]:
+        """Append the labels that are new, and return each row's code."""
+        codes, found = read_groups(argument, self.role, X, weight)
+        position = {label: index for index, label in enumerate(self.values.tolist())}
+        new = np.array([label not in position for label in found.tolist()])
+        values = self.values
+        if new.any():
+            spellings = set(map(str, position))
+            if twins := [label for label in found[new].tolist() if str(label) in spellings]:
+                warn(
+                    f"The {self.role} labels {listing(twins)} differ from known ones only in type, "
+                    "as 12 does from '12', and count as new. Convert them if they are the same."
+                )
+            same_kind = values.dtype.kind == found.dtype.kind
+            values = np.concatenate([values, found[new]], dtype=None if same_kind else object)
+        found_codes = [position.setdefault(label, len(position)) for label in found.tolist()]
+        return replace(self, values=values), np.array(found_codes)[codes]
+
+
+@stored("multitask_reader")
+@dataclass(frozen=True)
+class Reader:
+    """All that a fit learns about the user's data apart from the model."""
+
+    encoding: Encoding
+    scales: Scales
+    tasks: Labels
+    occasions: Labels | None
+
+    @classmethod
+    def fit(
+        cls,
+        form: Form,
+        X: Any,
+        y: Any,
+        task: Any,
+        occasion: Any,
+        sample_weight: Any,
+        *,
+        missing: str,
+        unseen: str,
+    ) -> tuple["Reader", Observations]:
+        """Learn encodings, scales and labels from the training rows."""
+        if task is None:
+            raise TypeError(f"fit needs to know each row's task. {_HOW_TO_GIVE_TASKS}")
+        weight = read_weights(sample_weight, X)
+        exclude = named_columns(task, occasion, sample_weight)
+        encoding, inputs = Encoding.fit(
+            X, exclude=exclude, weight=weight, missing=missing, unseen=unseen
+        )
+        target = read_target(y, X)
+        warn_of_leaks(encoding, inputs, [target], weight)
+        tasks, task_codes = Labels.fit("task", task, X, weight)
+        occasions, occasion_codes = None, None
+        if occasion is not None:
+            occasions, occasion_codes = Labels.fit("occasion", occasion, X, weight)
+
+        center, scale, constant = (v[0] for v in center_and_scale(target[:, None], weight))
+        if constant:
+            raise ValueError(
+                f"y is {center:g} in all {np.count_nonzero(weight)} sample(s), so there is no "
+                "variation to explain or to measure noise by. Check the target column."
+            )
+        if not (form.intercept or form.standardize):
+            center, scale = 0.0, np.hypot(center, scale)
+        input_center = encoding.center * (not form.through_origin)
+        scales = Scales(input_center, encoding.scale, float(center), float(scale))
+        reader = cls(encoding, scales, tasks, occasions)
+        cases = Cases(reader._shifted(inputs), task_codes, occasion_codes)
+        return reader, reader._observations(cases, target, weight)
+
+    def extended(
+        self, X: Any, y: Any, task: Any, occasion: Any, sample_weight: Any
+    ) -> tuple["Reader", Observations]:
+        """Read more training rows; only the lists of labels grow."""
+        inputs = self._shifted(self.encoding.transform(X))
+        if not len(inputs):
+            raise ValueError("X has 0 sample(s); partial_fit needs at least one row.")
+        target, weight = read_target(y, X), read_weights(sample_weight, X)
+        if (task := self.tasks.argument(task)) is None:
+            raise TypeError(f"partial_fit needs to know each row's task. {_HOW_TO_GIVE_TASKS}")
+        tasks, task_codes = self.tasks.extended(task, X, weight)
+        self._check_occasion(occasion)
+        occasions, occasion_codes = None, None
+        if self.occasions is not None:
+            if (occasion := self.occasions.argument(occasion)) is None:
+                raise TypeError("The model was fitted with occasion=, so partial_fit needs it too.")
+            occasions, occasion_codes = self.occasions.extended(occasion, X, weight)
+        data = self._observations(Cases(inputs, task_codes, occasion_codes), target, weight)
+        return replace(self, tasks=tasks, occasions=occasions), data
+
+    def cases(
+        self, X: Any, task: Any, occasion: Any, population: bool, *, scoring: bool = False
+    ) -> Cases:
+        """Read rows to predict. A score hides which rows had no task, so ``scoring`` says so."""
+        inputs = self._shifted(self.encoding.transform(X))
+        self._check_occasion(occasion)
+        if population:
+            if task is not None:
+                raise ValueError("population=True ignores the tasks; leave out task=.")
+            task_codes = np.full(len(inputs), -1)
+        else:
+            task_codes = self._task_codes(X, task, scoring)
+        occasion_codes = None
+        if self.occasions is not None:
+            occasion = occasion if population else self.occasions.argument(occasion)
+            if occasion is not None:
+                occasion_codes = match_groups(occasion, self.occasions.values, "occasion", X)
+        return Cases(inputs, task_codes, occasion_codes)
+
+    def scaled_target(self, target: Floats) -> Floats:
+        """Bring a target to the model's units."""
+        return (target - self.scales.target_center) / self.scales.target_scale
+
+    def _task_codes(self, X: Any, task: Any, scoring: bool) -> Integers:
+        if (task := self.tasks.argument(task)) is None:
+            raise ValueError(
+                f"There is no task to go by, so no task's own weights can be used. "
+                f"{_HOW_TO_GIVE_TASKS} For the population's weights, pass population=True."
+            )
+        codes = match_groups(task, self.tasks.values, "task", X)
+        unseen = codes < 0
+        if unseen.any() and (scoring or unseen.all()):
+            given, labels = read_groups(task, "task", X)
+            warn(
+                f"{unseen.sum()} of {len(codes)} rows get the population's weights, because their "
+                f"tasks were not seen at fit: {listing(labels[np.unique(given[unseen])], 3)}. "
+                f"Known tasks are {listing(self.tasks.values, 3)}. If these should match, check "
+                "their types: 12 is not '12'."
+            )
+        return codes
+
+    def _check_occasion(self, occasion: Any) -> None:
+        if occasion is not None and self.occasions is None:
+            raise ValueError(
+                "The model was fitted without occasion=, so it has no occasion effects. Leave it "
+                "out here, or fit again with it."
+            )
+
+    def _shifted(self, inputs: Floats) -> Floats:
+        """Undo the encoding's centring, in place, for a model that goes through the origin."""
+        shift = (self.encoding.center - self.scales.input_center) / self.scales.input_scale
+        if shift.any():
+            inputs += shift
+        return inputs
+
+    def _observations(self, cases: Cases, target: Floats, weight: Floats) -> Observations:
+        data = Observations(cases, self.scaled_target(target), weight)
+        return data if weight.all() else data.take(weight > 0)
+
+
+def read_target(y: Any, X: Any) -> Floats:
+    """Read one real target for each row of ``X``."""
+    return read_numbers(single_target(y, X), "y")

@@ -1,0 +1,111 @@
+"""Optional standardising and whitening within tasks, and the basis of the inputs across them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leapnet._multitask.rows import TaskRows
+from leapnet._records import stored
+from leapnet._typing import Floats, Integers
+
+# On standardised columns, a direction with a smaller sd than this is rounding error.
+_NO_SPREAD = 1e-6
+_CHUNK_ROWS = 4096
+
+
+@stored("multitask_scaling")
+@dataclass(frozen=True)
+class TaskScaling:
+    """Each task's affine map of its inputs and target; a last entry serves unseen tasks.
+
+    ``center`` covers the inputs and the target. ``whitener`` is a symmetric matrix per task, or
+    None.
+    """
+
+    center: Floats
+    target_scale: Floats
+    whitener: Floats | None
+
+    @classmethod
+    def fit(cls, rows: TaskRows, *, center: bool, standardize: bool, whiten: bool) -> "TaskScaling":
+        """Centre the inputs, standardise the target, and whiten the inputs, each if asked."""
+        constant, columns = rows.values[:, :1], rows.values[:, 1:]
+        counts = rows.counts
+        if not (center or standardize or whiten):
+            return cls(
+                np.zeros((rows.n_tasks + 1, columns.shape[1])), np.ones(rows.n_tasks + 1), None
+            )
+        means = rows.sums(constant * columns) / counts[:, None]
+        means[:, :-1] *= center
+        means[:, -1] *= standardize
+        centred = columns - constant * means[rows.task]
+
+        scale = np.ones(rows.n_tasks + 1)
+        if standardize:
+            squares, freedom = rows.sums(centred[:, -1] ** 2), counts - 1
+            varies = (freedom > 0) & (squares > 1e-24 * rows.sums(columns[:, -1] ** 2))
+            if not varies.any():
+                raise ValueError(
+                    "standardize=True needs a task whose target varies, but each task has one row "
+                    "or a constant target. Use standardize=False."
+                )
+            # A task that shows no spread of its own borrows that of the others.
+            scale[:] = np.sqrt(squares[varies].sum() / freedom[varies].sum())
+            scale[:-1][varies] = np.sqrt(squares[varies] / freedom[varies])
+
+        whitener = None
+        if whiten:
+            scatter = rows.cross_products(centred[:, :-1], centred[:, :-1])
+            pooled = scatter.sum(axis=0, keepdims=True) / counts.sum()
+            whitener = _inverse_roots(np.concatenate([scatter / counts[:, None, None], pooled]))
+        return cls(np.vstack([means, means.mean(axis=0)]), scale, whitener)
+
+    @property
+    def level_variance(self) -> float:
+        """The variance between the tasks' target centres, which standardising takes away."""
+        return float(self.center[:-1, -1].var())
+
+    def inputs(self, inputs: Floats, task: Integers, constant: Floats | float = 1.0) -> Floats:
+        """Map rows of inputs, each by its own task."""
+        mapped = inputs - constant * self.center[task, :-1]
+        if self.whitener is not None:
+            for first in range(0, len(task), _CHUNK_ROWS):
+                part = slice(first, first + _CHUNK_ROWS)
+                mapped[part] = np.einsum("ri,rij->rj", mapped[part], self.whitener[task[part]])
+        return mapped
+
+    def apply(self, rows: TaskRows) -> Floats:
+        """Return the table's values with inputs and target mapped."""
+        task, constant = rows.task, rows.values[:, :1]
+        target = rows.values[:, -1] - constant[:, 0] * self.center[task, -1]
+        inputs = self.inputs(rows.values[:, 1:-1], task, constant)
+        return np.column_stack([constant, inputs, target / self.target_scale[task]])
+
+
+def _inverse_roots(covariances: Floats) -> Floats:
+    variances, axes = np.linalg.eigh(covariances)
+    spread = variances > _NO_SPREAD**2 * np.maximum(variances[:, -1:], 1.0)
+    factors = spread / np.sqrt(np.where(spread, variances, 1.0))
+    return (axes * factors[:, None, :]) @ axes.transpose(0, 2, 1)
+
+
+def input_basis(columns: Floats, *, center: bool) -> Floats:
+    """Return B such that ``[1, inputs] @ B`` has uncorrelated columns of unit mean square.
+
+    B has one column per dimension that the inputs span, so aliased inputs share a coefficient.
+    """
+    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
+    triangle = triangle / np.abs(triangle[0, 0])
+    mean = center * triangle[0, 1:] * triangle[0, 0]
+    triangle[0] *= not center
+    _, spread, axes = np.linalg.svd(triangle[:, 1:], full_matrices=False)
+    kept = spread > max(_NO_SPREAD, 1e-13 * spread[0])
+    basis = axes[kept].T / spread[kept]
+    basis *= column_signs(basis)
+    return np.vstack([-mean @ basis, basis])
+
+
+def column_signs(matrix: Floats) -> Floats:
+    """Return the signs that make the largest entry of each column positive."""
+    largest = matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]
+    return np.where(largest < 0, -1.0, 1.0)

@@ -1,0 +1,118 @@
+"""The three solvers that maximise the marginal likelihood from a given start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from leapnet._multitask.direct import descend
+from leapnet._multitask.em import em_steps
+from leapnet._multitask.likelihood import MarginalLikelihood, Shared
+from leapnet._multitask.starts import random_start, with_extra_unit, without_unit
+
+SOLVERS = ("auto", "em", "direct")
+
+_EM_WARMUP = 3
+_ROUND_STEPS = 30
+# Tanh units can creep for ever towards a line or a step, for gains that no prediction shows.
+_TANH_TOLERANCE_FACTOR = 1e4
+# Other sets of linear units are explored, and judged to be better, to this log-likelihood.
+_EXPLORATION_TOLERANCE = 3e-3
+# A few tasks can each pull a unit their own way. Restarts are cheap then, and always the same.
+_FEW_TASKS = 500
+_RESTARTS = 4
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Where a search ended, and the cost after each of the steps that led there."""
+
+    shared: Shared
+    costs: list[float]
+    converged: bool
+
+    @property
+    def cost(self) -> float:
+        """Minus the log marginal likelihood at the end."""
+        return self.costs[-1]
+
+
+@dataclass(frozen=True)
+class Solver:
+    """A method and its limits. ``report`` hears 0 as a search goes on, and 1 when it ends."""
+
+    method: str
+    max_iter: int
+    tol: float
+    report: Callable[[int], object] = field(default=lambda n_ended: None)
+
+    def solve(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+        """Search from one start."""
+        solution = self._search(likelihood, start)
+        self.report(1)
+        return solution
+
+    def _search(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+        if self.method == "em":
+            return self._em(likelihood, start)
+        solution = self._direct(likelihood, start)
+        if self.method == "direct" or likelihood.tanh or not likelihood.can_turn(start.units):
+            return solution
+        # With fewer linear units than inputs, optima differ in which directions made the cut.
+        if solution.converged and likelihood.n_tasks <= _FEW_TASKS:
+            rng, n_hidden = np.random.default_rng(0), start.units.shape[1]
+            for _ in range(_RESTARTS):
+                restart = random_start(likelihood, n_hidden, rng)
+                solution = self._improved(likelihood, solution, restart) or solution
+        while solution.converged and (better := self._exchange(likelihood, solution)):
+            solution = better
+        return solution
+
+    def _em(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+        costs: list[float] = []
+        steps = em_steps(likelihood, start)
+        for _ in range(self.max_iter):
+            shared, cost = next(steps)
+            costs.append(cost)
+            self.report(0)
+            if len(costs) > 2:
+                # Gains shrink geometrically, so it is the sum of those to come that must be small.
+                earlier, gain = costs[-3] - costs[-2], costs[-2] - costs[-1]
+                if gain < self.tol and gain**2 <= self.tol * max(earlier - gain, 0.0):
+                    return Solution(shared, costs, converged=True)
+        return Solution(shared, costs, converged=False)
+
+    def _direct(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+        warm = replace(self, max_iter=min(_EM_WARMUP, self.max_iter))._em(likelihood, start)
+        shared, costs = warm.shared, warm.costs
+        least_gain = self.tol * (_TANH_TOLERANCE_FACTOR if likelihood.tanh else 1.0)
+        while (left := self.max_iter - len(costs)) > 0:
+            before = costs[-1]
+            limit = min(_ROUND_STEPS, left)
+            shared, steps, at_optimum = descend(likelihood, shared, before, limit, self.tol)
+            costs += steps
+            self.report(0)
+            if at_optimum or (before - costs[-1] < least_gain and len(steps) < left):
+                return Solution(shared, costs, converged=True)
+        return Solution(shared, costs, converged=False)
+
+    def _explore(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+        return replace(self, tol=max(self.tol, _EXPLORATION_TOLERANCE))._direct(likelihood, start)
+
+    def _improved(
+        self, likelihood: MarginalLikelihood, solution: Solution, start: Shared
+    ) -> Solution | None:
+        """Return the optimum that this start leads to, if it is clearly the better one."""
+        trial = self._explore(likelihood, start)
+        if not trial.cost < solution.cost - max(self.tol, _EXPLORATION_TOLERANCE):
+            return None
+        if (left := self.max_iter - len(trial.costs)) == 0:
+            return replace(trial, converged=False)
+        polished = replace(self, max_iter=left)._direct(likelihood, trial.shared)
+        return replace(polished, costs=trial.costs + polished.costs)
+
+    def _exchange(self, likelihood: MarginalLikelihood, solution: Solution) -> Solution | None:
+        """Look for a better optimum by fitting one more unit and dropping either of the weakest."""
+        wider = self._explore(likelihood, with_extra_unit(likelihood, solution.shared)).shared
+        starts = (without_unit(likelihood, wider, weakest) for weakest in range(2))
+        return next(filter(None, (self._improved(likelihood, solution, s) for s in starts)), None)

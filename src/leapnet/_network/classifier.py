@@ -1,0 +1,69 @@
+"""Networks for class targets."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from leapnet._data.targets import single_target
+from leapnet._data.vectors import Vector
+from leapnet._network.estimator import NetworkEstimator
+from leapnet._network.manual import with_shared_manual
+from leapnet._network.sequential import only_with_smc
+from leapnet._records import stored
+from leapnet._typing import Floats
+
+
+@stored("network_classifier")
+@with_shared_manual
+class NetworkClassifier(ClassifierMixin, NetworkEstimator):
+    """A Bayesian tanh network for a class target: logistic for two classes, else softmax.
+
+    Parameters
+    ----------
+    {shared}
+    classes_ : ndarray
+        The sorted labels.
+    """
+
+    _has_real_targets: ClassVar[bool] = False
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted labels."""
+        check_is_fitted(self)
+        return self._readout.targets.classes[0]
+
+    @only_with_smc
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Update the posterior with more rows, or start it. Only ``method="smc"`` has this.
+
+        The first call fixes the model, the encoding and the scaling. A call that fails or is
+        interrupted changes nothing.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+        classes : array_like
+            Every label that any batch will hold. The first call needs it.
+        """
+        return self._partial_fit(X, y, sample_weight, None if classes is None else [classes])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's most probable label."""
+        most_probable = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[most_probable]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return (rows, classes) probabilities, averaged over the posterior if there is one."""
+        inputs = self._inputs(X)
+        return self._predictor().probabilities(inputs)
+
+    def predict_draws(self, X: Any) -> Floats:
+        """Return (chain, draw, rows, classes) draws of the probabilities."""
+        return self._mean_draws(X)
+
+    def _target_columns(self, y: Any, X: Any) -> tuple[list[Vector], tuple[str, ...], bool]:
+        return [single_target(y, X)], ("y",), True

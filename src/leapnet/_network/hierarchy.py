@@ -1,0 +1,105 @@
+"""From a NetworkPrior and layer sizes to the tree of precisions that the methods work with."""
+
+import math
+
+import numpy as np
+
+from leapnet._model.groups import GroupedPrior, NoisePrior
+from leapnet._network.layout import Sizes, count_weights, layer_names, split_layers
+from leapnet._typing import Integers
+from leapnet.priors._network import TIED, NetworkPrior, WeightPrior, as_weight_prior
+
+_LEVELS = ("precision", "unit_precision", "weight_precision")
+
+
+class _Tree:
+    """Collects precisions, parents before their children."""
+
+    def __init__(self) -> None:
+        self.shape: list[float] = []
+        self.mean: list[float] = []
+        self.parent: list[int] = []
+
+    def add(self, parents: Integers, alpha: float, root_mean: float) -> Integers:
+        """Add a precision under each of ``parents``, where -1 makes a root."""
+        first = len(self.shape)
+        self.shape += [alpha / 2] * parents.size
+        self.mean += np.where(parents < 0, root_mean, 1.0).ravel().tolist()
+        self.parent += parents.ravel().tolist()
+        return np.arange(first, len(self.shape)).reshape(parents.shape)
+
+    def add_levels(self, part: WeightPrior, shape: tuple[int, ...]) -> dict[str, Integers]:
+        """Add the levels of a block of weights (sources, targets) or biases; the last is lowest."""
+        mean = 1.0 if part.width == math.inf else part._mean_precision(shape[0])
+        levels, nodes = {}, np.array(-1)
+        for depth, alpha in enumerate(part._alphas()):
+            if alpha < math.inf:
+                nodes = levels[_LEVELS[depth]] = self.add(
+                    _spread(nodes, shape[:depth]), alpha, mean
+                )
+        return levels or {_LEVELS[0]: self.add(nodes, math.inf, mean)}
+
+
+def compile_prior(prior: NetworkPrior, sizes: Sizes) -> tuple[GroupedPrior, dict[str, Integers]]:
+    """Return the grouped prior, and by name the indices of each block's learned precisions."""
+    parts = _checked_parts(prior)
+    tree, names = _Tree(), {}
+    group = np.zeros(count_weights(sizes), dtype=np.intp)
+    structure = np.ones(len(group))
+    layers = zip(layer_names(sizes), split_layers(np.arange(len(group)), sizes), strict=True)
+    for (weights_name, biases_name), layer in layers:
+        for name, indices in ((weights_name, layer[:-1]), (biases_name, layer[-1])):
+            part = parts[name.rstrip("_0123456789")]
+            if part is None:
+                group[indices], structure[indices] = group[0], structure[0]
+                continue
+            levels = tree.add_levels(part, indices.shape)
+            group[indices] = _spread(list(levels.values())[-1], indices.shape)
+            structure[indices] = part.width < math.inf
+            if min(part._alphas()) < math.inf:
+                names.update({f"{name}_{level}": nodes for level, nodes in levels.items()})
+    shape, mean, parent = np.array(tree.shape), np.array(tree.mean), np.array(tree.parent)
+    return GroupedPrior(group, structure, shape, mean, parent), names
+
+
+def compile_noise(prior: NetworkPrior, n_targets: int) -> NoisePrior:
+    """Return the prior on the noise precision of ``n_targets`` real targets."""
+    given = prior.noise if isinstance(prior.noise, list | tuple) else [prior.noise] * n_targets
+    if len(given) != n_targets:
+        raise ValueError(f"noise lists {len(given)} priors, but y has {n_targets} real targets.")
+    if prior.full_noise not in (True, False):
+        raise ValueError(f"full_noise must be True or False, not {prior.full_noise!r}.")
+    shape, mean = np.empty(n_targets), np.empty(n_targets)
+    for target, part in enumerate(as_weight_prior(part, "noise") for part in given):
+        alpha, unit_alpha, weight_alpha = part._alphas()
+        one_level = max(alpha, unit_alpha) == weight_alpha == math.inf
+        if part.scaled or part.width == math.inf or not one_level:
+            raise ValueError(
+                f"noise takes a finite width and at most one alpha, as in '0.05:0.5', not {part!r}."
+            )
+        shape[target], mean[target] = min(alpha, unit_alpha) / 2, part.width**-2.0
+    full = bool(prior.full_noise) and n_targets > 1
+    if full and not (np.isfinite(shape[0]) and (shape == shape[0]).all()):
+        raise ValueError("full_noise=True needs one alpha for all targets, as in noise='0.05:0.5'.")
+    return NoisePrior(shape, mean, full)
+
+
+def _checked_parts(prior: NetworkPrior) -> dict[str, WeightPrior | None]:
+    """Return each part as a WeightPrior, or None if it is tied to the input weights."""
+    inputs = as_weight_prior(prior.input_weights, "input_weights")
+    parts: dict[str, WeightPrior | None] = {"input_weights": inputs}
+    for name in ("hidden_weights", "output_weights"):
+        part = getattr(prior, name)
+        parts[name] = None if part == TIED else as_weight_prior(part, name)
+        if parts[name] is None and min(inputs._alphas()[1:]) < math.inf:
+            raise ValueError(f"{name}='tied' needs input_weights with a single precision.")
+    for name in ("hidden_biases", "output_biases"):
+        parts[name] = part = as_weight_prior(getattr(prior, name), name)
+        if part.scaled or part._alphas()[2] < math.inf:
+            raise ValueError(f"{name} have no source units: drop the 'x' and the third alpha.")
+    return parts
+
+
+def _spread(nodes: Integers, shape: tuple[int, ...]) -> Integers:
+    """Repeat the nodes along new trailing axes."""
+    return np.broadcast_to(nodes.reshape(nodes.shape + (1,) * (len(shape) - nodes.ndim)), shape)

@@ -1,0 +1,198 @@
+"""One network for real and class targets together."""
+
+import os
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from leapnet._data.messages import listing
+from leapnet._data.targets import read_weights
+from leapnet._data.text import check_categories
+from leapnet._data.vectors import Vector
+from leapnet._network.estimator import DEFAULT_HIDDEN
+from leapnet._network.manual import with_shared_manual
+from leapnet._network.regressor import RealTargetEstimator
+from leapnet._network.sequential import only_with_smc
+from leapnet._records import stored
+from leapnet._typing import Floats
+from leapnet.priors._network import NetworkPrior
+
+
+@stored("hybrid_network")
+@with_shared_manual
+class HybridNetwork(RealTargetEstimator):
+    """A Bayesian tanh network whose hidden units serve real and class targets at once.
+
+    y is a data frame or a 2-D array with one column for each target.
+
+    Parameters
+    ----------
+    class_targets : sequence of str or int, optional
+        The names or positions of the columns of y that hold classes. By default, those of text,
+        categorical or boolean type.
+    {shared}
+    classes_ : list of ndarray
+        The sorted labels of each class target.
+    noise_sd_ : (real targets,) ndarray
+    """
+
+    def __init__(
+        self,
+        n_hidden: int | tuple[int, ...] = DEFAULT_HIDDEN,
+        *,
+        class_targets: Sequence[str | int] | None = None,
+        prior: str | NetworkPrior = "auto",
+        method: str = "mcmc",
+        standardize: bool = True,
+        weight_decay: Any = "auto",
+        selection: str | float = "auto",
+        pruning: str | None = "auto",
+        optimizer: str = "auto",
+        n_restarts: int | str = "auto",
+        max_iter: int | str = "auto",
+        covariance: str = "auto",
+        sampler: Any = "auto",
+        n_chains: int = 4,
+        n_warmup: int | str = "auto",
+        n_draws: int = 1000,
+        thin: int = 1,
+        max_time: float | None = None,
+        target_ess: float | None = None,
+        n_jobs: int | None = None,
+        dtype: Any = "float64",
+        checkpoint: str | os.PathLike[str] | None = None,
+        n_threads: int | None = None,
+        random_state: Any = None,
+        progress: bool | str = "auto",
+        missing: str = "error",
+        unseen: str = "error",
+    ) -> None:
+        self.class_targets = class_targets
+        super().__init__(
+            n_hidden,
+            prior=prior,
+            method=method,
+            standardize=standardize,
+            weight_decay=weight_decay,
+            selection=selection,
+            pruning=pruning,
+            optimizer=optimizer,
+            n_restarts=n_restarts,
+            max_iter=max_iter,
+            covariance=covariance,
+            sampler=sampler,
+            n_chains=n_chains,
+            n_warmup=n_warmup,
+            n_draws=n_draws,
+            thin=thin,
+            max_time=max_time,
+            target_ess=target_ess,
+            n_jobs=n_jobs,
+            dtype=dtype,
+            checkpoint=checkpoint,
+            n_threads=n_threads,
+            random_state=random_state,
+            progress=progress,
+            missing=missing,
+            unseen=unseen,
+        )
+
+    @property
+    def classes_(self) -> list[np.ndarray]:
+        """The sorted labels of each class target."""
+        check_is_fitted(self)
+        return list(self._readout.targets.classes)
+
+    @only_with_smc
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Update the posterior with more rows, or start it. Only ``method="smc"`` has this.
+
+        The first call fixes the model, the encoding and the scaling. A call that fails or is
+        interrupted changes nothing.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+        classes : list of array_like
+            For each class target, every label that any batch will hold. The first call needs it.
+        """
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return (rows, targets) means and most probable labels, in the order of y's columns.
+
+        The array holds objects if any label is not a number.
+        """
+        inputs, targets, predictor = self._inputs(X), self._readout.targets, self._predictor()
+        is_numeric = all(classes.dtype.kind in "iuf" for classes in targets.classes)
+        result = np.empty((len(inputs), len(targets.names)), dtype=float if is_numeric else object)
+        is_class = np.array(targets.is_class)
+        result[:, ~is_class] = targets.restore(predictor.mean(inputs))
+        shares = self._by_class_target(predictor.probabilities(inputs))
+        for column, classes, share in zip(
+            *np.nonzero(is_class), self.classes_, shares, strict=True
+        ):
+            result[:, column] = classes[share.argmax(axis=1)]
+        return result
+
+    def predict_proba(self, X: Any) -> list[Floats]:
+        """Return the (rows, classes) probabilities of each class target."""
+        inputs = self._inputs(X)
+        return self._by_class_target(self._predictor().probabilities(inputs))
+
+    def predict_draws(self, X: Any) -> dict[str, Floats]:
+        """Return draws by target name.
+
+        They are (chain, draw, rows) means, or (chain, draw, rows, classes) probabilities.
+        """
+        means, targets, n_real = self._mean_draws(X), self._readout.targets, self._model.n_real
+        parts = [*np.moveaxis(means[..., :n_real], -1, 0)]
+        parts += self._by_class_target(means[..., n_real:])
+        draws = dict(zip(targets.real_names + targets.class_names, parts, strict=True))
+        return {name: draws[name] for name in targets.names}
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the mean log predictive density, which weighs both kinds of target alike."""
+        return float(np.average(self.log_predictive(X, y), weights=read_weights(sample_weight, X)))
+
+    def _by_class_target(self, probabilities: Floats) -> list[Floats]:
+        return np.split(probabilities, np.cumsum(self._model.n_classes)[:-1], axis=-1)
+
+    def _which_are_classes(self, columns: list[Vector], names: tuple[str, ...]) -> tuple[bool, ...]:
+        if self.class_targets is None:
+            is_class = tuple(_holds_labels(column) for column in columns)
+        else:
+            given = self.class_targets
+            chosen = {_position(key, names) for key in (given if np.ndim(given) else [given])}
+            is_class = tuple(position in chosen for position in range(len(columns)))
+        if not any(is_class):
+            raise ValueError(
+                f"None of the columns of y ({listing(names)}) is known to hold classes. Name them "
+                "in class_targets, or use NetworkRegressor."
+            )
+        if all(is_class) and len(columns) == 1:
+            raise ValueError("y holds one class target and nothing else: use NetworkClassifier.")
+        return is_class
+
+
+def _holds_labels(column: Vector) -> bool:
+    if column.levels is not None:  # refuses numbers written as text
+        known = column.values[column.values >= 0]
+        check_categories(column, np.bincount(known, minlength=len(column.levels)).astype(float))
+    return column.levels is not None or column.values.dtype.kind == "b"
+
+
+def _position(key: Any, names: tuple[str, ...]) -> int:
+    if isinstance(key, str) and key in names:
+        return names.index(key)
+    is_position = isinstance(key, Integral) and not isinstance(key, bool)
+    if is_position and -len(names) <= int(key) < len(names):
+        return int(key) % len(names)
+    raise ValueError(
+        f"class_targets holds {key!r}, which is neither the name nor the position of a column of "
+        f"y ({listing(names, 12)})."
+    )

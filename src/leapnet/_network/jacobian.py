@@ -1,0 +1,107 @@
+"""Derivatives of a network's outputs by its weights, and the Gauss-Newton matrix from them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import blas
+
+from leapnet._network.layout import Sizes, log_probabilities, split_layers
+from leapnet._network.model import NetworkModel, row_blocks
+from leapnet._typing import Floats
+
+
+class Linearisation:
+    """A forward pass over a block of rows, kept so that it can be differentiated.
+
+    Rows lie along the last axis of all that it returns, where NumPy's loops are fastest.
+
+    Attributes
+    ----------
+    outputs : (rows, outputs) float
+    """
+
+    def __init__(self, weights: Floats, inputs: Floats, sizes: Sizes) -> None:
+        self._sizes, self._n_weights = sizes, len(weights)
+        self._layers = split_layers(weights, sizes)
+        self._sources: list[Floats] = []
+        values = inputs.T
+        for layer in self._layers:
+            source = np.ones((len(layer), len(inputs)))
+            source[:-1] = np.tanh(values) if self._sources else values
+            self._sources.append(source)
+            values = layer.T @ source
+        self.outputs = values.T
+
+    def jacobian(self, mixing: Floats | None = None) -> Floats:
+        """Return the (weights, outputs, rows) derivatives of the outputs.
+
+        With ``mixing`` (outputs, mixtures, rows), they are those of these linear mixtures.
+        """
+        n_rows, n_outputs = self.outputs.shape
+        if mixing is None:
+            mixing = np.repeat(np.eye(n_outputs)[..., None], n_rows, axis=2)
+        jacobian = np.empty((self._n_weights, *mixing.shape[1:]))
+        last = self._n_weights
+        for source, delta in self.backward(mixing):
+            first = last - len(source) * len(delta)
+            block = jacobian[first:last].reshape(len(source), *delta.shape)
+            np.multiply(source[:, None, None], delta, out=block)
+            last = first
+        return jacobian
+
+    def covariance(self, root: Floats) -> Floats:
+        """Return the (rows, outputs, outputs) covariances, if that of the weights is R'R."""
+        spread = np.tensordot(root, self.jacobian(), axes=1)
+        return np.einsum("pkn,pln->nkl", spread, spread)
+
+    def squares(self, mixing: Floats) -> Floats:
+        """Return each weight's sum of squared derivatives, without forming the Jacobian."""
+        blocks = [source**2 @ (delta**2).sum(axis=1).T for source, delta in self.backward(mixing)]
+        return np.concatenate([block.ravel() for block in reversed(blocks)])
+
+    def backward(self, delta: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """Yield, from the last layer, its sources and the derivatives by its summed inputs."""
+        for number in reversed(range(len(self._layers))):
+            source = self._sources[number]
+            yield source, delta
+            if number:
+                pulled = np.tensordot(self._layers[number][:-1], delta, axes=1)
+                delta = pulled * (1 - source[:-1, None] ** 2)
+
+
+def gauss_newton(model: NetworkModel, weights: Floats, noise: Floats) -> Floats:
+    """Return the sum over rows of J'BJ, with B the likelihood's curvature in the outputs."""
+    total = np.zeros((len(weights), len(weights)), order="F")
+    for block, root in curvature_blocks(model, weights, noise):
+        whitened = block.jacobian(root).reshape(len(weights), -1)
+        total = blas.dsyrk(1.0, whitened.T, beta=1.0, c=total, trans=True, overwrite_c=True)
+    symmetric = total + total.T
+    np.fill_diagonal(symmetric, total.diagonal())
+    return symmetric.T
+
+
+def gauss_newton_diagonal(model: NetworkModel, weights: Floats, noise: Floats) -> Floats:
+    """Return the diagonal of the Gauss-Newton matrix, at about the cost of a gradient."""
+    return np.sum(
+        [block.squares(root) for block, root in curvature_blocks(model, weights, noise)], axis=0
+    )
+
+
+def curvature_blocks(
+    model: NetworkModel, weights: Floats, noise: Floats
+) -> Iterator[tuple[Linearisation, Floats]]:
+    """Yield blocks of rows, each with the (outputs, outputs, rows) R for which RR' = B."""
+    sizes, n_real = model.sizes, model.n_real
+    noise_root = np.linalg.cholesky(noise)[..., None]
+    for rows in row_blocks(len(model.inputs), len(weights) * sizes[-1], at_least=16):
+        block = Linearisation(weights, model.inputs[rows], sizes)
+        root = np.zeros((sizes[-1], sizes[-1], len(block.outputs)))
+        root[:n_real, :n_real] = noise_root
+        for columns, n_classes in model.class_targets:
+            shares = np.exp(log_probabilities(block.outputs[:, columns], n_classes)).T
+            if n_classes == 2:
+                root[columns, columns] = 2 * np.sqrt(shares[0] * shares[1])
+            else:
+                centred = np.eye(n_classes)[..., None] - shares[:, None]
+                root[columns, columns] = centred * np.sqrt(shares)
+        yield block, root * np.sqrt(model.weight[rows])

@@ -1,0 +1,1 @@
+"""The fits of a network that optimise: point estimates, the evidence framework, variational."""

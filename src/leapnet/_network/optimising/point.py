@@ -1,0 +1,243 @@
+"""Point estimates: maximum likelihood, and the mode under a weight decay, with pruning."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from leapnet._approx.gaussian import Approximation
+from leapnet._approx.optimize import Minimum, newton
+from leapnet._network.layout import bias_mask, split_layers
+from leapnet._network.model import NetworkModel
+from leapnet._network.optimising.pruning import pruning_path
+from leapnet._network.optimising.selection import (
+    CRITERIA,
+    held_out_rows,
+    prediction_error,
+    validation_loss,
+)
+from leapnet._network.optimising.training import (
+    MOST_DENSE_WEIGHTS,
+    NetworkCost,
+    NetworkFit,
+    Trainer,
+    require_dense,
+)
+from leapnet._typing import Booleans, Floats
+
+DECAY_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
+# Fits that only rank candidates stop at this share of the usual iterations.
+_SEARCH_EFFORT = 0.1
+# Noise variances stay above this share of the target's variance, so that exact fits are finite.
+_LEAST_NOISE = 1e-14
+
+_Candidates = Iterable[tuple[NetworkCost, Floats]]
+
+
+@dataclass(frozen=True)
+class Search:
+    """How a point estimate is regularised.
+
+    Attributes
+    ----------
+    decays : tuple of float, or None
+        The weight decays to choose from, where (0,) is maximum likelihood. None takes the
+        model's own prior and noise, which must be fixed.
+    selection : "auto", "gpe", "fpe", int or float
+    pruning : "obd", "obs" or None
+    """
+
+    decays: tuple[float, ...] | None
+    selection: Any = "auto"
+    pruning: str | None = None
+
+
+def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> NetworkFit:
+    """Choose the decay, train from each start, prune, and add Wald error bars."""
+    model = trainer.model
+    if search.pruning == "obs" or search.selection == "gpe":
+        require_dense(model, "OBS or GPE", "pruning='obd' with selection by validation")
+    starts = [trainer.random_start(rng) for _ in range(trainer.count_starts())]
+    figures: dict[str, Any] = {}
+    decay = None if search.decays is None else search.decays[0]
+    if search.decays is not None and len(search.decays) > 1:
+        decay, figures["decay_path_"] = _choose_decay(trainer, search, starts[0])
+
+    cost = _cost(trainer, decay)
+    minimum = min((_train(cost, start) for start in starts), key=lambda result: result.cost)
+    if search.pruning:
+        cost, weights, figures["pruning_path_"] = _choose_size(cost, minimum.point, search, decay)
+        minimum = _train(cost, weights)
+    if decay == 0 and model.n_real and model.sizes[-1] > 1:
+        cost, minimum = _fit_noise_too(cost, minimum)
+
+    approximation, n_effective = _wald(cost, minimum.point, decay)
+    figures |= {"loss_curve_": minimum.costs, "n_iter_": len(minimum.costs) - 1}
+    if decay is not None:
+        figures["weight_decay_"] = decay
+    if n_effective is not None:
+        figures["effective_parameters_"] = n_effective
+    problems = []
+    if not minimum.converged:
+        problems.append(
+            f"The optimiser ({trainer.optimizer}) was still improving after "
+            f"{len(minimum.costs) - 1:,} iterations. Raise max_iter, or use more weight decay."
+        )
+    if decay == 0 and np.isfinite(cost.precisions).sum() >= trainer.n_rows * model.sizes[-1]:
+        problems.append(
+            "There are at least as many weights as target values, so maximum likelihood can "
+            "fit them exactly and its noise and intervals mean little. Use method='map'."
+        )
+    return NetworkFit(approximation, figures, problems)
+
+
+def separating_inputs(model: NetworkModel) -> Booleans:
+    """Mark the inputs along which a linear model's class likelihood rises without bound.
+
+    A network can imitate the linear model, so it has no finite optimum either.
+    """
+    linear = replace(model, hidden=(), real=model.real[:, :0])
+    if not len(model.n_classes) or linear.n_weights > MOST_DENSE_WEIGHTS:
+        return np.zeros(model.sizes[0], dtype=bool)
+    spread = model.inputs.std(axis=0)
+    standard = (model.inputs - model.inputs.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    cost = _cost(Trainer(replace(linear, inputs=standard)), 0.0)
+    minimum = newton(cost, np.zeros(linear.n_weights), tolerance=1e-6)
+    step = split_layers(minimum.step.copy(), linear.sizes)[0]
+    for columns, n_classes in linear.class_targets:
+        if n_classes > 2:  # a shift common to all classes changes nothing
+            step[:, columns] -= step[:, columns].mean(axis=1, keepdims=True)
+    drifting = replace(minimum, step=step.ravel()).drifting.reshape(step.shape)
+    return np.count_nonzero(drifting[:-1], axis=1) > 0
+
+
+def _cost(trainer: Trainer, decay: float | None) -> NetworkCost:
+    model = trainer.model
+    if decay is None:
+        precisions = model.prior.weight_precisions(model.prior.typical_precisions())
+        return NetworkCost(trainer, precisions, np.diag(model.noise.mean))
+    return NetworkCost(trainer, np.where(bias_mask(model.sizes), 0.0, decay), np.eye(model.n_real))
+
+
+def _tolerance(cost: NetworkCost) -> float:
+    """Return the gain in cost that is not worth more iterations."""
+    trainer = cost.trainer
+    null_cost = cost.noise.diagonal() @ trainer.target_variances() + len(trainer.model.n_classes)
+    return trainer.n_rows * float(null_cost) * (1e-7 if trainer.model.hidden else 1e-13)
+
+
+def _train(cost: NetworkCost, start: Floats, effort: float = 1.0) -> Minimum:
+    return cost.minimise(start, _tolerance(cost) / effort, effort)
+
+
+def _choose_decay(
+    trainer: Trainer, search: Search, start: Floats
+) -> tuple[float, dict[str, Floats]]:
+    decays = np.array(search.decays)
+
+    def candidates(part: Trainer) -> _Candidates:
+        # Each starts afresh: a unit that one decay has killed would not revive under the next.
+        for decay in decays:
+            cost = _cost(part, decay)
+            yield cost, _train(cost, start, _SEARCH_EFFORT).point
+
+    scores = _score(trainer, search.selection, candidates)
+    best = np.lexsort((-decays, scores))[0]
+    return float(decays[best]), {"weight_decay": decays, "score": scores}
+
+
+def _choose_size(
+    cost: NetworkCost, weights: Floats, search: Search, decay: float | None
+) -> tuple[NetworkCost, Floats, dict[str, Any]]:
+    rule, tolerance = str(search.pruning), _tolerance(cost) / _SEARCH_EFFORT
+    path = list(pruning_path(cost, weights, rule, tolerance))
+
+    def candidates(part: Trainer) -> _Candidates:
+        if part is cost.trainer:
+            return path
+        # A fold trains from scratch, since the weights above have seen its held-out rows.
+        fold_cost, start = _cost(part, decay), part.random_start(np.random.default_rng(0))
+        return pruning_path(
+            fold_cost, _train(fold_cost, start, _SEARCH_EFFORT).point, rule, tolerance
+        )
+
+    scores = _score(cost.trainer, search.selection, candidates)
+    sizes = np.array([np.isfinite(step.precisions).sum() for step, _ in path])
+    # Dead weights change the score only by rounding, and the smaller network should then win.
+    best = np.flatnonzero(scores <= scores.min() + 1e-6 * abs(scores.min()))[-1]
+    losses = [validation_loss(cost.trainer, kept, cost.noise) for _, kept in path]
+    record = {
+        "n_weights": sizes,
+        "training_loss": np.array(losses) / cost.trainer.n_rows,
+        "score": scores,
+        "weights": np.array([kept for _, kept in path]),
+        "chosen": int(best),
+    }
+    cost, weights = path[best]
+    return cost, weights, record
+
+
+def _score(
+    trainer: Trainer, selection: Any, candidates: Callable[[Trainer], _Candidates]
+) -> Floats:
+    """Score the networks that ``candidates`` trains on the rows it is given."""
+    if selection in CRITERIA:
+        return np.array([prediction_error(*fit, selection) for fit in candidates(trainer)])
+    losses, n_held_out = [], 0.0
+    for rows in held_out_rows(trainer.model, selection):
+        part, held_out = trainer.on_rows(~rows), trainer.on_rows(rows)
+        losses.append([validation_loss(held_out, w, cost.noise) for cost, w in candidates(part)])
+        n_held_out += held_out.n_rows
+        trainer.n_gradients += part.n_gradients
+    return np.sum(losses, axis=0) / n_held_out
+
+
+def _noise_estimate(trainer: Trainer, weights: Floats, degrees: Floats) -> Floats:
+    """Return the noise precision from the residuals, with each target's degrees of freedom."""
+    covariance = trainer.scatter(weights) / np.sqrt(np.outer(degrees, degrees))
+    variances = covariance.diagonal() * (1 + 1e-10) + _LEAST_NOISE * trainer.target_variances()
+    if not trainer.model.noise.full:
+        return np.diag(1 / variances)
+    np.fill_diagonal(covariance, variances)
+    precision = np.linalg.inv(covariance)
+    return (precision + precision.T) / 2
+
+
+def _fit_noise_too(cost: NetworkCost, minimum: Minimum) -> tuple[NetworkCost, Minimum]:
+    """Alternate weights and noise, which under maximum likelihood sets each target's say."""
+    trainer = cost.trainer
+    degrees = np.full(trainer.model.n_real, trainer.n_rows)
+    tolerance = trainer.n_rows * (1e-5 if trainer.model.hidden else 1e-12)
+    for _ in range(100):
+        cost = replace(cost, noise=_noise_estimate(trainer, minimum.point, degrees))
+        minimum = cost.minimise(minimum.point, tolerance, _SEARCH_EFFORT, after=minimum)
+        if minimum.converged and minimum.costs[0] - minimum.cost < 10 * tolerance:
+            return cost, minimum
+    return cost, replace(minimum, converged=False)
+
+
+def _wald(
+    cost: NetworkCost, weights: Floats, decay: float | None
+) -> tuple[Approximation, float | None]:
+    """Estimate the noise, and return the Gaussian at the mode and its effective parameters."""
+    trainer, model = cost.trainer, cost.trainer.model
+    degrees = np.full(model.n_real, np.inf if decay is None else trainer.n_rows)
+    gaussian = cost.gaussian(weights) if model.n_weights <= MOST_DENSE_WEIGHTS else None
+    n_effective = float(gaussian.determined.sum()) if gaussian else None
+    root = gaussian.root if gaussian else None
+    if decay is not None and model.n_real:
+        if decay and gaussian:
+            degrees = np.maximum(degrees - gaussian.output_scatter().diagonal(), 1e-3 * degrees)
+        noise = _noise_estimate(trainer, weights, degrees)
+        # The decay was relative to unit noise. Class targets, if any, fix its scale instead.
+        unit = 1.0 if len(model.n_classes) else 1 / np.linalg.inv(noise).diagonal().mean()
+        cost = replace(cost, precisions=cost.precisions * unit, noise=noise)
+        if root is not None:  # with one output, the whole curvature has just been rescaled
+            root = root / np.sqrt(unit) if model.sizes[-1] == 1 else cost.gaussian(weights).root
+    shape = np.maximum(degrees, model.n_real + 1) / 2
+    none = np.zeros(0)
+    fit = Approximation(
+        weights, root, none, none, cost.noise, shape, model.noise.full, point_estimate=True
+    )
+    return fit, n_effective

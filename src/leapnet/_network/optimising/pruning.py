@@ -1,0 +1,68 @@
+"""Pruning by Optimal Brain Damage (Le Cun et al.) and Optimal Brain Surgeon (Hassibi and Stork)."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from leapnet._network.optimising.training import NetworkCost
+from leapnet._typing import Floats
+
+PRUNERS = ("obd", "obs")
+# Large networks lose this share of their weights between retrainings, small ones a single weight.
+_SHARE = 0.03
+_RETRAINING_EFFORT = 0.03
+
+
+def prune(cost: NetworkCost, weights: Floats, rule: str, count: int) -> tuple[NetworkCost, Floats]:
+    """Remove the ``count`` least salient weights from a minimum. Output biases always stay."""
+    free = np.flatnonzero(np.isfinite(cost.precisions))
+    n_prunable = len(free) - cost.trainer.model.sizes[-1]
+    point = weights[free]
+    if rule == "obd":
+        removed = np.argsort((cost.diagonal(point) * point**2)[:n_prunable], kind="stable")[:count]
+        candidates = [point]
+    else:
+        inverse = cost.gaussian(weights).curvature.inverse
+        removed, adjusted = _surgeon(point, inverse, n_prunable, count)
+        # Along a nearly flat direction the step can leave the range of the quadratic model.
+        candidates = [adjusted, point]
+    precisions = cost.precisions.copy()
+    precisions[free[removed]] = np.inf
+    smaller = replace(cost, precisions=precisions)
+    points = [np.delete(candidate, removed) for candidate in candidates]
+    best = min(points, key=lambda kept: np.nan_to_num(smaller.evaluate(kept)[0], nan=np.inf))
+    return smaller, smaller.embed(best)
+
+
+def pruning_path(
+    cost: NetworkCost, weights: Floats, rule: str, tolerance: float
+) -> Iterator[tuple[NetworkCost, Floats]]:
+    """Yield a trained network, then ever smaller retrained ones, down to the output biases."""
+    yield cost, weights
+    n_prunable = len(weights) - cost.trainer.model.sizes[-1]
+    minimum = None
+    while n_prunable:
+        count = max(int(_SHARE * n_prunable), 1)
+        cost, weights = prune(cost, weights, rule, count)
+        minimum = cost.minimise(weights, tolerance, _RETRAINING_EFFORT, after=minimum)
+        weights, n_prunable = minimum.point, n_prunable - count
+        yield cost, weights
+
+
+def _surgeon(
+    point: Floats, inverse: Floats, n_prunable: int, count: int
+) -> tuple[np.ndarray, Floats]:
+    """Remove weights one by one, each time moving the rest to the quadratic model's minimum."""
+    removed: list[int] = []
+    for _ in range(count):
+        variances = np.maximum(inverse.diagonal(), np.finfo(float).tiny)
+        with np.errstate(over="ignore"):
+            saliency = (point**2 / variances)[:n_prunable]
+        saliency[removed] = np.nan
+        least = int(np.nanargmin(saliency))
+        response = inverse[least] / variances[least]
+        point = point - point[least] * response
+        inverse = inverse - np.outer(response, inverse[least])
+        removed.append(least)
+    return np.array(removed), point

@@ -1,0 +1,48 @@
+"""The table that a network's ``summary`` shows."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from leapnet._approx.gaussian import Approximation
+from leapnet._network.readout import NetworkReadout
+from leapnet._results.posterior import Posterior
+from leapnet._results.summary import check_prob, describe
+from leapnet._typing import Floats
+
+_PROBE = 1e-4
+
+
+def summary_table(
+    readout: NetworkReadout, source: Posterior | Approximation, prob: float, chains: bool
+) -> tuple[list[str], dict[str, Floats]]:
+    """Return row labels and columns, from draws or else from a point estimate.
+
+    Only what all of a network's mirror modes agree on is listed, so no hidden unit's weights.
+    """
+    check_prob(prob)
+    names = ["output_biases", "input_weights"] if len(readout.sizes) == 2 else ["relevance"]
+    names += [name for name in readout.names if name == "noise_sd"]
+    if isinstance(source, Posterior):
+        names += [name for name, nodes in readout.precisions.items() if nodes.ndim == 0]
+        names = [name for name in names if name not in readout.precisions or np.ptp(source[name])]
+        parts = [describe(source[name], prob, chains=chains) for name in names]
+    else:
+        parts = [_wald(readout, source, name, prob) for name in names]
+        source = Posterior(source.centre(), readout)
+    labels = [
+        source._label(name, at) for name in names for at in np.ndindex(source[name].shape[2:])
+    ]
+    return labels, {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+
+
+def _wald(readout: NetworkReadout, fit: Approximation, name: str, prob: float) -> dict[str, Floats]:
+    """Describe a quantity by its estimate and the delta method."""
+    estimate = readout.read(name, fit.centre()).ravel()
+    if fit.root is None:
+        return {"mean": estimate}
+    step = 1.0 if name in readout.weight_names else _PROBE  # weights are linear in the draws
+    changes = readout.read(name, fit.probes(step)).reshape(-1, len(estimate)) - estimate
+    sd = np.linalg.norm(changes, axis=0) / step
+    reach = ndtri((1 + prob) / 2) * sd
+    lower = np.maximum(estimate - reach, -np.inf if name in readout.weight_names else 0)
+    return {"mean": estimate, "sd": sd, "lower": lower, "upper": estimate + reach}

@@ -1,0 +1,136 @@
+"""The map between a user's targets and a network's, learnt at fit and then frozen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leapnet._data.moments import center_and_scale
+from leapnet._data.targets import match_classes, read_classes, read_numbers
+from leapnet._data.vectors import Vector, read_vector
+from leapnet._records import stored
+from leapnet._typing import Floats, Integers
+
+
+@stored("network_targets")
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Which columns of y are classes, their labels, and the scale of the real ones.
+
+    Attributes
+    ----------
+    names : tuple of str
+    is_class : tuple of bool
+        For each column of y.
+    is_flat : bool
+        Whether y was 1-D, so that results have no axis for targets.
+    center, scale : (real targets,) float
+    classes : list of ndarray
+        The labels of each class target.
+    """
+
+    names: tuple[str, ...]
+    is_class: tuple[bool, ...]
+    is_flat: bool
+    center: Floats
+    scale: Floats
+    classes: list[np.ndarray]
+
+    @classmethod
+    def fit(
+        cls,
+        columns: Sequence[Vector],
+        names: tuple[str, ...],
+        is_class: tuple[bool, ...],
+        is_flat: bool,
+        weight: Floats,
+        standardize: bool,
+        classes: Sequence[Any] | None = None,
+    ) -> tuple["Targets", Floats, Integers]:
+        """Learn the map, and return it with the real targets and class numbers.
+
+        ``classes`` gives the labels of each class target, if these rows may lack some.
+        """
+        real = _read_real(columns, is_class)
+        center: Floats = np.zeros(real.shape[1])
+        scale = np.ones_like(center)
+        if standardize and real.size:
+            center, scale, _ = center_and_scale(real, weight)
+        class_columns = _those(columns, is_class, True)
+        if classes is None:
+            read = [read_classes(column, weight) for column in class_columns]
+        else:
+            pairs = zip(class_columns, _read_given(classes, len(class_columns)), strict=True)
+            read = [(match_classes(column, known), known) for column, known in pairs]
+        targets = cls(names, is_class, is_flat, center, scale, [known for _, known in read])
+        labels = _side_by_side([codes for codes, _ in read], len(real), np.intp)
+        return targets, (real - center) / scale, labels
+
+    def transform(self, columns: Sequence[Vector], names: Sequence[str]) -> tuple[Floats, Integers]:
+        """Read new targets, by name if they have the names of the fit and else by position."""
+        if set(self.names) <= set(names):
+            columns = [columns[names.index(name)] for name in self.names]
+        elif len(names) != len(self.names) or set(names) & set(self.names):
+            raise ValueError(f"y has the columns {list(names)}, but at fit it had {self.names}.")
+        real = (_read_real(columns, self.is_class) - self.center) / self.scale
+        pairs = zip(_those(columns, self.is_class, True), self.classes, strict=True)
+        return real, _side_by_side([match_classes(*pair) for pair in pairs], len(real), np.intp)
+
+    def require_classes(self, classes: Sequence[Any]) -> None:
+        """Refuse labels for the class targets that are not those of the fit."""
+        for given, known in zip(_read_given(classes, len(self.classes)), self.classes, strict=True):
+            if given.tolist() != known.tolist():
+                raise ValueError(
+                    f"classes={given.tolist()} is not the same as on the first call to "
+                    f"partial_fit, {known.tolist()}. Pass those, or leave it out."
+                )
+
+    @property
+    def real_names(self) -> list[str]:
+        """The names of the real targets."""
+        return _those(self.names, self.is_class, False)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The names of the class targets."""
+        return _those(self.names, self.is_class, True)
+
+    @property
+    def n_classes(self) -> Integers:
+        """The number of classes of each class target."""
+        return np.array([len(classes) for classes in self.classes], dtype=np.intp)
+
+    @property
+    def log_scale(self) -> float:
+        """What to subtract from a row's log density to have it in the user's units."""
+        return float(np.log(self.scale).sum())
+
+    def restore(self, real: Floats) -> Floats:
+        """Return values (..., real targets) in the user's units and shape."""
+        return self.shaped(real * self.scale + self.center)
+
+    def shaped(self, values: Floats) -> Floats:
+        """Drop the last axis if y was 1-D."""
+        return values[..., 0] if self.is_flat else values
+
+
+def _those(items: Sequence[Any], is_class: Sequence[bool], wanted: bool) -> list[Any]:
+    return [item for item, kind in zip(items, is_class, strict=True) if kind == wanted]
+
+
+def _read_given(classes: Sequence[Any], n_targets: int) -> list[np.ndarray]:
+    if not isinstance(classes, list | tuple | np.ndarray) or len(classes) != n_targets:
+        raise ValueError(
+            f"classes must hold a list of labels for each of y's {n_targets} class targets."
+        )
+    return [read_classes(read_vector(labels, "classes"))[1] for labels in classes]
+
+
+def _read_real(columns: Sequence[Vector], is_class: Sequence[bool]) -> Floats:
+    values = [read_numbers(column, "y") for column in _those(columns, is_class, False)]
+    return _side_by_side(values, len(columns[0]), np.float64)
+
+
+def _side_by_side(columns: list[Any], n_rows: int, dtype: type) -> Any:
+    return np.ascontiguousarray(np.array(columns, dtype).reshape(len(columns), n_rows).T)

@@ -1,0 +1,1 @@
+"""What a fit leaves behind: draws, diagnostics, summaries and ArviZ's groups."""

@@ -1,0 +1,77 @@
+"""Draws in ArviZ's layout. Neither ArviZ nor xarray is imported until it is needed."""
+
+import importlib
+from collections.abc import Mapping
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from leapnet._results.posterior import Posterior
+from leapnet._typing import Floats
+
+# ArviZ's name and type for each of the sampler's statistics. ArviZ 0.23 would take a statistic
+# called log_likelihood for the pointwise one.
+_STATISTICS: dict[str, tuple[str, type]] = {
+    "log_likelihood": ("total_log_likelihood", float),
+    "acceptance": ("acceptance_rate", float),
+    "moved": ("moved", int),
+    "n_gradients": ("n_steps", int),
+    "diverging": ("diverging", bool),
+}
+
+
+def require(name: str) -> ModuleType:
+    """Import ArviZ or xarray, or say how to get it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(
+            f"The export needs {name}, which is in the extra leapnet[arviz]. "
+            "Run `pip install arviz`."
+        ) from error
+
+
+def make_groups(posterior: Posterior, pointwise: tuple[str, Floats] | None) -> dict[str, Any]:
+    """Return ArviZ's groups as xarray Datasets.
+
+    ``pointwise`` is what an observation is called, and the (chain, draw, observation)
+    log-likelihood. The groups hold copies of the posterior's arrays, which are read-only.
+    """
+    xarray = require("xarray")
+    attributes = {"inference_library": "leapnet", "inference_library_version": version("leapnet")}
+
+    def dataset(variables: Mapping[str, tuple[Any, Mapping[str, Any]]]) -> Any:
+        coords = {"chain": np.arange(posterior.n_chains), "draw": np.arange(posterior.n_draws)}
+        for _, dims in variables.values():
+            coords |= {dim: np.asarray(labels) for dim, labels in dims.items()}
+        arrays = {name: (("chain", "draw", *dims), v) for name, (v, dims) in variables.items()}
+        return xarray.Dataset(arrays, coords, attributes)
+
+    groups = {
+        "posterior": dataset({n: (v.copy(), posterior.dims(n)) for n, v in posterior.items()})
+    }
+    statistics: dict[str, Any] = {}
+    for name, values in posterior.statistics.items():
+        new_name, dtype = _STATISTICS.get(name, (name, float))
+        statistics[new_name] = (values.astype(dtype), {})
+    if statistics:
+        groups["sample_stats"] = dataset(statistics)
+    if pointwise is not None:
+        dim, values = pointwise
+        groups["log_likelihood"] = dataset({"y": (values, {dim: np.arange(values.shape[2])})})
+    return groups
+
+
+def as_datatree(groups: dict[str, Any]) -> Any:
+    """Join the groups into an xarray DataTree."""
+    return require("xarray").DataTree.from_dict(groups)
+
+
+def as_arviz(groups: dict[str, Any]) -> Any:
+    """Join the groups into what the installed ArviZ takes: 0.x rejects a DataTree."""
+    arviz = require("arviz")
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**groups)
+    return as_datatree(groups)

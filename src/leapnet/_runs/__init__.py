@@ -1,0 +1,1 @@
+"""Long runs of chains: time limits, checkpoints and remote workers. They know no model."""

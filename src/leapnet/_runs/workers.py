@@ -1,0 +1,131 @@
+"""Advancing chains here, or through joblib on other processes and machines.
+
+A remote task takes the chains' states and returns their draws and new states. Workers keep
+nothing and write no file, so a task that is lost can simply be run again.
+"""
+
+import time
+from collections.abc import Generator
+from concurrent.futures import BrokenExecutor, CancelledError
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+
+from leapnet._mcmc.sweep import Sweep
+from leapnet._runs.records import Position, Run
+from leapnet._threads import in_joblib_worker, resolve_threads
+from leapnet._typing import Floats
+
+# A batch of tasks is made long enough to dwarf the cost of sending it, but short enough for
+# progress and checkpoints to keep up.
+_BATCH_SECONDS = (1.0, 5.0)
+_BATCH_OVER_OVERHEAD = 25
+_BATCH_BYTES = 1 << 25
+_FIRST_BATCH = 4
+_GROWTH = 8
+_ATTEMPTS = 3
+
+
+class LocalChains:
+    """Some or all of a run's chains, in this process."""
+
+    def __init__(
+        self, run: Run, n_threads: int | None, target: Any = None, chains: slice = slice(None)
+    ) -> None:
+        seeds = run.chain_seeds()[chains]
+        self._sweep = Sweep(
+            run.plan.target() if target is None else target,
+            run.plan.updates,
+            n_chains=len(seeds),
+            n_warmup=run.n_warmup,
+            random_state=seeds,
+            n_threads=resolve_threads(n_threads),
+        )
+        if run.position.states is not None:
+            self._sweep.set_state(run.position.states[chains])
+        self._thin = run.thin
+        self._n_draws = run.position.n_draws
+
+    def rounds(self, iteration: int) -> Generator[tuple[Floats, Position], None, None]:
+        """Advance to an iteration, yielding each round's draws and the position after them."""
+        sweep = self._sweep
+        for draws in sweep._rounds(iteration - sweep.iteration, thin=self._thin):
+            self._n_draws += draws.values.shape[1]
+            position = Position(
+                sweep.get_state(), sweep.iteration, self._n_draws, int(sweep.n_gradients)
+            )
+            yield draws.values, position
+
+
+class RemoteChains:
+    """A run's chains, shared out among joblib's workers batch by batch."""
+
+    def __init__(
+        self, run: Run, n_threads: int | None, n_jobs: int | None, deadline: float
+    ) -> None:
+        # Workers do not need the draws so far.
+        self._run = replace(run, draws=run.draws.select(slice(0)))
+        self._n_threads, self._deadline = n_threads, deadline
+        self._n_tasks = max(1, min(run.n_chains, effective_n_jobs(n_jobs)))
+        self._batch = _FIRST_BATCH
+        self._overhead = np.inf
+
+    def rounds(self, iteration: int) -> Generator[tuple[Floats, Position], None, None]:
+        """Advance to an iteration, yielding each batch's draws and the position after them."""
+        while (done := self._run.position.iteration) < iteration:
+            n_sweeps = min(self._batch, iteration - done)
+            started = time.monotonic()
+            values, positions, seconds = zip(*self._submit(done + n_sweeps), strict=True)
+            self._size_next_batch(n_sweeps, max(seconds), time.monotonic() - started)
+            position = replace(
+                positions[0],
+                states=[state for part in positions for state in part.states],
+                n_gradients=sum(part.n_gradients for part in positions),
+            )
+            self._run = replace(self._run, position=position)
+            yield np.concatenate(values), position
+
+    def _submit(self, iteration: int, attempts: int = _ATTEMPTS) -> list[Any]:
+        n_chains, n_tasks = self._run.n_chains, self._n_tasks
+        shares = [
+            slice(n_chains * task // n_tasks, n_chains * (task + 1) // n_tasks)
+            for task in range(n_tasks)
+        ]
+        # One job would run in this process, even if the backend is a cluster of one worker.
+        parallel = Parallel(n_jobs=max(n_tasks, 2), batch_size=1, mmap_mode="c")
+        try:
+            return parallel(
+                delayed(_advance)(self._run, chains, iteration, self._n_threads)
+                for chains in shares
+            )
+        except (BrokenExecutor, CancelledError):
+            # A worker died, or took its copy of the arguments with it.
+            if attempts == 1:
+                raise
+        return self._submit(iteration, attempts - 1)
+
+    def _size_next_batch(self, n_sweeps: int, worked: float, waited: float) -> None:
+        self._overhead = min(self._overhead, waited - worked)
+        seconds = float(np.clip(_BATCH_OVER_OVERHEAD * self._overhead, *_BATCH_SECONDS))
+        seconds = min(seconds, self._deadline - time.monotonic())
+        by_time = n_sweeps * seconds / max(worked, 1e-6)
+        by_size = self._run.thin * _BATCH_BYTES // (8 * self._run.n_chains * self._run.width)
+        self._batch = max(1, int(min(by_time, by_size, _GROWTH * self._batch)))
+
+
+def _advance(
+    run: Run, chains: slice, iteration: int, n_threads: int | None
+) -> tuple[Floats, Position, float]:
+    local = LocalChains(run, n_threads, chains=chains)
+    started = time.monotonic()
+    values, positions = zip(*local.rounds(iteration), strict=True)
+    return np.concatenate(values, axis=1), positions[-1], time.monotonic() - started
+
+
+def uses_workers(n_jobs: int | None) -> bool:
+    """Say whether chains go through joblib. None follows ``joblib.parallel_config``."""
+    if n_jobs is None:
+        return not in_joblib_worker() and effective_n_jobs(None) > 1
+    return n_jobs != 1

@@ -1,0 +1,129 @@
+"""An estimator's posterior as a target for chains that the user runs."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from leapnet._mcmc.target import Target
+from leapnet._network.estimator import NetworkEstimator
+from leapnet._network.layout import split_layers
+from leapnet._network.plan import plan_network
+from leapnet._options import check_count
+from leapnet._results.draws import Draws
+from leapnet._results.posterior import Posterior, Readout
+from leapnet._survival.estimator import SurvivalNetwork
+from leapnet._survival.plan import plan_survival
+from leapnet._threads import one_blas_thread
+from leapnet._typing import Integers
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ModelTarget(Target):
+    """What :func:`model_target` returns.
+
+    Attributes
+    ----------
+    precision_index : dict of ndarray
+        The positions in a chain's ``precisions``, named and shaped as in ``posterior_``. Those
+        that the prior fixes have no name.
+    weight_index : dict of ndarray
+        The same for a network's ``weights``, which act on the inputs and targets as the prior sees
+        them. It is empty for the survival model, whose chains run in a rotated basis.
+    updates : list
+    n_warmup : int
+        The sweep that the estimator itself would run, and its warm-up.
+    """
+
+    precision_index: dict[str, Integers]
+    weight_index: dict[str, Integers]
+    updates: list[Any]
+    n_warmup: int
+    _estimator: Any
+    _readout: Readout
+
+    def fitted(self, draws: Draws, thin: int = 1) -> Any:
+        """Return a copy of the estimator, fitted with these draws from ``Sweep.run``.
+
+        It predicts, summarises, plots and saves like any other, but cannot be extended. Give the
+        run's ``thin``, by which ``convergence_`` counts the sweeps.
+        """
+        check_count("thin", thin)
+        sizes = (self.n_weights, self.n_precisions, self.n_targets)
+        if not isinstance(draws, Draws):
+            raise TypeError(f"draws must be what Sweep.run returns, not {type(draws).__name__}.")
+        if (draws.n_weights, draws.n_precisions, draws.n_targets) != sizes:
+            raise ValueError("These draws come from a sweep over another target.")
+        if not draws.values.size:
+            raise ValueError("There are no draws: run the sweep for at least one.")
+        estimator = copy.copy(self._estimator)
+        estimator.thin, estimator._convergence = thin, None
+        n_gradients = int(draws.statistics["n_gradients"].sum())
+        estimator._set_posterior(Posterior(draws, self._readout, n_gradients))
+        return estimator
+
+    def __repr__(self) -> str:
+        name = type(self._estimator).__name__
+        return f"<Target of {name}: {self.n_weights:,} weights, {self.n_precisions:,} precisions>"
+
+
+def model_target(estimator: Any, X: Any, y: Any = None, **fit_arguments: Any) -> ModelTarget:
+    """Return the posterior that ``estimator.fit`` would sample, as a target for :class:`Sweep`.
+
+    Parameters
+    ----------
+    estimator : NetworkRegressor, NetworkClassifier, HybridNetwork or SurvivalNetwork
+        Its options define the model, whatever its ``method``. It is not changed.
+    X, y, **fit_arguments
+        As for its ``fit``.
+
+    Returns
+    -------
+    ModelTarget
+        ``precision_index`` and ``weight_index`` say which of a chain's numbers is which,
+        ``updates`` and ``n_warmup`` are the estimator's own sweep, and ``fitted(draws)`` turns
+        draws into a fitted estimator.
+    """
+    if not isinstance(estimator, NetworkEstimator | SurvivalNetwork):
+        raise TypeError(
+            "model_target takes a NetworkRegressor, NetworkClassifier, HybridNetwork or "
+            f"SurvivalNetwork, not {estimator!r}."
+        )
+    shell = clone(estimator).set_params(method="mcmc")
+    call = inspect.signature(shell.fit).bind(X, y, **fit_arguments)
+    call.apply_defaults()
+    with shell._fitting():
+        shell._start_fit(**call.arguments)
+    is_network = isinstance(shell, NetworkEstimator)
+    make_plan: Any = plan_network if is_network else plan_survival
+    readout = shell._readout if is_network else shell._readout()
+    with one_blas_thread():
+        # The seed only steers hints. It is fixed so that the sweep's own seed settles the draws.
+        seed = np.random.SeedSequence(0)
+        plan = make_plan(shell._model, shell.sampler, shell._dtype_name(), seed, shell._threads())
+        target = plan.target()
+
+    weight_index = {}
+    if is_network:
+        precision_index = copy.deepcopy(readout.precisions)
+        layers = split_layers(np.arange(target.n_weights), readout.sizes)
+        blocks = [block for layer in layers for block in (layer[:-1], layer[-1])]
+        weight_index = dict(zip(readout.weight_names, blocks, strict=True))
+    else:
+        positions = Draws(np.arange(target.n_precisions)[None, None], 0, target.n_precisions)
+        precision_index = {
+            name: readout.read(name, positions)[0, 0, ...]
+            for name in ("coef_precision", "smoothness")
+        }
+    return ModelTarget(
+        **vars(target),
+        precision_index=precision_index,
+        weight_index=weight_index,
+        updates=plan.updates,
+        n_warmup=plan.n_warmup if isinstance(shell.n_warmup, str) else int(shell.n_warmup),
+        _estimator=shell,
+        _readout=readout,
+    )

@@ -1,0 +1,55 @@
+"""How the outcome was passed to ``fit``, so that scores can read it in the same way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leapnet._data.columns import Table, is_table, resolve
+from leapnet._data.outcomes import SurvivalOutcome, read_survival
+from leapnet._records import stored
+
+
+@stored("survival_arguments")
+@dataclass(frozen=True)
+class OutcomeArguments:
+    """The arguments of ``fit`` that named columns, and the values that meant the event."""
+
+    columns: dict[str, str]
+    event_values: list[Any] | None
+
+    @classmethod
+    def remember(cls, given: dict[str, Any], event_value: Any) -> "OutcomeArguments":
+        """Keep the names among the arguments, but no data."""
+        columns = {role: name for role, name in given.items() if isinstance(name, str)}
+        if event_value is None:
+            return cls(columns, None)
+        is_several = isinstance(event_value, list | tuple | set | np.ndarray)
+        values = event_value if is_several else [event_value]
+        return cls(columns, [v.item() if isinstance(v, np.generic) else v for v in values])
+
+    def read(self, X: Any, y: Any, given: dict[str, Any], event_value: Any) -> SurvivalOutcome:
+        """Read new outcomes, filling in what is not given from what was remembered."""
+        present = Table(X).names if is_table(X) else []
+        defaults: dict[str, Any] = {
+            role: name for role, name in self.columns.items() if name in present
+        }
+        if y is None and given["time"] is None:
+            # To miss a column of entry times in silence would change what the score means.
+            defaults |= {r: n for r, n in self.columns.items() if r in ("time", "event", "entry")}
+        if y is not None:
+            in_y = Table(y, "y").names if is_table(y) else []
+            defaults = {r: n for r, n in defaults.items() if r not in ("time", "event", *in_y)}
+        arguments = defaults | {role: value for role, value in given.items() if value is not None}
+        if event_value is None and not self._is_decoded(X, y, arguments.get("event")):
+            event_value = self.event_values
+        return read_survival(X, y, **arguments, event_value=event_value)
+
+    def _is_decoded(self, X: Any, y: Any, event: Any) -> bool:
+        """Tell whether the events come as booleans, to which a code such as 2 cannot apply."""
+        if self.event_values is None or any(isinstance(v, bool) for v in self.event_values):
+            return False
+        if y is not None:
+            table = Table(y, "y")
+            return any(table.column(k).values.dtype == bool for k in range(len(table.names)))
+        return event is not None and resolve(X, event, "event").values.dtype == bool

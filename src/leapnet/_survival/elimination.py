@@ -1,0 +1,81 @@
+"""Backward elimination of the survival network's inputs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leapnet._approx.curvature import Curvature
+from leapnet._survival.approximation import GaussianFit, LikelihoodFit
+from leapnet._survival.model import SurvivalModel
+from leapnet._typing import Floats, Integers
+
+Fit = GaussianFit | LikelihoodFit
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model on the path, and the input that is dropped from it to make the next.
+
+    ``support`` is positive if the data favour the drop: it is the log Bayes factor, or half the
+    fall in AIC. At the end of the path there is nothing to drop, and the support is minus infinity.
+    """
+
+    model: SurvivalModel
+    fit: Fit
+    drop: str | None
+    support: float
+
+
+def elimination_path(
+    model: SurvivalModel, groups: Mapping[str, Integers], refit: Callable[[SurvivalModel], Fit]
+) -> Iterator[Step]:
+    """Drop the least useful of the named groups of inputs, refit, and so on until none is left.
+
+    Under the covariance prior and for maximum likelihood, no input may be aliased.
+    """
+    remaining = dict(groups)
+    while True:
+        fit = refit(model)
+        if not remaining:
+            yield Step(model, fit, None, -np.inf)
+            return
+        if isinstance(fit, GaussianFit):
+            supports = log_bayes_factors(model, fit, list(remaining.values()))
+        else:
+            rivals = [refit(_without(model, inputs)) for inputs in remaining.values()]
+            supports = np.array([(aic(fit) - aic(rival)) / 2 for rival in rivals])
+        name = list(remaining)[int(supports.argmax())]
+        yield Step(model, fit, name, float(supports.max()))
+        model = _without(model, remaining.pop(name))
+
+
+def log_bayes_factors(model: SurvivalModel, fit: GaussianFit, groups: list[Integers]) -> Floats:
+    """Return the log Bayes factor for dropping each group of inputs from all units.
+
+    It is the Savage-Dickey ratio, at the fitted precisions: the posterior density of the group's
+    coefficients at zero over their marginal prior density there.
+    """
+    precisions = (fit.shape / fit.rate)[:-1]
+    if model.prior.coef == "ard":
+        precisions = precisions[model.varying_inputs()]
+    prior_root = model.whitening() / np.sqrt(precisions)
+    means, roots = model.split(fit.mean)[0], model.split(fit.root)[0]
+    factors = []
+    for inputs in groups:
+        mean, root = means[:, inputs].ravel(), roots[..., inputs].reshape(len(roots), -1)
+        posterior = Curvature(root.T @ root)
+        prior = Curvature(prior_root[inputs] @ prior_root[inputs].T)
+        shrinkage = model.n_hidden * prior.log_determinant - posterior.log_determinant
+        factors.append((shrinkage - mean @ posterior.solve(mean)) / 2)
+    return np.array(factors)
+
+
+def aic(fit: Fit) -> float:
+    """Return Akaike's criterion, counting coefficients only: all rivals have the same rates."""
+    assert isinstance(fit, LikelihoodFit)
+    return 2 * (fit.rank - fit.log_likelihood)
+
+
+def _without(model: SurvivalModel, inputs: Integers) -> SurvivalModel:
+    return replace(model, excluded=(*model.excluded, *inputs.tolist()))

@@ -1,0 +1,121 @@
+"""Maximum likelihood for the survival network; with one unit, Cox regression on a grid."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from leapnet._approx.curvature import Curvature
+from leapnet._approx.optimize import lbfgs, levenberg_marquardt, newton
+from leapnet._survival.approximation import LikelihoodFit
+from leapnet._survival.blocks import weighted_gram
+from leapnet._survival.coordinates import WhitenedCost
+from leapnet._survival.model import SurvivalModel
+from leapnet._typing import Floats
+from leapnet.priors._survival import SurvivalPrior
+
+# With more weights than this, Newton's matrices cost more than quasi-Newton's extra steps.
+_MAX_NEWTON_WEIGHTS = 400
+_QUASI_NEWTON_STEPS = 8
+
+
+class ProfileCost:
+    """One unit's negative log-likelihood in whitened coefficients, at the best rates for them.
+
+    The best rate of an interval is its events over its risk-weighted exposure, so no matrix has
+    a row and a column for each interval.
+    """
+
+    def __init__(self, cost: WhitenedCost) -> None:
+        self._model, self._basis, self._exposure = cost.model, cost.basis, cost.original.exposure
+        self._event_inputs, events = np.split(cost.original.event_totals, [cost.model.n_inputs])
+        self._used = np.flatnonzero(events)
+        self._events = events[self._used]
+        self._recent: tuple[bytes, tuple[Floats, Floats, Floats]] | None = None
+
+    def evaluate(self, point: Floats) -> tuple[float, Floats]:
+        """Return the cost and its gradient."""
+        coef = self._basis @ point
+        with np.errstate(all="ignore"):
+            _, rates, expected = self._profile(coef)
+            cost = self._events @ (1 - np.log(rates[self._used])) - self._event_inputs @ coef
+            return float(cost), (expected @ self._model.inputs - self._event_inputs) @ self._basis
+
+    def curvature(self, point: Floats) -> Floats:
+        """Return the Hessian: the inputs' covariance in each risk set, summed over the events."""
+        inputs = self._model.inputs
+        risk, rates, expected = self._profile(self._basis @ point)
+        means = self._exposure.accumulate(inputs, risk)[self._used]
+        means *= (rates[self._used] / self._events)[:, None]
+        matrix = weighted_gram(inputs, expected) - weighted_gram(means, self._events)
+        return self._basis.T @ matrix @ self._basis
+
+    def log_hazard(self, point: Floats) -> Floats:
+        """Return the best log rates."""
+        with np.errstate(divide="ignore"):
+            return np.log(self._profile(self._basis @ point)[1])
+
+    def _profile(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the weighted relative risks, the best rates and each row's expected events."""
+        if self._recent and self._recent[0] == coef.tobytes():  # curvature follows evaluate
+            return self._recent[1]
+        risk = self._model.outcome.weight * np.exp(self._model.inputs @ coef)
+        rates = np.zeros(self._model.n_intervals)
+        rates[self._used] = self._events / self._exposure.accumulate(risk[:, None])[self._used, 0]
+        expected = risk * self._exposure.integrate(rates[:, None])[:, 0]
+        self._recent = coef.tobytes(), (risk, rates, expected)
+        return risk, rates, expected
+
+
+def fit_maximum_likelihood(model: SurvivalModel, rng: np.random.Generator) -> LikelihoodFit:
+    """Return the weights of greatest likelihood; of least norm, if inputs are aliased."""
+    # Only the whitening is taken from this prior: it leaves out the aliased directions.
+    cost = WhitenedCost(replace(model, prior=SurvivalPrior("covariance")))
+    return _fit_one_unit(cost) if model.n_hidden == 1 else _fit_several_units(cost, rng)
+
+
+def _fit_one_unit(cost: WhitenedCost) -> LikelihoodFit:
+    profile, basis = ProfileCost(cost), cost.basis
+    point: Floats = np.zeros(cost.rank)
+    covariance, drifting = np.zeros((len(basis),) * 2), np.zeros(len(basis), dtype=bool)
+    n_iterations, converged = 0, True
+    if cost.rank:
+        # Whitened, the problem is so well conditioned that cheap gradients do most of the work.
+        rough = lbfgs(profile, point, max_iterations=_QUASI_NEWTON_STEPS)
+        is_usable = np.isfinite(np.hstack(profile.evaluate(rough.point))).all()
+        tolerance = 1e-5 * cost.model.outcome.weight.mean()  # the scale of the weights is no matter
+        minimum = newton(profile, rough.point if is_usable else point, tolerance=tolerance)
+        point, converged = minimum.point, minimum.converged
+        n_iterations = len(rough.costs) + len(minimum.costs) - 2
+        information = Curvature(profile.curvature(point))
+        covariance = basis @ information.solve(basis.T)
+        # The matrix for the standard errors gives one more Newton step for free.
+        step = -information.solve(profile.evaluate(point)[1])
+        if replace(minimum, step=step).drifting.any():
+            drifting = np.abs(basis @ step) > 0.05 * np.abs(basis @ step).max()
+        else:
+            point = point + step
+    weights = np.concatenate([basis @ point, profile.log_hazard(point)])
+    log_likelihood = -profile.evaluate(point)[0]
+    return LikelihoodFit(
+        weights, covariance, log_likelihood, cost.rank, drifting, n_iterations, converged
+    )
+
+
+def _fit_several_units(cost: WhitenedCost, rng: np.random.Generator) -> LikelihoodFit:
+    model = cost.model
+    single = WhitenedCost(replace(model, n_hidden=1))
+    start = cost.spread_start(single.null_start(), rng)
+    # The optimum usually has some rates at zero, so only the cost, not the point, can converge.
+    if len(start) <= _MAX_NEWTON_WEIGHTS:
+        minimum = levenberg_marquardt(cost, start, tolerance=1e-4, max_iterations=500)
+    else:
+        minimum = lbfgs(cost, start, tolerance=1e-4)
+    return LikelihoodFit(
+        mean=cost.to_model(minimum.point),
+        coef_covariance=None,
+        log_likelihood=-minimum.cost,
+        rank=model.n_hidden * cost.rank,
+        drifting=_fit_one_unit(single).drifting,
+        n_iterations=len(minimum.costs) - 1,
+        converged=minimum.converged,
+    )

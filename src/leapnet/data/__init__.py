@@ -1,1 +1,0 @@
-"""The input layer: frames and outcomes to validated arrays."""

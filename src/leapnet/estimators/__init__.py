@@ -1,1 +1,0 @@
-"""The scikit-learn classes: a facade with no numerics."""

@@ -1,1 +1,0 @@
-"""Fitting methods, written against models and not against estimators."""

@@ -1,1 +1,0 @@
-"""Empirical Bayes for the multitask model: starting points, EM and direct optimisation."""

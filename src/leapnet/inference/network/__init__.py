@@ -1,1 +1,0 @@
-"""Fits of feed-forward networks that do not sample."""

@@ -1,1 +1,0 @@
-"""Sequential Monte Carlo for feed-forward networks."""

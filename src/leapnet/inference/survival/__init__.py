@@ -1,1 +1,0 @@
-"""Fits of the survival network that need no Markov chain."""

@@ -1,1 +1,0 @@
-"""Data, prior and kernel put together, for each model."""

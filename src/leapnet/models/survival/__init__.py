@@ -1,1 +1,0 @@
-"""The piecewise-exponential survival network: its data, prior, derivatives and predictions."""

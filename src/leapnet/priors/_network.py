@@ -1,0 +1,223 @@
+"""Priors for feed-forward networks, in the form that Radford Neal's fbm software gives them."""
+
+import math
+from numbers import Real
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from leapnet._records import stored
+from leapnet.priors._gamma import Gamma
+
+_ALPHAS = ("alpha", "unit_alpha", "weight_alpha")
+_NOTATION = "[x]width[:alpha[:unit_alpha[:weight_alpha]]], such as 'x0.05:0.5:1'"
+
+TIED = "tied"
+
+
+@stored("weight_prior")
+class WeightPrior(BaseEstimator):
+    """Zero-mean Gaussian weights under up to three levels of Gamma precisions.
+
+    With G(mu, alpha) the Gamma distribution of mean mu and shape alpha / 2, the group has a
+    precision G(1 / width**2, alpha), each source unit has one around the group's, and each weight
+    has one around its unit's. A level whose alpha is None equals the level above.
+
+    Parameters
+    ----------
+    width : float
+        The typical size of a weight; with no alphas, its standard deviation. ``inf`` is flat.
+    alpha, unit_alpha, weight_alpha : float or None
+        Smaller is vaguer. On input weights, ``unit_alpha`` gives automatic relevance
+        determination. On biases it gives each bias a precision of its own.
+    scaled : bool
+        Whether to shrink the width with the number of source units (fbm's "x"), so that the
+        prior over functions has a limit as the layer grows.
+    """
+
+    def __init__(
+        self,
+        width: float,
+        alpha: float | None = None,
+        unit_alpha: float | None = None,
+        weight_alpha: float | None = None,
+        scaled: bool = False,
+    ) -> None:
+        self.width = width
+        self.alpha = alpha
+        self.unit_alpha = unit_alpha
+        self.weight_alpha = weight_alpha
+        self.scaled = scaled
+
+    @classmethod
+    def parse(cls, notation: str) -> "WeightPrior":
+        """Read fbm's notation, ``[x]width[:alpha[:unit_alpha[:weight_alpha]]]``.
+
+        An empty alpha is omitted: ``"x0.1::2"`` has precisions for the units alone.
+        """
+        text = notation.strip()
+        width, *fields = text.removeprefix("x").split(":")
+        try:
+            alphas = {
+                name: float(field) if field else None
+                for name, field in zip(_ALPHAS[: len(fields)], fields, strict=True)
+            }
+            prior = cls(float(width), scaled=text.startswith("x"), **alphas)
+        except ValueError:
+            raise ValueError(f"Cannot read the prior {notation!r}: write {_NOTATION}.") from None
+        prior._check(repr(notation))
+        return prior
+
+    def _alphas(self) -> list[float]:
+        return [math.inf if (alpha := getattr(self, name)) is None else alpha for name in _ALPHAS]
+
+    def _check(self, name: str) -> None:
+        for field, value in zip(("width", *_ALPHAS), (self.width, *self._alphas()), strict=True):
+            if isinstance(value, bool) or not (isinstance(value, Real) and float(value) > 0):
+                raise ValueError(f"The {field} of {name} must be a positive number, not {value!r}.")
+        if self.width == math.inf and min(self._alphas()) < math.inf:
+            raise ValueError(f"{name} has an infinite width, which is flat and takes no alpha.")
+        if not (1e-100 < self.width < 1e100 or self.width == math.inf):
+            raise ValueError(f"The width of {name} must lie between 1e-100 and 1e100, or be inf.")
+        if self.scaled not in (True, False):
+            raise ValueError(f"scaled of {name} must be True or False, not {self.scaled!r}.")
+
+    def _mean_precision(self, n_sources: int) -> float:
+        if not self.scaled:
+            return self.width**-2.0
+        _, unit_alpha, weight_alpha = self._alphas()
+        alpha = weight_alpha if weight_alpha < math.inf else unit_alpha
+        if alpha == math.inf:
+            factor = float(n_sources)
+        elif alpha > 2:
+            factor = n_sources * alpha / (alpha - 2)
+        elif alpha == 2:
+            factor = n_sources * max(math.log(n_sources), 1.0)
+        elif 2 / alpha * math.log10(n_sources) < 100:
+            factor = n_sources ** (2 / alpha)
+        else:
+            raise ValueError(f"Scaling {self!r} for {n_sources} units overflows: raise its alpha.")
+        return factor / self.width**2
+
+
+Part = WeightPrior | Gamma | str | float
+
+
+@stored("network_prior")
+class NetworkPrior(BaseEstimator):
+    """The prior of a feed-forward network. Its defaults are ``prior="auto"``.
+
+    Each part is a :class:`WeightPrior`, the same in fbm's notation, a number (a fixed standard
+    deviation) or a :class:`Gamma` (on one precision). Widths refer to the data as the network
+    sees it, which is standardised unless the estimator has ``standardize=False``.
+
+    Parameters
+    ----------
+    input_weights : WeightPrior, str, float or Gamma
+        The weights that leave the inputs; in a linear model, the coefficients.
+    hidden_biases, hidden_weights : WeightPrior, str, float or Gamma
+        Each hidden layer's biases, and the weights between hidden layers. Every layer gets
+        precisions of its own.
+    output_weights, output_biases : WeightPrior, str, float or Gamma
+        ``output_weights`` and ``hidden_weights`` may be ``"tied"``, to share the single
+        precision of the input weights.
+    noise : WeightPrior, str, float or Gamma, or a list with one for each real target
+        The noise of each real target, with at most one alpha.
+    full_noise : bool
+        Whether the noise of several targets is correlated. Its precision matrix is then Wishart,
+        and each target's noise variance keeps the prior that ``noise`` gives it.
+    """
+
+    def __init__(
+        self,
+        input_weights: Part = "x1:1:2",
+        hidden_biases: Part = "0.5:1",
+        hidden_weights: Part = "x1:1",
+        output_weights: Part = "x1:1",
+        output_biases: Part = 10.0,
+        noise: Part | list[Part] = "0.02:0.5",
+        full_noise: bool = False,
+    ) -> None:
+        self.input_weights = input_weights
+        self.hidden_biases = hidden_biases
+        self.hidden_weights = hidden_weights
+        self.output_weights = output_weights
+        self.output_biases = output_biases
+        self.noise = noise
+        self.full_noise = full_noise
+
+    def set_params(self, **params: Any) -> "NetworkPrior":
+        """Set parts. One such as ``noise__width`` also applies to a part in fbm's notation."""
+        for part in {name.split("__")[0] for name in params if "__" in name} & vars(self).keys():
+            value = params.get(part, getattr(self, part))
+            if not hasattr(value, "set_params"):
+                params[part] = as_weight_prior(value, part)
+        super().set_params(**params)
+        return self
+
+    @classmethod
+    def preset(cls, name: str) -> "NetworkPrior":
+        """Return "auto", "neal", "rasmussen" or "lyngby" as an object whose parts can be set."""
+        if name not in _PRESETS:
+            raise ValueError(
+                f"prior must be one of {', '.join(map(repr, _PRESETS))} or a NetworkPrior, not "
+                f"{name!r}. fbm's notation goes inside one: NetworkPrior(input_weights='0.05:0.5')."
+            )
+        return cls(**_PRESETS[name])
+
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "auto": {},
+    "neal": {
+        "input_weights": "0.05:0.5",
+        "hidden_biases": "0.05:0.5",
+        "hidden_weights": "x0.05:0.5",
+        "output_weights": "x0.05:0.5",
+        "output_biases": 100.0,
+        "noise": "0.05:0.5",
+    },
+    "rasmussen": {
+        "input_weights": "0.05:1:0.5",
+        "hidden_biases": "0.05:0.5",
+        "hidden_weights": "0.05:1:0.5",
+        "output_weights": "0.05:1:0.5",
+        "output_biases": 1000.0,
+        "noise": "0.05:0.5",
+    },
+    # method="map" fits the toolbox's own form: one decay, flat biases and unit noise. That form
+    # has no posterior, so the methods that integrate get this nearest proper relative.
+    "lyngby": {
+        "input_weights": "1:0.5",
+        "hidden_biases": 3.0,
+        "hidden_weights": TIED,
+        "output_weights": TIED,
+        "output_biases": 100.0,
+        "noise": "0.05:0.5",
+    },
+}
+
+
+def as_network_prior(prior: object) -> NetworkPrior:
+    """Return an estimator's ``prior`` option as an object."""
+    if isinstance(prior, str):
+        return NetworkPrior.preset(prior)
+    if not isinstance(prior, NetworkPrior):
+        raise TypeError(f"prior must be the name of a preset or a NetworkPrior, not {prior!r}.")
+    return prior
+
+
+def as_weight_prior(part: Any, name: str) -> WeightPrior:
+    """Return any accepted form of a part of a network's prior as a checked WeightPrior."""
+    if isinstance(part, str):
+        return WeightPrior.parse(part)
+    if isinstance(part, Gamma):
+        part._check(name)
+        part = WeightPrior(math.sqrt(part.rate / part.shape), 2 * part.shape)
+    elif isinstance(part, Real):
+        part = WeightPrior(part)  # type: ignore[arg-type]
+    elif not isinstance(part, WeightPrior):
+        raise TypeError(
+            f"{name} must be a WeightPrior, a Gamma, a number or {_NOTATION}, not {part!r}."
+        )
+    part._check(name)
+    return part

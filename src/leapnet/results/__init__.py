@@ -1,1 +1,0 @@
-"""What a fit leaves behind: draws, diagnostics, summaries and saved files."""
