@@ -1,23 +1,21 @@
 """The timed cases of the gate and of pytest-benchmark.
 
 Each builds its data and returns a call of at most some tens of milliseconds, on one thread. The
-gate also runs this file against an older leapnet, so a case imports internal names by itself.
+gate also runs this file against an older leapnet, so a case imports no internal name.
 Samplers take a set number of steps: what tuning changes is judged by the counts.
 """
 
 import numpy as np
 
 from bench.workloads import fit, load, simulated_network, simulated_survival
-from leapnet.samplers import HMC, NUTS
+from leapnet import SurvivalNetwork
+from leapnet.samplers import HMC, NUTS, Gibbs
+from leapnet.sweep import Sweep, model_target
 
 
 def _survival_gradient(**options):
-    from leapnet._survival.hazard_kernel import SurvivalLikelihood
-
     data = simulated_survival(4000)
-    time, event = data.y["time"], data.y["event"]
-    edges = np.linspace(0, time.max(), 31)
-    kernel = SurvivalLikelihood(data.X, None, time, event, None, edges, **options)
+    kernel = model_target(SurvivalNetwork(intervals=30, **options), data.X, data.y).likelihood
     weights = np.full(kernel.n_weights, 0.01)
     return lambda: kernel.evaluate(weights)
 
@@ -29,9 +27,6 @@ def _network_gradient(dtype):
 
 
 def _small_network_sweeps(update, n_sweeps):
-    from leapnet.samplers import Gibbs
-    from leapnet.sweep import Sweep
-
     target = simulated_network(100, 1, 8).target()
 
     def run():
@@ -60,5 +55,6 @@ CASES = {
     "nuts_sweeps": lambda: _small_network_sweeps(NUTS(0.001, max_depth=7), 50),
     "survival_fit_mcmc": lambda: _survival_fit(n_draws=250),
     "survival_fit_laplace": lambda: _survival_fit(method="laplace"),
+    "survival_fit_ml": lambda: _survival_fit(method="ml"),
     "network_prediction": _network_prediction,
 }

@@ -10,6 +10,7 @@ from leapnet import NetworkRegressor, SurvivalNetwork, survival_target
 from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import Gamma, SurvivalPrior
+from leapnet.sweep import model_target
 
 NAMES = ("S1", "S2", "R1", "R1-warm", "R2", "R2-warm")
 N_CHAINS = 4
@@ -76,11 +77,7 @@ class NetworkWorkload:
 
     def target(self, dtype="float64"):
         """Return the posterior as leapnet's samplers see it, with the rule for their starts."""
-        # Imported here, since the gate also loads this module beside older versions of leapnet.
-        from leapnet._network.plan import plan_network
-
-        model, _ = self.estimator()._build_model(self.X, self.y)
-        return plan_network(model, "auto", dtype, np.random.SeedSequence(0), 1).target()
+        return model_target(self.estimator(dtype=dtype), self.X, self.y)
 
 
 def load(name, folder=None):

@@ -31,7 +31,7 @@ extensions = {
     'split',
   ],
   '_multitask': ['task_kernel', 'task_rows'],
-  '_network': ['marginal', 'network_kernel'],
+  '_network': ['marginal', 'network_kernel', 'outputs'],
   '_results': ['ranks'],
   '_survival': ['hazard_kernel'],
 }

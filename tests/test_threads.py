@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from leapnet._threads import one_blas_thread, resolve_threads
-from tests.inference.runs.fits import assert_same_draws, fit
+from tests.runs.fits import assert_same_draws, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 

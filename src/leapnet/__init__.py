@@ -1,6 +1,6 @@
 """Bayesian neural networks with compiled samplers."""
 
-from leapnet import datasets, exceptions, metrics, plots, priors, samplers, sweep
+from leapnet import datasets, exceptions, metrics, plots, priors, results, samplers, sweep
 from leapnet._data.outcomes import survival_target
 from leapnet._loading import load
 from leapnet._multitask.estimator import MultitaskRegressor
@@ -8,6 +8,7 @@ from leapnet._network.classifier import NetworkClassifier
 from leapnet._network.hybrid import HybridNetwork
 from leapnet._network.regressor import NetworkRegressor
 from leapnet._survival.estimator import SurvivalNetwork
+from leapnet._version import __version__
 
 __all__ = [
     "HybridNetwork",
@@ -15,12 +16,14 @@ __all__ = [
     "NetworkClassifier",
     "NetworkRegressor",
     "SurvivalNetwork",
+    "__version__",
     "datasets",
     "exceptions",
     "load",
     "metrics",
     "plots",
     "priors",
+    "results",
     "samplers",
     "survival_target",
     "sweep",

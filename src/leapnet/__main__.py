@@ -13,7 +13,7 @@ _TRAINING_SHARE = 0.75
 def main(arguments: list[str] | None = None) -> None:
     """Fit most of the bundled patients, and score the rest."""
     parser = argparse.ArgumentParser(prog="python -m leapnet", description=main.__doc__)
-    parser.add_argument("--method", default="mcmc", choices=SurvivalNetwork._methods)
+    parser.add_argument("--method", default="mcmc", choices=list(SurvivalNetwork._methods))
     method = parser.parse_args(arguments).method
 
     support = load_support()

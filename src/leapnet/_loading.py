@@ -4,9 +4,25 @@ import os
 from pathlib import Path
 from typing import Any
 
-from leapnet._estimator.base import Estimator
-from leapnet._io.archive import UnreadableFileError, read_archive
-from leapnet._runs.checkpoint import read_checkpoint
+from leapnet._io.archive import Content, read_archive, refusing_damage
+from leapnet._multitask.estimator import MultitaskRegressor
+from leapnet._network.classifier import NetworkClassifier
+from leapnet._network.hybrid import HybridNetwork
+from leapnet._network.regressor import NetworkRegressor
+from leapnet._runs.checkpoint import only_run, read_run, read_setup
+from leapnet._runs.fit import ChainFit
+from leapnet._survival.estimator import SurvivalNetwork
+
+_ESTIMATORS = {
+    cls.__name__: cls
+    for cls in (
+        SurvivalNetwork,
+        NetworkRegressor,
+        NetworkClassifier,
+        HybridNetwork,
+        MultitaskRegressor,
+    )
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -31,12 +47,24 @@ def load(path: str | os.PathLike[str]) -> Any:
         If the file is truncated, altered, not leapnet's, or in a later version of the format.
     """
     path = Path(path).expanduser()
-    if path.is_dir():
-        folder, estimator, run, finished = read_checkpoint(path)
-        estimator.checkpoint = str(folder.parent)
-        estimator._set_run(run, run.position.n_draws, partial=not finished)
-        return estimator
-    estimator = read_archive(path, "estimator")
-    if not isinstance(estimator, Estimator):
-        raise UnreadableFileError(f"Cannot load {path}: it does not hold an estimator.")
+    if not path.is_dir():
+        content = read_archive(path, "estimator")
+        with refusing_damage(path):
+            return _unfitted(content)._restore(content)
+    folder = only_run(path)
+    setup = read_setup(folder)
+    with refusing_damage(folder):
+        estimator = _unfitted(setup)
+        problem = estimator._problem_class.from_record(setup.durable)
+    run, commit = read_run(folder, problem, setup)
+    estimator.checkpoint = str(folder.parent)
+    return estimator._adopt(
+        ChainFit.of(problem, run, run.position.n_draws, partial=not commit.finished)
+    )
+
+
+def _unfitted(content: Content) -> Any:
+    record = content.durable
+    estimator = _ESTIMATORS[record["estimator"]](**record["options"])
+    estimator.__dict__.update(record["attributes"])
     return estimator

@@ -1,12 +1,21 @@
-"""Refusing draws that cannot fit, before any work is spent on them."""
+"""Keeping memory in bounds: passes in blocks, and refusing draws that cannot fit."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 # Reading the limits costs more than small requests are worth.
 _ALWAYS_FITS = 1 << 26
 _CGROUP = Path("/sys/fs/cgroup")
+
+
+def row_blocks(
+    n_rows: int, width: int, *, at_least: int = 1, size: int = 1 << 16
+) -> Iterator[slice]:
+    """Split a pass that holds ``width`` numbers a row into blocks of ``size`` numbers."""
+    step = max(size // max(width, 1), at_least)
+    return (slice(first, first + step) for first in range(0, n_rows, step))
 
 
 def check_draws_fit(n_chains: int, n_draws: int, width: int, *, can_stream: bool) -> None:

@@ -1,11 +1,40 @@
-"""Checks of single options, each with a message that says what is allowed."""
+"""Checks of single options, and the classes whose instances may be options."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+_Class = TypeVar("_Class", bound=type)
+
+OPTION_CLASSES: dict[str, type] = {}
+
+
+def option_class(name: str) -> Callable[[_Class], _Class]:
+    """Let files hold a prior or a sampler, as this name and its constructor's arguments."""
+
+    def register(cls: _Class) -> _Class:
+        OPTION_CLASSES[name] = cls
+        return cls
+
+    return register
+
+
+def is_option_object(value: Any) -> bool:
+    """Tell whether a value is one of leapnet's own priors or samplers."""
+    return type(value) in OPTION_CLASSES.values()
+
+
+def snapshot(option: Any) -> Any:
+    """Copy an option, so that a later ``set_params`` cannot reach it. Functions are not copied."""
+    if hasattr(option, "get_params"):
+        parts = option.get_params(deep=False)
+        return type(option)(**{name: snapshot(part) for name, part in parts.items()})
+    if type(option) in (list, tuple):
+        return type(option)(map(snapshot, option))
+    return option.copy() if isinstance(option, np.ndarray | dict) else option
 
 
 def is_word(value: Any, word: str) -> bool:

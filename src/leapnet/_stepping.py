@@ -1,22 +1,18 @@
 """An estimator's posterior as a target for chains that the user runs."""
 
 import copy
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from leapnet._contracts import Problem
+from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._mcmc.target import Target
-from leapnet._network.estimator import NetworkEstimator
-from leapnet._network.layout import split_layers
-from leapnet._network.plan import plan_network
 from leapnet._options import check_count
 from leapnet._results.draws import Draws
-from leapnet._results.posterior import Posterior, Readout
-from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.plan import plan_survival
+from leapnet._runs.fit import DrawsFit
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Integers
 
@@ -42,8 +38,8 @@ class ModelTarget(Target):
     weight_index: dict[str, Integers]
     updates: list[Any]
     n_warmup: int
-    _estimator: Any
-    _readout: Readout
+    _estimator: SamplingEstimator[Any]
+    _problem: Problem
 
     def fitted(self, draws: Draws, thin: int = 1) -> Any:
         """Return a copy of the estimator, fitted with these draws from ``Sweep.run``.
@@ -60,10 +56,9 @@ class ModelTarget(Target):
         if not draws.values.size:
             raise ValueError("There are no draws: run the sweep for at least one.")
         estimator = copy.copy(self._estimator)
-        estimator.thin, estimator._convergence = thin, None
+        estimator.thin = thin
         n_gradients = int(draws.statistics["n_gradients"].sum())
-        estimator._set_posterior(Posterior(draws, self._readout, n_gradients))
-        return estimator
+        return estimator._adopt(DrawsFit(self._problem, draws, int(thin), n_gradients))
 
     def __repr__(self) -> str:
         name = type(self._estimator).__name__
@@ -87,43 +82,26 @@ def model_target(estimator: Any, X: Any, y: Any = None, **fit_arguments: Any) ->
         ``updates`` and ``n_warmup`` are the estimator's own sweep, and ``fitted(draws)`` turns
         draws into a fitted estimator.
     """
-    if not isinstance(estimator, NetworkEstimator | SurvivalNetwork):
+    if not isinstance(estimator, SamplingEstimator):
         raise TypeError(
             "model_target takes a NetworkRegressor, NetworkClassifier, HybridNetwork or "
             f"SurvivalNetwork, not {estimator!r}."
         )
-    shell = clone(estimator).set_params(method="mcmc")
-    call = inspect.signature(shell.fit).bind(X, y, **fit_arguments)
-    call.apply_defaults()
-    with shell._fitting():
-        shell._start_fit(**call.arguments)
-    is_network = isinstance(shell, NetworkEstimator)
-    make_plan: Any = plan_network if is_network else plan_survival
-    readout = shell._readout if is_network else shell._readout()
+    estimator = clone(estimator).set_params(method="mcmc")
+    estimator._check_options()
+    problem, settings = estimator._read(X, y, **fit_arguments), estimator._settings()
     with one_blas_thread():
         # The seed only steers hints. It is fixed so that the sweep's own seed settles the draws.
         seed = np.random.SeedSequence(0)
-        plan = make_plan(shell._model, shell.sampler, shell._dtype_name(), seed, shell._threads())
+        plan = problem.plan(estimator.sampler, settings.dtype, seed, settings.n_threads)
         target = plan.target()
-
-    weight_index = {}
-    if is_network:
-        precision_index = copy.deepcopy(readout.precisions)
-        layers = split_layers(np.arange(target.n_weights), readout.sizes)
-        blocks = [block for layer in layers for block in (layer[:-1], layer[-1])]
-        weight_index = dict(zip(readout.weight_names, blocks, strict=True))
-    else:
-        positions = Draws(np.arange(target.n_precisions)[None, None], 0, target.n_precisions)
-        precision_index = {
-            name: readout.read(name, positions)[0, 0, ...]
-            for name in ("coef_precision", "smoothness")
-        }
+    blocks = target.prior.blocks if target.report is None else ()
     return ModelTarget(
         **vars(target),
-        precision_index=precision_index,
-        weight_index=weight_index,
-        updates=plan.updates,
-        n_warmup=plan.n_warmup if isinstance(shell.n_warmup, str) else int(shell.n_warmup),
-        _estimator=shell,
-        _readout=readout,
+        precision_index={named.name: named.index.copy() for named in target.prior.precisions},
+        weight_index={block.name: block.index.copy() for block in blocks},
+        updates=list(plan.steps),
+        n_warmup=int(settings.chosen.get("n_warmup", plan.n_warmup)),
+        _estimator=estimator,
+        _problem=problem,
     )

@@ -2,7 +2,7 @@
 
 from sklearn import exceptions as _sklearn
 
-__all__ = ["ConvergenceWarning", "DataWarning", "IgnoredOptionWarning"]
+__all__ = ["ConvergenceWarning", "DataWarning", "IgnoredOptionWarning", "ResumeWarning"]
 
 
 class ConvergenceWarning(_sklearn.ConvergenceWarning):
@@ -15,3 +15,7 @@ class DataWarning(UserWarning):
 
 class IgnoredOptionWarning(UserWarning):
     """An option was set that the chosen method does not use."""
+
+
+class ResumeWarning(UserWarning):
+    """A stored run was not carried on exactly where it stopped; the message says why."""

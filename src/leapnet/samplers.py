@@ -11,31 +11,25 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from leapnet._options import check_count, check_positive, is_auto
-from leapnet._records import stored
+from leapnet._mcmc.chain import Chain, Update
+from leapnet._mcmc.conjugate import Conjugate, Interweaving
+from leapnet._mcmc.dynamics import Metropolis
+from leapnet._mcmc.hmc import Trajectory
+from leapnet._mcmc.loop import Annealing
+from leapnet._mcmc.mass_hint import MassHint
+from leapnet._mcmc.nuts import NoUTurn
+from leapnet._mcmc.sampler import Compiler, Sampler, WeightSampler, check_share, check_steps
+from leapnet._options import check_count, is_auto, option_class
 
 __all__ = ["HMC", "NUTS", "Anneal", "During", "Gibbs", "Interweave", "RandomWalk", "Repeat"]
 
-
-class _Update(BaseEstimator):
-    def _check(self) -> None:
-        raise NotImplementedError
+# The length of an automatic trajectory, where a direction held by the prior alone has period 2 pi.
+_DURATION = 2.0
 
 
-class _WeightUpdate(_Update):
-    step_size: float | str
-    target_accept: float
-
-    def _check(self) -> None:
-        if not is_auto(self.step_size):
-            check_positive('step_size, if not "auto",', self.step_size)
-        _check_share("target_accept", self.target_accept)
-
-
-@stored("hmc")
-class HMC(_WeightUpdate):
+@option_class("hmc")
+class HMC(WeightSampler):
     """Hamiltonian Monte Carlo with leapfrog trajectories of a set length.
 
     The options combine freely. The mass matrix is diagonal: the present prior precision plus the
@@ -123,9 +117,25 @@ class HMC(_WeightUpdate):
         if self.order not in (2, 4):
             raise ValueError(f"order must be 2 or 4, not {self.order!r}.")
 
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        target, key = compiler.target, ("batches", self.n_batches)
+        if self.n_batches > 1 and key not in compiler.shared:
+            compiler.shared[key] = (target.guide or target.likelihood).split(self.n_batches)
+        is_timed = is_auto(self.n_steps)
+        return Trajectory(
+            chain,
+            target.guide,
+            _mass(compiler),
+            self._step(),
+            options=self,
+            n_steps=self.max_steps if is_timed else int(self.n_steps),
+            duration=_DURATION if is_timed else 0.0,
+            batches=compiler.shared.get(key, []),
+        )
 
-@stored("nuts")
-class NUTS(_WeightUpdate):
+
+@option_class("nuts")
+class NUTS(WeightSampler):
     """The multinomial No-U-Turn sampler, with the mass matrix of :class:`HMC`.
 
     Parameters
@@ -150,9 +160,13 @@ class NUTS(_WeightUpdate):
         check_count("max_depth", self.max_depth)
         _check_range("max_depth", self.max_depth, 1, 31)
 
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        guide, mass = compiler.target.guide, _mass(compiler)
+        return NoUTurn(chain, guide, mass, self._step(), self.target_accept, self.max_depth)
 
-@stored("random_walk")
-class RandomWalk(_WeightUpdate):
+
+@option_class("random_walk")
+class RandomWalk(WeightSampler):
     """Random-walk Metropolis on all weights at once: the baseline that HMC improves on.
 
     Parameters
@@ -176,9 +190,13 @@ class RandomWalk(_WeightUpdate):
         super()._check()
         check_count("n_steps", self.n_steps)
 
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        guide, mass = compiler.target.guide, _mass(compiler)
+        return Metropolis(chain, guide, mass, self._step(), self.target_accept, self.n_steps)
 
-@stored("gibbs")
-class Gibbs(_Update):
+
+@option_class("gibbs")
+class Gibbs(Sampler):
     """Exact draws of the prior precisions and the noise, given the weights.
 
     Parameters
@@ -210,9 +228,16 @@ class Gibbs(_Update):
             for position in np.ravel(self.precisions):
                 check_count("Each of precisions", position, least=0)
 
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        prior, chosen = compiler.target.prior, self.precisions
+        if isinstance(chosen, bool):
+            chosen = range(prior.n_precisions if chosen else 0)
+        noise = prior.noise if self.noise else None
+        return Conjugate(chain, np.ravel(chosen), noise, self.overrelaxation)
 
-@stored("interweave")
-class Interweave(_Update):
+
+@option_class("interweave")
+class Interweave(Sampler):
     """Metropolis moves of a precision together with all that it governs.
 
     Gibbs draws alone are slow where the data say little about a group of weights; these moves are
@@ -230,9 +255,12 @@ class Interweave(_Update):
     def _check(self) -> None:
         check_count("n_moves", self.n_moves)
 
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        return Interweaving(chain, np.arange(compiler.target.n_precisions), self.n_moves)
 
-@stored("anneal")
-class Anneal(_Update):
+
+@option_class("anneal")
+class Anneal(Sampler):
     """Raise the likelihood's power to 1 over the first half of warm-up. List it first.
 
     Parameters
@@ -245,11 +273,14 @@ class Anneal(_Update):
         self.first_power = first_power
 
     def _check(self) -> None:
-        _check_share("first_power", self.first_power)
+        check_share("first_power", self.first_power)
+
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        return Annealing(chain, self.first_power)
 
 
-@stored("during")
-class During(_Update):
+@option_class("during")
+class During(Sampler):
     """Updates that apply on some sweeps only.
 
     Parameters
@@ -271,11 +302,15 @@ class During(_Update):
         for name, value in (("start", self.start), ("stop", self.stop or 0)):
             if not (isinstance(value, float) and 0 <= value <= 1):
                 check_count(f"{name}, if not a share of the warm-up,", value, least=0)
-        _check_updates(self.updates)
+        check_steps(self.updates)
+
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        stop = math.inf if self.stop is None else _sweep_number(self.stop, chain)
+        return compiler.sequence(chain, self.updates, _sweep_number(self.start, chain), stop)
 
 
-@stored("repeat")
-class Repeat(_Update):
+@option_class("repeat")
+class Repeat(Sampler):
     """Updates applied several times over within one sweep.
 
     Parameters
@@ -290,27 +325,20 @@ class Repeat(_Update):
 
     def _check(self) -> None:
         check_count("times", self.times)
-        _check_updates(self.updates)
+        check_steps(self.updates)
+
+    def _compile(self, chain: Chain, compiler: Compiler) -> Update:
+        return compiler.sequence(chain, self.updates, repeats=self.times)
 
 
-def _check_updates(updates: Any) -> None:
-    if not isinstance(updates, list | tuple):
-        raise TypeError(f"Updates come in a list, such as [Gibbs(), NUTS()], not as {updates!r}.")
-    for update in updates:
-        if isinstance(update, _Update):
-            update._check()
-        elif isinstance(update, type) or not callable(update):
-            raise TypeError(
-                "An update is an instance of a class in leapnet.samplers, such as NUTS(), or a "
-                f"function of a chain, not {update!r}."
-            )
+def _mass(compiler: Compiler) -> MassHint:
+    return compiler.target.hint(MassHint) or MassHint()
+
+
+def _sweep_number(value: float, chain: Chain) -> int:
+    return round(value * chain.n_warmup) if isinstance(value, float) else value
 
 
 def _check_range(name: str, value: Any, low: float, high: float) -> None:
     if not (isinstance(value, Real) and low <= float(value) < high):
         raise ValueError(f"{name} must be at least {low} and below {high}, not {value!r}.")
-
-
-def _check_share(name: str, value: Any) -> None:
-    if not (isinstance(value, Real) and 0 < float(value) < 1):
-        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}.")

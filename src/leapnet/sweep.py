@@ -6,14 +6,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from leapnet._mcmc.custom import CompiledDensity, PythonDensity
+from leapnet._mcmc.sampler import ChainView
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._model.groups import GroupedPrior
-from leapnet._stepping import model_target
+from leapnet._model.hyperprior import Hyperprior
+from leapnet._model.parameters import Block, Parameters
+from leapnet._stepping import ModelTarget, model_target
 from leapnet._typing import Floats
 from leapnet.density import LogDensity
 
-__all__ = ["LogDensity", "Sweep", "density_target", "model_target"]
+__all__ = [
+    "ChainView",
+    "LogDensity",
+    "ModelTarget",
+    "Sweep",
+    "Target",
+    "density_target",
+    "model_target",
+]
 
 
 def density_target(
@@ -46,13 +56,8 @@ def density_target(
         return Start(point, np.ones(1))
 
     size = len(draw_point(np.random.default_rng(0)))
-    flat = GroupedPrior(
-        np.zeros(size, dtype=np.intp),
-        np.zeros(size),
-        np.full(1, np.inf),
-        np.ones(1),
-        np.full(1, -1),
-    )
+    block = Block("weights", np.arange(size), penalty=0.0)
+    flat = Parameters((block,), Hyperprior.independent([np.inf], [1.0]))
     if isinstance(log_density, LogDensity):
         return Target(CompiledDensity(log_density, size), flat, draw_start)
     if not callable(log_density):

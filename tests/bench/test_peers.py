@@ -16,14 +16,14 @@ def test_the_peers_network_has_leapnets_posterior(via_exp):
     X, y = make_neal_regression(30, random_state=0)
     workload = workloads.NetworkWorkload(np.hstack([X, X**2]), y, X, n_hidden=3)
     model, target = Network(workload), workload.target()
-    prior, noise = target.prior, target.noise
+    prior, noise = target.prior, target.prior.noise
     groups = prior.group[model.edges[:3]]
-    shape = np.append(prior.shape[groups], noise.shape)
-    mean = np.append(prior.mean[groups], noise.mean)
+    shape = np.append(prior.hyperprior.shape[groups], noise.shape)
+    mean = np.append(prior.hyperprior.mean[groups], noise.mean)
 
     def gap(x):
         weights, learnt = x[:-4], np.exp(x[-4:])
-        precisions = prior.mean.copy()
+        precisions = prior.hyperprior.mean.copy()
         precisions[groups] = learnt[:3]
         ours = target.likelihood.evaluate(weights, learnt[3:, None])[0]
         ours += stats.norm.logpdf(weights, 0, prior.weight_precisions(precisions) ** -0.5).sum()

@@ -116,9 +116,11 @@ def test_names_carry_the_labels(clinic):
     encoding, _ = Encoding.fit(clinic.assign(time=1.0), exclude=["time"])
     assert encoding.names == ("age", "visits", "city=Αθήνα", "city=東京", "smoker")
     assert encoding.source == ("age", "visits", "city", "city", "smoker")
-    assert list(encoding.feature_names_in) == list(clinic)
-    assert encoding.n_features_in == 4
-    assert Encoding.fit(pd.DataFrame(NUMBERS))[0].feature_names_in is None
+    assert list(encoding.fitted_attributes().get("feature_names_in_")) == list(clinic)
+    assert encoding.fitted_attributes()["n_features_in_"] == 4
+    assert (
+        Encoding.fit(pd.DataFrame(NUMBERS))[0].fitted_attributes().get("feature_names_in_") is None
+    )
 
 
 def test_declared_order_sets_the_reference_and_unused_levels_go():

@@ -10,13 +10,13 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from leapnet import _memory, load
-from leapnet._estimator import base
 from leapnet._mcmc import sweep
+from leapnet._runs import driver
 from leapnet._runs.checkpoint import Checkpoint
 from leapnet._runs.tables import MemoryTable
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 from leapnet.samplers import HMC, NUTS
-from tests.inference.runs.fits import KINDS, N_WARMUP, assert_same_draws, build, data, fit
+from tests.runs.fits import KINDS, N_WARMUP, assert_same_draws, build, data, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 
@@ -179,7 +179,7 @@ def test_a_sampler_that_cannot_move_is_reported():
 
 
 def test_long_chains_are_diagnosed_from_a_thinning(monkeypatch):
-    monkeypatch.setattr(base, "_DIAGNOSED_DRAWS", 100)
+    monkeypatch.setattr(driver, "_DIAGNOSED_DRAWS", 100)
     assert "one draw in 5" in str(fit(n_draws=500).convergence_)
 
 

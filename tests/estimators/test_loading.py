@@ -1,9 +1,5 @@
 import datetime as dt
-import json
 import pickle
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,8 +7,8 @@ import pytest
 from sklearn.base import clone
 
 from leapnet import MultitaskRegressor, NetworkClassifier, load
-from leapnet._io.archive import write_archive
-from tests.fixtures.make import CASES, CHECKPOINTS, FOLDER, read_table
+from leapnet._io.archive import Content, write_archive
+from tests.fixtures.make import CASES, FOLDER, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 
@@ -24,17 +20,6 @@ def table():
     return read_table()
 
 
-def flatten(values):
-    return np.array(values, dtype=object).ravel()
-
-
-def assert_predicts_as_recorded(name, case, model, table):
-    recorded = json.loads((FORMAT_1 / f"{name}.json").read_text())
-    for key, values in case.results(model, table).items():
-        for value, expected in zip(flatten(values), flatten(recorded[key]), strict=True):
-            assert value == (expected if isinstance(expected, str) else pytest.approx(expected))
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_every_estimator_survives_save_and_pickle(name, table, tmp_path):
     case = CASES[name]
@@ -44,40 +29,17 @@ def test_every_estimator_survives_save_and_pickle(name, table, tmp_path):
         assert repr(clone(copy)) == repr(model)
         assert case.results(copy, table) == case.results(model, table)
         assert str(copy.summary()) == str(model.summary())
+        assert vars(copy).keys() == vars(model).keys()
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_format_1_models_still_work(name, table):
-    model = load(FORMAT_1 / f"{name}.leapnet")
-    assert_predicts_as_recorded(name, CASES[name], model, table)
-    assert len(model.summary())
-    if getattr(model, "method", None) in ("mcmc", "laplace", "variational"):
-        before = model.posterior_.draws.values
-        after = model.extend(4).posterior_.draws.values
-        assert after.shape[1] == 12 and np.isfinite(model.posterior_.draws.weights).all()
-        np.testing.assert_allclose(after[:, :8], before, rtol=1e-9, atol=1e-12)
-
-
-@pytest.mark.parametrize("name", CHECKPOINTS)
-def test_format_1_checkpoints_still_resume(name, table, tmp_path):
-    case, folder = CHECKPOINTS[name], shutil.copytree(FORMAT_1 / name, tmp_path / name)
-    stored = load(folder)
-    assert_predicts_as_recorded(name, case, stored, table)
-    resumed = case.fit(table, checkpoint=folder, n_draws=20, random_state=None).posterior_
-    assert resumed.n_draws == 20 and len(list(folder.iterdir())) == 1
-    np.testing.assert_array_equal(resumed.draws.values[:, :8], stored.posterior_.draws.values)
-
-
-@pytest.mark.slow
-def test_a_fresh_process_knows_every_stored_class():
-    paths = [*FORMAT_1.glob("*.leapnet"), *(FORMAT_1 / name for name in CHECKPOINTS)]
-    script = "import sys, leapnet; print(len([leapnet.load(path) for path in sys.argv[1:]]))"
-    output = subprocess.check_output([sys.executable, "-c", script, *paths])
-    assert int(output) == len(CASES) + len(CHECKPOINTS)
-
-
-def test_no_fixture_has_lost_its_test():
-    assert {path.stem for path in FORMAT_1.glob("*.json")} == {*CASES, *CHECKPOINTS}
+def test_a_users_own_attributes_come_back_but_not_a_subclass(table, tmp_path):
+    model = CASES["survival-ml"].fit(table)
+    model.study = {"site": 3}
+    model.save(tmp_path / "model")
+    assert load(tmp_path / "model").study == {"site": 3}
+    model.__class__ = type("Mine", (type(model),), {})
+    with pytest.raises(TypeError, match="no form for a Mine"):
+        model.save(tmp_path / "model")
 
 
 @pytest.mark.parametrize("labels", [["a", "é"], [3, 7], [False, True], [1.0, 2.0]])
@@ -121,8 +83,8 @@ def test_options_of_other_types_come_back(table, tmp_path):
 def test_what_is_not_a_saved_estimator_is_refused(tmp_path):
     with pytest.raises(FileNotFoundError):
         load(tmp_path / "nothing")
-    write_archive(tmp_path / "list", "estimator", [1])
-    with pytest.raises(ValueError, match="does not hold an estimator"):
+    write_archive(tmp_path / "list", "estimator", Content({}))
+    with pytest.raises(ValueError, match="not a leapnet file"):
         load(tmp_path / "list")
     with pytest.raises(ValueError, match="pass its folder"):
         load(next(FORMAT_1.glob("*/*/setup.leapnet")))

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from leapnet._network.network_kernel import NetworkLikelihood, forward
+from leapnet._network.network_kernel import forward
 from tests.kernels.twins import finite_differences, network_log_likelihood, network_outputs
+from tests.mcmc.targets import network_likelihood
 
 pytestmark = pytest.mark.usefixtures("simd_level")
 
@@ -22,7 +23,7 @@ def problem(n_rows, n_inputs, hidden, n_real, n_classes):
     inputs, real = rng.normal(size=(n_rows, n_inputs)), rng.normal(size=(n_rows, n_real))
     data = (inputs, real, labels, n_classes, hidden, weight)
     root = rng.normal(size=(n_real, n_real))
-    weights = rng.normal(0, 0.5, NetworkLikelihood(*data).n_weights)
+    weights = rng.normal(0, 0.5, network_likelihood(*data).n_weights)
     return data, weights, root @ root.T + np.eye(n_real)
 
 
@@ -38,7 +39,7 @@ def test_matches_the_twin_and_its_finite_differences(shape, outputs):
 
     slope = finite_differences(twin, weights)
     for dtype, tolerance in [("float64", 1e-7), ("float32", 1e-4)]:
-        value, gradient = NetworkLikelihood(*data, dtype).evaluate(weights, noise)
+        value, gradient = network_likelihood(*data, dtype).evaluate(weights, noise)
         assert value == pytest.approx(twin(weights), rel=1e-12 if dtype == "float64" else 1e-5)
         np.testing.assert_allclose(gradient, slope, atol=tolerance * (1 + abs(slope).max()))
 
@@ -46,7 +47,7 @@ def test_matches_the_twin_and_its_finite_differences(shape, outputs):
 @pytest.mark.parametrize("outputs", ["binary", "softmax"])
 def test_saturated_outputs_stay_finite(outputs):
     data, weights, noise = problem(20, 2, (3,), *OUTPUTS[outputs])
-    value, gradient = NetworkLikelihood(*data).evaluate(1e4 * weights)
+    value, gradient = network_likelihood(*data).evaluate(1e4 * weights)
     assert value == pytest.approx(network_log_likelihood(1e4 * weights, noise, *data))
     assert np.isfinite(gradient).all()
 
@@ -54,7 +55,7 @@ def test_saturated_outputs_stay_finite(outputs):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_blocks_give_equal_bits_on_any_number_of_threads(dtype):
     data, weights, noise = problem(9001, 5, (13,), *OUTPUTS["hybrid"])
-    likelihood = NetworkLikelihood(*data, dtype)
+    likelihood = network_likelihood(*data, dtype)
     assert likelihood.n_blocks > 1
     value, gradient = likelihood.evaluate(weights, noise)
     assert value == pytest.approx(network_log_likelihood(weights, noise, *data), rel=1e-6)
@@ -67,7 +68,7 @@ def test_blocks_give_equal_bits_on_any_number_of_threads(dtype):
 @pytest.mark.parametrize(("n_rows", "n_inputs"), [(50, 2), (20011, 40)], ids=["cached", "streamed"])
 def test_batches_add_up_to_the_whole(n_rows, n_inputs):
     data, weights, noise = problem(n_rows, n_inputs, (4,), *OUTPUTS["hybrid"])
-    whole = NetworkLikelihood(*data)
+    whole = network_likelihood(*data)
     values, gradients = zip(*(b.evaluate(weights, noise) for b in whole.split(4)), strict=True)
     assert sum(values) == pytest.approx(whole.evaluate(weights, noise)[0])
     np.testing.assert_allclose(sum(gradients), whole.evaluate(weights, noise)[1])
@@ -83,4 +84,4 @@ def test_forward_matches_the_twin(n_rows):
 
 def test_labels_out_of_range_are_refused():
     with pytest.raises(ValueError, match="labels must count"):
-        NetworkLikelihood([[0.0]], np.zeros((1, 0)), [[3]], [3], (2,), None)
+        network_likelihood([[0.0]], np.zeros((1, 0)), [[3]], [3], (2,), None)

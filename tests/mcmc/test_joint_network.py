@@ -5,15 +5,16 @@ import pytest
 from scipy import stats
 from scipy.special import expit, softmax
 
+from leapnet._mcmc.collapsed import Collapsed, MarginalHint
+from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._mcmc.updates import Collapsed
-from leapnet._model.groups import GroupedPrior, NoisePrior
+from leapnet._model.noise import NoisePrior
 from leapnet._network.marginal import OutputMarginal
-from leapnet._network.network_kernel import NetworkLikelihood
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave
 from tests.kernels.twins import network_log_likelihood, network_outputs
 from tests.mcmc.joint import LIMIT, draw_precisions, largest_drift
+from tests.mcmc.targets import grouped_prior, network_likelihood
 
 N_ROWS, HIDDEN = 12, (3,)
 # Real targets, whether their noise is correlated, and the class targets.
@@ -32,7 +33,7 @@ def ard_prior(n_outputs):
     """A root over two inputs' precisions, one each for biases and output weights, one fixed."""
     group = np.repeat([1, 2, 3, 4, 5], [3, 3, 3, 3 * n_outputs, n_outputs])
     shape, mean = np.array([2, 3, 3, 2, 2, np.inf]), np.array([1.0, 1, 2, 2, 1, 4])
-    return GroupedPrior(group, np.ones(len(group)), shape, mean, np.array([-1, 0, 0, -1, -1, -1]))
+    return grouped_prior(group, np.ones(len(group)), shape, mean, np.array([-1, 0, 0, -1, -1, -1]))
 
 
 def drift(outputs, updates, shape_error=0.0):
@@ -42,7 +43,7 @@ def drift(outputs, updates, shape_error=0.0):
     noise_prior = NoisePrior(np.full(n_real, 2.0), 4.0 + np.arange(n_real), full)
 
     def replicate(rng):
-        precisions = draw_precisions(prior, rng)
+        precisions = draw_precisions(prior.hyperprior, rng)
         weights = rng.normal(size=len(prior.group)) / np.sqrt(precisions[prior.group])
         noise = np.diag(rng.gamma(noise_prior.shape) * noise_prior.mean / 2)
         if full:
@@ -63,21 +64,16 @@ def drift(outputs, updates, shape_error=0.0):
             OutputMarginal(inputs, real, HIDDEN, np.ones(N_ROWS), dtype) if n_real else None
             for dtype in ("float64", "float32")
         )
+        planted = NoisePrior(
+            noise_prior.shape + shape_error, noise_prior.mean * (1 + shape_error / 2), full
+        )
+        mass = MassHint(10.0, sizes=(2, *HIDDEN, sum(widths)), is_local=True)
         target = Target(
-            NetworkLikelihood(*data),
-            prior,
+            network_likelihood(*data),
+            replace(prior, noise=planted),
             lambda _: Start(weights, precisions, noise),
-            noise=replace(
-                noise_prior,
-                shape=noise_prior.shape + shape_error,
-                mean=noise_prior.mean * (1 + shape_error / 2),
-            ),
-            guide=NetworkLikelihood(*data, "float32"),
-            marginal=marginal,
-            marginal_guide=marginal_guide,
-            curvature=10.0,
-            sizes=(2, *HIDDEN, sum(widths)),
-            local_mass=True,
+            guide=network_likelihood(*data, "float32"),
+            hints=(mass, MarginalHint(marginal, marginal_guide, (MassHint(0.1),))),
         )
         draws = Sweep(target, updates, n_chains=1, random_state=rng).run(50)
 

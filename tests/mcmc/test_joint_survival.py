@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
-from leapnet._mcmc.updates import SplitHMC
+from leapnet._model.hyperprior import Hyperprior
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.plan import _sheared, plan_survival
+from leapnet._survival.plan import plan_survival
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.twins import survival_log_likelihood
@@ -46,11 +47,11 @@ def drift(coef_prior, n_units, updates, shape_error=0.0):
     def replicate(rng):
         model, units, precisions = simulate(coef_prior, n_units, rng)
         plan = plan_survival(model, NUTS(), "float64", None, 1)
-        to_model = _sheared(plan.basis.coef, plan.basis.hazard, plan.basis.centre)
-        start = Start(np.linalg.solve(to_model, units.T).T.ravel(), precisions)
+        start = Start(plan.locate(units.ravel()), precisions)
         target = replace(plan.target(), start=lambda _: start)
-        shape = target.prior.shape + shape_error
-        target = replace(target, prior=replace(target.prior, shape=shape, mean=shape / RATE))
+        shape = target.prior.hyperprior.shape + shape_error
+        planted = Hyperprior.independent(shape, shape / RATE)
+        target = replace(target, prior=replace(target.prior, hyperprior=planted))
         draws = Sweep(target, updates, n_chains=1, random_state=rng).run(200)
         outcome = model.outcome
         data = (model.inputs, outcome.entry, outcome.exit, outcome.event, outcome.weight, EDGES)

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
+from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._model.groups import GroupedPrior
-from leapnet._network.network_kernel import NetworkLikelihood
 from leapnet.samplers import HMC, NUTS, RandomWalk
 from tests.mcmc.joint import LIMIT
+from tests.mcmc.targets import grouped_prior, network_likelihood
 
 N_BATCHES = 100
 
 
 def prior_draws(sizes, update, n_sweeps, local_mass=True):
     nothing = np.zeros((0, sizes[0])), np.zeros((0, 0)), np.zeros((0, 1), dtype=int)
-    likelihood = NetworkLikelihood(*nothing, [2], sizes[1:-1], None)
+    likelihood = network_likelihood(*nothing, [2], sizes[1:-1], None)
     size, one = likelihood.n_weights, np.ones(1)
     curvature = np.full(size, 10.0)
     curvature[-sizes[-2] - 1 :] = (
@@ -23,11 +23,9 @@ def prior_draws(sizes, update, n_sweeps, local_mass=True):
     )
     target = Target(
         likelihood,
-        GroupedPrior(np.zeros(size, dtype=int), np.ones(size), np.inf * one, one, np.array([-1])),
+        grouped_prior(np.zeros(size, dtype=int), np.ones(size), np.inf * one, one, np.array([-1])),
         lambda rng: Start(rng.normal(size=size), one),
-        curvature=curvature,
-        sizes=sizes,
-        local_mass=local_mass,
+        hints=(MassHint(curvature, sizes=sizes, is_local=local_mass),),
     )
     return Sweep(target, [update], n_chains=1, random_state=0).run(n_sweeps).weights[0]
 

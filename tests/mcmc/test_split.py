@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from leapnet import SurvivalNetwork, survival_target
+from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
-from leapnet._mcmc.target import Coupling, Start, Target
-from leapnet._mcmc.updates import SplitHMC
-from leapnet._model.groups import GroupedPrior
+from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
 from tests.mcmc import skewed
+from tests.mcmc.targets import grouped_prior
 
 # Of the Gamma prior, with mean one, of the two log hazards' precision.
 SHAPE = 1.5
@@ -17,14 +17,13 @@ SHAPE = 1.5
 
 def hierarchical_target(curvature):
     """Return the posterior with hints that are all wrong."""
+    coupling = Coupling(np.array([[0.4]]), np.array([0.5, -0.5]))
     return Target(
         skewed.likelihood(),
-        GroupedPrior(np.zeros(2, int), np.ones(2), np.array([SHAPE]), np.ones(1), -np.ones(1)),
+        grouped_prior(np.zeros(2, int), np.ones(2), np.array([SHAPE]), np.ones(1), -np.ones(1)),
         lambda rng: Start(np.zeros(2), np.ones(1)),
         guide=skewed.likelihood([1, 0, 0, 1, 1, 1, 0]),
-        curvature=np.full(2, curvature),
-        pull=np.array([0.3, -0.2]),
-        coupling=Coupling(np.array([[0.4]]), np.array([0.5, -0.5])),
+        hints=(QuadraticHint(np.full(2, curvature), np.array([0.3, -0.2]), coupling),),
     )
 
 

@@ -26,7 +26,7 @@ from leapnet.datasets import make_proportional_hazards
 from leapnet.priors import SurvivalPrior
 from leapnet.samplers import HMC, NUTS, Anneal, During, Gibbs, Interweave, RandomWalk, Repeat
 from leapnet.sweep import LogDensity, Sweep, density_target, model_target
-from tests.inference.network.linear import COVARIANCE, MEAN, OPTIONS, PRIOR, X, Y
+from tests.network.linear import COVARIANCE, MEAN, OPTIONS, PRIOR, X, Y
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 
@@ -466,7 +466,7 @@ def test_the_indices_name_what_the_posterior_names(estimator, inputs, y):
     sweep = Sweep(target, [Gibbs(), HMC(2, 0.01)], n_chains=1, random_state=0)
     posterior, (chain,) = target.fitted(sweep.run(2)).posterior_, sweep.chains
     named = np.concatenate([index.ravel() for index in target.precision_index.values()])
-    assert_array_equal(np.sort(named), np.flatnonzero(np.isfinite(target.prior.shape)))
+    assert_array_equal(np.sort(named), np.flatnonzero(target.prior.hyperprior.is_learnt))
     for name, index in target.precision_index.items():
         assert_array_equal(chain.precisions[index], posterior[name][0, -1], strict=True)
     for name, index in target.weight_index.items():

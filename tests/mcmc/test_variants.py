@@ -7,18 +7,21 @@ import pytest
 from scipy import stats
 from scipy.special import digamma
 
+from leapnet._mcmc.mass_hint import MassHint
+from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._mcmc.updates import SplitHMC
-from leapnet._model.groups import GroupedPrior
 from leapnet._results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
 from tests.mcmc.skewed import RATE, SHAPE, likelihood
+from tests.mcmc.targets import grouped_prior
 
 
 def skewed_target(start):
-    flat = GroupedPrior(np.zeros(2, int), np.zeros(2), np.array([np.inf]), np.ones(1), -np.ones(1))
-    return Target(likelihood(), flat, lambda rng: Start(start(rng), np.ones(1)), curvature=SHAPE)
+    flat = grouped_prior(np.zeros(2, int), np.zeros(2), np.array([np.inf]), np.ones(1), -np.ones(1))
+    return Target(
+        likelihood(), flat, lambda rng: Start(start(rng), np.ones(1)), hints=(MassHint(SHAPE),)
+    )
 
 
 def exact_draw(rng):
@@ -95,12 +98,16 @@ def test_a_wrong_guide_changes_nothing(name):
 
 
 def test_a_poor_gaussian_leaves_the_split_sampler_exact():
-    target = replace(skewed_target(exact_draw), curvature=np.array([1.5, 2.0]), pull=np.zeros(2))
+    target = replace(
+        skewed_target(exact_draw), hints=(QuadraticHint(np.array([1.5, 2.0]), np.zeros(2)),)
+    )
     assert_moments_match(Sweep(target, [SplitHMC()], random_state=5).run(20000).weights)
 
 
 def test_the_split_sampler_retries_exactly_where_its_gaussian_is_far_too_wide():
-    target = replace(skewed_target(exact_draw), curvature=np.full(2, 0.1), pull=np.zeros(2))
+    target = replace(
+        skewed_target(exact_draw), hints=(QuadraticHint(np.full(2, 0.1), np.zeros(2)),)
+    )
     draws = Sweep(target, [SplitHMC()], random_state=8).run(60000)
     assert (draws.statistics["n_gradients"] > 3).mean() > 0.2
     assert_moments_match(draws.weights)

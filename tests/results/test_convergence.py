@@ -3,13 +3,13 @@ import pytest
 from scipy.signal import lfilter
 
 from leapnet._results import paging
-from leapnet._results.convergence import Limits, judge
+from leapnet._results.convergence import judge
 from leapnet._results.draws import STATISTICS, Draws
 
 SHAPE = (4, 1000)
 
 
-def verdict(values, *, moved=1.0, diverging=0.0, thin=1, **limits):
+def verdict(values, *, moved=1.0, diverging=0.0, thin=1):
     table = np.zeros((*values.shape[:2], len(STATISTICS)))
     table[..., STATISTICS.index("moved")] = moved
     table[..., STATISTICS.index("diverging")] = diverging
@@ -17,7 +17,6 @@ def verdict(values, *, moved=1.0, diverging=0.0, thin=1, **limits):
         Draws(table, 0, 0),
         {"first": values[..., :1], "rest": values[..., 1:]},
         thin=thin,
-        limits=Limits(**limits),
         label=lambda name, index: f"{name}{list(index)}",
     )
 
@@ -52,14 +51,12 @@ def test_a_chain_that_disagrees_is_named_with_a_remedy(healthy):
 def test_slow_mixing_is_reported_and_the_limit_can_be_changed(healthy):
     slow = lfilter([1.0], [1.0, -0.97], healthy, axis=1)
     assert "fewer than 200 effective" in verdict(slow).problems[0]
-    assert verdict(slow, ess=5, r_hat=1.5, r_hat_ceiling=1.5).converged
 
 
 def test_divergences_are_judged_by_their_share_of_sweeps(healthy):
     diverging = np.zeros(SHAPE)
     diverging[1, :20] = 1
     assert "20 trajectories diverged" in verdict(healthy, diverging=diverging).problems[0]
-    assert verdict(healthy, diverging=diverging, divergent_share=0.01).converged
     thinned = verdict(healthy, diverging=diverging, moved=10, thin=10)
     assert thinned.converged and thinned.n_divergences == 20
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack, qr
 
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 # Curvature this far below the diagonal's cannot be told from rounding error.
 _RESOLUTION = 1e-13
@@ -65,11 +65,12 @@ class Curvature:
         """The diagonal of the inverse of A."""
         return np.einsum("ij,ij->j", self.inverse_root, self.inverse_root)
 
+    def covariance_of(self, index: Integers) -> Floats:
+        """Return some rows and the same columns of the inverse of A."""
+        columns = self.inverse_root[:, index]
+        return columns.T @ columns
+
     @property
     def log_determinant(self) -> float:
         """The logarithm of the determinant of A."""
         return 2 * float(np.log(self.lower.diagonal()).sum())
-
-    def draw(self, mean: Floats, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        """Return draws of shape (*shape, size) from the Gaussian with precision matrix A."""
-        return mean + rng.standard_normal((*shape, len(mean))) @ self.inverse_root

@@ -1,18 +1,24 @@
 """What a fit without sampling leaves: a Gaussian over the weights, and Gamma factors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from leapnet._records import stored
+from leapnet._io.tree import Record, pick
+from leapnet._memory import check_draws_fit
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats
 
+# Draws come in blocks with a seed each, so that a longer table begins with the shorter one.
+_BLOCK = 125
+# Sets these streams apart from those that a fit spawns from the same entropy.
+_STREAM = 0xD4A35
 
-@stored("network_approximation")
+
 @dataclass(frozen=True, eq=False)
-class Approximation:
-    """An approximate posterior of a network.
+class Gaussian:
+    """A Gaussian over a model's weights, and independent factors for its precisions and noise.
 
     Attributes
     ----------
@@ -27,21 +33,31 @@ class Approximation:
         The Gamma shapes; with ``full_noise``, half the Wishart's degrees of freedom.
     full_noise : bool
     linearised : bool
-        Whether the Gaussian belongs to the network's tangent at ``mean``, as a Laplace
+        Whether the Gaussian belongs to the model's tangent at ``mean``, as a network's Laplace
         approximation does. Its draws would fit badly in the network itself.
-    point_estimate : bool
-        Whether class probabilities are those at ``mean``, not averages.
     """
 
     mean: Floats
     root: Floats | None
-    precisions: Floats
-    precision_shape: Floats
-    noise: Floats
-    noise_shape: Floats
-    full_noise: bool
-    linearised: bool = True
-    point_estimate: bool = False
+    precisions: Floats = field(default_factory=lambda: np.zeros(0))
+    precision_shape: Floats = field(default_factory=lambda: np.zeros(0))
+    noise: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    noise_shape: Floats = field(default_factory=lambda: np.zeros(0))
+    full_noise: bool = False
+    linearised: bool = False
+
+    def record(self) -> Record:
+        """Return the constructor's arguments, for a file."""
+        return pick(
+            self,
+            *("mean", "root", "precisions", "precision_shape"),
+            *("noise", "noise_shape", "full_noise", "linearised"),
+        )
+
+    def sds(self) -> Floats:
+        """Return each weight's standard deviation."""
+        root = self.require_root()
+        return root if root.ndim == 1 else np.linalg.norm(root, axis=0)
 
     def require_root(self) -> Floats:
         """Return ``root``, or explain why there is none."""
@@ -52,8 +68,18 @@ class Approximation:
             )
         return self.root
 
-    def draw(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats, Floats]:
-        """Return n draws of the weights, the precisions and the noise precision matrix."""
+    def draws(self, entropy: int, n_chains: int, n_draws: int) -> Draws:
+        """Return independent draws laid out like chains. More of them begin with the same."""
+        width = len(self.mean) + len(self.precisions) + self.noise.size
+        check_draws_fit(n_chains, n_draws, width, can_stream=False)
+        values = np.empty((n_chains, n_draws, width))
+        for first in range(0, n_draws, _BLOCK):
+            rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(_STREAM, first)))
+            block = self._draw(rng, n_chains * _BLOCK).values.reshape(n_chains, _BLOCK, width)
+            values[:, first : first + _BLOCK] = block[:, : n_draws - first]
+        return Draws(values, len(self.mean), len(self.precisions), len(self.noise))
+
+    def _draw(self, rng: np.random.Generator, n: int) -> Draws:
         root = self.require_root()
         standard = rng.standard_normal((n, len(root)))
         weights = self.mean + (standard * root if root.ndim == 1 else standard @ root)
@@ -66,11 +92,11 @@ class Approximation:
             factor *= np.sqrt(shape / shape[0])
             factor += np.tril(rng.standard_normal(factor.shape), -1) / np.sqrt(2 * shape[0])
         factor = np.linalg.cholesky(self.noise) @ factor
-        return weights, precisions, factor @ factor.transpose(0, 2, 1)
+        return self._table(weights, precisions, factor @ factor.transpose(0, 2, 1))
 
     def centre(self) -> Draws:
         """Return the means as a table of one draw."""
-        return self._table(self.mean[None], self.noise[None])
+        return self._table(self.mean[None], self.precisions, self.noise[None])
 
     def probes(self, step: float) -> Draws:
         """Return the points ``step`` standard deviations out along each independent direction."""
@@ -78,12 +104,33 @@ class Approximation:
         stretch = 1 + step * np.diag(0.5 / np.sqrt(self.noise_shape))
         offsets = np.vstack([step * root, np.zeros((len(stretch), len(self.mean)))])
         stretch = np.vstack([np.ones((len(root), len(stretch))), stretch])
-        return self._table(self.mean + offsets, self.noise * stretch[:, None] * stretch[..., None])
+        noise = self.noise * stretch[:, None] * stretch[..., None]
+        return self._table(self.mean + offsets, self.precisions, noise)
 
-    def _table(self, weights: Floats, noise: Floats) -> Draws:
-        precisions = np.tile(self.precisions, (len(weights), 1))
+    def _table(self, weights: Floats, precisions: Floats, noise: Floats) -> Draws:
+        precisions = np.broadcast_to(precisions, (len(weights), len(self.precisions)))
         values = np.hstack([weights, precisions, noise.reshape(len(weights), self.noise.size)])
         return Draws(values[None], len(self.mean), len(self.precisions), len(self.noise))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The result of any method that optimises.
+
+    Attributes
+    ----------
+    gaussian : Gaussian
+    figures : dict
+        What the method reports, by the name of the estimator's attribute.
+    problems : list of str
+        Warnings for the user.
+    n_gradients : int
+    """
+
+    gaussian: Gaussian
+    figures: dict[str, Any]
+    problems: list[str] = field(default_factory=list)
+    n_gradients: int = 0
 
 
 def _unit_gamma(shape: Floats, rng: np.random.Generator, n: int) -> Floats:

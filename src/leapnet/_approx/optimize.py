@@ -45,7 +45,7 @@ class DiagonalCost(Cost, Protocol):
         """Return the non-negative diagonal of the curvature."""
 
 
-class Basis(Protocol):
+class Preconditioner(Protocol):
     """A linear map T from ``size`` coordinates to changes of a point."""
 
     size: int
@@ -198,7 +198,7 @@ def lbfgs(
     *,
     tolerance: float = 1e-8,
     max_iterations: int = 10_000,
-    precondition: Callable[[Floats], Basis] | None = None,
+    precondition: Callable[[Floats], Preconditioner] | None = None,
 ) -> Minimum:
     """Minimise by SciPy's limited-memory BFGS.
 
@@ -233,7 +233,7 @@ def lbfgs(
 
 
 def _in_basis(
-    cost: Cost, origin: Floats, basis: Basis, coordinates: Floats
+    cost: Cost, origin: Floats, basis: Preconditioner, coordinates: Floats
 ) -> tuple[float, Floats]:
     value, gradient = cost.evaluate(origin + basis.expand(coordinates))
     return value, basis.contract(gradient)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from leapnet._model.groups import GroupedPrior, NoisePrior
-from leapnet._records import stored
+from leapnet._model.noise import NoisePrior
+from leapnet._model.parameters import Parameters
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats
 
@@ -15,7 +15,6 @@ from leapnet._typing import Floats
 _SMALLEST, _LARGEST = 1e-100, 1e100
 
 
-@stored("particles")
 @dataclass(frozen=True, eq=False)
 class Particles:
     """Populations that never exchange particles, so that their disagreement measures the error.
@@ -75,26 +74,24 @@ class Particles:
         return replace(self.draws, values=np.array(picked))
 
 
-def draw_from_prior(
-    prior: GroupedPrior, noise: NoisePrior, shape: tuple[int, int], entropy: int
-) -> Particles:
-    """Return (populations, particles) exact draws from the prior."""
-    if not prior.structure.all():
+def draw_from_prior(parameters: Parameters, shape: tuple[int, int], entropy: int) -> Particles:
+    """Return (populations, particles) exact draws from a prior with diagonal penalties."""
+    if not parameters.penalty.all():
         raise ValueError(
             "method='smc' starts from draws of the prior, so no part of it may be flat. Give "
             "every part a finite width."
         )
-    rng = np.random.default_rng(entropy)
-    precisions = np.empty((*shape, len(prior.shape)))
-    for node, parent in enumerate(prior.parent):
-        mean = prior.mean[node] * (precisions[..., parent] if parent >= 0 else 1)
-        precisions[..., node] = _gamma(rng, prior.shape[node], mean, shape)
-    n_weights = len(prior.group)
+    rng, hyperprior = np.random.default_rng(entropy), parameters.hyperprior
+    precisions = np.empty((*shape, parameters.n_precisions))
+    for node, parent in enumerate(hyperprior.parent):
+        mean = hyperprior.mean[node] * (precisions[..., parent] if parent >= 0 else 1)
+        precisions[..., node] = _gamma(rng, hyperprior.shape[node], mean, shape)
+    n_weights = parameters.n_weights
     weights = rng.standard_normal((*shape, n_weights))
-    weights /= np.sqrt(prior.weight_precisions(precisions))
-    matrices = _draw_noise(noise, shape, rng).reshape(*shape, -1)
+    weights /= np.sqrt(parameters.weight_precisions(precisions))
+    matrices = _draw_noise(parameters.noise, shape, rng).reshape(*shape, -1)
     values = np.concatenate([weights, precisions, matrices], axis=-1)
-    draws = Draws(values, n_weights, len(prior.shape), len(noise.shape))
+    draws = Draws(values, n_weights, parameters.n_precisions, len(parameters.noise.shape))
     return Particles(draws, np.zeros(shape), entropy, step_size=n_weights**-0.25)
 
 

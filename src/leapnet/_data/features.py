@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leapnet._data.columns import Table, check_aligned
 from leapnet._data.messages import in_rows, listing, warn
-from leapnet._data.moments import aliased_columns, center_and_scale, row_blocks, weighted_quantiles
+from leapnet._data.moments import aliased_columns, center_and_scale, weighted_quantiles
 from leapnet._data.text import check_categories, label_text, text_error
 from leapnet._data.vectors import Vector
-from leapnet._records import stored
+from leapnet._io.tree import Record, pick
+from leapnet._memory import row_blocks
 from leapnet._typing import Booleans, Floats
 
 MISSING_POLICIES = ("error", "impute")
@@ -33,7 +33,6 @@ def check_policies(missing: Any, unseen: Any) -> None:
             raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}.")
 
 
-@stored("Encoding")
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """How columns become inputs: ``(encoded - center) / scale``.
@@ -153,15 +152,18 @@ class Encoding:
         pairs = zip(self.columns, self.levels, strict=True)
         return tuple(column for column, levels in pairs for _ in range(_width(levels)))
 
-    @property
-    def n_features_in(self) -> int:
-        """The value of scikit-learn's ``n_features_in_``."""
-        return len(self.columns)
+    def fitted_attributes(self) -> dict[str, Any]:
+        """Return what scikit-learn expects an estimator to say about its inputs."""
+        names = {"feature_names_in_": np.array(self.columns, dtype=object)}
+        return {"n_features_in_": len(self.columns)} | (names if self.has_text_names else {})
 
-    @property
-    def feature_names_in(self) -> NDArray[np.object_] | None:
-        """The value of scikit-learn's ``feature_names_in_``; None where that is left unset."""
-        return np.array(self.columns, dtype=object) if self.has_text_names else None
+    def record(self) -> Record:
+        """Return the constructor's arguments, for a file."""
+        return pick(
+            self,
+            *("columns", "levels", "fill", "center", "scale", "mean", "constant", "aliased"),
+            *("standardize", "unseen", "is_named", "has_text_names"),
+        )
 
     def _locate(self, table: Table) -> list[int]:
         if self.is_named and table.is_named:
@@ -302,11 +304,11 @@ def _assemble(
     if is_numeric_array and all(vector.levels is None for vector in vectors):
         matrix[...] = table.array
     else:
-        for rows in row_blocks(*matrix.shape):
+        for rows in row_blocks(*matrix.shape, at_least=256):
             for vector, place in zip(vectors, places, strict=True):
                 matrix[rows, place] = _encoded(vector, vector.values[rows, None])
     is_complete = np.ones(matrix.shape[1], dtype=bool)
-    for rows in row_blocks(*matrix.shape):
+    for rows in row_blocks(*matrix.shape, at_least=256):
         if not (finite := np.isfinite(matrix[rows])).all():
             is_complete &= finite.all(axis=0)
 

@@ -5,17 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._memory import row_blocks
 from leapnet._typing import Booleans, Floats
 
-_BLOCK_SIZE = 1 << 16
 # The share of a column's variance that earlier columns must leave unexplained.
 _ALIAS_TOLERANCE = 1e-10
 
 
-def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
-    """Split rows so that temporaries stay in the cache."""
-    step = max(256, _BLOCK_SIZE // max(n_columns, 1))
-    return (slice(start, start + step) for start in range(0, n_rows, step))
+def weighted_gram(inputs: Floats, weights: Floats) -> Floats:
+    """Return ``inputs.T @ diag(weights) @ inputs``."""
+    n_rows, width = inputs.shape
+    if (weights < 0).any():
+        above, below = np.maximum(weights, 0), np.maximum(-weights, 0)
+        return weighted_gram(inputs, above) - weighted_gram(inputs, below)
+    gram, roots = np.zeros((width, width)), np.sqrt(weights)
+    for rows in row_blocks(n_rows, 2 * width, at_least=512):
+        block = inputs[rows] * roots[rows, None]
+        gram += block.T @ block  # BLAS computes only half of this product
+    return gram
 
 
 def weighted_quantiles(values: Floats, weight: Floats, probabilities: Any) -> Floats:
@@ -100,7 +107,7 @@ def _has_full_rank(correlation: Any) -> bool:
 def _weighted_blocks(matrix: Floats, weight: Floats | None) -> Iterator[tuple[Floats, Floats]]:
     """Yield blocks of the rows that count, with each row's share of the total weight."""
     total = len(matrix) if weight is None else weight.sum()
-    for rows in row_blocks(*matrix.shape):
+    for rows in row_blocks(*matrix.shape, at_least=256):
         block = matrix[rows]
         share = np.full(len(block), 1 / total) if weight is None else weight[rows] / total
         yield (block, share) if share.all() else (block[share > 0], share[share > 0])

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from leapnet._data.columns import Table, check_aligned, is_table, resolve
 from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.moments import weighted_quantiles
 from leapnet._data.targets import read_groups, read_nonnegative, read_weights
 from leapnet._data.vectors import Vector, as_array
-from leapnet._records import stored
 from leapnet._typing import Booleans, Floats, Integers
 
 
-@stored("SurvivalOutcome")
 @dataclass(frozen=True, eq=False)
 class SurvivalOutcome:
     """Rows at risk on ``(entry, exit]``; ``subject`` numbers the people they belong to."""
@@ -37,6 +36,11 @@ class SurvivalOutcome:
             self.weight[rows],
             None if self.subject is None else self.subject[rows],
         )
+
+    def event_quantiles(self, probabilities: list[float]) -> Floats:
+        """Return the distinct times by which these shares of the events had happened."""
+        event = self.event
+        return np.unique(weighted_quantiles(self.exit[event], self.weight[event], probabilities))
 
     def for_fitting(self) -> "SurvivalOutcome":
         """Refuse an outcome that cannot be fitted, and move time 0 to half the first later time.

@@ -1,4 +1,4 @@
-"""One value in one file: a ZIP archive of JSON and ``.npy`` members, with checksums."""
+"""One file: a ZIP archive of JSON and ``.npy`` members, with checksums."""
 
 import hashlib
 import json
@@ -7,32 +7,53 @@ import secrets
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from leapnet._io.tree import decode, encode
+from leapnet import _version
+from leapnet._io import format1
+from leapnet._io.tree import Encoder, Record, decode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
+
+
+class Content(NamedTuple):
+    """What a file holds.
+
+    Attributes
+    ----------
+    durable : dict
+        What every later version must read.
+    resume : dict or None
+        What carries chains on exactly. A file of another sampler revision has none to give.
+    """
+
+    durable: Record
+    resume: Record | None = None
 
 
 class UnreadableFileError(ValueError):
     """A file is damaged, is not leapnet's, or comes from a later version."""
 
 
-def write_archive(path: Path, kind: str, value: Any) -> None:
-    """Write a value, so that the path holds either its old content or all of the new."""
-    tree, arrays = encode(value, where=kind)
+def write_archive(path: Path, kind: str, content: Content) -> None:
+    """Write a file, so that the path holds either its old content or all of the new."""
+    encoder = Encoder()
     manifest = {
         "format": "leapnet",
         "version": FORMAT_VERSION,
+        "library": _version.__version__,
         "kind": kind,
-        "n_arrays": len(arrays),
-        "value": tree,
+        "durable": encoder.encode(content.durable, kind),
+        "revision": _version.SAMPLER_REVISION,
+        "resume": encoder.encode(content.resume, kind),
     }
     checksums = []
     with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -47,35 +68,43 @@ def write_archive(path: Path, kind: str, value: Any) -> None:
 
         with member(_MANIFEST) as writer:
             writer.write(json.dumps(manifest, allow_nan=False).encode())
-        for position, array in enumerate(arrays):
+        for position, array in enumerate(encoder.arrays):
             with member(_array_name(position)) as writer:
                 np.lib.format.write_array(writer, array, allow_pickle=False)
         archive.writestr(zipfile.ZipInfo(_CHECKSUMS), "".join(checksums))
 
 
-def read_archive(path: Path, kind: str) -> Any:
-    """Check a file and return its value. Nothing is parsed before its checksum has matched."""
-    with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return _read(archive, kind)
-        except (ImportError, MemoryError):
-            raise
-        except Exception as error:
-            # Damage surfaces as almost any exception, depending on where it strikes.
-            if isinstance(error, _Refusal):
-                raise UnreadableFileError(f"Cannot load {path}: {error}") from None
-            raise UnreadableFileError(
-                f"Cannot load {path}: it is truncated, altered or not a leapnet file ({error}). "
-                "Use another copy, or fit again."
-            ) from error
+def read_archive(path: Path, kind: str, only: str | None = None) -> Content:
+    """Check a file and return its content. Nothing is parsed before its checksum has matched.
+
+    ``only`` names the one entry of the durable part that is wanted, which may spare reading more.
+    """
+    with open(path, "rb") as file, refusing_damage(path), zipfile.ZipFile(file) as archive:
+        return _read(archive, kind, only)
+
+
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Report any failure to make sense of a file as an :class:`UnreadableFileError`."""
+    try:
+        yield
+    except (ImportError, MemoryError, UnreadableFileError):
+        raise
+    except _Refusal as error:
+        raise UnreadableFileError(f"Cannot load {path}: {error}") from None
+    except Exception as error:
+        # Damage surfaces as almost any exception, depending on where it strikes.
+        raise UnreadableFileError(
+            f"Cannot load {path}: it is truncated, altered or not a leapnet file ({error}). "
+            "Use another copy, or fit again."
+        ) from error
 
 
 class _Refusal(Exception):
     """The file is whole, but not one that can be used here."""
 
 
-def _read(archive: zipfile.ZipFile, kind: str) -> Any:
+def _read(archive: zipfile.ZipFile, kind: str, only: str | None) -> Content:
     if not {_MANIFEST, _CHECKSUMS} <= set(archive.namelist()):
         raise ValueError("it has no manifest with checksums")
     lines = archive.read(_CHECKSUMS).decode().splitlines()
@@ -103,14 +132,26 @@ def _read(archive: zipfile.ZipFile, kind: str) -> Any:
         raise _Refusal(
             f"its kind is {manifest['kind']!r}, not {kind!r}. For a checkpoint, pass its folder."
         )
-    arrays = []
-    for position in range(manifest["n_arrays"]):
+
+    @cache
+    def array_at(position: int) -> NDArray[Any]:
         with verified(_array_name(position)) as stream:
-            arrays.append(np.lib.format.read_array(stream, allow_pickle=False))
-    try:
-        return decode(manifest["value"], arrays)
-    except (TypeError, ValueError) as error:
-        raise _Refusal(f"{error}. If a later leapnet wrote it, upgrade.") from error
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    def value_of(tree: Any) -> Any:
+        try:
+            return decode(tree, array_at)
+        except (LookupError, TypeError) as error:
+            raise _Refusal(f"{error}. If a later leapnet wrote it, upgrade.") from error
+
+    if manifest["version"] == 1:
+        return Content(format1.migrate(kind, value_of(format1.retagged(manifest["value"]))))
+    if only is not None:
+        return Content({only: value_of(manifest["durable"][only])})
+    is_current = manifest["revision"] == _version.SAMPLER_REVISION
+    return Content(
+        value_of(manifest["durable"]), value_of(manifest["resume"]) if is_current else None
+    )
 
 
 def _array_name(position: int) -> str:

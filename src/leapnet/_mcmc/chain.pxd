@@ -12,7 +12,7 @@ cdef struct Point:
     double* log_likelihood
 
 
-# The last columns of a record, in the order of `results.draws.STATISTICS`.
+# The last columns of a record, in the order of `_results.draws.STATISTICS`.
 cdef struct Statistics:
     double log_likelihood
     double acceptance

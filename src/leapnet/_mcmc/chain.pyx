@@ -70,6 +70,10 @@ cdef class Chain:
     def n_gradients(self):
         return int(self.counters.n_gradients)
 
+    @property
+    def n_unrecorded_gradients(self):
+        return int(self.counters.recent.n_gradients)
+
     def log_likelihood(self):
         """Return the log-likelihood of the present state."""
         with nogil:

@@ -1,7 +1,7 @@
 from numpy.typing import ArrayLike
 
 from leapnet._mcmc.chain import Chain, Update
-from leapnet._model.groups import NoisePrior
+from leapnet._model.noise import NoisePrior
 
 class Conjugate(Update):
     def __init__(

@@ -133,7 +133,7 @@ cdef class Conjugate(Update):
         memset(conditionals, 0, self.chain.prior.n_precisions * sizeof(Conditional))
         for i in range(self.chain.n_weights):
             conditionals[self.chain.prior.group[i]].rate += (
-                0.5 * self.chain.prior.structure[i] * weights[i] * weights[i]
+                0.5 * self.chain.prior.penalty[i] * weights[i] * weights[i]
             )
         # Children first, so that each parent sees their new values.
         for node in range(self.chain.prior.n_precisions - 1, -1, -1):
@@ -252,7 +252,7 @@ cdef class Interweaving(Update):
                 return 0
         for i in range(self.chain.n_weights):
             self.proposal.weights[i] = self.chain.weights[i]
-            if self.chain.prior.structure[i] > 0:
+            if self.chain.prior.penalty[i] > 0:
                 factor = self.factors[self.chain.prior.group[i]]
                 self.proposal.weights[i] *= factor
                 weight_precision[i] /= factor * factor  # until the next refresh

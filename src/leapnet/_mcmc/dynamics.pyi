@@ -1,16 +1,23 @@
+from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.chain import Chain, Update
-from leapnet._mcmc.target import Target
+from leapnet._mcmc.mass_hint import MassHint
 
 class Dynamics(Update):
     def __init__(
-        self, chain: Chain, target: Target, step_size: float | None, target_accept: float
+        self,
+        chain: Chain,
+        guide: Likelihood | None,
+        hint: MassHint,
+        step_size: float | None,
+        target_accept: float,
     ) -> None: ...
 
 class Metropolis(Dynamics):
     def __init__(
         self,
         chain: Chain,
-        target: Target,
+        guide: Likelihood | None,
+        hint: MassHint,
         step_size: float | None,
         target_accept: float,
         n_steps: int,

@@ -14,18 +14,18 @@ from leapnet._mcmc.tuning cimport restart_tuner, tune_step
 
 
 cdef class Dynamics(Update):
-    """`target` supplies the guide and the hints for the mass.
+    """`guide` may be None, and `hint` is a `MassHint`.
 
     A given `step_size` holds the first curvature, and a mass that ignores the weights, so that it
     keeps its meaning.
     """
 
-    def __init__(self, Chain chain, target, step_size, double target_accept):
+    def __init__(self, Chain chain, guide, hint, step_size, double target_accept):
         cdef Py_ssize_t size = chain.n_weights
-        self.guide = chain.likelihood if target.guide is None else target.guide
+        self.guide = chain.likelihood if guide is None else guide
         chain.reserve(self.guide)
         self.is_tuned = step_size is None
-        self.mass = Mass(chain, target, target.local_mass and self.is_tuned)
+        self.mass = Mass(chain, hint, hint.is_local and self.is_tuned)
         self.target_accept = target_accept
         self.tuner = <StepTuner*>self.allocate(sizeof(StepTuner) // sizeof(double), "step")
         restart_tuner(self.tuner, 0.7 * <double>size ** -0.25 if step_size is None else step_size)
@@ -119,8 +119,9 @@ cdef class Metropolis(Dynamics):
     cdef Py_ssize_t n_steps
     cdef Phase walker, proposal
 
-    def __init__(self, Chain chain, target, step_size, double target_accept, Py_ssize_t n_steps):
-        super().__init__(chain, target, step_size, target_accept)
+    def __init__(self, Chain chain, guide, hint, step_size, double target_accept,
+                 Py_ssize_t n_steps):
+        super().__init__(chain, guide, hint, step_size, target_accept)
         self.mass.is_local = False  # a proposal must be symmetric
         self.n_steps = n_steps
         self.walker, self.proposal = self.new_phase(), self.new_phase()

@@ -53,9 +53,9 @@ cdef class Trajectory(Dynamics):
     cdef Phase moving, retried
     cdef Window first, last
 
-    def __init__(self, Chain chain, target, step_size, options, Py_ssize_t n_steps,
+    def __init__(self, Chain chain, guide, hint, step_size, options, Py_ssize_t n_steps,
                  double duration, batches):
-        super().__init__(chain, target, step_size, options.target_accept)
+        super().__init__(chain, guide, hint, step_size, options.target_accept)
         self.n_steps, self.duration, self.window = max(n_steps, 1), duration, options.window
         self.jitter, self.persistence = options.jitter, options.persistence
         self.heating, self.fourth_order = sqrt(options.tempering), options.order == 4

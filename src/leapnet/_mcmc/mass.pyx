@@ -29,25 +29,25 @@ cdef double FLOOR = 0.1
 
 
 cdef class Mass(Update):
-    """`target` supplies a first curvature, the pools of exchangeable weights and the layers.
+    """`hint` supplies a first curvature, the pools of exchangeable weights and the layers.
 
     It is an `Update` only for the memory that a checkpoint keeps.
     """
 
-    def __init__(self, Chain chain, target, bint is_local):
+    def __init__(self, Chain chain, hint, bint is_local):
         cdef Py_ssize_t size = chain.n_weights
-        pools = np.arange(size) if target.pools is None else target.pools
+        pools = np.arange(size) if hint.pools is None else hint.pools
         pools = checked(pools, (size,), "pools", np.intp)
         if np.any((pools < 0) | (pools >= size)):
             raise ValueError("Pools must be numbered from 0, and be no more than the weights.")
         self.pools = pools
         # Any other model is a single layer of biases.
-        self.layers = Layers([0, size] if target.sizes is None else target.sizes)
+        self.layers = Layers([0, size] if hint.sizes is None else hint.sizes)
         if self.layers.n_weights != size:
-            raise ValueError(f"Layers of sizes {target.sizes} do not have {size} weights.")
+            raise ValueError(f"Layers of sizes {hint.sizes} do not have {size} weights.")
         self.is_local = is_local and self.layers.n_layers > 1
         self.curvature = self.allocate(size, "curvature")
-        self.arrays["curvature"][:] = target.curvature
+        self.arrays["curvature"][:] = hint.curvature
         self.sums = self.allocate(size + 2, "curvature_sums")
         self.gains = self.allocate(self.layers.n_activations)
         self.scale, self.local_scale = self.allocate(size), self.allocate(size)

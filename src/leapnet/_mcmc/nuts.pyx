@@ -27,8 +27,8 @@ cdef class NoUTurn(Dynamics):
     cdef double start_energy, log_weight, candidate_energy, acceptance_sum, n_leaves
     cdef bint diverged
 
-    def __init__(self, Chain chain, target, step_size, double target_accept, int max_depth):
-        super().__init__(chain, target, step_size, target_accept)
+    def __init__(self, Chain chain, guide, hint, step_size, double target_accept, int max_depth):
+        super().__init__(chain, guide, hint, step_size, target_accept)
         self.max_depth = min(max(max_depth, 1), DEEPEST)
         self.ends[0], self.ends[1] = self.new_phase(), self.new_phase()
         self.choice, self.candidate = self.new_point(), self.new_point()

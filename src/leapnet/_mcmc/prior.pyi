@@ -1,8 +1,7 @@
-from leapnet._model.groups import GroupedPrior
-from leapnet._typing import Floats
+from leapnet._model.parameters import Parameters
 
 class Prior:
-    def __new__(cls, grouped: GroupedPrior, anchors: Floats | None = None) -> Prior: ...
+    def __new__(cls, parameters: Parameters) -> Prior: ...
     @property
     def n_weights(self) -> int: ...
     @property

@@ -1,4 +1,4 @@
-"""A model's grouped prior, checked and laid out for the compiled updates."""
+"""A model's prior, checked and laid out for the compiled updates."""
 
 import numpy as np
 
@@ -8,22 +8,25 @@ from leapnet._core.likelihood import checked
 
 
 cdef class Prior:
-    """A `GroupedPrior`, times a standard normal density on each element of anchors @ weights."""
+    """The prior of `Parameters` whose means are zero and whose penalties are diagonal."""
 
-    def __cinit__(self, grouped, anchors=None):
-        self.n_weights, self.n_precisions = len(grouped.group), len(grouped.shape)
+    def __cinit__(self, parameters):
+        if any(block.matrix is not None or block.mean for block in parameters.blocks):
+            raise ValueError("Chains need coordinates with zero means and diagonal penalties.")
+        hyperprior, anchors = parameters.hyperprior, parameters.anchors
+        self.n_weights, self.n_precisions = parameters.n_weights, parameters.n_precisions
         per_weight, per_node = (self.n_weights,), (self.n_precisions,)
-        group = checked(grouped.group, per_weight, "group", np.intp)
-        parent = checked(grouped.parent, per_node, "parent", np.intp)
-        structure = checked(grouped.structure, per_weight, "structure")
+        group = checked(parameters.group, per_weight, "group", np.intp)
+        parent = checked(hyperprior.parent, per_node, "parent", np.intp)
+        penalty = checked(parameters.penalty, per_weight, "penalty")
         if np.any((group < 0) | (group >= self.n_precisions)):
             raise ValueError("Every weight must belong to one of the precisions.")
         if np.any((parent < -1) | (parent >= np.arange(self.n_precisions))):
             raise ValueError("A precision's parent must come before it.")
-        self.group, self.parent, self.structure = group, parent, structure
-        self.shape = checked(grouped.shape, per_node, "shape")
-        self.mean = checked(grouped.mean, per_node, "mean")
-        self.rank = np.bincount(group, structure > 0, self.n_precisions)
+        self.group, self.parent, self.penalty = group, parent, penalty
+        self.shape = checked(hyperprior.shape, per_node, "shape")
+        self.mean = checked(hyperprior.mean, per_node, "mean")
+        self.rank = np.bincount(group, penalty > 0, self.n_precisions)
         anchors = np.zeros((0, self.n_weights)) if anchors is None else anchors
         self.anchors = checked(anchors, (len(anchors), self.n_weights), "anchors")
         self.simd = primitives(sizeof(double))
@@ -36,7 +39,7 @@ cdef class Prior:
     cdef void expand(self, double* weight_precision, const double* precisions) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.n_weights):
-            weight_precision[i] = self.structure[i] * precisions[self.group[i]]
+            weight_precision[i] = self.penalty[i] * precisions[self.group[i]]
 
     cdef double anchor_term(self, const double* weights, double* gradient) noexcept nogil:
         """Return the anchors' log density, and add its gradient unless that is NULL."""

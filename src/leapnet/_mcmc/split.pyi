@@ -14,8 +14,8 @@ class Split(Update):
     def __init__(
         self,
         chain: Chain,
-        curvature: Floats | float,
-        pull: Floats | None,
+        curvature: Floats,
+        slope: Floats,
         n_steps: int,
         angle: float,
         fused: bool,

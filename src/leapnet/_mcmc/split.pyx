@@ -1,6 +1,6 @@
 """Updates for a likelihood close to a known Gaussian that is diagonal in the chain's coordinates.
 
-With log-likelihood = pull . u - u' diag(curvature) u / 2 + remainder(u), the Gaussian part of the
+With log-likelihood = slope . u - u' diag(curvature) u / 2 + remainder(u), the Gaussian part of the
 posterior is diagonal whatever the precisions. Both moves follow that part exactly, without data,
 and are corrected for the remainder, so they keep the exact posterior.
 """
@@ -35,7 +35,7 @@ cdef class Split(Update):
     kicks between a trajectory's ends come from the `guide`, whose errors only cost acceptance.
     """
 
-    cdef const double[::1] curvature, pull
+    cdef const double[::1] curvature, slope
     cdef Py_ssize_t n_steps
     cdef double angle
     cdef bint fused
@@ -45,7 +45,7 @@ cdef class Split(Update):
     cdef Py_ssize_t n_coupled  # rows of `coupling`
     # The precisions that move, each with a run of the arrays below: its weights' values.
     cdef const Py_ssize_t[::1] nodes, bounds
-    cdef const double[::1] walk_steps, sorted_structure, sorted_curvature, sorted_pull_squared
+    cdef const double[::1] walk_steps, sorted_penalty, sorted_curvature, sorted_slope_squared
     cdef double* mean  # of the Gaussian at the present precisions
     cdef double* sd
     cdef double* position  # standardised by it
@@ -60,11 +60,12 @@ cdef class Split(Update):
     # Of the present trajectory: its angle, and the share of it done when the precisions change.
     cdef double turn, change_at
 
-    def __init__(self, Chain chain, curvature, pull, Py_ssize_t n_steps, double angle, bint fused,
+    def __init__(self, Chain chain, curvature, slope, Py_ssize_t n_steps, double angle, bint fused,
                  coupling, Likelihood guide not None):
         cdef Py_ssize_t size = chain.n_weights
-        curvature, pull = checked(curvature, (size,), "curvature"), checked(pull, (size,), "pull")
-        self.curvature, self.pull = curvature, pull
+        curvature = checked(curvature, (size,), "curvature")
+        slope = checked(slope, (size,), "slope")
+        self.curvature, self.slope = curvature, slope
         self.n_steps, self.angle, self.fused = max(n_steps, 1), angle, fused
         self.guide = guide
         chain.reserve(guide)
@@ -75,15 +76,15 @@ cdef class Split(Update):
             self.mode = checked(coupling.mode, (size,), "mode")
         if np.any(np.asarray(chain.prior.parent) >= 0):
             raise ValueError("The split sampler needs a prior with one level of precisions.")
-        group, structure = np.asarray(chain.prior.group), np.asarray(chain.prior.structure)
+        group, penalty = np.asarray(chain.prior.group), np.asarray(chain.prior.penalty)
         shape = np.asarray(chain.prior.shape)
         nodes = np.flatnonzero(np.isfinite(shape))
-        order = np.flatnonzero(np.isfinite(shape)[group] & (structure > 0))
+        order = np.flatnonzero(np.isfinite(shape)[group] & (penalty > 0))
         order = order[np.argsort(group[order], kind="stable")]
         self.nodes = nodes
         self.bounds = np.append(np.searchsorted(group[order], nodes), len(order))
-        self.sorted_structure, self.sorted_curvature = structure[order], curvature[order]
-        self.sorted_pull_squared = pull[order] ** 2
+        self.sorted_penalty, self.sorted_curvature = penalty[order], curvature[order]
+        self.sorted_slope_squared = slope[order] ** 2
         # The coordinates have unit precision at the fitted precisions, so `curvature` is the share
         # that the data determines, and this is the marginal's Fisher information.
         information = shape + np.bincount(group[order], curvature[order] ** 2 / 2, len(shape))
@@ -109,7 +110,7 @@ cdef class Split(Update):
         self.chain.prior.expand(self.sd, precisions)
         for i in range(self.chain.n_weights):
             variance = 1 / (self.sd[i] + self.curvature[i])
-            self.mean[i] = self.pull[i] * variance
+            self.mean[i] = self.slope[i] * variance
             self.sd[i] = sqrt(variance)
 
     cdef void standardise(self, const double* weights) noexcept nogil:
@@ -132,8 +133,8 @@ cdef class Split(Update):
         simd.multiply(force, &self.curvature[0], point.weights, size)
         cdef double value = (power * point.log_likelihood[0]
                              + 0.5 * simd.dot(force, point.weights, size)
-                             - simd.dot(&self.pull[0], point.weights, size))
-        simd.add_scaled(force, force, -1, &self.pull[0], size)
+                             - simd.dot(&self.slope[0], point.weights, size))
+        simd.add_scaled(force, force, -1, &self.slope[0], size)
         simd.add_scaled(force, force, power, point.gradient, size)
         value += self.chain.prior.anchor_term(point.weights, force)
         simd.multiply(force, force, self.sd, size)
@@ -150,10 +151,10 @@ cdef class Split(Update):
         if count == 0:
             return value
         self.chain.simd.add_scaled(total, &self.sorted_curvature[first], precision,
-                                   &self.sorted_structure[first], count)
+                                   &self.sorted_penalty[first], count)
         for i in range(count):
             inverse[i] = 1 / total[i]
-        value += 0.5 * self.chain.simd.dot(inverse, &self.sorted_pull_squared[first], count)
+        value += 0.5 * self.chain.simd.dot(inverse, &self.sorted_slope_squared[first], count)
         self.chain.simd.log(total, count)
         for i in range(count):
             value -= 0.5 * total[i]

@@ -11,14 +11,13 @@ from leapnet._mcmc.chain import Chain
 from leapnet._mcmc.custom import PythonDensity
 from leapnet._mcmc.loop import Runner, advance
 from leapnet._mcmc.prior import Prior
-from leapnet._mcmc.target import Target
-from leapnet._mcmc.updates import ChainView, Compiler
+from leapnet._mcmc.sampler import ChainView, Compiler, check_steps
+from leapnet._mcmc.target import Start, Target
 from leapnet._memory import check_draws_fit
 from leapnet._options import check_count, entropy_from
 from leapnet._results.draws import Draws
 from leapnet._threads import one_blas_thread, resolve_threads
 from leapnet._typing import Floats
-from leapnet.samplers import _check_updates
 
 # The chains return to Python about this often, for progress, checkpoints and time limits.
 ROUND_SECONDS = 0.2
@@ -69,7 +68,7 @@ class Sweep:
     ) -> None:
         if not isinstance(target, Target):
             raise TypeError("target must come from model_target or density_target.")
-        _check_updates(updates)
+        check_steps(updates)
         check_count("n_chains", n_chains)
         check_count("n_warmup", n_warmup, least=0)
         self._target, self._n_warmup = target, n_warmup
@@ -79,7 +78,7 @@ class Sweep:
         self._stop = np.zeros(1, dtype=np.intc)
         self._round_length = 1
 
-        prior, self._compiler = Prior(target.prior, target.anchors), Compiler(target)
+        prior, self._compiler = Prior(target.prior), Compiler(target)
         self._chains = [
             Chain(
                 target.likelihood,
@@ -128,13 +127,13 @@ class Sweep:
         check_count("n_draws", n_draws, least=0)
         check_count("thin", thin)
         check_draws_fit(len(self._chains), n_draws, self._target.record_width, can_stream=False)
-        values, filled = self._table(n_draws), 0
+        table, filled = self._target.empty_draws(len(self._chains), n_draws), 0
         n_sweeps = max(self._n_warmup - self.iteration, 0) + n_draws * thin
         for draws in self._rounds(n_sweeps, thin):
             count = draws.values.shape[1]
-            values[:, filled : filled + count] = draws.values
+            table.values[:, filled : filled + count] = draws.values
             filled += count
-        return self._draws(values)
+        return table
 
     def _rounds(self, n_sweeps: int, thin: int) -> Generator[Draws, None, None]:
         """Advance all chains together a little at a time, and yield each round's kept draws."""
@@ -144,17 +143,18 @@ class Sweep:
             while (done := self.iteration) < goal:
                 length = min(self._round_length, goal - done, most)
                 before, after = (max(i - self._n_warmup, 0) // thin for i in (done, done + length))
-                values, state = self._table(after - before), self.get_state()
+                draws = self._target.empty_draws(len(self._chains), after - before)
+                state = self.get_state()
                 started = time.perf_counter()
                 try:
-                    self._advance(length, thin, values, pool)
+                    self._advance(length, thin, draws.values, pool)
                 except BaseException:
                     self.set_state(state)
                     raise
                 seconds = time.perf_counter() - started
                 growth = min(ROUND_SECONDS / max(seconds, 1e-9), _ROUND_GROWTH)
                 self._round_length = max(1, int(length * growth))
-                yield self._draws(values)
+                yield draws
 
     def _advance(self, n_sweeps: int, thin: int, values: Floats, pool: ThreadPoolExecutor) -> None:
         self._stop[0] = 0
@@ -194,10 +194,7 @@ class Sweep:
 
     def _place(self, chain: ChainView) -> None:
         for _ in range(_START_ATTEMPTS):
-            start = self._target.start(chain.rng)
-            chain.weights[:], chain.precisions[:] = start.weights, start.precisions
-            if start.noise is not None:
-                chain.noise[:] = start.noise
+            _put(chain, self._target.start(chain.rng))
             chain.log_likelihood()
             self._raise_pending()
             if np.isfinite(chain._chain.arrays["evaluation"]).all():
@@ -229,12 +226,16 @@ class Sweep:
             runner.sweep.chain.bit_generator.state = state["generator"]
         self._stop[0] = 0
 
-    def _table(self, n_draws: int) -> Floats:
-        return np.empty((len(self._chains), n_draws, self._target.record_width))
+    def _move_to(self, starts: Sequence[Start]) -> None:
+        """Put each chain at a point of the caller's choosing."""
+        for chain, start in zip(self.chains, starts, strict=True):
+            _put(chain, start)
 
-    def _draws(self, values: Floats) -> Draws:
-        target = self._target
-        return Draws(values, target.n_weights, target.n_precisions, target.n_targets)
+
+def _put(chain: ChainView, start: Start) -> None:
+    chain.weights[:], chain.precisions[:] = start.weights, start.precisions
+    if start.noise is not None:
+        chain.noise[:] = start.noise
 
 
 def _arrays(runner: Runner) -> dict[str, Floats]:

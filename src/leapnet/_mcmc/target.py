@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from leapnet._core.likelihood import Likelihood, MarginalLikelihood
+from leapnet._core.likelihood import Likelihood
 from leapnet._core.linear import UnitMap
-from leapnet._model.groups import GroupedPrior, NoisePrior
-from leapnet._results.draws import STATISTICS
-from leapnet._typing import Floats, Integers
+from leapnet._model.parameters import Parameters
+from leapnet._results.draws import STATISTICS, Draws
+from leapnet._typing import Floats
+
+_Hint = TypeVar("_Hint")
 
 
 class Start(NamedTuple):
@@ -21,66 +23,36 @@ class Start(NamedTuple):
     noise: Floats | None = None
 
 
-class Coupling(NamedTuple):
-    """The term ``-a @ matrix @ b`` of a log density, where (a, b) are the weights less ``mode``."""
-
-    matrix: Floats
-    mode: Floats
-
-
 @dataclass(frozen=True)
 class Target:
-    """A posterior, with the hints that make sampling it fast. Hints never change the posterior.
+    """A posterior to sample.
 
     Attributes
     ----------
-    likelihood, prior, noise
+    likelihood : Likelihood
+    prior : Parameters
+        With means of zero and diagonal penalties.
     start : callable
         Draws a chain's start from a generator.
-    anchors : (terms, weights) float, optional
-        More of the prior: each element of ``anchors @ weights`` has a standard normal density.
     report : UnitMap, optional
         Maps the chain's weights to the model's own, when a draw is recorded.
     guide : Likelihood, optional
         A cheaper likelihood for trajectories to follow.
-    marginal, marginal_guide : MarginalLikelihood, optional
-        The likelihood with its last weights integrated out, and a guide for that.
-    curvature : float or (weights,) float
-        A first guess of the diagonal of minus the likelihood's Hessian, at unit noise precision
-        and, under ``sizes``, unit variance of the paths to the outputs.
-    pools : (weights,) int, optional
-        Weights with the same number trade roles as the chain runs, so they share one curvature.
-    sizes : tuple of int, optional
-        For a network, the sizes of its layers from the inputs to the outputs.
-    local_mass : bool
-        Whether, under ``sizes``, a hidden unit's mass follows its outgoing weights along a
-        trajectory rather than their prior variance.
-    pull : (weights,) float, optional
-        With ``curvature``, a Gaussian approximation of the likelihood and anchors: its log is
-        ``pull @ u - curvature @ u**2 / 2``.
-    coupling : Coupling, optional
-        What that approximation loses by being diagonal.
-    duration : float
-        The length of an automatic trajectory, where a direction held by the prior alone has the
-        period 2 pi.
+    hints : tuple
+        What makes some sampler faster, each of a class that its sampler defines. Hints never
+        change the posterior.
     """
 
     likelihood: Likelihood
-    prior: GroupedPrior
+    prior: Parameters
     start: Callable[[np.random.Generator], Start]
-    noise: NoisePrior | None = None
-    anchors: Floats | None = None
     report: UnitMap | None = None
     guide: Likelihood | None = None
-    marginal: MarginalLikelihood | None = None
-    marginal_guide: MarginalLikelihood | None = None
-    curvature: Floats | float = 1.0
-    pools: Integers | None = None
-    sizes: tuple[int, ...] | None = None
-    local_mass: bool = False
-    pull: Floats | None = None
-    coupling: Coupling | None = None
-    duration: float = 2.0
+    hints: tuple[object, ...] = ()
+
+    def hint(self, kind: type[_Hint]) -> _Hint | None:
+        """Return the hint of this class, if there is one."""
+        return next((hint for hint in self.hints if isinstance(hint, kind)), None)
 
     @property
     def n_weights(self) -> int:
@@ -90,7 +62,7 @@ class Target:
     @property
     def n_precisions(self) -> int:
         """The number of prior precisions, fixed ones included."""
-        return len(self.prior.shape)
+        return self.prior.n_precisions
 
     @property
     def n_targets(self) -> int:
@@ -101,3 +73,8 @@ class Target:
     def record_width(self) -> int:
         """The number of columns of a recorded draw."""
         return self.n_weights + self.n_precisions + self.n_targets**2 + len(STATISTICS)
+
+    def empty_draws(self, n_chains: int, n_draws: int) -> Draws:
+        """Return a table with room for so many draws."""
+        values = np.empty((n_chains, n_draws, self.record_width))
+        return Draws(values, self.n_weights, self.n_precisions, self.n_targets)

@@ -1,8 +1,10 @@
 """The scikit-learn face of the multitask model."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
@@ -11,11 +13,12 @@ from leapnet._data.features import check_policies
 from leapnet._data.messages import listing
 from leapnet._data.targets import match_groups, read_weights
 from leapnet._estimator.base import Estimator
+from leapnet._io.archive import Content
+from leapnet._multitask.fit import TaskFit
 from leapnet._multitask.fitting import N_FOLDS, fit_shared, validate_units
 from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
 from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.reader import Reader, read_target
-from leapnet._multitask.readout import Readout
 from leapnet._multitask.report import (
     normal_interval,
     population_table,
@@ -24,9 +27,8 @@ from leapnet._multitask.report import (
     weight_names,
 )
 from leapnet._multitask.solve import SOLVERS, Solver
-from leapnet._options import check_choice, check_count, check_positive, is_auto
+from leapnet._options import check_choice, check_count, check_positive, entropy_from, is_auto
 from leapnet._progress import Progress
-from leapnet._records import stored
 from leapnet._results.summary import Summary
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
@@ -35,7 +37,6 @@ _MOST_AUTO_UNITS = 20
 _ROUTED = {"task": True, "occasion": True}
 
 
-@stored("MultitaskRegressor")
 class MultitaskRegressor(RegressorMixin, Estimator):
     """Many related regressions that learn from each other, by empirical Bayes.
 
@@ -121,6 +122,14 @@ class MultitaskRegressor(RegressorMixin, Estimator):
     __metadata_request__predict: ClassVar = _ROUTED
     __metadata_request__score: ClassVar = _ROUTED
 
+    _last_fit: TaskFit
+    tasks_: NDArray[Any]
+    n_hidden_: int
+    noise_sd_: float
+    rho_: float
+    log_marginal_likelihood_: float
+    converged_: bool
+
     def __init__(
         self,
         n_hidden: Any = 2,
@@ -171,17 +180,16 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         sample_weight : str or array of shape (rows,), optional
             How many times each row counts.
         """
-        with self._fitting(), one_blas_thread():
-            flags = (self.fit_intercept, self.standardize, self.whiten)
-            form = Form(self.activation == "tanh", *map(bool, flags))
-            self._reader, data = Reader.fit(
+        self._check_options()
+        form = Form(
+            self.activation == "tanh",
+            *map(bool, (self.fit_intercept, self.standardize, self.whiten)),
+        )
+        with one_blas_thread():
+            reader, data = Reader.fit(
                 form, X, y, task, occasion, sample_weight, missing=self.missing, unseen=self.unseen
             )
-            self._maximise(form, data)
-            self.n_features_in_ = self._reader.encoding.n_features_in
-            if (names := self._reader.encoding.feature_names_in) is not None:
-                self.feature_names_in_ = names
-        return self
+            return self._adopt(self._maximise(form, reader, data))
 
     def partial_fit(
         self, X: Any, y: Any, *, task: Any = None, occasion: Any = None, sample_weight: Any = None
@@ -192,12 +200,15 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, task=task, occasion=occasion, sample_weight=sample_weight)
-        with self._fitting(fresh=False), one_blas_thread():
-            self._reader, data = self._reader.extended(X, y, task, occasion, sample_weight)
-            model = self._posterior.model.extended(data, self._threads())
-            likelihood = model.likelihood(self._threads())
-            self._publish(TaskPosterior.infer(model, self._posterior.shared, likelihood))
-        return self
+        self._check_options()
+        fit, n_threads = self._fit, self._threads()
+        with one_blas_thread():
+            reader, data = fit.reader.extended(X, y, task, occasion, sample_weight)
+            model = fit.posterior.model.extended(data, n_threads)
+            posterior = TaskPosterior.infer(
+                model, fit.posterior.shared, model.likelihood(n_threads)
+            )
+            return self._adopt(replace(fit, reader=reader, posterior=posterior))
 
     def predict(
         self,
@@ -233,7 +244,7 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         mean = self._means(cases, self._weights(estimate))
         if not return_std:
             return mean
-        return mean, self._reader.scales.target_scale * self._posterior.predictive_sd(cases)
+        return mean, self._fit.reader.scales.target_scale * self._fit.posterior.predictive_sd(cases)
 
     def predict_interval(
         self,
@@ -266,11 +277,11 @@ class MultitaskRegressor(RegressorMixin, Estimator):
     ) -> Floats:
         """Return each row's log predictive density, times its weight."""
         cases = self._cases(X, task, occasion, population, scoring=True)
-        densities = self._posterior.log_predictive(
-            cases, self._reader.scaled_target(read_target(y, X))
+        densities = self._fit.posterior.log_predictive(
+            cases, self._fit.reader.scaled_target(read_target(y, X))
         )
         weight = read_weights(sample_weight, X)
-        return weight * (densities - np.log(self._reader.scales.target_scale))
+        return weight * (densities - np.log(self._fit.reader.scales.target_scale))
 
     def score(
         self,
@@ -301,10 +312,9 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         estimate : {"posterior", "ml"}, default="posterior"
             "ml" gives least-squares weights on the shared units, without sds.
         """
-        check_is_fitted(self)
-        if per_input and self._posterior.model.form.tanh:
+        if per_input and self._fit.posterior.model.form.tanh:
             raise ValueError("Tanh units have no coefficient per input; leave out per_input.")
-        codes: Any = np.arange(len(self.tasks_))
+        codes: Any = np.arange(len(self._fit.reader.tasks.values))
         if task is not None:
             wanted = (
                 [task] if isinstance(task, str | tuple) or not np.iterable(task) else list(task)
@@ -314,28 +324,27 @@ class MultitaskRegressor(RegressorMixin, Estimator):
                 raise ValueError(
                     f"No task is called {listing(unknown)}; tasks_ holds {listing(self.tasks_)}."
                 )
-        readout = self._population().select(codes, per_input=bool(per_input))
-        names = weight_names(readout, self._reader.encoding.names)
+        readout = self._fit.population.select(codes, per_input=bool(per_input))
+        names = weight_names(readout, self._fit.reader.encoding.names)
         return task_table(readout, names, self.tasks_[codes], self._weights(estimate))
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Return a table of the population: by input for linear units, by unit for tanh units."""
-        check_is_fitted(self)
-        model = self._posterior.model
-        readout = self._population().select(per_input=not model.form.tanh)
+        model = self._fit.posterior.model
+        readout = self._fit.population.select(per_input=not model.form.tanh)
         notes = [
             f"Tasks: {len(self.tasks_):,}. Rows: {model.rows.counts.sum():,.10g}. "
             f"Units: {self.n_hidden_}, {'tanh' if model.form.tanh else 'linear'}.",
             f"Noise sd {self.noise_sd_:.5g}"
-            + (f", rho {self.rho_:.3f}" if self._reader.occasions else "")
+            + (f", rho {self.rho_:.3f}" if self._fit.reader.occasions else "")
             + f". Log marginal likelihood {self.log_marginal_likelihood_:.3f}"
             + ("." if self.converged_ else ", not converged."),
         ]
-        names = weight_names(readout, self._reader.encoding.names)
-        return population_table(readout, names, self._mean_covariance, prob, notes)
+        names = weight_names(readout, self._fit.reader.encoding.names)
+        return population_table(readout, names, self._fit.mean_covariance, prob, notes)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_posterior")
+        return "_last_fit" in vars(self)
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -362,13 +371,14 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         is_list = isinstance(self.n_hidden, list | range) or np.ndim(self.n_hidden) == 1
         return list(self.n_hidden) if is_list and len(self.n_hidden) else [self.n_hidden]
 
-    def _maximise(self, form: Form, data: Observations) -> None:
-        n_threads, rng = self._threads(), np.random.default_rng(self._seed())
+    def _maximise(self, form: Form, reader: Reader, data: Observations) -> TaskFit:
+        n_threads, rng = self._threads(), np.random.default_rng(entropy_from(self.random_state))
+        figures: dict[str, Any] = {}
         model = MultitaskModel.build(form, data, n_threads)
         candidates = sorted({model.usable_units(int(n)) for n in self._candidates()})
         n_hidden, n_ended = candidates[0], 0
         n_searches = self.n_init + (N_FOLDS * len(candidates) if len(candidates) > 1 else 0)
-        log_scale = np.log(self._reader.scales.target_scale)
+        log_scale = np.log(reader.scales.target_scale)
         with Progress(self.progress, n_searches, unit="search") as progress:
 
             def report(ended: int) -> None:
@@ -380,49 +390,39 @@ class MultitaskRegressor(RegressorMixin, Estimator):
             if len(candidates) > 1:
                 patience = 2 if isinstance(self.n_hidden, str) else None
                 scores = validate_units(form, data, candidates, solver, rng, n_threads, patience)
-                self.validation_scores_ = {n: float(s - log_scale) for n, s in scores.items()}
+                figures["validation_scores_"] = {n: float(s - log_scale) for n, s in scores.items()}
                 n_hidden, n_ended = max(scores, key=scores.__getitem__), n_searches - self.n_init
-            fit = fit_shared(model, n_hidden, solver, self.n_init, rng, n_threads)
-        self.n_hidden_, self.n_iter_ = n_hidden, len(fit.solution.costs)
-        self.converged_ = fit.solution.converged
-        self._mean_covariance = fit.mean_covariance
-        self._publish(fit.posterior)
-        self.start_log_likelihoods_: Floats = self.log_marginal_likelihood_ - fit.shortfalls
-        warn_of_weak_fit(fit, solver)
+            search = fit_shared(model, n_hidden, solver, self.n_init, rng, n_threads)
+        fit = TaskFit(reader, search.posterior, search.mean_covariance, figures)
+        figures |= {
+            "n_hidden_": n_hidden,
+            "n_iter_": len(search.solution.costs),
+            "converged_": search.solution.converged,
+            "start_log_likelihoods_": fit.log_marginal_likelihood - search.shortfalls,
+        }
+        warn_of_weak_fit(search, solver)
+        return fit
 
-    def _publish(self, posterior: TaskPosterior) -> None:
-        """Set every attribute that follows from the posterior."""
-        self._posterior = posterior
-        model, shared, scales = posterior.model, posterior.shared, self._reader.scales
-        self.tasks_ = self._reader.tasks.values
-        population = self._population()
-        tasks = population.select(np.arange(len(self.tasks_)))
-        self.task_coef_, self.task_coef_sd_ = tasks.means(), tasks.sds()
-        self.prior_mean_, self.prior_cov_ = population.means()[0], population.covariance()
-        components, self.unit_bias_, _ = population.canonical
-        self.components_ = components.T
-        if not model.form.tanh:
-            line = population.select(per_input=True).means()[0]
-            self.intercept_, self.coef_ = float(line[0]), line[1:]
+    @property
+    def _fit(self) -> TaskFit:
+        check_is_fitted(self)
+        return self._last_fit
 
-        scale = scales.target_scale * model.scaling.target_scale[-1]
-        variance = shared.noise + shared.occasion_sd**2
-        self.noise_sd_ = float(scale * np.sqrt(variance))
-        self.rho_ = float(shared.occasion_sd**2 / variance)
-        if self._reader.occasions is not None and posterior.occasions is not None:
-            self.occasions_ = self._reader.occasions.values
-            self.occasion_effects_ = scale * posterior.occasions.mean[:-1]
-        jacobian = model.rows.counts.sum() * np.log(scales.target_scale)
-        self.log_marginal_likelihood_ = float(posterior.log_likelihood - jacobian)
+    def _adopt(self, fit: TaskFit) -> Self:
+        self._publish(fit.fitted_attributes())
+        self._last_fit = fit
+        return self
 
-    def _population(self) -> Readout:
-        return Readout.of_population(self._posterior, self._reader.scales)
+    def _content(self) -> Content:
+        return Content(self._fit.record())
+
+    def _restore(self, content: Content) -> Self:
+        return self._adopt(TaskFit.from_record(content.durable))
 
     def _cases(
         self, X: Any, task: Any, occasion: Any, population: bool, *, scoring: bool = False
     ) -> Cases:
-        check_is_fitted(self)
-        return self._reader.cases(X, task, occasion, population, scoring=scoring)
+        return self._fit.reader.cases(X, task, occasion, population, scoring=scoring)
 
     def _weights(self, estimate: str) -> Floats | None:
         """Return the least-squares weights if they are asked for, and None for the posterior."""
@@ -430,8 +430,10 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         if estimate == "posterior":
             return None
         with one_blas_thread():
-            return self._posterior.least_squares_weights(self._threads())
+            return self._fit.posterior.least_squares_weights(self._threads())
 
     def _means(self, cases: Cases, weights: Floats | None) -> Floats:
-        scales = self._reader.scales
-        return scales.target_center + scales.target_scale * self._posterior.predict(cases, weights)
+        scales = self._fit.reader.scales
+        return scales.target_center + scales.target_scale * self._fit.posterior.predict(
+            cases, weights
+        )

@@ -19,7 +19,7 @@ _VALIDATION_TOLERANCE = 1e-2
 _ROWS_WORTH_POOLING = 500
 
 
-class Fit(NamedTuple):
+class Search(NamedTuple):
     """The best search's posterior and solution, and how far below it each search ended."""
 
     posterior: TaskPosterior
@@ -35,7 +35,7 @@ def fit_shared(
     n_starts: int,
     rng: np.random.Generator,
     n_threads: int,
-) -> Fit:
+) -> Search:
     """Search from a start read off the data and from random ones, and keep the best."""
     pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
     likelihood = model.likelihood(n_threads, pool=pool)
@@ -48,7 +48,7 @@ def fit_shared(
     if likelihood.rows.n_tasks < likelihood.n_tasks:  # each real task needs its own posterior
         likelihood = model.likelihood(n_threads)
     posterior = TaskPosterior.infer(model, best.shared, likelihood)
-    return Fit(posterior, best, costs - best.cost, mean_covariance)
+    return Search(posterior, best, costs - best.cost, mean_covariance)
 
 
 def validate_units(

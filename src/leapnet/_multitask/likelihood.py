@@ -10,7 +10,6 @@ from scipy import linalg, sparse
 from leapnet._multitask.rows import TaskRows, pool_equal_designs
 from leapnet._multitask.task_kernel import TaskKernel
 from leapnet._multitask.task_rows import compress, cross_products
-from leapnet._records import stored
 from leapnet._typing import Floats
 
 # The least noise variance, for a target of unit size. An exact fit has no optimum without it,
@@ -18,7 +17,6 @@ from leapnet._typing import Floats
 NOISE_FLOOR = 1e-12
 
 
-@stored("multitask_shared")
 @dataclass(frozen=True)
 class Shared:
     """What all tasks share. Their weights are ``prior @ [z, 1]`` with z ~ N(0, I).

@@ -8,7 +8,6 @@ import numpy as np
 from leapnet._multitask.likelihood import MarginalLikelihood
 from leapnet._multitask.rows import TaskRows
 from leapnet._multitask.scaling import TaskScaling, input_basis
-from leapnet._records import stored
 from leapnet._typing import Booleans, Floats, Integers
 
 # Each pass factorises a dense matrix with a line per occasion.
@@ -48,7 +47,6 @@ class Observations(NamedTuple):
         return values
 
 
-@stored("multitask_form")
 @dataclass(frozen=True)
 class Form:
     """The choices that define the model, apart from the number of units."""
@@ -79,7 +77,6 @@ class Form:
         return scaling.apply(rows) if self.standardize or self.whiten else rows.values
 
 
-@stored("multitask_model")
 @dataclass(frozen=True)
 class MultitaskModel:
     """Rows, and the way from them to the units: each task's ``scaling``, then one ``basis``.

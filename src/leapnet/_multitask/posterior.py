@@ -6,13 +6,11 @@ import numpy as np
 
 from leapnet._multitask.likelihood import MarginalLikelihood, Shared
 from leapnet._multitask.model import Cases, MultitaskModel
-from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 
 _CHUNK_ENTRIES = 2**20
 
 
-@stored("multitask_occasions")
 @dataclass(frozen=True)
 class OccasionEffects:
     """The occasions' joint posterior, with a last entry for an unseen occasion.
@@ -25,7 +23,6 @@ class OccasionEffects:
     sensitivity: Floats
 
 
-@stored("multitask_posterior")
 @dataclass(frozen=True)
 class TaskPosterior:
     """The mean and covariance of each task's z, with a last entry, the prior, for unseen tasks.

@@ -20,7 +20,6 @@ from leapnet._data.targets import (
 )
 from leapnet._multitask.model import Cases, Form, Observations
 from leapnet._multitask.readout import Scales
-from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 
 _HOW_TO_GIVE_TASKS = (
@@ -30,7 +29,6 @@ _HOW_TO_GIVE_TASKS = (
 )
 
 
-@stored("multitask_labels")
 @dataclass(frozen=True)
 class Labels:
     """The labels of the tasks or of the occasions, and the column they came from, if named."""
@@ -68,7 +66,6 @@ class Labels:
         return replace(self, values=values), np.array(found_codes)[codes]
 
 
-@stored("multitask_reader")
 @dataclass(frozen=True)
 class Reader:
     """All that a fit learns about the user's data apart from the model."""

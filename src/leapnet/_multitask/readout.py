@@ -7,11 +7,9 @@ import numpy as np
 
 from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.scaling import column_signs
-from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 
 
-@stored("multitask_scales")
 @dataclass(frozen=True)
 class Scales:
     """The map, common to all tasks, from the user's numbers to ones of unit size."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from leapnet._data.messages import warn
-from leapnet._multitask.fitting import Fit
+from leapnet._multitask.fitting import Search
 from leapnet._multitask.likelihood import NOISE_FLOOR
 from leapnet._multitask.readout import Readout
 from leapnet._multitask.solve import Solver
@@ -63,7 +63,7 @@ def task_table(
     return Summary(title, labels.tolist(), columns, index_name="task")
 
 
-def warn_of_weak_fit(fit: Fit, solver: Solver) -> None:
+def warn_of_weak_fit(fit: Search, solver: Solver) -> None:
     """Say if the search stopped early, or if the data cannot determine some part of the model."""
     rows = fit.posterior.model.rows
     if not fit.solution.converged:

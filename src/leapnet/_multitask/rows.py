@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from leapnet._multitask.task_rows import compress, cross_products
-from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 
 # Designs that agree this closely, relative to their largest entry, differ by rounding alone.
 _SAME_DESIGN = 1e-10
 
 
-@stored("multitask_rows")
 @dataclass(frozen=True)
 class TaskRows:
     """Rows [1, inputs, target], each times the root of its weight, in runs of one task.

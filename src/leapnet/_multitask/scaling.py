@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from leapnet._multitask.rows import TaskRows
-from leapnet._records import stored
 from leapnet._typing import Floats, Integers
 
 # On standardised columns, a direction with a smaller sd than this is rounding error.
@@ -13,7 +12,6 @@ _NO_SPREAD = 1e-6
 _CHUNK_ROWS = 4096
 
 
-@stored("multitask_scaling")
 @dataclass(frozen=True)
 class TaskScaling:
     """Each task's affine map of its inputs and target; a last entry serves unseen tasks.

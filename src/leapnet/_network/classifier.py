@@ -4,18 +4,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from leapnet._data.targets import single_target
 from leapnet._data.vectors import Vector
-from leapnet._network.estimator import NetworkEstimator
+from leapnet._network.estimator import NetworkEstimator, only_with_smc
 from leapnet._network.manual import with_shared_manual
-from leapnet._network.sequential import only_with_smc
-from leapnet._records import stored
 from leapnet._typing import Floats
 
 
-@stored("network_classifier")
 @with_shared_manual
 class NetworkClassifier(ClassifierMixin, NetworkEstimator):
     """A Bayesian tanh network for a class target: logistic for two classes, else softmax.
@@ -32,8 +28,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
     @property
     def classes_(self) -> np.ndarray:
         """The sorted labels."""
-        check_is_fitted(self)
-        return self._readout.targets.classes[0]
+        return self._targets.classes[0]
 
     @only_with_smc
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

@@ -1,62 +1,63 @@
 """What the network estimators share: reading the data, choosing the method, and reports."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.metaestimators import available_if
 
-from leapnet._approx.gaussian import Approximation
-from leapnet._approx.independent import independent_draws
+from leapnet._approx.fit import PointFit
 from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
-from leapnet._data.messages import listing, warn
 from leapnet._data.moments import center_and_scale
 from leapnet._data.plausibility import warn_of_leaks, warn_of_wild_scales
 from leapnet._data.targets import read_weights, target_columns
 from leapnet._data.vectors import Vector
+from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._network import options
-from leapnet._network.hierarchy import compile_noise, compile_prior
-from leapnet._network.layout import count_weights
-from leapnet._network.model import NetworkModel, layer_sizes
-from leapnet._network.optimising.evidence import fit_evidence
-from leapnet._network.optimising.point import fit_point, separating_inputs
-from leapnet._network.optimising.training import NetworkFit, Trainer
-from leapnet._network.optimising.variational import fit_variational
-from leapnet._network.plan import plan_network
+from leapnet._network.hierarchy import network_parameters
+from leapnet._network.layers import count_weights
+from leapnet._network.methods import METHODS
+from leapnet._network.model import NetworkModel
 from leapnet._network.predict import DrawPredictor, Predictor, TangentPredictor
-from leapnet._network.readout import NetworkReadout
-from leapnet._network.sequential import SequentialEstimator
+from leapnet._network.problem import NetworkProblem
+from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scaling
 from leapnet._network.summary import summary_table
-from leapnet._network.targets import Targets
-from leapnet._options import entropy_from, is_word
+from leapnet._network.targets import TargetEncoding
+from leapnet._options import is_word
 from leapnet._results.draws import Draws
-from leapnet._results.posterior import Posterior
 from leapnet._results.summary import Summary
-from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
-from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors._network import NetworkPrior, as_network_prior
 
 DEFAULT_HIDDEN = 16
-_N_MONITORED_ROWS = 20
+_NOTED_FIGURES = (
+    "weight_decay_",
+    "effective_parameters_",
+    "log_evidence_",
+    "log_evidence_se_",
+    "elbo_",
+)
 
 
-class Method(NamedTuple):
-    """A way to fit: its name in summaries, its function, and the options that it alone reads."""
-
-    title: str
-    fit: Callable[["NetworkEstimator"], None]
-    options: tuple[str, ...]
+def _uses_smc(estimator: "NetworkEstimator") -> bool:
+    if not is_word(estimator.method, "smc"):
+        raise AttributeError("partial_fit needs method='smc'.")
+    return True
 
 
-class NetworkEstimator(SequentialEstimator):
+# scikit-learn takes any estimator with a partial_fit to be incremental.
+only_with_smc = available_if(_uses_smc)
+
+
+class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     """The base of the estimators for feed-forward networks."""
 
+    _methods = METHODS
+    _problem_class = NetworkProblem
+    _fit_classes = (*SamplingEstimator._fit_classes, ParticleFit)
     _has_real_targets: ClassVar[bool] = True
-
-    _approximation: Approximation | None
 
     def __init__(
         self,
@@ -125,20 +126,15 @@ class NetworkEstimator(SequentialEstimator):
         sample_weight : array_like or the name of a column of X, optional
             How many times each row counts.
         """
-        with self._fitting():
-            self._start_fit(X, y, sample_weight)
-            METHODS[self.method].fit(self)
-        return self
+        return self._solve(X, y, sample_weight)
 
     def log_predictive(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
         """Return each row's log predictive density, times its ``sample_weight`` if given.
 
         It is the log of the posterior mean likelihood; for "map" and "ml", the log-likelihood.
         """
-        inputs, targets = self._inputs(X), self._readout.targets
-        columns, names, _ = self._target_columns(y, X)
-        values = self._predictor().log_predictive(inputs, *targets.transform(columns, names))
-        return (values - targets.log_scale) * read_weights(sample_weight, X)
+        values = self._predictor().log_predictive(self._inputs(X), self._encoded_targets(y, X))
+        return (values - self._targets.log_scale) * read_weights(sample_weight, X)
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Return a table of the inputs' relevance, the noise and the main precisions.
@@ -146,26 +142,16 @@ class NetworkEstimator(SequentialEstimator):
         A linear model lists its coefficients in place of relevance. ``prob`` is the probability
         of the central intervals.
         """
-        check_is_fitted(self)
-        model, fit = self._model, self._approximation
-        point = fit if fit and fit.point_estimate else None
-        source = point or self.posterior_
-        labels, columns = summary_table(self._readout, source, prob, self._fitted_method == "mcmc")
+        fit = self._fit
+        model, figures = fit.problem.model, fit.figures
+        labels, columns = summary_table(fit, prob)
         shape = "-".join(map(str, model.sizes))
-        title = f"{type(self).__name__} {shape}, by {METHODS[self._fitted_method].title}"
+        title = f"{type(self).__name__} {shape}, by {METHODS[fit.method].title}"
         notes = [f"{len(model.inputs):,} rows, {model.n_weights:,} weights. {prob:.0%} intervals."]
-        for name in (
-            "weight_decay",
-            "effective_parameters",
-            "log_evidence",
-            "log_evidence_se",
-            "elbo",
-        ):
-            if hasattr(self, f"{name}_"):
-                notes.append(f"{name}_ = {getattr(self, f'{name}_'):.6g}")
-        if path := getattr(self, "pruning_path_", None):
+        notes += [f"{name} = {figures[name]:.6g}" for name in _NOTED_FIGURES if name in figures]
+        if path := figures.get("pruning_path_"):
             notes.append(f"Pruned to {path['n_weights'][path['chosen']]:,} weights.")
-        return Summary(title, labels, columns, notes + ([] if point else self._run_notes()))
+        return Summary(title, labels, columns, notes + fit.notes(self._settings()))
 
     @property
     def relevance_(self) -> Floats:
@@ -184,22 +170,10 @@ class NetworkEstimator(SequentialEstimator):
 
     # Fitting.
 
-    def _start_fit(
-        self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None = None
-    ) -> None:
-        """Read the data, and set all that is common to every method."""
-        self._model, self._readout = self._build_model(X, y, sample_weight, classes)
-        self._approximation, self._fitted_method = None, self.method
-        encoding = self._readout.encoding
-        self.input_names_ = np.array(encoding.names, dtype=object)
-        self.n_features_in_ = encoding.n_features_in
-        if encoding.feature_names_in is not None:
-            self.feature_names_in_ = encoding.feature_names_in
-
-    def _build_model(
+    def _read(
         self, X: Any, y: Any, sample_weight: Any = None, classes: Sequence[Any] | None = None
-    ) -> tuple[NetworkModel, NetworkReadout]:
-        """Return the model for this data and these options, without changing the estimator.
+    ) -> NetworkProblem:
+        """Return the model for this data and these options.
 
         ``classes``, the labels of each class target, is given if more rows are to come.
         """
@@ -215,170 +189,119 @@ class NetworkEstimator(SequentialEstimator):
         )
         columns, names, is_flat = self._target_columns(y, X)
         is_class = self._which_are_classes(columns, names)
-        targets, real, labels = Targets.fit(
+        targets, values = TargetEncoding.fit(
             columns, names, is_class, is_flat, weight, self.standardize, classes
         )
-        warn_of_leaks(encoding, inputs, [*real.T, *labels.T], weight)
-        if not self.standardize and isinstance(self.prior, str) and self.method != "ml":
-            real_names = [name for name, flag in zip(names, is_class, strict=True) if not flag]
-            warn_of_wild_scales([*encoding.names, *real_names], np.hstack([inputs, real]), weight)
-        hidden, prior = options.hidden_sizes(self.n_hidden), as_network_prior(self.prior)
-        sizes = layer_sizes(inputs.shape[1], hidden, real.shape[1], targets.n_classes)
-        is_point = self.method in ("map", "ml")
-        if not is_point:
-            self._check_memory(count_weights(sizes))
-        grouped, precisions = compile_prior(prior, sizes)
-        noise = compile_noise(prior, real.shape[1])
-        model = NetworkModel(
-            inputs, real, labels, targets.n_classes, hidden, weight, grouped, noise
-        )
+        warn_of_leaks(encoding, inputs, list(values.T), weight)
+        outputs = targets.output_layer()
+        if not self.standardize and isinstance(self.prior, str) and self._method.uses_prior:
+            scaled = np.hstack([inputs, values[:, : outputs.n_real]])
+            warn_of_wild_scales([*encoding.names, *targets.real_names], scaled, weight)
+        hidden = options.hidden_sizes(self.n_hidden)
+        sizes = (inputs.shape[1], *hidden, outputs.n_outputs)
+        self._check_memory(count_weights(sizes))
+        prior, labels = as_network_prior(self.prior), (encoding.names, targets.output_names())
+        parameters = network_parameters(prior, sizes, outputs.n_real, *labels)
+        model = NetworkModel(inputs, values, weight, hidden, outputs, parameters)
         if not weight.all():
             model = model.select(weight > 0)
-        if not is_point:
+        if self._method.has_draws:
             options.require_proper(model, self.method)
         spread = 1.0 if self.standardize else center_and_scale(inputs, weight)[1]
-        input_sd = np.where(encoding.constant, 0.0, spread)
-        shown = {} if is_point else precisions
-        return model, NetworkReadout(sizes, encoding, targets, input_sd, shown, noise.full)
+        return NetworkProblem(model, encoding, targets, np.where(encoding.constant, 0.0, spread))
 
-    def _fit_by_mcmc(self) -> None:
-        self._sample(self._model, plan_network, self._readout)
-
-    def _fit_by_laplace(self) -> None:
-        self._approximate(fit_evidence)
-
-    def _fit_by_variational(self) -> None:
-        self._approximate(lambda trainer, rng: fit_variational(trainer, self.covariance, rng))
-
-    def _fit_by_point(self) -> None:
-        search = options.point_search(self)
-        if search.decays == (0.0,) and (separating := separating_inputs(self._model)).any():
-            warn(
-                f"The classes are separated by {listing(self.input_names_[separating], 12)}, so "
-                "maximum likelihood has no finite optimum. Use method='map' or a Bayesian method.",
-                ConvergenceWarning,
+    def _partial_fit(
+        self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None
+    ) -> Self:
+        """``classes`` holds the labels of each class target, or is None if they were not given."""
+        self._check_options()
+        if isinstance(fit := self._last_fit, ParticleFit):
+            if classes is not None:
+                self._targets.require_classes(classes)
+            inputs, weight = (
+                open_ended(fit.problem).encoding.transform(X),
+                read_weights(sample_weight, X),
             )
-        self._approximate(lambda trainer, rng: fit_point(trainer, search, rng))
-
-    def _approximate(self, fit: Callable[[Trainer, np.random.Generator], NetworkFit]) -> None:
-        model, readout = self._model, self._readout
-        trainer = Trainer(model, self.optimizer, self.max_iter, self.n_restarts, self._threads())
-        with one_blas_thread():
-            result = fit(trainer, np.random.default_rng(self._seed()))
-        self._approximation = result.approximation
-        for name, value in result.figures.items():
-            if name in ("log_evidence_", "elbo_"):
-                value -= trainer.n_rows * readout.targets.log_scale
-            setattr(self, name, value)
-        centre = result.approximation.centre()
-        self.weights_ = {name: readout.read(name, centre)[0, 0] for name in readout.weight_names}
-        if result.approximation.point_estimate:
-            self._wald_entropy = entropy_from(self.random_state)
-        else:
-            self._draw_independently(readout, trainer.n_gradients)
-        for problem in result.problems:
-            warn(problem, ConvergenceWarning)
+            targets = self._encoded_targets(y, X)
+            return self._conclude(fit.with_rows(inputs, targets, weight, self._settings()))
+        if fit is not None:
+            raise ValueError(
+                "This estimator was fitted by another method, so it has no particles to "
+                "update. Call fit with method='smc', or start from sklearn.base.clone of it."
+            )
+        if classes is None:
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit: every label that "
+                "any batch will hold."
+            )
+        problem = self._read(X, y, sample_weight, classes)
+        warn_of_poor_scaling(problem)
+        return self._conclude(ParticleFit.of(open_ended(problem), self._settings()))
 
     def _check_options(self) -> None:
-        options.check_network_options(self)
+        options.check_network_options(self.get_params(deep=False))
         super()._check_options()
 
     def _prior_object(self, prior: Any) -> Any:
         # To method="map" this word means the toolbox's own form, which no object has.
         return None if is_word(prior, "lyngby") else as_network_prior(prior)
 
-    def _ignored_options(self) -> list[str]:
-        every = dict.fromkeys(name for method in METHODS.values() for name in method.options)
-        ignored = [name for name in every if name not in METHODS[self.method].options]
-        if self.method in ("map", "ml") and options.point_estimate_ignores_prior(self):
-            ignored.append("prior")
-        return ignored
-
-    def _independent_draws(self, rng: np.random.Generator, n: int) -> tuple[Floats, ...]:
-        assert self._approximation is not None
-        return self._approximation.draw(rng, n)
-
-    def _monitored(self, posterior: Posterior) -> Mapping[str, Floats]:
-        # Weights differ between mirror modes, so only the function they compute is judged.
-        inputs, draws = self._model.inputs, posterior.draws
-        rows = np.linspace(0, len(inputs) - 1, min(_N_MONITORED_ROWS, len(inputs))).astype(int)
-        means = DrawPredictor(self._model, draws, self._threads()).mean_draws(inputs[rows], draws)
-        return {
-            "log_likelihood": draws.statistics["log_likelihood"],
-            "prediction": means.reshape(*means.shape[:2], -1),
-        }
-
-    def _posterior_changed(self) -> None:
-        if self._approximation is None:
-            self.n_iter_ = self.posterior_.n_draws * self.thin
+    def _ignored_options(self) -> set[str]:
+        ignores_prior = not self._method.has_draws and options.point_estimate_ignores_prior(
+            self.get_params(deep=False), self._has_real_targets
+        )
+        return super()._ignored_options() | ({"prior"} if ignores_prior else set())
 
     # Predicting.
 
+    @property
+    def _targets(self) -> TargetEncoding:
+        return self._fit.problem.targets
+
     def _inputs(self, X: Any) -> Floats:
-        check_is_fitted(self)
-        return self._readout.encoding.transform(X)
+        return self._fit.problem.encoding.transform(X)
+
+    def _encoded_targets(self, y: Any, X: Any) -> Floats:
+        return self._targets.transform(*self._target_columns(y, X)[:2])
 
     def _predictor(self) -> Predictor:
-        fit = self._approximation
-        if fit is not None and fit.linearised:
-            return TangentPredictor(self._model, fit, self._threads())
-        return DrawPredictor(self._model, self.posterior_.draws, self._threads())
+        fit = self._fit
+        if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
+            return TangentPredictor(
+                fit.problem.model, gaussian, fit.posterior is None, self._threads()
+            )
+        return DrawPredictor(fit.problem.model, fit.draws(), self._threads())
 
     def _draws(self) -> Draws:
         """Return the posterior's draws, or make some from a point estimate's Wald Gaussian."""
-        fit = self._approximation
-        if fit is None or not fit.point_estimate:
-            return self.posterior_.draws
-        return independent_draws(fit.draw, self._wald_entropy, self.n_chains, self.n_draws)
+        fit = self._fit
+        if isinstance(fit, PointFit) and fit.posterior is None:
+            return fit.gaussian_draws(self.n_chains, self.n_draws)
+        return fit.draws()
 
     def _mean_draws(self, X: Any) -> Floats:
         """Return (chain, draw, rows, ...) real means in the user's units, then probabilities."""
-        inputs, targets = self._inputs(X), self._readout.targets
-        means = self._predictor().mean_draws(inputs, self._draws())
-        real = means[..., : self._model.n_real]
+        means, targets = self._predictor().mean_draws(self._inputs(X), self._draws()), self._targets
+        real = means[..., : len(targets.scale)]
         real *= targets.scale
         real += targets.center
         return means
 
     def _pointwise_log_likelihood(self) -> Floats:
-        """Return the (chain, draw, row) log-likelihood of the training rows of non-zero weight.
-
-        Each row counts once, in the user's units.
-        """
-        check_is_fitted(self)
+        """Return the (chain, draw, row) log-likelihood of each training row, counted once."""
         values = self._predictor().pointwise_log_likelihood(self._draws())
-        values -= self._readout.targets.log_scale
+        values -= self._targets.log_scale
         return values
 
     def _observations(self) -> tuple[str, Floats]:
-        """Name the last axis of the pointwise log-likelihood, and give each element's weight."""
-        return "row", self._model.weight
+        return "row", self._fit.problem.model.weight
 
     def _estimate(self, name: str) -> Floats:
         """Return a quantity's posterior mean, or its value at a point estimate."""
-        check_is_fitted(self)
-        fit = self._approximation
-        draws = fit.centre() if fit and fit.point_estimate else self.posterior_.draws
-        return self._readout.read(name, draws).mean(axis=(0, 1))
+        return self._fit.problem.readout.read(name, self._fit.draws()).mean(axis=(0, 1))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.input_tags.allow_nan = is_word(self.missing, "impute")
         return tags
-
-
-_OPTIMISING = ("optimizer", "n_restarts", "max_iter")
-_PRUNING = (*_OPTIMISING, "selection", "pruning")
-
-METHODS = {
-    "mcmc": Method("MCMC", NetworkEstimator._fit_by_mcmc, ("sampler", "checkpoint")),
-    "smc": Method("sequential Monte Carlo", NetworkEstimator._fit_by_smc, ("sampler",)),
-    "laplace": Method("the evidence framework", NetworkEstimator._fit_by_laplace, _OPTIMISING),
-    "variational": Method(
-        "variational inference", NetworkEstimator._fit_by_variational, (*_OPTIMISING, "covariance")
-    ),
-    "map": Method("posterior mode", NetworkEstimator._fit_by_point, (*_PRUNING, "weight_decay")),
-    "ml": Method("maximum likelihood", NetworkEstimator._fit_by_point, _PRUNING),
-}
-NetworkEstimator._methods = tuple(METHODS)

@@ -1,11 +1,16 @@
 """From a NetworkPrior and layer sizes to the tree of precisions that the methods work with."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from leapnet._model.groups import GroupedPrior, NoisePrior
-from leapnet._network.layout import Sizes, count_weights, layer_names, split_layers
+from leapnet._io.tree import Record, pick
+from leapnet._model.hyperprior import Hyperprior
+from leapnet._model.noise import NoisePrior
+from leapnet._model.parameters import Block, Named, Parameters
+from leapnet._network.layers import Sizes, count_weights, layer_blocks
 from leapnet._typing import Integers
 from leapnet.priors._network import TIED, NetworkPrior, WeightPrior, as_weight_prior
 
@@ -40,29 +45,67 @@ class _Tree:
         return levels or {_LEVELS[0]: self.add(nodes, math.inf, mean)}
 
 
-def compile_prior(prior: NetworkPrior, sizes: Sizes) -> tuple[GroupedPrior, dict[str, Integers]]:
-    """Return the grouped prior, and by name the indices of each block's learned precisions."""
+def network_parameters(
+    prior: NetworkPrior,
+    sizes: Sizes,
+    n_real: int,
+    inputs: Sequence[Any] = (),
+    outputs: Sequence[Any] = (),
+) -> Parameters:
+    """Return the blocks and the tree of precisions, with these labels of inputs and outputs."""
     parts = _checked_parts(prior)
     tree, names = _Tree(), {}
     group = np.zeros(count_weights(sizes), dtype=np.intp)
-    structure = np.ones(len(group))
-    layers = zip(layer_names(sizes), split_layers(np.arange(len(group)), sizes), strict=True)
-    for (weights_name, biases_name), layer in layers:
-        for name, indices in ((weights_name, layer[:-1]), (biases_name, layer[-1])):
-            part = parts[name.rstrip("_0123456789")]
-            if part is None:
-                group[indices], structure[indices] = group[0], structure[0]
-                continue
-            levels = tree.add_levels(part, indices.shape)
-            group[indices] = _spread(list(levels.values())[-1], indices.shape)
-            structure[indices] = part.width < math.inf
-            if min(part._alphas()) < math.inf:
-                names.update({f"{name}_{level}": nodes for level, nodes in levels.items()})
-    shape, mean, parent = np.array(tree.shape), np.array(tree.mean), np.array(tree.parent)
-    return GroupedPrior(group, structure, shape, mean, parent), names
+    penalty = np.ones(len(group))
+    for name, index in layer_blocks(sizes).items():
+        part = parts[name.rstrip("_0123456789")]
+        if part is None:
+            group[index], penalty[index] = group[0], penalty[0]
+            continue
+        levels = tree.add_levels(part, index.shape)
+        group[index] = _spread(list(levels.values())[-1], index.shape)
+        penalty[index] = part.width < math.inf
+        if min(part._alphas()) < math.inf:
+            names.update({f"{name}_{level}": nodes for level, nodes in levels.items()})
+    record = {
+        "group": group,
+        "penalty": penalty,
+        "hyperprior": {name: np.array(values) for name, values in vars(tree).items()},
+        "precisions": names,
+        "noise": vars(_noise_prior(prior, n_real)),
+    }
+    return parameters_from_record(record, sizes, inputs, outputs)
 
 
-def compile_noise(prior: NetworkPrior, n_targets: int) -> NoisePrior:
+def parameters_record(parameters: Parameters) -> Record:
+    """Return the prior as plain arrays, which outlast any change to what a preset means."""
+    return pick(parameters, "group", "penalty") | {
+        "hyperprior": pick(parameters.hyperprior, "shape", "mean", "parent"),
+        "precisions": {named.name: named.index for named in parameters.precisions},
+        "noise": pick(parameters.noise, "shape", "mean", "full"),
+    }
+
+
+def parameters_from_record(
+    record: Record, sizes: Sizes, inputs: Sequence[Any], outputs: Sequence[Any]
+) -> Parameters:
+    """Return the blocks for a prior in the form of :func:`parameters_record`."""
+    units = [("unit" if k == 1 else f"unit_{k}", range(n)) for k, n in enumerate(sizes[1:-1], 1)]
+    axes = [("input", inputs), *units, ("output", outputs)]
+    blocks, precisions = [], []
+    for position, (name, index) in enumerate(layer_blocks(sizes).items()):
+        layer, is_bias = divmod(position, 2)
+        own = axes[layer + is_bias : layer + 2]
+        group, penalty = record["group"][index], record["penalty"][index]
+        blocks.append(Block(name, index, dict(own), precision=group, penalty=penalty))
+        for level in _LEVELS:
+            if (nodes := record["precisions"].get(f"{name}_{level}")) is not None:
+                precisions.append(Named(f"{name}_{level}", nodes, dict(own[: nodes.ndim])))
+    hyperprior, noise = Hyperprior(**record["hyperprior"]), NoisePrior(**record["noise"])
+    return Parameters(tuple(blocks), hyperprior, tuple(precisions), noise=noise)
+
+
+def _noise_prior(prior: NetworkPrior, n_targets: int) -> NoisePrior:
     """Return the prior on the noise precision of ``n_targets`` real targets."""
     given = prior.noise if isinstance(prior.noise, list | tuple) else [prior.noise] * n_targets
     if len(given) != n_targets:

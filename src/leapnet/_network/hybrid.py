@@ -6,22 +6,18 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from leapnet._data.messages import listing
 from leapnet._data.targets import read_weights
 from leapnet._data.text import check_categories
 from leapnet._data.vectors import Vector
-from leapnet._network.estimator import DEFAULT_HIDDEN
+from leapnet._network.estimator import DEFAULT_HIDDEN, only_with_smc
 from leapnet._network.manual import with_shared_manual
 from leapnet._network.regressor import RealTargetEstimator
-from leapnet._network.sequential import only_with_smc
-from leapnet._records import stored
 from leapnet._typing import Floats
 from leapnet.priors._network import NetworkPrior
 
 
-@stored("hybrid_network")
 @with_shared_manual
 class HybridNetwork(RealTargetEstimator):
     """A Bayesian tanh network whose hidden units serve real and class targets at once.
@@ -103,8 +99,7 @@ class HybridNetwork(RealTargetEstimator):
     @property
     def classes_(self) -> list[np.ndarray]:
         """The sorted labels of each class target."""
-        check_is_fitted(self)
-        return list(self._readout.targets.classes)
+        return list(self._targets.classes)
 
     @only_with_smc
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -127,7 +122,7 @@ class HybridNetwork(RealTargetEstimator):
 
         The array holds objects if any label is not a number.
         """
-        inputs, targets, predictor = self._inputs(X), self._readout.targets, self._predictor()
+        inputs, targets, predictor = self._inputs(X), self._targets, self._predictor()
         is_numeric = all(classes.dtype.kind in "iuf" for classes in targets.classes)
         result = np.empty((len(inputs), len(targets.names)), dtype=float if is_numeric else object)
         is_class = np.array(targets.is_class)
@@ -149,7 +144,8 @@ class HybridNetwork(RealTargetEstimator):
 
         They are (chain, draw, rows) means, or (chain, draw, rows, classes) probabilities.
         """
-        means, targets, n_real = self._mean_draws(X), self._readout.targets, self._model.n_real
+        means, targets = self._mean_draws(X), self._targets
+        n_real = len(targets.real_names)
         parts = [*np.moveaxis(means[..., :n_real], -1, 0)]
         parts += self._by_class_target(means[..., n_real:])
         draws = dict(zip(targets.real_names + targets.class_names, parts, strict=True))
@@ -160,7 +156,9 @@ class HybridNetwork(RealTargetEstimator):
         return float(np.average(self.log_predictive(X, y), weights=read_weights(sample_weight, X)))
 
     def _by_class_target(self, probabilities: Floats) -> list[Floats]:
-        return np.split(probabilities, np.cumsum(self._model.n_classes)[:-1], axis=-1)
+        return np.split(
+            probabilities, np.cumsum([len(classes) for classes in self.classes_])[:-1], axis=-1
+        )
 
     def _which_are_classes(self, columns: list[Vector], names: tuple[str, ...]) -> tuple[bool, ...]:
         if self.class_targets is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import blas
 
-from leapnet._network.layout import Sizes, log_probabilities, split_layers
+from leapnet._network.layers import Sizes, split_layers
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._typing import Floats
 
@@ -91,17 +91,9 @@ def curvature_blocks(
     model: NetworkModel, weights: Floats, noise: Floats
 ) -> Iterator[tuple[Linearisation, Floats]]:
     """Yield blocks of rows, each with the (outputs, outputs, rows) R for which RR' = B."""
-    sizes, n_real = model.sizes, model.n_real
-    noise_root = np.linalg.cholesky(noise)[..., None]
-    for rows in row_blocks(len(model.inputs), len(weights) * sizes[-1], at_least=16):
-        block = Linearisation(weights, model.inputs[rows], sizes)
-        root = np.zeros((sizes[-1], sizes[-1], len(block.outputs)))
-        root[:n_real, :n_real] = noise_root
-        for columns, n_classes in model.class_targets:
-            shares = np.exp(log_probabilities(block.outputs[:, columns], n_classes)).T
-            if n_classes == 2:
-                root[columns, columns] = 2 * np.sqrt(shares[0] * shares[1])
-            else:
-                centred = np.eye(n_classes)[..., None] - shares[:, None]
-                root[columns, columns] = centred * np.sqrt(shares)
-        yield block, root * np.sqrt(model.weight[rows])
+    for rows in row_blocks(len(model.inputs), len(weights) * model.sizes[-1], at_least=16):
+        block = Linearisation(weights, model.inputs[rows], model.sizes)
+        yield (
+            block,
+            model.outputs.curvature_root(block.outputs, noise) * np.sqrt(model.weight[rows]),
+        )

@@ -3,15 +3,15 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike, DTypeLike
 
 from leapnet._core.tiled import TiledLikelihood
+from leapnet._network.outputs import TileFamily
 from leapnet._typing import Floats
 
 class NetworkLikelihood(TiledLikelihood):
     def __new__(
         cls,
         inputs: ArrayLike,
-        real: ArrayLike,
-        labels: ArrayLike,
-        n_classes: ArrayLike,
+        targets: ArrayLike,
+        families: Sequence[TileFamily],
         hidden: Sequence[int],
         weight: ArrayLike | None,
         dtype: DTypeLike = "float64",

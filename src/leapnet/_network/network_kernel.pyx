@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cpython.ref cimport PyObject
 from cython cimport floating
 from cython.parallel cimport prange, threadid
 from libc.math cimport M_PI, log
@@ -12,35 +13,38 @@ from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
 from leapnet._core.layers cimport Layers, backward_tile, forward_tile
-from leapnet._network.outputs cimport binary_output, gaussian_outputs, softmax_outputs
+from leapnet._network.outputs cimport OutputTile, TileFamily
 
 from leapnet._core.likelihood import checked
 
 
 cdef class NetworkLikelihood(TiledLikelihood):
-    """The likelihood of a network's real targets and class labels.
-
-    The outputs are the real targets' means, then for each class target one output if it has two
-    classes and otherwise one per class.
-    """
+    """The likelihood of a network's targets. Each family takes the next outputs and columns."""
 
     cdef Layers layers
-    cdef const Py_ssize_t[::1] n_classes
+    cdef Py_ssize_t n_families
+    cdef Buffer family_memory  # pointers, borrowed from `arguments`
     cdef tuple arguments
 
-    def __cinit__(self, inputs, real, labels, n_classes, hidden, weight, dtype="float64"):
-        inputs, real, labels = np.asarray(inputs), np.asarray(real), np.asarray(labels)
-        n_classes = np.array(n_classes, dtype=np.intp).reshape(-1)
+    def __cinit__(self, inputs, targets, families, hidden, weight, dtype="float64"):
+        inputs, targets, families = np.asarray(inputs), np.asarray(targets), tuple(families)
         n_rows = len(inputs)
-        if inputs.ndim != 2 or real.ndim != 2 or len(real) != n_rows:
-            raise ValueError("inputs and real must be matrices with the same number of rows.")
-        labels = checked(labels, (n_rows, len(n_classes)), "labels", np.intp)
-        if np.any(n_classes < 1) or np.any((labels < 0) | (labels >= n_classes)):
-            raise ValueError("labels must count from 0 to n_classes - 1.")
+        self.n_families = len(families)
+        self.family_memory = Buffer(self.n_families * sizeof(PyObject*))
+        cdef TileFamily family
+        cdef Py_ssize_t index, n_outputs = 0, n_columns = 0
+        for index, family in enumerate(families):
+            if family is None or (index and family.n_noisy):
+                raise ValueError("Only the first family may have targets with noise.")
+            (<PyObject**>self.family_memory.data)[index] = <PyObject*>family
+            family.check(targets[:, n_columns:n_columns + family.n_columns])
+            n_outputs += family.n_outputs
+            n_columns += family.n_columns
+            self.n_targets += family.n_noisy
+        if inputs.ndim != 2 or targets.shape != (n_rows, n_columns):
+            raise ValueError("inputs and targets must be matrices that fit the families.")
         weight = np.ones(n_rows) if weight is None else checked(weight, (n_rows,), "weight")
-        self.arguments = (inputs, real, labels, n_classes, hidden, weight, dtype)
-        self.n_targets, self.n_classes = real.shape[1], n_classes
-        n_outputs = self.n_targets + np.where(n_classes == 2, 1, n_classes).sum()
+        self.arguments = (inputs, targets, families, hidden, weight, dtype)
         self.layers = Layers([inputs.shape[1], *hidden, n_outputs])
         self.n_weights = self.layers.n_weights
         kept = np.flatnonzero(weight > 0)
@@ -50,11 +54,10 @@ cdef class NetworkLikelihood(TiledLikelihood):
         def read(start, stop):
             rows = kept[start:stop]
             ones = np.ones((len(rows), 1))
-            return [inputs[rows], ones, weight[rows, None], real[rows], labels[rows]]
+            return [inputs[rows], ones, weight[rows, None], targets[rows]]
 
-        n_columns = inputs.shape[1] + 2 + self.n_targets + len(n_classes)
         self.lay_out(
-            Tiles(read, len(kept), n_columns, dtype),
+            Tiles(read, len(kept), inputs.shape[1] + 2 + n_columns, dtype),
             n_sums=self.n_weights + 1 + self.n_targets * self.n_targets,
             shared_bytes=max(self.n_weights, self.n_targets * self.n_targets) * sizeof(double),
             thread_bytes=(self.layers.n_activations + n_outputs + 2) * TILE_BYTES
@@ -100,37 +103,31 @@ cdef class NetworkLikelihood(TiledLikelihood):
 cdef void pass_over_tiles(NetworkLikelihood model, Py_ssize_t first, Py_ssize_t stop,
                           floating* weights, const double* noise, floating* activations,
                           double* sums) noexcept nogil:
-    """Sum the gradient, the labels' log-likelihood and the residual products."""
+    """Sum the gradient, the families' log-likelihoods and the residual products."""
     cdef const Primitives* simd = model.simd
-    cdef Py_ssize_t tile, width, target, n_classes, offset, n_real = model.n_targets
+    cdef Py_ssize_t tile, width, index
     cdef floating* delta = activations + model.layers.n_activations * model.tiles.width
     cdef floating* work = delta + model.layers.n_outputs * model.tiles.width
     cdef char* lanes = <char*>(work + 2 * model.tiles.width)
     cdef double* value = sums + model.n_weights
+    cdef PyObject** families = <PyObject**>model.family_memory.data
     cdef floating* rows
     cdef floating* outputs
     cdef floating* weight
-    cdef floating* labels
+    cdef OutputTile part
     memset(lanes, 0, model.n_weights * SUM_BYTES)
-    memset(value, 0, (1 + n_real * n_real) * sizeof(double))
+    memset(value, 0, (1 + model.n_targets * model.n_targets) * sizeof(double))
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
         weight = rows + (model.layers.size[0] + 1) * width
         outputs = forward_tile(model.layers, simd, weights, rows, width, activations)
-        if n_real:
-            gaussian_outputs(simd, outputs, weight + width, weight, noise, n_real, width, delta,
-                             work, value + 1)
-        offset = n_real * width
-        for target in range(model.n_classes.shape[0]):
-            labels, n_classes = weight + (1 + n_real + target) * width, model.n_classes[target]
-            if n_classes == 2:
-                value[0] += binary_output(simd, outputs + offset, labels, weight, width,
-                                          delta + offset, work)
-                offset += width
-            else:
-                value[0] += softmax_outputs(simd, outputs + offset, labels, weight, n_classes,
-                                            width, delta + offset, work)
-                offset += n_classes * width
+        part = OutputTile(simd, sizeof(floating), width, outputs, weight + width, weight, delta,
+                          work, noise, value + 1)
+        for index in range(model.n_families):
+            value[0] += (<TileFamily>families[index]).add_tile(&part)
+            part.outputs = <floating*>part.outputs + (<TileFamily>families[index]).n_outputs * width
+            part.delta = <floating*>part.delta + (<TileFamily>families[index]).n_outputs * width
+            part.targets = <floating*>part.targets + (<TileFamily>families[index]).n_columns * width
         backward_tile(model.layers, simd, weights, rows, width, activations, delta, lanes)
     simd.fold(sums, lanes, model.n_weights)
 

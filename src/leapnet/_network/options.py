@@ -1,12 +1,13 @@
 """Reading and checking the options that only networks have."""
 
 import math
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from leapnet._network.layout import split_layers
+from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
 from leapnet._network.optimising.point import DECAY_GRID, Search
 from leapnet._network.optimising.pruning import PRUNERS
@@ -30,21 +31,21 @@ def hidden_sizes(n_hidden: Any) -> tuple[int, ...]:
     return tuple(map(int, n_hidden))
 
 
-def check_network_options(options: Any) -> None:
+def check_network_options(options: Mapping[str, Any]) -> None:
     """Refuse bad values of an estimator's network options."""
-    hidden_sizes(options.n_hidden)
-    as_network_prior(options.prior)
-    if not isinstance(options.standardize, bool | np.bool_):
-        raise ValueError(f"standardize must be True or False, not {options.standardize!r}.")
-    _decays(options.weight_decay)
-    check_choice("optimizer", options.optimizer, ("auto", *OPTIMIZERS))
-    check_choice("covariance", options.covariance, COVARIANCES)
-    if options.pruning is not None:
-        check_choice("pruning, unless None,", options.pruning, ("auto", *PRUNERS))
+    hidden_sizes(options["n_hidden"])
+    as_network_prior(options["prior"])
+    if not isinstance(options["standardize"], bool | np.bool_):
+        raise ValueError(f"standardize must be True or False, not {options['standardize']!r}.")
+    _decays(options["weight_decay"])
+    check_choice("optimizer", options["optimizer"], ("auto", *OPTIMIZERS))
+    check_choice("covariance", options["covariance"], COVARIANCES)
+    if options["pruning"] is not None:
+        check_choice("pruning, unless None,", options["pruning"], ("auto", *PRUNERS))
     for name, least in (("max_iter", 1), ("n_restarts", 0)):
-        if not is_auto(getattr(options, name)):
-            check_count(f"{name}, unless 'auto',", getattr(options, name), least)
-    selection = options.selection
+        if not is_auto(options[name]):
+            check_count(f"{name}, unless 'auto',", options[name], least)
+    selection = options["selection"]
     if not (
         (isinstance(selection, str) and selection in ("auto", *CRITERIA))
         or (isinstance(selection, Integral) and int(selection) >= 2)
@@ -56,30 +57,32 @@ def check_network_options(options: Any) -> None:
         )
 
 
-def point_search(options: Any) -> Search:
+def point_search(options: Mapping[str, Any], has_real_targets: bool) -> Search:
     """Return what method="map" or "ml" is to search over."""
-    decays = (0.0,) if options.method == "ml" else _decays(options.weight_decay)
-    is_lyngby = options.method == "map" and is_word(options.prior, "lyngby")
-    selection, pruning = options.selection, options.pruning
+    decays = (0.0,) if options["method"] == "ml" else _decays(options["weight_decay"])
+    is_lyngby = options["method"] == "map" and is_word(options["prior"], "lyngby")
+    selection, pruning = options["selection"], options["pruning"]
     if is_lyngby and selection == "auto":
         selection = _LYNGBY_HELD_OUT
     if pruning == "auto":
         pruning = "obd" if is_lyngby else None
-    return Search(None if _mode_of_prior(options) else decays, selection, pruning)
+    return Search(None if _mode_of_prior(options, has_real_targets) else decays, selection, pruning)
 
 
-def point_estimate_ignores_prior(options: Any) -> bool:
+def point_estimate_ignores_prior(options: Mapping[str, Any], has_real_targets: bool) -> bool:
     """Tell whether ``prior`` says anything that method="map" or "ml" has no use for."""
-    if _mode_of_prior(options) or (options.method == "map" and is_word(options.prior, "lyngby")):
+    if _mode_of_prior(options, has_real_targets) or (
+        options["method"] == "map" and is_word(options["prior"], "lyngby")
+    ):
         return False
-    prior = as_network_prior(options.prior)
+    prior = as_network_prior(options["prior"])
     return prior.get_params() != NetworkPrior(full_noise=prior.full_noise).get_params()
 
 
 def require_proper(model: NetworkModel, method: str) -> None:
     """Refuse flat priors on weights that the likelihood can never pin down."""
-    *hidden, last = split_layers(model.prior.structure == 0, model.sizes)
-    in_softmax = any(last[:, columns].any() for columns, n in model.class_targets if n > 2)
+    *hidden, last = split_layers(model.parameters.penalty == 0, model.sizes)
+    in_softmax = any(last[:, own].any() for family, own in model.outputs if family.has_free_shift)
     if in_softmax or (hidden and (last[:-1].any() or any(layer.any() for layer in hidden))):
         raise ValueError(
             "A flat prior (an infinite width) around hidden units or under a softmax leaves no "
@@ -87,18 +90,18 @@ def require_proper(model: NetworkModel, method: str) -> None:
         )
 
 
-def _mode_of_prior(options: Any) -> bool:
+def _mode_of_prior(options: Mapping[str, Any], has_real_targets: bool) -> bool:
     """Tell whether method="map" is to use a prior object that fixes every precision."""
-    prior = options.prior
-    if options.method != "map" or isinstance(prior, str):
+    prior = options["prior"]
+    if options["method"] != "map" or isinstance(prior, str):
         return False
     parts = [prior.input_weights, prior.output_biases]
-    if depth := len(hidden_sizes(options.n_hidden)):
+    if depth := len(hidden_sizes(options["n_hidden"])):
         parts += [prior.hidden_biases, prior.output_weights] + [prior.hidden_weights] * (depth > 1)
-    if options._has_real_targets:
+    if has_real_targets:
         parts += prior.noise if isinstance(prior.noise, list | tuple) else [prior.noise]
     alphas = [as_weight_prior(part, "prior")._alphas() for part in parts if part != "tied"]
-    return is_auto(options.weight_decay) and np.min(alphas) == math.inf
+    return is_auto(options["weight_decay"]) and np.min(alphas) == math.inf
 
 
 def _decays(weight_decay: Any) -> tuple[float, ...]:

@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._io.tree import Record, pick
+from leapnet._mcmc.collapsed import Collapsed, MarginalHint
+from leapnet._mcmc.mass_hint import MassHint
+from leapnet._mcmc.sampler import Sampler, Step, whole_sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._mcmc.updates import Collapsed, whole_sweep
-from leapnet._network.layout import split_layers, weight_pools
+from leapnet._network.layers import weight_pools
 from leapnet._network.marginal import OutputMarginal
 from leapnet._network.model import NetworkModel
 from leapnet._network.optimising.training import Trainer
-from leapnet._records import stored
 from leapnet._typing import Floats
 from leapnet.samplers import HMC, NUTS, During, Gibbs, Interweave, Repeat
 
@@ -36,52 +38,64 @@ _MOST_COLLAPSED_UNITS, _MOST_COLLAPSED_ROWS = 25, 2000
 _LOCAL_MASS_OPERATIONS = 1000
 
 
-@stored("network_plan")
 @dataclass(frozen=True)
 class NetworkPlan:
     """A network with its sweep."""
 
     model: NetworkModel
     dtype: str
-    updates: list[Any]
-    n_warmup: int
+    steps: list[Step]
+    n_warmup: int = _WARMUP
     n_gradients: int = 0
 
     def target(self) -> Target:
         """Return the posterior over the network's weights."""
         model, trainer = self.model, Trainer(self.model)
-        held = np.minimum(model.prior.typical_precisions(), _HELD_PRECISION)
-        precisions = np.where(np.isfinite(model.prior.shape), held, model.prior.mean)
-        is_learnt = np.isfinite(model.noise.shape)
-        noise = np.diag(np.where(is_learnt, 1 / trainer.target_variances(), model.noise.mean))
-        marginal = marginal_guide = None
-        if _can_collapse(model):
-            data = (model.inputs, model.real, model.hidden, model.weight)
-            marginal, marginal_guide = OutputMarginal(*data), OutputMarginal(*data, "float32")
+        hyperprior, noise_prior = model.parameters.hyperprior, model.parameters.noise
+        held = np.minimum(hyperprior.typical(), _HELD_PRECISION)
+        precisions = np.where(hyperprior.is_learnt, held, hyperprior.mean)
+        is_learnt = np.isfinite(noise_prior.shape)
+        noise = np.diag(np.where(is_learnt, 1 / trainer.target_variances(), noise_prior.mean))
+        mass = MassHint(
+            _first_curvature(model),
+            weight_pools(model.sizes),
+            model.sizes,
+            is_local=_operations(model) >= _LOCAL_MASS_OPERATIONS * model.n_weights,
+        )
         return Target(
             model.likelihood(self.dtype),
-            model.prior,
+            model.parameters,
             lambda rng: Start(trainer.random_start(rng), precisions, noise),
-            noise=model.noise,
             guide=model.likelihood("float32") if self.dtype == "float64" and model.hidden else None,
-            marginal=marginal,
-            marginal_guide=marginal_guide,
-            curvature=_first_curvature(model),
-            pools=weight_pools(model.sizes),
-            sizes=model.sizes,
-            local_mass=_operations(model) >= _LOCAL_MASS_OPERATIONS * model.n_weights,
+            hints=(mass, _marginal(model, mass)) if _can_collapse(model) else (mass,),
         )
 
+    def locate(self, weights: Floats) -> Floats:
+        """Return the weights, in which the chains run."""
+        return weights
 
-def plan_network(
-    model: NetworkModel, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
-) -> NetworkPlan:
+    def record(self) -> Record:
+        """Return the constructor's arguments after the model."""
+        return pick(self, "dtype", "steps", "n_warmup")
+
+
+def plan_network(model: NetworkModel, sampler: Any, dtype: str) -> NetworkPlan:
     """Choose the sweep. It depends on the problem's size alone, so nothing is run or drawn."""
-    updates = whole_sweep(sampler, _sweep_around)
-    return NetworkPlan(model, dtype, _default_sweep(model) if updates is None else updates, _WARMUP)
+    steps = whole_sweep(sampler, _sweep_around)
+    return NetworkPlan(model, dtype, _default_sweep(model) if steps is None else steps)
 
 
-def _default_sweep(model: NetworkModel) -> list[Any]:
+def _marginal(model: NetworkModel, mass: MassHint) -> MarginalHint:
+    data = (model.inputs, model.real, model.hidden, model.weight)
+    marginal = OutputMarginal(*data)
+    curvature = np.full(marginal.n_weights, 0.1)
+    curvature[-marginal.n_integrated :] = 0.0
+    return MarginalHint(
+        marginal, OutputMarginal(*data, "float32"), (MassHint(curvature, mass.pools),)
+    )
+
+
+def _default_sweep(model: NetworkModel) -> list[Step]:
     if not model.hidden:
         return _sweep_around(NUTS())
     n_steps = int(np.clip(_SWEEP_OPERATIONS / _operations(model), _FEWEST_STEPS, _MOST_STEPS))
@@ -106,20 +120,20 @@ def _operations(model: NetworkModel) -> int:
     return len(model.inputs) * (2 * model.n_weights + 20 * sum(model.sizes[1:]))
 
 
-def _sweep_around(update: Any) -> list[Any]:
-    return [*_gibbs(), _after_hold(Interweave()), update]
+def _sweep_around(sampler: Sampler) -> list[Step]:
+    return [*_gibbs(), _after_hold(Interweave()), sampler]
 
 
-def _gibbs() -> list[Any]:
+def _gibbs() -> list[Step]:
     return [Gibbs(precisions=False), _after_hold(Gibbs(noise=False))]
 
 
-def _after_hold(update: Any) -> During:
-    return During([update], start=_HELD_SHARE)
+def _after_hold(sampler: Sampler) -> During:
+    return During([sampler], start=_HELD_SHARE)
 
 
 def _can_collapse(model: NetworkModel) -> bool:
-    is_regression = not len(model.n_classes) and (model.n_real == 1 or not model.noise.full)
+    is_regression = model.n_real == model.sizes[-1] and not model.parameters.noise.full
     is_narrow = bool(model.hidden) and model.hidden[-1] <= _MOST_COLLAPSED_UNITS
     return is_regression and is_narrow and len(model.inputs) <= _MOST_COLLAPSED_ROWS
 
@@ -128,5 +142,5 @@ def _first_curvature(model: NetworkModel) -> Floats:
     """Return Neal's bound: each weight's sum of squared sources, with tanh at its steepest."""
     curvature = np.full(model.n_weights, model.weight.sum())
     squares = np.einsum("r,rk,rk->k", model.weight, model.inputs, model.inputs)
-    split_layers(curvature, model.sizes)[0][:-1] = squares[:, None]
+    curvature[model.parameters["input_weights"].index] = squares[:, None]
     return curvature

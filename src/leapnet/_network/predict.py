@@ -8,14 +8,14 @@ from functools import cache
 import numpy as np
 from scipy.special import logsumexp, ndtri
 
-from leapnet._approx.gaussian import Approximation
+from leapnet._approx.gaussian import Gaussian
+from leapnet._network.families import gaussian_log_density
 from leapnet._network.jacobian import Linearisation
-from leapnet._network.layout import log_probabilities
 from leapnet._network.mixture import mixture_quantile
-from leapnet._network.model import NetworkModel, gaussian_log_density, row_blocks
+from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._network.network_kernel import forward
 from leapnet._results.draws import Draws
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Floats
 
 # Class probabilities under a Gaussian are averages over this many fixed points.
 _N_NODES = 1024
@@ -45,35 +45,38 @@ class Predictor(ABC):
         """Return each row's class probabilities, those of all class targets side by side."""
 
         def average(block: Floats) -> Floats:
-            return self._means(self._class_outputs(block))[..., self.model.n_real :].mean(axis=0)
+            return noiseless.means(self._class_outputs(block)[..., self.model.n_real :]).mean(
+                axis=0
+            )
 
-        return self._by_rows(average, inputs, (int(self.model.n_classes.sum()),))
+        noiseless = self.model.outputs.noiseless
+        return self._by_rows(average, inputs, (self._n_means - self.model.n_real,))
 
     def mean_draws(self, inputs: Floats, draws: Draws) -> Floats:
         """Return (chain, draw, rows, ...) real means followed by class probabilities."""
         n_chains, n_draws = draws.values.shape[:2]
-        width = self.model.n_real + int(self.model.n_classes.sum())
+        width = self._n_means
         result = np.empty((n_chains * n_draws, len(inputs), width))
-        for rows in row_blocks(len(inputs), max(self._elements_per_row, len(result) * width), 8):
-            result[:, rows] = self._means(self._outputs(inputs[rows], draws))
+        for rows in row_blocks(
+            len(inputs), max(self._elements_per_row, len(result) * width), at_least=8
+        ):
+            result[:, rows] = self.model.outputs.means(self._outputs(inputs[rows], draws))
         return result.reshape(n_chains, n_draws, len(inputs), width)
 
-    def log_predictive(self, inputs: Floats, real: Floats, labels: Integers) -> Floats:
+    def log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
         """Return each row's log predictive density."""
         result = np.empty(len(inputs))
-        for rows in row_blocks(len(inputs), self._elements_per_row, 8):
-            result[rows] = self._log_predictive(inputs[rows], real[rows], labels[rows])
+        for rows in row_blocks(len(inputs), self._elements_per_row, at_least=8):
+            result[rows] = self._log_predictive(inputs[rows], targets[rows])
         return result
 
     def pointwise_log_likelihood(self, draws: Draws) -> Floats:
         """Return the (chain, draw, training rows) log-likelihood of each row, counted once."""
         model, noise = self.model, _pooled(draws.noise)
         result = np.empty((len(noise), len(model.inputs)))
-        for rows in row_blocks(len(model.inputs), len(noise) * model.sizes[-1], 8):
+        for rows in row_blocks(len(model.inputs), len(noise) * model.sizes[-1], at_least=8):
             outputs = self._outputs(model.inputs[rows], draws)
-            result[:, rows] = model.log_likelihood(
-                outputs, noise, model.real[rows], model.labels[rows]
-            )
+            result[:, rows] = model.outputs.log_likelihood(outputs, model.targets[rows], noise)
         return result.reshape(*draws.values.shape[:2], -1)
 
     @property
@@ -99,19 +102,17 @@ class Predictor(ABC):
     def _quantiles(self, inputs: Floats, levels: Floats, noise: bool) -> Floats: ...
 
     @abstractmethod
-    def _log_predictive(self, inputs: Floats, real: Floats, labels: Integers) -> Floats: ...
+    def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats: ...
 
-    def _means(self, outputs: Floats) -> Floats:
-        parts = [outputs[..., : self.model.n_real]]
-        for columns, n_classes in self.model.class_targets:
-            parts.append(np.exp(log_probabilities(outputs[..., columns], n_classes)))
-        return np.concatenate(parts, axis=-1)
+    @property
+    def _n_means(self) -> int:
+        return self.model.outputs.means(np.zeros(self.model.outputs.n_outputs)).size
 
     def _by_rows(
         self, compute: Callable[[Floats], Floats], inputs: Floats, shape: tuple[int, ...]
     ) -> Floats:
         result = np.empty((len(inputs), *shape))
-        for rows in row_blocks(len(inputs), self._elements_per_row, 8):
+        for rows in row_blocks(len(inputs), self._elements_per_row, at_least=8):
             result[rows] = compute(inputs[rows])
         return result
 
@@ -162,18 +163,22 @@ class DrawPredictor(Predictor):
         quantiles = [mixture_quantile(means, sds, level) for level in levels]
         return np.reshape(quantiles, (len(levels), len(inputs), -1)).swapaxes(0, 1)
 
-    def _log_predictive(self, inputs: Floats, real: Floats, labels: Integers) -> Floats:
+    def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
         outputs = self._outputs(inputs, self._draws)
-        return _log_mean_exp(self.model.log_likelihood(outputs, self._noise, real, labels))
+        return _log_mean_exp(self.model.outputs.log_likelihood(outputs, targets, self._noise))
 
 
 class TangentPredictor(Predictor):
-    """The network's tangent at the mode, under which the outputs are exactly Gaussian."""
+    """The network's tangent at the mode, under which the outputs are exactly Gaussian.
 
-    def __init__(self, model: NetworkModel, fit: Approximation, n_threads: int = 1) -> None:
+    With ``is_point``, probabilities and densities are those at the mode, not averages.
+    """
+
+    def __init__(self, model: NetworkModel, fit: Gaussian, is_point: bool, n_threads: int) -> None:
+        self._is_point = is_point
         self.model, self._fit, self._n_threads = model, fit, n_threads
         self._noise_covariance = np.linalg.inv(fit.noise)
-        n_nodes = _N_NODES if len(model.n_classes) else 0
+        n_nodes = _N_NODES if model.outputs.noiseless.families else 0
         self._elements_per_row = max(model.n_weights, n_nodes) * model.sizes[-1]
 
     @property
@@ -196,7 +201,7 @@ class TangentPredictor(Predictor):
         return tangent.outputs + np.concatenate(changes).swapaxes(1, 2)
 
     def _class_outputs(self, inputs: Floats) -> Floats:
-        if self._fit.point_estimate:
+        if self._is_point:
             return self._at_mode(inputs)
         mean, covariance = self._gaussian(inputs)
         first = self.model.n_real
@@ -220,17 +225,17 @@ class TangentPredictor(Predictor):
         sd = np.sqrt(both[:, 1:] + noise * self.noise_variance)
         return both[:, :1] + ndtri(levels)[:, None] * sd
 
-    def _log_predictive(self, inputs: Floats, real: Floats, labels: Integers) -> Floats:
-        n_real = self.model.n_real
-        if self._fit.point_estimate:
-            outputs, noise = self._at_mode(inputs), self._fit.noise[None]
-            return self.model.log_likelihood(outputs, noise, real, labels)[0]
+    def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
+        n_real, noise = self.model.n_real, self._fit.noise[None]
+        if self._is_point:
+            return self.model.outputs.log_likelihood(self._at_mode(inputs), targets, noise)[0]
         mean, covariance = self._gaussian(inputs)
         precision = np.linalg.inv(covariance[:, :n_real, :n_real] + self._noise_covariance)
-        total = gaussian_log_density((real - mean[:, :n_real])[:, None], precision)[:, 0]
-        if len(self.model.n_classes):
-            outputs = self._class_outputs(inputs)
-            total += _log_mean_exp(self.model.class_log_likelihood(outputs, labels))
+        residuals = targets[:, :n_real] - mean[:, :n_real]
+        total = gaussian_log_density(residuals[:, None], precision)[:, 0]
+        if (noiseless := self.model.outputs.noiseless).families:
+            outputs = self._class_outputs(inputs)[..., n_real:]
+            total += _log_mean_exp(noiseless.log_likelihood(outputs, targets[:, n_real:], noise))
         return total
 
 

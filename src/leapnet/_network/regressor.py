@@ -5,10 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from leapnet._network.estimator import NetworkEstimator
+from leapnet._network.estimator import NetworkEstimator, only_with_smc
 from leapnet._network.manual import with_shared_manual
-from leapnet._network.sequential import only_with_smc
-from leapnet._records import stored
 from leapnet._results.summary import check_prob
 from leapnet._typing import Floats
 
@@ -38,7 +36,7 @@ class RealTargetEstimator(NetworkEstimator):
         """
         check_prob(prob)
         inputs, levels = self._inputs(X), np.array([1 - prob, 1 + prob]) / 2
-        ends = self._readout.targets.restore(self._predictor().quantiles(inputs, levels, noise))
+        ends = self._targets.restore(self._predictor().quantiles(inputs, levels, noise))
         return ends[:, 0], ends[:, 1]
 
     def predict_variance(self, X: Any) -> Variances:
@@ -56,7 +54,7 @@ class RealTargetEstimator(NetworkEstimator):
         return self._estimate("noise_covariance")
 
     def _moments(self, X: Any) -> tuple[Floats, Variances]:
-        inputs, targets, predictor = self._inputs(X), self._readout.targets, self._predictor()
+        inputs, targets, predictor = self._inputs(X), self._targets, self._predictor()
         mean, variance = predictor.moments(inputs)
         parts = (variance, np.broadcast_to(predictor.noise_variance, variance.shape))
         return targets.restore(mean), Variances(
@@ -64,7 +62,6 @@ class RealTargetEstimator(NetworkEstimator):
         )
 
 
-@stored("network_regressor")
 @with_shared_manual
 class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     """A Bayesian tanh network for one or several real targets with Gaussian noise.
@@ -98,12 +95,12 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
             mean, variances = self._moments(X)
             return mean, np.sqrt(variances.model + variances.noise)
         inputs = self._inputs(X)
-        return self._readout.targets.restore(self._predictor().mean(inputs))
+        return self._targets.restore(self._predictor().mean(inputs))
 
     def predict_draws(self, X: Any) -> Floats:
         """Return draws of the mean function: (chain, draw, rows), and targets if y was 2-D."""
         means = self._mean_draws(X)
-        return self._readout.targets.shaped(means)
+        return self._targets.shaped(means)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,7 +3,10 @@
 import numpy as np
 from scipy.special import ndtri
 
-from leapnet._approx.gaussian import Approximation
+from leapnet._approx.fit import PointFit
+from leapnet._approx.gaussian import Gaussian
+from leapnet._contracts import Fit
+from leapnet._network.problem import NetworkProblem
 from leapnet._network.readout import NetworkReadout
 from leapnet._results.posterior import Posterior
 from leapnet._results.summary import check_prob, describe
@@ -12,30 +15,32 @@ from leapnet._typing import Floats
 _PROBE = 1e-4
 
 
-def summary_table(
-    readout: NetworkReadout, source: Posterior | Approximation, prob: float, chains: bool
-) -> tuple[list[str], dict[str, Floats]]:
+def summary_table(fit: Fit[NetworkProblem], prob: float) -> tuple[list[str], dict[str, Floats]]:
     """Return row labels and columns, from draws or else from a point estimate.
 
     Only what all of a network's mirror modes agree on is listed, so no hidden unit's weights.
     """
     check_prob(prob)
-    names = ["output_biases", "input_weights"] if len(readout.sizes) == 2 else ["relevance"]
+    readout, source = fit.problem.readout, fit.posterior
+    names = ["output_biases", "input_weights"] if len(readout.weight_names) == 2 else ["relevance"]
     names += [name for name in readout.names if name == "noise_sd"]
-    if isinstance(source, Posterior):
-        names += [name for name, nodes in readout.precisions.items() if nodes.ndim == 0]
-        names = [name for name in names if name not in readout.precisions or np.ptp(source[name])]
-        parts = [describe(source[name], prob, chains=chains) for name in names]
+    if source is not None:
+        precisions = readout.parameters.precisions
+        names += [
+            part.name for part in precisions if not part.index.ndim and np.ptp(source[part.name])
+        ]
+        parts = [describe(source[name], prob, chains=fit.has_chains) for name in names]
     else:
-        parts = [_wald(readout, source, name, prob) for name in names]
-        source = Posterior(source.centre(), readout)
+        assert isinstance(fit, PointFit)
+        parts = [_wald(readout, fit.estimate.gaussian, name, prob) for name in names]
+        source = Posterior(fit.draws(), readout)
     labels = [
         source._label(name, at) for name in names for at in np.ndindex(source[name].shape[2:])
     ]
     return labels, {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
 
 
-def _wald(readout: NetworkReadout, fit: Approximation, name: str, prob: float) -> dict[str, Floats]:
+def _wald(readout: NetworkReadout, fit: Gaussian, name: str, prob: float) -> dict[str, Floats]:
     """Describe a quantity by its estimate and the delta method."""
     estimate = readout.read(name, fit.centre()).ravel()
     if fit.root is None:

@@ -9,13 +9,13 @@ import numpy as np
 from leapnet._data.moments import center_and_scale
 from leapnet._data.targets import match_classes, read_classes, read_numbers
 from leapnet._data.vectors import Vector, read_vector
-from leapnet._records import stored
-from leapnet._typing import Floats, Integers
+from leapnet._io.tree import Record, pick
+from leapnet._network.families import OutputLayer, output_layer
+from leapnet._typing import Floats
 
 
-@stored("network_targets")
 @dataclass(frozen=True, eq=False)
-class Targets:
+class TargetEncoding:
     """Which columns of y are classes, their labels, and the scale of the real ones.
 
     Attributes
@@ -47,8 +47,8 @@ class Targets:
         weight: Floats,
         standardize: bool,
         classes: Sequence[Any] | None = None,
-    ) -> tuple["Targets", Floats, Integers]:
-        """Learn the map, and return it with the real targets and class numbers.
+    ) -> tuple["TargetEncoding", Floats]:
+        """Learn the map, and return it with the real targets followed by the class numbers.
 
         ``classes`` gives the labels of each class target, if these rows may lack some.
         """
@@ -64,10 +64,9 @@ class Targets:
             pairs = zip(class_columns, _read_given(classes, len(class_columns)), strict=True)
             read = [(match_classes(column, known), known) for column, known in pairs]
         targets = cls(names, is_class, is_flat, center, scale, [known for _, known in read])
-        labels = _side_by_side([codes for codes, _ in read], len(real), np.intp)
-        return targets, (real - center) / scale, labels
+        return targets, np.column_stack([(real - center) / scale, *(codes for codes, _ in read)])
 
-    def transform(self, columns: Sequence[Vector], names: Sequence[str]) -> tuple[Floats, Integers]:
+    def transform(self, columns: Sequence[Vector], names: Sequence[str]) -> Floats:
         """Read new targets, by name if they have the names of the fit and else by position."""
         if set(self.names) <= set(names):
             columns = [columns[names.index(name)] for name in self.names]
@@ -75,7 +74,7 @@ class Targets:
             raise ValueError(f"y has the columns {list(names)}, but at fit it had {self.names}.")
         real = (_read_real(columns, self.is_class) - self.center) / self.scale
         pairs = zip(_those(columns, self.is_class, True), self.classes, strict=True)
-        return real, _side_by_side([match_classes(*pair) for pair in pairs], len(real), np.intp)
+        return np.column_stack([real, *(match_classes(*pair) for pair in pairs)])
 
     def require_classes(self, classes: Sequence[Any]) -> None:
         """Refuse labels for the class targets that are not those of the fit."""
@@ -96,10 +95,22 @@ class Targets:
         """The names of the class targets."""
         return _those(self.names, self.is_class, True)
 
-    @property
-    def n_classes(self) -> Integers:
-        """The number of classes of each class target."""
-        return np.array([len(classes) for classes in self.classes], dtype=np.intp)
+    def output_layer(self) -> OutputLayer:
+        """Return the families of these targets."""
+        return output_layer(len(self.center), [len(classes) for classes in self.classes])
+
+    def output_names(self) -> list[str]:
+        """Label the network's outputs."""
+        names = self.real_names
+        for name, classes in zip(self.class_names, self.classes, strict=True):
+            names += [
+                f"{name}={label}" for label in (classes[1:] if len(classes) == 2 else classes)
+            ]
+        return names
+
+    def record(self) -> Record:
+        """Return the constructor's arguments, for a file."""
+        return pick(self, "names", "is_class", "is_flat", "center", "scale", "classes")
 
     @property
     def log_scale(self) -> float:
@@ -129,8 +140,4 @@ def _read_given(classes: Sequence[Any], n_targets: int) -> list[np.ndarray]:
 
 def _read_real(columns: Sequence[Vector], is_class: Sequence[bool]) -> Floats:
     values = [read_numbers(column, "y") for column in _those(columns, is_class, False)]
-    return _side_by_side(values, len(columns[0]), np.float64)
-
-
-def _side_by_side(columns: list[Any], n_rows: int, dtype: type) -> Any:
-    return np.ascontiguousarray(np.array(columns, dtype).reshape(len(columns), n_rows).T)
+    return np.ascontiguousarray(np.reshape(values, (len(values), len(columns[0]))).T, dtype=float)

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Mapping
-from importlib.metadata import version
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from leapnet._results.posterior import Posterior
 from leapnet._typing import Floats
+from leapnet._version import __version__
 
 # ArviZ's name and type for each of the sampler's statistics. ArviZ 0.23 would take a statistic
 # called log_likelihood for the pointwise one.
@@ -40,7 +40,7 @@ def make_groups(posterior: Posterior, pointwise: tuple[str, Floats] | None) -> d
     log-likelihood. The groups hold copies of the posterior's arrays, which are read-only.
     """
     xarray = require("xarray")
-    attributes = {"inference_library": "leapnet", "inference_library_version": version("leapnet")}
+    attributes = {"inference_library": "leapnet", "inference_library_version": __version__}
 
     def dataset(variables: Mapping[str, tuple[Any, Mapping[str, Any]]]) -> Any:
         coords = {"chain": np.arange(posterior.n_chains), "draw": np.arange(posterior.n_draws)}

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
-from leapnet._records import stored
 from leapnet._results.diagnostics import FEWEST_DRAWS, diagnose
 from leapnet._results.draws import Draws
 from leapnet._results.paging import blocks
@@ -16,7 +15,7 @@ from leapnet._typing import Floats
 
 @dataclass(frozen=True)
 class Limits:
-    """Where warnings begin. An estimator class sets ``_limits`` to change them.
+    """Where warnings begin.
 
     Attributes
     ----------
@@ -49,7 +48,9 @@ class Limits:
     false_alarms: float = 0.001
 
 
-@stored("convergence")
+LIMITS = Limits()
+
+
 @dataclass(frozen=True)
 class Convergence:
     """The verdict on the chains; printing it gives the verdict in words.
@@ -99,7 +100,6 @@ def judge(
     monitored: Mapping[str, Floats],
     *,
     thin: int,
-    limits: Limits,
     label: Callable[[str, tuple[int, ...]], str],
 ) -> Convergence:
     """Judge chains by the sampler's statistics in ``draws`` and by the monitored quantities.
@@ -109,9 +109,9 @@ def judge(
     """
     n_chains, n_draws = draws.values.shape[:2]
     n_divergences, moves, stalls = _tally(draws)
-    stuck, problems = _stuck_chains(moves, stalls * thin, n_draws * thin, limits)
+    stuck, problems = _stuck_chains(moves, stalls * thin, n_draws * thin)
     share = n_divergences / (n_chains * n_draws * thin)
-    if share > limits.divergent_share:
+    if share > LIMITS.divergent_share:
         problems.append(
             f"{n_divergences:,} trajectories diverged after warm-up ({share:.1%} of sweeps), so "
             "the draws may miss part of the posterior. Take smaller steps with "
@@ -137,7 +137,7 @@ def judge(
         problems.append(
             f"Convergence cannot be judged from {n_draws} draws per chain. Call extend(1000)."
         )
-    problems += _poor_mixing(r_hat, np.fmin(bulk, tail), n_chains, n_draws, limits, name_of)
+    problems += _poor_mixing(r_hat, np.fmin(bulk, tail), n_chains, n_draws, name_of)
     n_used = min((values.shape[1] for values in monitored.values()), default=n_draws)
     return Convergence(
         r_hat=float(np.fmax.reduce(r_hat, initial=np.nan)),
@@ -179,14 +179,14 @@ def _tally(draws: Draws) -> tuple[int, Floats, Floats]:
 
 
 def _stuck_chains(
-    moves: Floats, stalls: Floats, n_sweeps: int, limits: Limits
+    moves: Floats, stalls: Floats, n_sweeps: int
 ) -> tuple[tuple[int, ...], list[str]]:
     rates = moves / n_sweeps
-    best = float(np.clip(rates.max(), limits.move_rate, 0.99))
+    best = float(np.clip(rates.max(), LIMITS.move_rate, 0.99))
     # The longest run of rejections that independent tosses at the best chain's rate would give.
-    by_chance = math.log(limits.false_alarms / (len(rates) * n_sweeps)) / math.log1p(-best)
-    rare = rates < max(limits.move_rate, limits.move_share * best)
-    stalled = stalls >= max(limits.stall, by_chance)
+    by_chance = math.log(LIMITS.false_alarms / (len(rates) * n_sweeps)) / math.log1p(-best)
+    rare = rates < max(LIMITS.move_rate, LIMITS.move_share * best)
+    stalled = stalls >= max(LIMITS.stall, by_chance)
     stuck = tuple(np.flatnonzero(rare | stalled).tolist())
     if not stuck:
         return (), []
@@ -207,7 +207,6 @@ def _poor_mixing(
     ess: Floats,
     n_chains: int,
     n_draws: int,
-    limits: Limits,
     name_of: Callable[[int], str],
 ) -> list[str]:
     n_varying = int(np.isfinite(ess).sum())
@@ -216,10 +215,10 @@ def _poor_mixing(
     # In m stationary half chains, R-hat^2 - 1 is about m / ESS times a chi-square over its m - 1
     # degrees of freedom. So the largest of many R-hats passes 1.01 by chance alone.
     m = 2 * n_chains
-    extreme = chdtri(m - 1, limits.false_alarms / (2 * n_varying)) / (m - 1)
-    allowed = np.clip(np.sqrt(1 + extreme * m / ess), limits.r_hat, limits.r_hat_ceiling)
-    low = ess < limits.ess
-    high = r_hat > np.where(low, limits.r_hat, allowed)
+    extreme = chdtri(m - 1, LIMITS.false_alarms / (2 * n_varying)) / (m - 1)
+    allowed = np.clip(np.sqrt(1 + extreme * m / ess), LIMITS.r_hat, LIMITS.r_hat_ceiling)
+    low = ess < LIMITS.ess
+    high = r_hat > np.where(low, LIMITS.r_hat, allowed)
     findings = []
     if high.any():
         worst = int(np.argmax(np.where(high, r_hat, 0)))
@@ -230,12 +229,12 @@ def _poor_mixing(
     if low.any():
         worst = int(np.nanargmin(ess))
         findings.append(
-            f"{low.sum()} of {n_varying} quantities have fewer than {limits.ess:.0f} effective "
+            f"{low.sum()} of {n_varying} quantities have fewer than {LIMITS.ess:.0f} effective "
             f"draws ({ess[worst]:.0f} for {name_of(worst)})"
         )
     if not findings:
         return []
-    factor = min(max(math.ceil(2 * limits.ess / np.nanmin(ess)) - 1, 1), 10)
+    factor = min(max(math.ceil(2 * LIMITS.ess / np.nanmin(ess)) - 1, 1), 10)
     return [
         f"The chains have not mixed well: {', and '.join(findings)}. Means and intervals may be "
         f"off. Call extend({factor * n_draws}) or raise n_draws; if that does not help, use a "

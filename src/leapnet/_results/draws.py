@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leapnet._records import stored
+from leapnet._io.tree import Record, pick
 from leapnet._typing import Floats
 
 # The order of the last columns of a chain's record; `_mcmc/chain.pxd` has the same order.
@@ -19,7 +19,6 @@ STATISTICS = (
 )
 
 
-@stored("draws")
 @dataclass(frozen=True)
 class Draws:
     """Draws in the model's own coordinates, as views of one (chain, draw, column) array.
@@ -62,3 +61,16 @@ class Draws:
     def select(self, draws: slice) -> "Draws":
         """Return a view of the same range of draws from every chain."""
         return replace(self, values=self.values[:, draws])
+
+    def _record(self) -> Record:
+        sizes = pick(self, "n_weights", "n_precisions", "n_targets")
+        return {"values": self.values, **sizes, "statistics": list(self.statistics)}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> "Draws":
+        sizes = (record[name] for name in ("n_weights", "n_precisions", "n_targets"))
+        draws, statistics = cls(record["values"], *sizes), tuple(record["statistics"])
+        width = draws.n_weights + draws.n_precisions + draws.n_targets**2 + len(statistics)
+        if statistics not in ((), STATISTICS) or draws.values.shape[2:] != (width,):
+            raise ValueError("its draws do not have the columns that it lists")
+        return draws

@@ -5,7 +5,6 @@ from typing import Any, Protocol
 
 from sklearn.exceptions import NotFittedError
 
-from leapnet._records import stored
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats
 
@@ -24,7 +23,6 @@ class Readout(Protocol):
         """Return the name and the labels of each axis after the first two."""
 
 
-@stored("posterior")
 class Posterior(Mapping[str, Floats]):
     """A mapping from names to arrays of shape (chain, draw, ...), each computed on first use.
 
@@ -77,7 +75,7 @@ class Posterior(Mapping[str, Floats]):
     def dims(self, name: str) -> dict[str, Any]:
         """Return the name and the labels of each axis of a quantity after chain and draw."""
         self._check_name(name)
-        return dict(self._readout.dims(name))
+        return {axis: list(labels) for axis, labels in self._readout.dims(name).items()}
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._cache:
@@ -105,15 +103,7 @@ class Posterior(Mapping[str, Floats]):
         return f"<{kind}: {self.n_chains} chains of {self.n_draws:,} draws of {', '.join(self)}>"
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), tuple(self._stored_fields().values())
-
-    def _stored_fields(self) -> dict[str, Any]:
-        return {
-            "draws": self._draws,
-            "readout": self._readout,
-            "n_gradients": self.n_gradients,
-            "partial": self.partial,
-        }
+        return type(self), (self._draws, self._readout, self.n_gradients, self.partial)
 
     def _check_name(self, name: str) -> None:
         if name not in self:
@@ -121,7 +111,7 @@ class Posterior(Mapping[str, Floats]):
 
     def _label(self, name: str, index: tuple[int, ...]) -> str:
         """Word one element of a quantity, by its labels where it has them."""
-        axes = [list(labels) for labels in self.dims(name).values()] if name in self else []
+        axes = list(self.dims(name).values()) if name in self else []
         parts: Sequence[Any] = index
         if len(axes) == len(index) and all(i < len(a) for a, i in zip(axes, index, strict=True)):
             parts = [axis[i] for axis, i in zip(axes, index, strict=True) if len(axis) > 1]

@@ -12,44 +12,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from leapnet._contracts import Problem
 from leapnet._io.archive import (
+    Content,
     UnreadableFileError,
     read_archive,
+    refusing_damage,
     sync_folder,
     write_archive,
 )
-from leapnet._records import stored
+from leapnet._io.tree import Record, pick
 from leapnet._results.paging import blocks
 from leapnet._runs.background import Background
-from leapnet._runs.identity import find_folder
-from leapnet._runs.records import Job, Position, Run
+from leapnet._runs.identity import SETUP, find_folder
+from leapnet._runs.run import Position, Run
 from leapnet._runs.tables import FileTable
 from leapnet._typing import Floats
 
-_SETUP = "setup.leapnet"
 _STATES = ("state-0.leapnet", "state-1.leapnet")
 _DRAWS = "draws.f64"
 _LOCK = "lock"
 _INTERVAL_VARIABLE = "LEAPNET_CHECKPOINT_SECONDS"
 
 
-@stored("checkpoint_setup")
 @dataclass(frozen=True)
-class Setup:
-    """The estimator without its draws, and its run before the first sweep."""
-
-    estimator: Any
-    run: Run
-
-
-@stored("checkpoint_state")
-@dataclass(frozen=True)
-class State:
-    """A position, with the CRC-32 of the draws before it; ``sequence`` counts the states."""
+class Commit:
+    """A position on disk, with the CRC-32 of the draws before it; ``sequence`` counts them."""
 
     position: Position
     checksum: int = 0
@@ -58,19 +50,19 @@ class State:
 
 
 class Checkpoint:
-    """The one writer of a job's subfolder; a context that holds its lock.
+    """The one writer of a run's subfolder; a context that holds its lock.
 
     ``write`` and ``commit`` only queue their work. ``read`` waits for it, and raises its errors.
     """
 
-    _state: State
-
-    def __init__(self, root: str | os.PathLike[str], job: Job, entropy: int | None) -> None:
+    def __init__(self, root: str | os.PathLike[str], problem: Problem, run: Run) -> None:
         self._interval = _interval()
         root = Path(root).expanduser().absolute()
         if root.exists() and not root.is_dir():
             raise ValueError(f"checkpoint must be a folder, but {root} is a file.")
-        self.folder = find_folder(root, job, entropy, _read_job)
+        self.folder = find_folder(root, problem, run)
+        self._table = FileTable(self.folder / _DRAWS, run.n_chains, run.width)
+        self._last, self._committed_at = Commit(Position()), time.monotonic()
 
     def __enter__(self) -> Self:
         import fcntl  # Only checkpoints need a POSIX system.
@@ -107,45 +99,44 @@ class Checkpoint:
         fcntl.flock(self._lock, fcntl.LOCK_UN)
         self._lock.close()
 
-    def resume(self) -> Run | None:
-        """Return the run at its last whole checkpoint, or None if it has not begun."""
-        if not any((self.folder / name).exists() for name in (_SETUP, *_STATES)):
-            return None
-        setup, run, state = _read(self.folder)
-        self._attach(setup.run, state)
+    def stored_setup(self) -> Content | None:
+        """Return the set-up of the folder's run, or None if it has not begun."""
+        has_begun = any((self.folder / name).exists() for name in (SETUP, *_STATES))
+        return read_setup(self.folder) if has_begun else None
+
+    def resume(self, problem: Problem, setup: Content) -> Run:
+        """Return the run at its last whole checkpoint."""
+        run, self._last = read_run(self.folder, problem, setup)
+        self._table = FileTable(self.folder / _DRAWS, run.n_chains, run.width)
         return run
 
-    def begin(self, estimator: Any, run: Run) -> None:
-        """Write the set-up of a run that the folder does not hold yet."""
-        start = replace(run, draws=run.draws.select(slice(0)), position=Position())
+    def write_setup(self, setup: Content) -> None:
+        """Write the estimator without its draws, and its plan."""
         with self._writing():
-            write_archive(self.folder / _SETUP, "checkpoint_setup", Setup(estimator, start))
+            write_archive(self.folder / SETUP, "checkpoint_setup", setup)
         sync_folder(self.folder.parent)
-        self._attach(start, State(Position()))
 
-    def catch_up(self, estimator: Any, run: Run) -> Run:
-        """Return the further of a run in memory and the folder's, and leave the folder there."""
-        found = self.resume()
-        if found is None:
-            self.begin(estimator, run)
-        else:
-            shared = min(found.position.n_draws, run.position.n_draws)
-            last = slice(max(shared - 1, 0), shared)
-            theirs, ours = found.draws.values[:, last], run.draws.values[:, last]
-            if found.entropy != run.entropy or not np.array_equal(theirs, ours, equal_nan=True):
-                raise ValueError(
-                    f"The checkpoint {self.folder} holds other draws of this model than the "
-                    "estimator does. Load that folder and extend it, or choose another with "
-                    "set_params(checkpoint=...)."
-                )
-            if found.position.iteration >= run.position.iteration:
-                return found
-        first = self._state.position.n_draws
+    def is_ahead_of(self, stored: Run, run: Run) -> bool:
+        """Say whether the folder's run is as far on as one in memory, which must be the same."""
+        shared = min(stored.position.n_draws, run.position.n_draws)
+        last = slice(max(shared - 1, 0), shared)
+        theirs, ours = stored.draws.values[:, last], run.draws.values[:, last]
+        if stored.entropy != run.entropy or not np.array_equal(theirs, ours, equal_nan=True):
+            raise ValueError(
+                f"The checkpoint {self.folder} holds other draws of this model than the "
+                "estimator does. Load that folder and extend it, or choose another with "
+                "set_params(checkpoint=...)."
+            )
+        there, here = stored.position, run.position
+        return (there.n_draws, there.iteration) >= (here.n_draws, here.iteration)
+
+    def catch_up(self, run: Run) -> None:
+        """Add the draws and the position of a run that is ahead of the folder."""
+        first = self._last.position.n_draws
         for block in blocks(run.draws.select(slice(first, None))):
             self.write(first, block.values)
             first += block.values.shape[1]
-        self.commit(run.position, finished=False)
-        return run
+        self.commit(run, run.position, finished=False)
 
     def write(self, first: int, values: Floats) -> None:
         """Put (chain, draw, column) values after the first ``first`` draws."""
@@ -160,31 +151,32 @@ class Checkpoint:
         """Say whether it is time for the next state."""
         return time.monotonic() - self._committed_at >= self._interval
 
-    def commit(self, position: Position, *, finished: bool) -> None:
+    def commit(self, run: Run, position: Position, *, finished: bool) -> None:
         """Make a position, and the draws before it, the one from which to resume."""
-        self._background.submit(self._commit, position, finished)
+        self._background.submit(self._commit, run.n_earlier, position, finished)
         self._committed_at = time.monotonic()
 
     def _write(self, first: int, values: Floats) -> None:
         with self._writing():
             self._table.write(first, values)
 
-    def _commit(self, position: Position, finished: bool) -> None:
-        last = self._state
-        if position.iteration == last.position.iteration and (last.finished or not finished):
+    def _commit(self, n_earlier: int, position: Position, finished: bool) -> None:
+        last = self._last
+        before, now = ((p.n_draws, p.iteration) for p in (last.position, position))
+        if now == before and (last.finished or not finished):
             return
         with self._writing():
             self._table.sync()
             checksum = self._table.checksum(last.position.n_draws, position.n_draws, last.checksum)
             if checksum is None:
                 raise OSError(errno.EIO, "its draws were removed or cut short during the run")
-            state = State(position, checksum, finished, last.sequence + 1)
-            write_archive(self.folder / _STATES[state.sequence % 2], "checkpoint_state", state)
-        self._state = state
-
-    def _attach(self, run: Run, state: State) -> None:
-        self._table = FileTable(self.folder / _DRAWS, run.n_chains, run.width)
-        self._state, self._committed_at = state, time.monotonic()
+            commit = Commit(position, checksum, finished, last.sequence + 1)
+            durable = pick(commit, "sequence", "checksum", "finished")
+            durable |= pick(position, "n_draws", "n_gradients")
+            resume = {"n_earlier": n_earlier, "position": position.resume_record()}
+            content = Content(durable, resume if position.states else None)
+            write_archive(self.folder / _STATES[commit.sequence % 2], "checkpoint_state", content)
+        self._last = commit
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -201,51 +193,66 @@ class Checkpoint:
             ) from error
 
 
-def read_checkpoint(path: Path) -> tuple[Path, Any, Run, bool]:
-    """Read a run, live or not: its subfolder, its estimator, itself and whether it finished."""
-    folders = [file.parent for file in sorted(path.glob(f"run-*/{_SETUP}"))]
-    if (path / _SETUP).exists():
+def only_run(path: Path) -> Path:
+    """Return the subfolder of the one run in a checkpoint folder, or that is the path itself."""
+    folders = [file.parent for file in sorted(path.glob(f"run-*/{SETUP}"))]
+    if (path / SETUP).exists():
         folders = [path]
     if not folders:
         raise UnreadableFileError(f"Cannot load {path}: the folder holds no checkpoint yet.")
     if len(folders) > 1:
         names = ", ".join(folder.name for folder in folders[:10])
         raise ValueError(f"{path} holds {len(folders)} runs. Load one of its subfolders: {names}.")
-    setup, run, state = _read(folders[0])
-    return folders[0].absolute(), setup.estimator, run, state.finished
+    return folders[0].absolute()
 
 
-def _read(folder: Path) -> tuple[Setup, Run, State]:
-    remedy = f"Restore {folder} from a copy, or delete it to start that run afresh."
+def read_setup(folder: Path) -> Content:
+    """Read a run's estimator without its draws."""
     try:
-        setup = read_archive(folder / _SETUP, "checkpoint_setup")
+        return read_archive(folder / SETUP, "checkpoint_setup")
     except (UnreadableFileError, FileNotFoundError) as error:
-        raise UnreadableFileError(f"The checkpoint cannot be used. {error} {remedy}") from error
+        message = f"The checkpoint cannot be used. {error} {_remedy(folder)}"
+        raise UnreadableFileError(message) from error
+
+
+def read_run(folder: Path, problem: Problem, setup: Content) -> tuple[Run, Commit]:
+    """Read a run, live or not, at its last whole checkpoint."""
+    with refusing_damage(folder):
+        run = Run.from_content(problem, Content(setup.durable["fit"]["run"], setup.resume))
+        table = FileTable(folder / _DRAWS, run.n_chains, run.width)
+        durable, resume = _last_state(folder, table)
+        position = Position(durable["n_draws"], durable["n_gradients"])
+        # A state carries on only under the plan that it was made with.
+        if run.plan and resume and resume["n_earlier"] == run.n_earlier:
+            position = replace(position, **resume["position"])
+        elif position.n_gradients or run.n_earlier:
+            run = replace(run, plan=None, n_earlier=0)
+        draws = replace(run.draws, values=table.read(position.n_draws))
+        commit = Commit(position, durable["checksum"], durable["finished"], durable["sequence"])
+    return replace(run, draws=draws, position=position), commit
+
+
+def _last_state(folder: Path, table: FileTable) -> Content:
     files = [folder / name for name in _STATES if (folder / name).exists()]
     if not files:
-        return setup, setup.run, State(Position())
-
+        start: Record = {"n_draws": 0, "n_gradients": 0, "checksum": 0, "finished": False}
+        return Content(start | {"sequence": -1})
     states, faults = [], []
     for file in files:
         try:
             states.append(read_archive(file, "checkpoint_state"))
         except UnreadableFileError as error:
             faults.append(str(error))
-    table = FileTable(folder / _DRAWS, setup.run.n_chains, setup.run.width)
-    for state in sorted(states, key=lambda state: state.sequence, reverse=True):
-        position = state.position
-        if table.checksum(0, position.n_draws, 0) == state.checksum:
-            draws = replace(setup.run.draws, values=table.read(position.n_draws))
-            return setup, replace(setup.run, draws=draws, position=position), state
-        faults.append(f"The first {position.n_draws:,} draws are truncated or altered.")
-    raise UnreadableFileError(f"No whole checkpoint is left. {faults[-1]} {remedy}")
+    for state in sorted(states, key=lambda state: state.durable["sequence"], reverse=True):
+        n_draws = state.durable["n_draws"]
+        if table.checksum(0, n_draws, 0) == state.durable["checksum"]:
+            return state
+        faults.append(f"The first {n_draws:,} draws are truncated or altered.")
+    raise UnreadableFileError(f"No whole checkpoint is left. {faults[-1]} {_remedy(folder)}")
 
 
-def _read_job(folder: Path) -> Job | None:
-    try:
-        return read_archive(folder / _SETUP, "checkpoint_setup").run.job
-    except (UnreadableFileError, OSError):
-        return None
+def _remedy(folder: Path) -> str:
+    return f"Restore {folder} from a copy, or delete it to start that run afresh."
 
 
 def _interval() -> float:

@@ -14,8 +14,9 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
 from leapnet._mcmc.sweep import Sweep
-from leapnet._runs.records import Position, Run
-from leapnet._threads import in_joblib_worker, resolve_threads
+from leapnet._mcmc.target import Start
+from leapnet._runs.run import Position, Run
+from leapnet._threads import in_joblib_worker, one_blas_thread
 from leapnet._typing import Floats
 
 # A batch of tasks is made long enough to dwarf the cost of sending it, but short enough for
@@ -31,30 +32,39 @@ _ATTEMPTS = 3
 class LocalChains:
     """Some or all of a run's chains, in this process."""
 
-    def __init__(
-        self, run: Run, n_threads: int | None, target: Any = None, chains: slice = slice(None)
-    ) -> None:
-        seeds = run.chain_seeds()[chains]
+    def __init__(self, run: Run, n_threads: int | None, chains: slice = slice(None)) -> None:
+        assert run.plan is not None
+        seeds, self._run = run.chain_seeds()[chains], run
+        with one_blas_thread():
+            target = run.plan.target()
         self._sweep = Sweep(
-            run.plan.target() if target is None else target,
-            run.plan.updates,
+            target,
+            run.plan.steps,
             n_chains=len(seeds),
             n_warmup=run.n_warmup,
             random_state=seeds,
-            n_threads=resolve_threads(n_threads),
+            n_threads=n_threads,
         )
+        self._n_counted = 0
         if run.position.states is not None:
             self._sweep.set_state(run.position.states[chains])
-        self._thin = run.thin
-        self._n_draws = run.position.n_draws
+            self._n_counted = self._sweep.n_gradients
+        elif run.n_earlier:
+            draws = run.draws
+            last = (part[chains, -1] for part in (draws.weights, draws.precisions, draws.noise))
+            points = zip(*last, strict=True)
+            self._sweep._move_to([Start(run.plan.locate(w), *rest) for w, *rest in points])
 
     def rounds(self, iteration: int) -> Generator[tuple[Floats, Position], None, None]:
         """Advance to an iteration, yielding each round's draws and the position after them."""
-        sweep = self._sweep
-        for draws in sweep._rounds(iteration - sweep.iteration, thin=self._thin):
-            self._n_draws += draws.values.shape[1]
+        sweep, run = self._sweep, self._run
+        for draws in sweep._rounds(iteration - sweep.iteration, thin=run.thin):
             position = Position(
-                sweep.get_state(), sweep.iteration, self._n_draws, int(sweep.n_gradients)
+                n_draws=run.n_earlier + max(sweep.iteration - run.n_warmup, 0) // run.thin,
+                n_gradients=run.position.n_gradients + sweep.n_gradients - self._n_counted,
+                iteration=sweep.iteration,
+                states=sweep.get_state(),
+                n_unrecorded=sum(chain.n_unrecorded_gradients for chain in sweep._chains),
             )
             yield draws.values, position
 
@@ -65,8 +75,8 @@ class RemoteChains:
     def __init__(
         self, run: Run, n_threads: int | None, n_jobs: int | None, deadline: float
     ) -> None:
-        # Workers do not need the draws so far.
-        self._run = replace(run, draws=run.draws.select(slice(0)))
+        # Workers need at most the last draws, to warm up from.
+        self._run = replace(run, draws=run.draws.select(slice(-1, None)))
         self._n_threads, self._deadline = n_threads, deadline
         self._n_tasks = max(1, min(run.n_chains, effective_n_jobs(n_jobs)))
         self._batch = _FIRST_BATCH
@@ -79,10 +89,12 @@ class RemoteChains:
             started = time.monotonic()
             values, positions, seconds = zip(*self._submit(done + n_sweeps), strict=True)
             self._size_next_batch(n_sweeps, max(seconds), time.monotonic() - started)
+            before = self._run.position.n_gradients
             position = replace(
                 positions[0],
                 states=[state for part in positions for state in part.states],
-                n_gradients=sum(part.n_gradients for part in positions),
+                n_gradients=before + sum(part.n_gradients - before for part in positions),
+                n_unrecorded=sum(part.n_unrecorded for part in positions),
             )
             self._run = replace(self._run, position=position)
             yield np.concatenate(values), position

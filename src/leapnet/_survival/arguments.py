@@ -7,10 +7,8 @@ import numpy as np
 
 from leapnet._data.columns import Table, is_table, resolve
 from leapnet._data.outcomes import SurvivalOutcome, read_survival
-from leapnet._records import stored
 
 
-@stored("survival_arguments")
 @dataclass(frozen=True)
 class OutcomeArguments:
     """The arguments of ``fit`` that named columns, and the values that meant the event."""

@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leapnet._approx.curvature import Curvature
-from leapnet._survival.approximation import GaussianFit, LikelihoodFit
+from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._survival.model import SurvivalModel
 from leapnet._typing import Floats, Integers
-
-Fit = GaussianFit | LikelihoodFit
 
 
 @dataclass(frozen=True)
@@ -22,13 +20,13 @@ class Step:
     """
 
     model: SurvivalModel
-    fit: Fit
+    estimate: Estimate
     drop: str | None
     support: float
 
 
 def elimination_path(
-    model: SurvivalModel, groups: Mapping[str, Integers], refit: Callable[[SurvivalModel], Fit]
+    model: SurvivalModel, groups: Mapping[str, Integers], refit: Callable[[SurvivalModel], Estimate]
 ) -> Iterator[Step]:
     """Drop the least useful of the named groups of inputs, refit, and so on until none is left.
 
@@ -40,27 +38,29 @@ def elimination_path(
         if not remaining:
             yield Step(model, fit, None, -np.inf)
             return
-        if isinstance(fit, GaussianFit):
-            supports = log_bayes_factors(model, fit, list(remaining.values()))
+        if model.prior is None:
+            rivals = [_without(model, inputs) for inputs in remaining.values()]
+            supports = (
+                np.array([aic(model, fit) - aic(rival, refit(rival)) for rival in rivals]) / 2
+            )
         else:
-            rivals = [refit(_without(model, inputs)) for inputs in remaining.values()]
-            supports = np.array([(aic(fit) - aic(rival)) / 2 for rival in rivals])
+            supports = log_bayes_factors(model, fit.gaussian, list(remaining.values()))
         name = list(remaining)[int(supports.argmax())]
         yield Step(model, fit, name, float(supports.max()))
         model = _without(model, remaining.pop(name))
 
 
-def log_bayes_factors(model: SurvivalModel, fit: GaussianFit, groups: list[Integers]) -> Floats:
+def log_bayes_factors(model: SurvivalModel, fit: Gaussian, groups: list[Integers]) -> Floats:
     """Return the log Bayes factor for dropping each group of inputs from all units.
 
     It is the Savage-Dickey ratio, at the fitted precisions: the posterior density of the group's
     coefficients at zero over their marginal prior density there.
     """
-    precisions = (fit.shape / fit.rate)[:-1]
-    if model.prior.coef == "ard":
-        precisions = precisions[model.varying_inputs()]
-    prior_root = model.whitening() / np.sqrt(precisions)
-    means, roots = model.split(fit.mean)[0], model.split(fit.root)[0]
+    whitened = model.whitened.parameters
+    prior_root = model.whitening / np.sqrt(
+        whitened["coef"].take(whitened.weight_precisions(fit.precisions))[0]
+    )
+    means, roots = model.split(fit.mean)[0], model.split(fit.require_root())[0]
     factors = []
     for inputs in groups:
         mean, root = means[:, inputs].ravel(), roots[..., inputs].reshape(len(roots), -1)
@@ -71,10 +71,10 @@ def log_bayes_factors(model: SurvivalModel, fit: GaussianFit, groups: list[Integ
     return np.array(factors)
 
 
-def aic(fit: Fit) -> float:
+def aic(model: SurvivalModel, estimate: Estimate) -> float:
     """Return Akaike's criterion, counting coefficients only: all rivals have the same rates."""
-    assert isinstance(fit, LikelihoodFit)
-    return 2 * (fit.rank - fit.log_likelihood)
+    n_coefficients = model.n_hidden * len(model.varying_inputs())
+    return 2 * (n_coefficients - estimate.figures["log_likelihood_"])
 
 
 def _without(model: SurvivalModel, inputs: Integers) -> SurvivalModel:

@@ -2,44 +2,39 @@
 
 import copy
 import os
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
+from leapnet._approx.fit import PointFit
 from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
 from leapnet._data.grids import interval_edges
+from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_survival
 from leapnet._data.plausibility import warn_of_leaks
-from leapnet._options import check_choice, check_count
-from leapnet._records import stored
+from leapnet._options import check_choice, check_count, entropy_from, snapshot
 from leapnet._results.draws import STATISTICS
-from leapnet._results.posterior import Posterior
-from leapnet._results.summary import Summary, check_prob, describe
-from leapnet._survival import report as reporting
-from leapnet._survival.approximation import GaussianFit
+from leapnet._results.summary import Summary, check_prob
+from leapnet._survival import report
 from leapnet._survival.arguments import OutcomeArguments
-from leapnet._survival.elimination import Fit, elimination_path
-from leapnet._survival.fitting import fit_directly, warn_of_trouble
+from leapnet._survival.elimination import Step, elimination_path
+from leapnet._survival.methods import METHODS, optimise
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.plan import plan_survival
 from leapnet._survival.predicting import SurvivalPredictions
-from leapnet._survival.readout import SurvivalReadout
+from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.selection import EliminationPath
 from leapnet._typing import Floats
+from leapnet.exceptions import ConvergenceWarning
 from leapnet.metrics import concordance
-from leapnet.priors._survival import SurvivalPrior
+from leapnet.priors import SurvivalPrior
 
 # The Bayesian methods factorise matrices with a row for every log hazard.
 _MAX_LOG_HAZARDS = 5000
 
 
-@stored("SurvivalNetwork")
 class SurvivalNetwork(SurvivalPredictions):
     """The Bayesian survival network of Heskes, Bakker and Kappen.
 
@@ -103,7 +98,8 @@ class SurvivalNetwork(SurvivalPredictions):
         For ``"variational"``; for ``"laplace"`` and ``"map"``; for ``"ml"``.
     """
 
-    _methods: ClassVar[tuple[str, ...]] = tuple(reporting.METHOD_NAMES)
+    _methods = METHODS
+    _problem_class = SurvivalProblem
 
     def __init__(
         self,
@@ -183,14 +179,7 @@ class SurvivalNetwork(SurvivalPredictions):
             A weight of 2 counts the row twice.
         """
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
-        with self._fitting():
-            self._start_fit(X, y, event_value, **given, sample_weight=sample_weight)
-            if self.method == "mcmc":
-                self._sample(self._model, plan_survival, self._readout())
-            else:
-                self._adopt(fit_directly(self._model, self.method, self.covariance, self._seed()))
-                warn_of_trouble(self._fit, self.method, self.input_names_)
-        return self
+        return self._solve(X, y, event_value=event_value, sample_weight=sample_weight, **given)
 
     def score(
         self,
@@ -208,7 +197,7 @@ class SurvivalNetwork(SurvivalPredictions):
         risk = self.predict(X)
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
         given["sample_weight"] = sample_weight
-        return concordance(self._arguments.read(X, y, given, event_value), risk)
+        return concordance(self._fit.problem.arguments.read(X, y, given, event_value), risk)
 
     def log_predictive(
         self,
@@ -229,7 +218,7 @@ class SurvivalNetwork(SurvivalPredictions):
         inputs = self._inputs(X)
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
         given["sample_weight"] = np.ones(len(inputs)) if sample_weight is None else sample_weight
-        outcome = self._arguments.read(X, y, given, event_value)
+        outcome = self._fit.problem.arguments.read(X, y, given, event_value)
         values = self._predictor().log_predictive(inputs, outcome)
         return outcome.weight * np.where(outcome.weight > 0, values, 0.0)
 
@@ -239,20 +228,20 @@ class SurvivalNetwork(SurvivalPredictions):
         Several units have no one hazard ratio and their labels can switch, so the table shows
         the ratio for small changes about the mean input, at an early and at a late time.
         """
-        check_is_fitted(self)
+        fit = self._fit
         check_prob(prob)
-        model, method = self._model, self._fitted_method
-        labels, described = self._describe_effects(prob)
-        notes = [reporting.data_note(model)]
+        n_hidden = fit.problem.model.n_hidden
+        labels, described = report.describe_effects(fit, prob)
+        notes = [report.data_note(fit.problem)]
         if "lower" in described:
-            kind = "credible" if self._has_draws() else "Wald"
+            kind = "Wald" if fit.posterior is None else "credible"
             notes[0] += f" Lower and upper bound a {100 * prob:.10g}% {kind} interval on the ratio."
-        if model.n_hidden > 1:
+        if n_hidden > 1:
             notes.append("Hazard ratios are for small changes about the mean input, at time t.")
-        notes += self._run_notes() if method == "mcmc" else [reporting.fit_note(method, self._fit)]
-        units = "1 unit" if model.n_hidden == 1 else f"{model.n_hidden} units"
-        title = f"Survival network with {units}, by {reporting.METHOD_NAMES[method]}"
-        return Summary(title, labels, reporting.hazard_ratio_columns(described), notes, "input")
+        notes += report.objective_notes(fit) + fit.notes(self._settings())
+        units = "1 unit" if n_hidden == 1 else f"{n_hidden} units"
+        title = f"Survival network with {units}, by {METHODS[fit.method].title}"
+        return Summary(title, labels, report.hazard_ratio_columns(described), notes, "input")
 
     def eliminate(self) -> EliminationPath:
         """Drop the inputs one by one, the least useful first, and select a model on the way.
@@ -262,47 +251,41 @@ class SurvivalNetwork(SurvivalPredictions):
         first whose AIC no drop lowers. A categorical column is dropped as a whole.
         This estimator is not changed.
         """
-        check_is_fitted(self)
-        encoding, method, seed = self._encoding, self._fitted_method, self._seed()
-        if method == "mcmc":
+        fit, frozen = self._fit, copy.copy(self)
+        if not isinstance(fit, PointFit):
             raise ValueError(
                 "Elimination needs a fit with method='laplace', 'variational' or 'ml'. Select "
                 "the inputs with one of those, then sample the model that has only them."
             )
-        needs_full_rank = method == "ml" or self._model.prior.coef == "covariance"
-        redundant = encoding.constant | (encoding.aliased & needs_full_rank)
-        excluded = {*self._model.excluded, *np.flatnonzero(redundant).tolist()}
-        model = replace(self._model, excluded=tuple(sorted(excluded)))
+        problem, seed = fit.problem, entropy_from(self.random_state)
+        settings = replace(self._settings(), method=fit.method, random_state=seed)
+        encoding, model = problem.encoding, problem.model
+        redundant = np.flatnonzero(encoding.constant | (encoding.aliased & model.drops_aliased))
+        model = replace(model, excluded=tuple(sorted({*model.excluded, *redundant.tolist()})))
         usable, source = model.varying_inputs(), np.array(encoding.source, dtype=object)
         groups = {name: usable[source[usable] == name] for name in source[usable]}
-        steps = list(
-            elimination_path(
-                model, groups, lambda m: fit_directly(m, method, self.covariance, seed)
-            )
-        )
-        troubled = [step.fit for step in steps if not step.fit.converged]
-        warn_of_trouble((troubled or [steps[0].fit])[0], method, self.input_names_)
-        left_out = tuple(encoding.names[k] for k in np.flatnonzero(redundant))
-        return EliminationPath(steps, copy.copy(self)._with_fit, left_out)
+        steps = list(elimination_path(model, groups, lambda rival: optimise(rival, settings)))
+        for trouble in [trouble for step in steps for trouble in step.estimate.problems][:1]:
+            warn(trouble, ConvergenceWarning)
+
+        def fitted(step: Step) -> SurvivalNetwork:
+            other = copy.copy(frozen)
+            other.prior = snapshot(frozen.prior)
+            return other._adopt(fit.of(replace(problem, model=step.model), step.estimate, settings))
+
+        return EliminationPath(steps, fitted, tuple(encoding.names[k] for k in redundant))
 
     @property
     def coef_(self) -> Floats:
         """The log hazard ratios, per unit of each input."""
         self._require_one_unit("coef_")
-        return self._coefficients() / self._encoding.scale
+        return self._fit.problem.coef_of(self._fit.mean_weights())
 
     @property
     def coef_se_(self) -> Floats:
         """The posterior standard deviations of `coef_`, or its standard errors."""
         self._require_one_unit("coef_se_")
-        if self._fitted_method == "mcmc":
-            return self.posterior_["coef"][:, :, 0].std(axis=(0, 1))
-        if isinstance(self._fit, GaussianFit):
-            sd = np.linalg.norm(self._fit.root[:, : self._model.n_inputs], axis=0)
-        else:
-            assert self._fit.coef_covariance is not None
-            sd = np.sqrt(self._fit.coef_covariance.diagonal())
-        return sd / self._encoding.scale
+        return self._fit.problem.coef_of(self._fit.weight_sds())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -322,19 +305,9 @@ class SurvivalNetwork(SurvivalPredictions):
         _check_prior_type(prior)
         return SurvivalPrior()
 
-    def _ignored_options(self) -> list[str]:
-        ignored = super()._ignored_options() + ["prior"] * (self.method == "ml")
-        return ignored + ["covariance"] * (self.method != "variational")
-
-    def _start_fit(self, X: Any, y: Any, event_value: Any, **given: Any) -> None:
-        """Read the data, and set all that is common to every method."""
-        self._model = self._read_model(X, y, given, event_value)
-        self._arguments = OutcomeArguments.remember(given, event_value)
-        self._fitted_method = self.method
-
-    def _read_model(self, X: Any, y: Any, given: dict[str, Any], event_value: Any) -> SurvivalModel:
+    def _read(self, X: Any, y: Any, *, event_value: Any = None, **given: Any) -> SurvivalProblem:
         outcome = read_survival(X, y, **given, event_value=event_value, fitting=True)
-        self._encoding, inputs = Encoding.fit(
+        encoding, inputs = Encoding.fit(
             X,
             exclude=named_columns(*given.values()),
             weight=outcome.weight,
@@ -342,90 +315,42 @@ class SurvivalNetwork(SurvivalPredictions):
             unseen=self.unseen,
         )
         remedy = ", or pass time= and event= as column names, which are then not inputs"
-        warn_of_leaks(self._encoding, inputs, [outcome.exit, outcome.event], outcome.weight, remedy)
+        warn_of_leaks(encoding, inputs, [outcome.exit, outcome.event], outcome.weight, remedy)
         if not outcome.weight.all():
             inputs, outcome = inputs[outcome.weight > 0], outcome.take(outcome.weight > 0)
-        self.n_features_in_, self.input_names_ = self._encoding.n_features_in, self._encoding.names
-        if (names := self._encoding.feature_names_in) is not None:
-            self.feature_names_in_ = names
-        self.edges_ = interval_edges(self.intervals, outcome)
-        prior = SurvivalPrior() if self.prior is None else clone(self.prior)
         model = SurvivalModel(
-            inputs, outcome, self.edges_.copy(), self.exposure, int(self.n_hidden), prior
+            inputs,
+            outcome,
+            interval_edges(self.intervals, outcome),
+            self.exposure,
+            int(self.n_hidden),
+            prior=snapshot(self.prior or SurvivalPrior()) if self._method.uses_prior else None,
+            input_names=encoding.names,
         )
-        if self.method != "ml" and model.n_hidden * model.n_intervals > _MAX_LOG_HAZARDS:
+        if model.prior is not None and model.n_hidden * model.n_intervals > _MAX_LOG_HAZARDS:
             raise ValueError(
                 f"{model.n_intervals:,} intervals in each of {model.n_hidden:,} units are too "
                 f"many for method={self.method!r}, which takes {_MAX_LOG_HAZARDS:,} in all. Use "
                 "intervals='auto', fewer units, or method='ml'."
             )
-        if self.method not in ("ml", "map"):
-            self._check_memory(model.n_weights + model.n_precisions + len(STATISTICS))
-        return model
-
-    def _readout(self) -> SurvivalReadout:
-        model, encoding = self._model, self._encoding
-        is_ard = model.prior.coef == "ard"
-        return SurvivalReadout(model.n_hidden, encoding.names, encoding.scale, model.edges, is_ard)
-
-    def _adopt(self, fit: Fit) -> None:
-        self._fit, self.converged_, self.n_iter_ = fit, fit.converged, fit.n_iterations
-        if not isinstance(fit, GaussianFit):
-            self.log_likelihood_ = fit.log_likelihood
-            return
-        if self._fitted_method == "variational":
-            self.elbo_ = fit.log_evidence
-        else:
-            self.log_evidence_ = fit.log_evidence
-        if self._has_draws():
-            self._draw_independently(self._readout(), fit.n_passes)
-
-    def _with_fit(self, model: SurvivalModel, fit: Fit) -> Self:
-        other = copy.copy(self)
-        other._model, other.prior = model, clone(self.prior, safe=False)
-        other._adopt(fit)
-        return other
-
-    def _independent_draws(self, rng: np.random.Generator, n: int) -> tuple[Floats, ...]:
-        assert isinstance(self._fit, GaussianFit)
-        return self._fit.draw(rng, n)
-
-    def _monitored(self, posterior: Posterior) -> Mapping[str, Floats]:
-        return reporting.monitored(self._model, posterior)
+        parameters = model.parameters
+        self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
+        return SurvivalProblem(model, encoding, OutcomeArguments.remember(given, event_value))
 
     def _pointwise_log_likelihood(self) -> Floats:
-        """Return the weighted log-likelihood, of shape (chain, draw, training row or subject).
-
-        Rows of weight zero are left out.
-        """
-        self._require_draws("draws of the log-likelihood")
-        values = self._predictor().pointwise(self._model.inputs, self._model.outcome)
+        """Return the weighted log-likelihood, of shape (chain, draw, training row or subject)."""
+        model = self._fit.problem.model
+        values = self._predictor().pointwise(model.inputs, model.outcome)
         return values.reshape(self.posterior_.n_chains, self.posterior_.n_draws, -1)
 
     def _observations(self) -> tuple[str, Floats]:
-        outcome = self._model.outcome
+        outcome = self._fit.problem.model.outcome
         if outcome.subject is None:
             return "row", np.ones(len(outcome))
         return "subject", np.ones(len(np.unique(outcome.subject)))
 
-    def _describe_effects(self, prob: float) -> tuple[list[str], dict[str, Floats]]:
-        names, method = self._encoding.names, self._fitted_method
-        if self._model.n_hidden == 1:
-            if method == "mcmc":
-                return list(names), describe(self.posterior_["coef"], prob, chains=True)
-            columns = reporting.wald_columns(self.coef_, self.coef_se_, prob, test=method == "ml")
-            return list(names), columns
-        times = reporting.event_quantiles(self._model, [0.25, 0.75])
-        labels = [f"{name}, t={time:.6g}" for name in names for time in times]
-        slopes = self._predictor().log_hazard_slopes(times) / self._encoding.scale[:, None, None]
-        if not self._has_draws():
-            return labels, {"mean": slopes.ravel()}
-        draws = slopes.reshape(len(labels), -1).T.reshape(self.posterior_.n_chains, -1, len(labels))
-        return labels, describe(draws, prob, chains=method == "mcmc")
-
     def _require_one_unit(self, name: str) -> None:
-        check_is_fitted(self)
-        if self._model.n_hidden > 1:
+        if self._fit.problem.model.n_hidden > 1:
             raise AttributeError(
                 f"{name} exists only for one hidden unit. With several, effects change over "
                 "time: see summary() or predict_hazard()."

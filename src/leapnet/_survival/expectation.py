@@ -8,8 +8,9 @@ from scipy.linalg import block_diag
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from leapnet._survival.blocks import row_blocks, weighted_gram
-from leapnet._survival.derivatives import SurvivalCost, arrow_matrix, log_sum_and_shares
+from leapnet._data.moments import weighted_gram
+from leapnet._memory import row_blocks
+from leapnet._survival.cost import SurvivalCost, arrow_matrix, log_sum_and_shares
 from leapnet._survival.exposure import dense_exposure
 from leapnet._typing import Floats
 
@@ -29,7 +30,7 @@ class Expansion(NamedTuple):
 
 
 class ExpectedCost:
-    """The expectation of a :class:`SurvivalCost`.
+    """The expectation of a :class:`SurvivalCost`, in the model's own weights.
 
     The exposure terms have a closed form. With several units the event term is integrated
     numerically, at fixed points, over the differences between the units' log hazards.
@@ -37,14 +38,14 @@ class ExpectedCost:
 
     def __init__(self, cost: SurvivalCost) -> None:
         self._cost, self._model = cost, cost.model
-        self._window = cost.model.window()
+        self._window, self._event_totals = cost.model.window(), cost.sum_at_exit(cost.events)
         if cost.model.n_hidden > 1:
             self._nodes, self._node_weights = _normal_quadrature(cost.model.n_hidden - 1)
 
     def expand(self, mean: Floats, covariance: Floats) -> Expansion:
         """Return the expansion under N(mean, covariance). Overflow gives a non-finite value."""
         self._cost.n_passes += 1
-        n_units, size = self._model.n_hidden, len(self._cost.event_totals)
+        n_units, size = self._model.n_hidden, len(self._event_totals)
         means, blocks = mean.reshape(n_units, size), covariance.reshape((n_units, size) * 2)
         with np.errstate(over="ignore", invalid="ignore"):
             units = [self._exposure_term(means[j], blocks[j, :, j]) for j in range(n_units)]
@@ -61,11 +62,11 @@ class ExpectedCost:
         linear = model.inputs @ mean[:p] + _row_variances(model.inputs, covariance[:p, :p]) / 2
         log_hazard = mean[p:] + covariance.diagonal()[p:] / 2
         if covariance[:p, p:].any():
-            gradient, curvature = self._coupled_exposure(linear, log_hazard, covariance[:p, p:])
+            by_row, curvature = self._coupled_exposure(linear, log_hazard, covariance[:p, p:])
         else:
-            gradient = self._cost.exposure_gradient(linear, log_hazard)
-            curvature = self._cost.exposure_curvature(linear, log_hazard)
-        return Expansion(float(gradient[p:].sum()), gradient, curvature)
+            by_row, curvature = self._cost.exposure_term(linear, log_hazard)
+        gradient = np.concatenate([by_row @ model.inputs, curvature.diagonal()[p:]])
+        return Expansion(float(by_row.sum()), gradient, curvature)
 
     def _coupled_exposure(
         self, linear: Floats, log_hazard: Floats, coupling: Floats
@@ -84,14 +85,13 @@ class ExpectedCost:
             by_row[rows] = expected.sum(axis=1)
             by_interval += expected.sum(axis=0)
             cross += expected.T @ model.inputs[rows]
-        gradient = np.concatenate([by_row @ model.inputs, by_interval])
-        return gradient, arrow_matrix(weighted_gram(model.inputs, by_row), cross, by_interval)
+        return by_row, arrow_matrix(weighted_gram(model.inputs, by_row), cross, by_interval)
 
     def _event_term(self, means: Floats, blocks: Floats) -> Expansion:
         cost, n_units = self._cost, len(means)
-        value = float(cost.event_totals @ means[0])
+        value = float(self._event_totals @ means[0])
         if n_units == 1:
-            return Expansion(value, cost.event_totals, np.zeros(()))
+            return Expansion(value, self._event_totals, np.zeros(()))
         contrast = np.eye(n_units)[1:] - np.eye(n_units)[0]
         spread = np.einsum("aj,jkml,bm->abkl", contrast, blocks, contrast, optimize=True)
         events = np.flatnonzero(cost.events)
@@ -133,7 +133,7 @@ class ExpectedCost:
 
 def _row_variances(inputs: Floats, covariance: Floats) -> Floats:
     variances = np.empty(len(inputs))
-    for rows in row_blocks(len(inputs), len(covariance), min_rows=512):
+    for rows in row_blocks(len(inputs), len(covariance), at_least=512):
         variances[rows] = np.einsum("rk,rk->r", inputs[rows] @ covariance, inputs[rows])
     return variances
 

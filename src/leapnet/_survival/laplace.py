@@ -1,103 +1,77 @@
 """The Laplace approximation to the survival network's posterior."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from leapnet._approx.laplace import LaplaceFit, Penalised, fit_laplace
+from leapnet._approx.gaussian import Estimate, Gaussian
+from leapnet._approx.laplace import Laplace, NewtonSearch, Penalised, fit_laplace
 from leapnet._approx.optimize import levenberg_marquardt
-from leapnet._survival.approximation import GaussianFit
-from leapnet._survival.coordinates import WhitenedCost
-from leapnet._survival.model import SurvivalModel
+from leapnet._survival.cost import SurvivalCost
 from leapnet._typing import Floats
 
-# Near enough to start from, or to precondition a sampler with.
-LOOSE = 0.03
+# In posterior sds: near enough to start from or to precondition a sampler with, and to report.
+LOOSE, _TIGHT = 0.05, 1e-5
 _N_STARTS = 3
+# Precisions start no higher than this: the data then set them from above, in a step or two.
+_WEAK_PRECISION = 10.0
 
 
-@dataclass(frozen=True)
-class Mode:
-    """The likelihood's quadratic expansion at the posterior mode, in the model's coordinates.
-
-    Attributes
-    ----------
-    weights : (weights,) float
-    precisions : (precisions,) float
-    log_likelihood : float
-    gradient : (weights,) float
-        Of the log-likelihood.
-    curvature : (weights, weights) float
-        Minus the Hessian of the log-likelihood. With several units it may be indefinite.
-    n_passes : int
-        The passes over the data that it took.
-    """
-
-    weights: Floats
-    precisions: Floats
-    log_likelihood: float
-    gradient: Floats
-    curvature: Floats
-    n_passes: int
-
-
-def find_mode(
-    model: SurvivalModel, rng: np.random.Generator | None = None, tolerance: float = LOOSE
-) -> Mode:
-    """Return what a sampler needs of the Laplace fit. Only several units use ``rng``."""
-    cost = WhitenedCost(model)
-    fit = iterate_laplace(cost, rng or np.random.default_rng(0), tolerance)
-    weights = cost.to_model(fit.mode)
-    value, gradient = cost.original.evaluate(weights)
-    curvature = cost.original.curvature(weights)
-    return Mode(weights, fit.precisions, -value, -gradient, curvature, cost.original.n_passes)
-
-
-def fit_survival_laplace(model: SurvivalModel, rng: np.random.Generator) -> GaussianFit:
+def estimate_by_laplace(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:
     """Return the Laplace approximation."""
-    cost = WhitenedCost(model)
-    fit = iterate_laplace(cost, rng, tolerance=1e-5)
-    return GaussianFit(
-        mean=cost.to_model(fit.mode),
-        root=cost.to_model(fit.curvature.inverse_root),
-        shape=fit.factors.shape,
-        rate=fit.factors.rate,
-        log_evidence=fit.log_evidence,
-        trace=np.zeros(0),
-        n_iterations=fit.n_iterations,
-        n_passes=cost.original.n_passes,
-        converged=_is_sound(fit),
+    fit = find_mode(cost, rng, _TIGHT)
+    gaussian = model_gaussian(
+        cost, fit.mode.weights, fit.mode.curvature.inverse_root, fit.precisions
     )
+    figures = {"log_evidence_": fit.log_evidence}
+    return concluded(gaussian, figures, _is_sound(fit), fit.n_rounds, cost.n_passes)
 
 
-def iterate_laplace(cost: WhitenedCost, rng: np.random.Generator, tolerance: float) -> LaplaceFit:
+def find_mode(cost: SurvivalCost, rng: np.random.Generator, tolerance: float) -> Laplace:
     """Find the mode and the precisions; with several units, the best from a few starts."""
-    prior = cost.prior()
+    parameters = cost.coordinates.parameters
+
+    def climb(start: Floats, precisions: Floats, max_rounds: int) -> Laplace:
+        search = NewtonSearch(cost, parameters, start, tolerance)
+        return fit_laplace(parameters, search, precisions, 2 * tolerance, max_rounds)
+
     if cost.model.n_hidden == 1:
-        # Weak precisions first: the data then set them from above, in a step or two.
-        weak = np.minimum(prior.hyperprior.mean, 10.0)
-        return fit_laplace(cost, prior, cost.null_start(), weak, tolerance=tolerance)
-    single = WhitenedCost(replace(cost.model, n_hidden=1))
-    one_unit = iterate_laplace(single, rng, LOOSE)
-    cost.original.n_passes += single.original.n_passes
+        return climb(
+            cost.null_start(), np.minimum(parameters.hyperprior.mean, _WEAK_PRECISION), 500
+        )
+    single = SurvivalCost(replace(cost.model, n_hidden=1), cost.n_threads)
+    one_unit = find_mode(single, rng, LOOSE)
+    cost.n_passes += single.n_passes
     # Strong shrinkage would pull the units together before they can specialise.
     weak = one_unit.precisions / 4
-    posterior = Penalised(cost, prior.center, prior.matrix(weak))
     fits = []
     for _ in range(_N_STARTS):
-        start = cost.spread_start(one_unit.mode, rng)
+        start = cost.spread_start(one_unit.mode.weights, rng)
+        posterior = Penalised(cost, parameters, weak)
         start = levenberg_marquardt(posterior, start, tolerance=0.1, max_iterations=30).point
-        fits.append(fit_laplace(cost, prior, start, weak, tolerance=tolerance, max_iterations=150))
-    return max(fits, key=lambda fit: (_is_sound(fit), _log_joint(fit)))
+        fits.append(climb(start, weak, 150))
+    log_prior = parameters.hyperprior.log_density
+    return max(fits, key=lambda fit: (_is_sound(fit), fit.log_evidence + log_prior(fit.precisions)))
 
 
-def _is_sound(fit: LaplaceFit) -> bool:
-    return fit.converged and not fit.curvature.indefinite
+def model_gaussian(cost: SurvivalCost, mean: Floats, root: Floats, precisions: Floats) -> Gaussian:
+    """Return a Gaussian in the cost's coordinates as one over the model's weights."""
+    coordinates = cost.coordinates
+    shapes = coordinates.parameters.hyperprior.factor_shapes(coordinates.parameters.ranks)
+    return Gaussian(coordinates.weights(mean), coordinates.push_forward(root), precisions, shapes)
 
 
-def _log_joint(fit: LaplaceFit) -> float:
-    """Return the evidence times the prior density of the log precisions, up to a constant."""
-    gammas = fit.prior.hyperprior
-    return fit.log_evidence + float(
-        gammas.shape @ np.log(fit.precisions) - gammas.rate @ fit.precisions
+def concluded(
+    gaussian: Gaussian, figures: dict[str, float], converged: bool, n_iterations: int, n_passes: int
+) -> Estimate:
+    """Return an estimate that reports whether it converged."""
+    problem = (
+        f"The fit has not converged after {n_iterations} iterations, so its results may be off. "
+        "Use method='mcmc', fewer hidden units or a tighter prior."
     )
+    figures = figures | {"converged_": converged, "n_iter_": n_iterations}
+    return Estimate(gaussian, figures, [] if converged else [problem], n_passes)
+
+
+def _is_sound(fit: Laplace) -> bool:
+    return fit.converged and not fit.mode.curvature.indefinite

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from leapnet._approx.curvature import Curvature
+from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.optimize import lbfgs, levenberg_marquardt, newton
-from leapnet._survival.approximation import LikelihoodFit
-from leapnet._survival.blocks import weighted_gram
-from leapnet._survival.coordinates import WhitenedCost
-from leapnet._survival.model import SurvivalModel
-from leapnet._typing import Floats
-from leapnet.priors._survival import SurvivalPrior
+from leapnet._data.messages import listing
+from leapnet._data.moments import weighted_gram
+from leapnet._survival.cost import SurvivalCost
+from leapnet._survival.laplace import concluded
+from leapnet._typing import Booleans, Floats
 
 # With more weights than this, Newton's matrices cost more than quasi-Newton's extra steps.
 _MAX_NEWTON_WEIGHTS = 400
@@ -25,11 +25,11 @@ class ProfileCost:
     a row and a column for each interval.
     """
 
-    def __init__(self, cost: WhitenedCost) -> None:
-        self._model, self._basis, self._exposure = cost.model, cost.basis, cost.original.exposure
-        self._event_inputs, events = np.split(cost.original.event_totals, [cost.model.n_inputs])
-        self._used = np.flatnonzero(events)
-        self._events = events[self._used]
+    def __init__(self, cost: SurvivalCost) -> None:
+        self._model, self._basis, self._exposure = cost.model, cost.model.whitening, cost.exposure
+        self._event_inputs = cost.events @ cost.model.inputs
+        self._used = np.flatnonzero(cost.interval_events)
+        self._events = cost.interval_events[self._used]
         self._recent: tuple[bytes, tuple[Floats, Floats, Floats]] | None = None
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
@@ -66,19 +66,36 @@ class ProfileCost:
         return risk, rates, expected
 
 
-def fit_maximum_likelihood(model: SurvivalModel, rng: np.random.Generator) -> LikelihoodFit:
-    """Return the weights of greatest likelihood; of least norm, if inputs are aliased."""
-    # Only the whitening is taken from this prior: it leaves out the aliased directions.
-    cost = WhitenedCost(replace(model, prior=SurvivalPrior("covariance")))
-    return _fit_one_unit(cost) if model.n_hidden == 1 else _fit_several_units(cost, rng)
+def estimate_by_likelihood(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:
+    """Return the weights of greatest likelihood; of least norm, if inputs are aliased.
+
+    With one unit, the log hazard of an interval without events is minus infinity, and the
+    Gaussian gives the coefficients' standard errors.
+    """
+    if cost.model.n_hidden == 1:
+        estimate, drifting = _fit_one_unit(cost)
+    else:
+        estimate = _fit_several_units(cost, rng)
+        _, drifting = _fit_one_unit(SurvivalCost(replace(cost.model, n_hidden=1)))
+    if not drifting.any():
+        return estimate
+    names = listing(np.array(cost.model.input_names, dtype=object)[drifting], 12)
+    problem = (
+        f"The likelihood has no maximum: the coefficients of {names} grow without bound, because "
+        "they separate the events from the rows still at risk. Their values and standard errors "
+        "mean nothing. Use method='laplace' or 'mcmc', whose prior keeps them finite, or drop "
+        "inputs."
+    )
+    return replace(estimate, problems=[problem])
 
 
-def _fit_one_unit(cost: WhitenedCost) -> LikelihoodFit:
-    profile, basis = ProfileCost(cost), cost.basis
-    point: Floats = np.zeros(cost.rank)
-    covariance, drifting = np.zeros((len(basis),) * 2), np.zeros(len(basis), dtype=bool)
+def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
+    """Also return the inputs whose coefficient has its optimum at infinity."""
+    profile, basis = ProfileCost(cost), cost.model.whitening
+    point: Floats = np.zeros(basis.shape[1])
+    root, drifting = basis.T, np.zeros(len(basis), dtype=bool)
     n_iterations, converged = 0, True
-    if cost.rank:
+    if len(point):
         # Whitened, the problem is so well conditioned that cheap gradients do most of the work.
         rough = lbfgs(profile, point, max_iterations=_QUASI_NEWTON_STEPS)
         is_usable = np.isfinite(np.hstack(profile.evaluate(rough.point))).all()
@@ -87,7 +104,7 @@ def _fit_one_unit(cost: WhitenedCost) -> LikelihoodFit:
         point, converged = minimum.point, minimum.converged
         n_iterations = len(rough.costs) + len(minimum.costs) - 2
         information = Curvature(profile.curvature(point))
-        covariance = basis @ information.solve(basis.T)
+        root = information.inverse_root @ basis.T
         # The matrix for the standard errors gives one more Newton step for free.
         step = -information.solve(profile.evaluate(point)[1])
         if replace(minimum, step=step).drifting.any():
@@ -95,27 +112,18 @@ def _fit_one_unit(cost: WhitenedCost) -> LikelihoodFit:
         else:
             point = point + step
     weights = np.concatenate([basis @ point, profile.log_hazard(point)])
-    log_likelihood = -profile.evaluate(point)[0]
-    return LikelihoodFit(
-        weights, covariance, log_likelihood, cost.rank, drifting, n_iterations, converged
-    )
+    gaussian = Gaussian(weights, np.hstack([root, np.zeros((len(root), cost.model.n_intervals))]))
+    figures = {"log_likelihood_": -profile.evaluate(point)[0]}
+    return concluded(gaussian, figures, converged, n_iterations, cost.n_passes), drifting
 
 
-def _fit_several_units(cost: WhitenedCost, rng: np.random.Generator) -> LikelihoodFit:
-    model = cost.model
-    single = WhitenedCost(replace(model, n_hidden=1))
-    start = cost.spread_start(single.null_start(), rng)
+def _fit_several_units(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:
+    start = cost.spread_start(cost.null_start(), rng)
     # The optimum usually has some rates at zero, so only the cost, not the point, can converge.
     if len(start) <= _MAX_NEWTON_WEIGHTS:
         minimum = levenberg_marquardt(cost, start, tolerance=1e-4, max_iterations=500)
     else:
         minimum = lbfgs(cost, start, tolerance=1e-4)
-    return LikelihoodFit(
-        mean=cost.to_model(minimum.point),
-        coef_covariance=None,
-        log_likelihood=-minimum.cost,
-        rank=model.n_hidden * cost.rank,
-        drifting=_fit_one_unit(single).drifting,
-        n_iterations=len(minimum.costs) - 1,
-        converged=minimum.converged,
-    )
+    gaussian = Gaussian(cost.coordinates.weights(minimum.point), root=None)
+    figures = {"log_likelihood_": -minimum.cost}
+    return concluded(gaussian, figures, minimum.converged, len(minimum.costs) - 1, cost.n_passes)

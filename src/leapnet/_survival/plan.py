@@ -1,18 +1,20 @@
-"""Sampling the survival network in a basis that diagonalises its Laplace approximation."""
+"""Sampling the survival network in a rotation that diagonalises its Laplace approximation."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag, eigh
 
 from leapnet._core.linear import MappedLikelihood, UnitMap
-from leapnet._mcmc.target import Coupling, Start, Target
-from leapnet._mcmc.updates import SplitHMC, whole_sweep
-from leapnet._model.groups import GroupedPrior
-from leapnet._records import stored
-from leapnet._survival.hazard_kernel import SurvivalLikelihood
-from leapnet._survival.laplace import find_mode
+from leapnet._io.tree import Record, pick
+from leapnet._mcmc.mass_hint import MassHint
+from leapnet._mcmc.sampler import Sampler, Step, whole_sweep
+from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, SplitHMC
+from leapnet._mcmc.target import Start, Target
+from leapnet._model.coordinates import Basis, Coordinates
+from leapnet._survival.cost import SurvivalCost
+from leapnet._survival.laplace import LOOSE, find_mode
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.split_trials import choose_split
 from leapnet._typing import Floats
@@ -23,12 +25,11 @@ _SPLIT_WARMUP, _ADAPTIVE_WARMUP = 30, 400
 _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 
 
-@stored("survival_basis")
 @dataclass(frozen=True)
-class Basis:
+class Rotation:
     """One unit's coordinates u = (a, b), each of unit precision at the one-unit Laplace fit.
 
-    The unit's coefficients are ``v = coef @ a`` and its log hazards are ``level_mean + hazard @ b
+    The unit's coefficients are ``v = coef @ a`` and its log hazards are ``prior mean + hazard @ b
     - centre @ v``. Centring the inputs on those at risk takes away most of the coupling between
     a and b, and leaves the smoothness prior as it was.
 
@@ -37,10 +38,9 @@ class Basis:
     coef : (inputs, rank) float
     hazard : (intervals, intervals) float
     centre : (inputs,) float
-    structure, anchor : (rank + intervals,) float
-        The prior: each coordinate's multiple of its precision, and the level in prior sds.
-    curvature, pull : (rank + intervals,) float
-        The Gaussian approximation, as in :class:`Target`.
+    coef_penalty, hazard_penalty : (rank,) and (intervals,) float
+    curvature, slope : (rank + intervals,) float
+        The Gaussian approximation, as in :class:`QuadraticHint`.
     coupling : (rank, intervals) float
         The curvature between a and b.
     mode : (rank + intervals,) float
@@ -51,183 +51,177 @@ class Basis:
     coef: Floats
     hazard: Floats
     centre: Floats
-    structure: Floats
-    anchor: Floats
+    coef_penalty: Floats
+    hazard_penalty: Floats
     curvature: Floats
-    pull: Floats
+    slope: Floats
     coupling: Floats
     mode: Floats
     precisions: Floats
 
+    def to_model(self) -> Floats:
+        """Return the matrix from a unit's coordinates to its weights, less their prior mean."""
+        return _sheared(self.coef, self.hazard, self.centre)
 
-@stored("survival_plan")
+
 @dataclass(frozen=True)
 class SurvivalPlan:
-    """The survival model with its basis and its sweep."""
+    """The survival model with its rotation and its sweep."""
 
     model: SurvivalModel
-    basis: Basis
+    rotation: Rotation
     dtype: str
-    updates: list[Any]
+    steps: list[Step]
     n_warmup: int
     n_gradients: int
 
     def target(self) -> Target:
         """Return the posterior over every unit's coordinates."""
-        model, basis, n_units = self.model, self.basis, self.model.n_hidden
-        level = np.full(model.n_intervals, model.level_mean)
-        to_kernel = UnitMap(basis.hazard, level, n_units, n_kept=basis.coef.shape[1])
-        likelihood, guide = MappedLikelihood(self._kernel(self.dtype), to_kernel), None
-        has_inner_kicks = any(isinstance(u, SplitHMC) and u.n_steps > 1 for u in self.updates)
-        if self.dtype == "float64" and has_inner_kicks:
-            guide = MappedLikelihood(self._kernel("float32"), to_kernel)
-        to_model = _sheared(basis.coef, basis.hazard, basis.centre)
-        prior = self._prior()
+        model, rotation, n_units = self.model, self.rotation, self.model.n_hidden
+        parameters, to_model = model.parameters, rotation.to_model()
+        level = np.full(model.n_intervals, parameters["log_hazard"].mean)
+        to_kernel = UnitMap(rotation.hazard, level, n_units, n_kept=rotation.coef.shape[1])
+
+        def likelihood(dtype: str) -> MappedLikelihood:
+            kernel = model.likelihood(dtype, lambda rows: (rows - rotation.centre) @ rotation.coef)
+            return MappedLikelihood(kernel, to_kernel)
+
+        rotated = Coordinates(
+            parameters,
+            coef=Basis(rotation.coef, rotation.coef_penalty),
+            log_hazard=Basis(rotation.hazard, rotation.hazard_penalty),
+        ).parameters
+        assert parameters.anchors is not None
+        by_unit = parameters.anchors.reshape(n_units, n_units, -1) @ to_model
+        prior = replace(rotated, anchors=by_unit.reshape(n_units, -1))
         # Each unit explains its share of the events.
-        curvature, pull = (
-            np.tile(part, n_units) / n_units for part in (basis.curvature, basis.pull)
-        )
+        curvature = np.tile(rotation.curvature, n_units) / n_units
+        slope = np.tile(rotation.slope, n_units) / n_units
 
         def start(rng: np.random.Generator) -> Start:
-            precision = curvature + prior.weight_precisions(basis.precisions)
-            weights = pull / precision + rng.standard_normal(len(pull)) / np.sqrt(precision)
-            return Start(weights, basis.precisions)
+            precision = curvature + prior.weight_precisions(rotation.precisions)
+            weights = slope / precision + rng.standard_normal(len(slope)) / np.sqrt(precision)
+            return Start(weights, rotation.precisions)
 
+        has_inner_kicks = any(isinstance(s, SplitHMC) and s.n_steps > 1 for s in self.steps)
+        coupling = Coupling(rotation.coupling, rotation.mode) if n_units == 1 else None
         return Target(
-            likelihood,
+            likelihood(self.dtype),
             prior,
             start,
-            anchors=np.kron(np.eye(n_units), basis.anchor),
-            report=UnitMap(to_model, np.append(np.zeros(model.n_inputs), level), n_units),
-            guide=guide,
-            curvature=curvature,
-            pull=pull,
-            coupling=Coupling(basis.coupling, basis.mode) if n_units == 1 else None,
+            report=UnitMap(to_model, parameters.mean[: len(to_model)], n_units),
+            guide=likelihood("float32") if self.dtype == "float64" and has_inner_kicks else None,
+            hints=(MassHint(curvature), QuadraticHint(curvature, slope, coupling)),
         )
 
-    def _kernel(self, dtype: str) -> SurvivalLikelihood:
-        model, basis, outcome = self.model, self.basis, self.model.outcome
-        return SurvivalLikelihood(
-            model.inputs,
-            outcome.entry,
-            outcome.exit,
-            outcome.event,
-            outcome.weight,
-            model.edges,
-            model.n_hidden,
-            model.exposure,
-            dtype,
-            transform=lambda rows: (rows - basis.centre) @ basis.coef,
-        )
+    def locate(self, weights: Floats) -> Floats:
+        """Return the chains' coordinates of the model's weights."""
+        units = (weights - self.model.parameters.mean).reshape(self.model.n_hidden, -1)
+        return np.linalg.lstsq(self.rotation.to_model(), units.T)[0].T.ravel()
 
-    def _prior(self) -> GroupedPrior:
-        model = self.model
-        is_ard = model.prior.coef == "ard"
-        inputs = model.varying_inputs() if is_ard else np.zeros(self.basis.coef.shape[1], int)
-        group = np.append(inputs, np.full(model.n_intervals, model.n_precisions - 1))
-        shape, rate = model.hyperprior()
-        return GroupedPrior(
-            np.tile(group, model.n_hidden),
-            np.tile(self.basis.structure, model.n_hidden),
-            shape,
-            shape / rate,
-            np.full(len(shape), -1),
-        )
+    def record(self) -> Record:
+        """Return what :meth:`from_record` needs."""
+        return pick(self, "dtype", "steps", "n_warmup", "n_gradients") | {
+            "rotation": vars(self.rotation)
+        }
+
+    @classmethod
+    def from_record(cls, model: SurvivalModel, record: Record) -> Self:
+        """Return a stored plan."""
+        fields: Record = record | {"rotation": Rotation(**record["rotation"])}
+        return cls(model, **fields)
 
 
 def plan_survival(
     model: SurvivalModel, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
 ) -> SurvivalPlan:
-    """Choose the basis and, for ``sampler="auto"``, the split sampler wherever it works."""
-    updates = whole_sweep(sampler, _sweep_around)
-    basis, widest_sd, n_passes = _find_basis(model)
+    """Choose the rotation and, for ``sampler="auto"``, the split sampler wherever it works."""
+    chosen = whole_sweep(sampler, _sweep_around)
+    # Several units share out the one unit's hazard, so each has the same coordinates about its
+    # own mean level.
+    single = model if model.n_hidden == 1 else replace(model, n_hidden=1)
+    rotation, widest_sd, n_passes = _find_rotation(SurvivalCost(single, n_threads))
     n_steps = int(np.clip(_STEPS_PER_SD * widest_sd, _FEWEST_STEPS, _MOST_STEPS))
     trajectory = HMC(n_steps, target_accept=0.85, window=2, persistence=0.5, retries=3)
-    adaptive = [Repeat([Gibbs(), Interweave(4), trajectory], 3)] if updates is None else updates
-    plan = SurvivalPlan(model, basis, dtype, adaptive, _ADAPTIVE_WARMUP, n_passes)
-    if updates is not None or model.n_hidden > 1 or model.prior.coef == "ard":
+    adaptive: list[Step] = [Repeat([Gibbs(), Interweave(4), trajectory], 3)]
+    steps = adaptive if chosen is None else chosen
+    plan = SurvivalPlan(model, rotation, dtype, steps, _ADAPTIVE_WARMUP, n_passes)
+    if chosen is not None or model.n_hidden > 1 or np.ndim(model.parameters["coef"].precision):
         return plan
 
     split, n_gradients = choose_split(model, plan.target(), seed, n_threads)
     plan = replace(plan, n_gradients=n_passes + n_gradients)
     if split is None:
         return plan
-    return replace(plan, updates=[Gibbs(), split], n_warmup=_SPLIT_WARMUP)
+    return replace(plan, steps=[Gibbs(), split], n_warmup=_SPLIT_WARMUP)
 
 
-def _sweep_around(update: Any) -> list[Any]:
-    return [Gibbs(), Interweave(), update]
+def _sweep_around(sampler: Sampler) -> list[Step]:
+    return [Gibbs(), Interweave(), sampler]
 
 
 def _sheared(coef: Floats, hazard: Floats, centre: Floats) -> Floats:
-    """Return the matrix from a unit's coordinates to its weights, less the mean level."""
     matrix = block_diag(coef, hazard)
     matrix[len(coef) :, : coef.shape[1]] = -centre @ coef
     return matrix
 
 
-def _find_basis(model: SurvivalModel) -> tuple[Basis, float, int]:
-    """Return the basis, the Laplace fit's largest sd in it, and the passes over the data."""
-    # Several units share out the one unit's hazard, so each has the same coordinates about its
-    # own mean level.
-    single = replace(model, n_hidden=1)
-    mode = find_mode(single)
-    p, n, whitening = model.n_inputs, model.n_intervals, model.whitening()
-    rank = whitening.shape[1]
-    centre = mode.curvature[:p, p:].sum(axis=1) / mode.curvature[p:, p:].sum()
+def _find_rotation(cost: SurvivalCost) -> tuple[Rotation, float, int]:
+    """Return the rotation, the Laplace fit's largest sd in it, and the passes over the data."""
+    fit = find_mode(cost, np.random.default_rng(0), LOOSE)
+    parameters, whitening = fit.parameters, cost.model.whitening
+    coef, hazard = (parameters[name].index[0] for name in ("coef", "log_hazard"))
+    roughness = parameters["log_hazard"].matrix
+    assert roughness is not None and parameters.anchors is not None
 
-    shear = _sheared(whitening, np.eye(n), centre)
-    anchor = shear[p:].mean(axis=0) / model.prior.level_sd
-    curvature = shear.T @ mode.curvature @ shear + np.outer(anchor, anchor)
-    coef, log_hazard = mode.weights[:p], mode.weights[p:]
-    point = np.append(
-        coef @ whitening / (whitening**2).sum(axis=0),
-        log_hazard - single.level_mean + centre @ coef,
-    )
-    gradient = mode.gradient @ shear - anchor * (anchor @ point)
+    # The expansion of the likelihood and the anchor, with the inputs centred on those at risk.
+    offset = fit.mode.weights - parameters.mean
+    anchor = parameters.anchors[0]
+    curvature = cost.curvature(fit.mode.weights)
+    centre = curvature[np.ix_(coef, hazard)].sum(axis=1) / curvature[np.ix_(hazard, hazard)].sum()
+    shear = _sheared(np.eye(len(coef)), np.eye(len(hazard)), centre)
+    gradient = (-cost.evaluate(fit.mode.weights)[1] - anchor * (anchor @ offset)) @ shear
+    curvature = shear.T @ (curvature + np.outer(anchor, anchor)) @ shear
+    offset[hazard] += centre @ offset[coef]
 
-    if model.prior.coef == "ard":
+    precisions, of_coef = fit.precisions[parameters.group], curvature[np.ix_(coef, coef)]
+    if len(np.unique(parameters.group[coef])) > 1:
         # Each input has its own precision, so the coefficients can be scaled but not rotated.
-        coef_shares = 1 / (curvature.diagonal()[:rank] + mode.precisions[model.varying_inputs()])
-        coef_axes = np.diag(np.sqrt(coef_shares))
+        coef_penalty = 1 / (of_coef.diagonal() + precisions[coef])
+        coef_axes = np.diag(np.sqrt(coef_penalty))
     else:
-        coef_shares, coef_axes = _diagonalise(
-            np.eye(rank), curvature[:rank, :rank], mode.precisions[0]
-        )
-    hazard_shares, hazard_axes = _diagonalise(
-        model.smoothness_structure(), curvature[rank:, rank:], mode.precisions[-1]
-    )
-    hazard_shares[0] = 0.0  # A constant log hazard has no roughness.
+        coef_penalty, coef_axes = _diagonalise(np.eye(len(coef)), of_coef, precisions[coef])
+    of_hazard = curvature[np.ix_(hazard, hazard)]
+    hazard_penalty, hazard_axes = _diagonalise(roughness, of_hazard, precisions[hazard])
+    hazard_penalty[0] = 0.0  # A constant log hazard has no roughness.
 
     axes = block_diag(coef_axes, hazard_axes)
     rotated = axes.T @ curvature @ axes
     diagonal = np.maximum(rotated.diagonal(), 0.0)
     np.fill_diagonal(rotated, 1.0)  # The prior's precision makes up the rest.
     least_precision = max(np.linalg.eigvalsh(rotated)[0], np.finfo(float).eps)
-    rotated_point = np.linalg.solve(axes, point)
-    pull = gradient @ axes + diagonal * rotated_point
-    structure = np.append(coef_shares, hazard_shares)
-    basis = Basis(
-        whitening @ coef_axes,
-        hazard_axes,
-        centre,
-        structure,
-        anchor @ axes,
-        diagonal,
-        pull,
-        rotated[:rank, rank:].copy(),
-        rotated_point,
-        mode.precisions,
+    mode = np.linalg.solve(axes, offset)
+    rotation = Rotation(
+        coef=whitening @ coef_axes,
+        hazard=hazard_axes,
+        centre=whitening @ (centre / (whitening**2).sum(axis=0)),
+        coef_penalty=coef_penalty,
+        hazard_penalty=hazard_penalty,
+        curvature=diagonal,
+        slope=gradient @ axes + diagonal * mode,
+        coupling=rotated[np.ix_(coef, hazard)],
+        mode=mode,
+        precisions=fit.precisions,
     )
-    return basis, least_precision**-0.5, mode.n_passes
+    return rotation, least_precision**-0.5, cost.n_passes
 
 
-def _diagonalise(structure: Floats, curvature: Floats, precision: float) -> tuple[Floats, Floats]:
-    """Return s and T with T'(structure)T = diag(s) and T'(curvature + precision structure)T = I.
+def _diagonalise(penalty: Floats, curvature: Floats, precision: Floats) -> tuple[Floats, Floats]:
+    """Return s and T with T'(penalty)T = diag(s) and T'(curvature + precision penalty)T = I.
 
     Either matrix alone can be singular, so the problem is posed against their sum.
     """
-    if not len(structure):
+    if not len(penalty):
         return np.zeros(0), np.zeros((0, 0))
-    shares, axes = eigh(structure, curvature + precision * structure, check_finite=False)
+    shares, axes = eigh(penalty, curvature + precision * penalty, check_finite=False)
     return np.maximum(shares, np.finfo(float).tiny), axes

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._survival.blocks import row_blocks
-from leapnet._survival.derivatives import log_sum_and_shares
+from leapnet._memory import row_blocks
+from leapnet._survival.cost import log_sum_and_shares
 from leapnet._survival.exposure import Exposure, interval_of
 from leapnet._survival.hazard_kernel import exposure_window
 from leapnet._survival.model import SurvivalModel
@@ -49,7 +49,7 @@ def quantiles_of_draws(*probabilities: float) -> Reduction:
 
 
 class Predictor:
-    """The predictions of a model under draws of its weights, of shape (draws, weights).
+    """The predictions of a model under draws of its weights, of shape (..., weights).
 
     ``given`` holds the time to which each row is known to have survived. Results have a last
     axis of statistics, made by the reduction. Inside, the draws lie along the last axis.
@@ -57,7 +57,7 @@ class Predictor:
 
     def __init__(self, model: SurvivalModel, weights: Floats, n_threads: int = 1) -> None:
         self._edges, self._exposure, self._n_threads = model.edges, model.exposure, n_threads
-        coef, log_hazard = model.split(weights)
+        coef, log_hazard = model.split(weights.reshape(-1, weights.shape[-1]))
         self._coef = np.ascontiguousarray(coef.transpose(1, 2, 0))
         self._log_rates = np.ascontiguousarray(log_hazard.transpose(1, 2, 0))
         self._rates = _capped_exp(self._log_rates)

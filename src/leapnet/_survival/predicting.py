@@ -5,21 +5,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from leapnet._data.columns import check_aligned, resolve
-from leapnet._data.features import Encoding
 from leapnet._data.outcomes import read_times
-from leapnet._estimator.base import SamplingEstimator
+from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._results.summary import check_prob
-from leapnet._survival.approximation import GaussianFit, LikelihoodFit
-from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predict import (
     Predictor,
     Reduction,
     mean_of_draws,
     quantiles_of_draws,
 )
+from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats
 
 
@@ -50,13 +47,8 @@ class SurvivalCurve:
         return 0.0, float(self.x[-1])
 
 
-class SurvivalPredictions(SamplingEstimator):
+class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
     """The prediction methods of :class:`SurvivalNetwork`."""
-
-    _encoding: Encoding
-    _model: SurvivalModel
-    _fit: GaussianFit | LikelihoodFit
-    _fitted_method: str
 
     def predict(self, X: Any) -> Floats:
         """Return each row's risk score; higher means an earlier event.
@@ -64,10 +56,10 @@ class SurvivalPredictions(SamplingEstimator):
         With one unit it is the log hazard ratio to the mean input. With several it is minus the
         restricted mean survival time.
         """
-        check_is_fitted(self)
-        if self._model.n_hidden > 1:
+        model = self._fit.problem.model
+        if model.n_hidden > 1:
             return -self.predict_restricted_mean(X)
-        return self._inputs(X) @ self._coefficients()
+        return self._inputs(X) @ model.split(self._fit.mean_weights())[0][0]
 
     def predict_survival(self, X: Any, times: ArrayLike, *, given: Any = None) -> Floats:
         """Return the posterior mean probability of surviving past each time.
@@ -142,8 +134,7 @@ class SurvivalPredictions(SamplingEstimator):
     @property
     def unique_times_(self) -> Floats:
         """The distinct times at which training rows left."""
-        check_is_fitted(self)
-        return np.unique(self._model.outcome.exit)
+        return np.unique(self._fit.problem.model.outcome.exit)
 
     def _survival(self, X: Any, times: ArrayLike, given: Any, reduce: Reduction) -> Floats:
         inputs = self._inputs(X)
@@ -156,41 +147,25 @@ class SurvivalPredictions(SamplingEstimator):
 
     def _restricted_mean(self, X: Any, horizon: Any, given: Any, reduce: Reduction) -> Floats:
         inputs = self._inputs(X)
-        end = read_times(self._model.outcome.exit.max() if horizon is None else horizon, "horizon")
+        end = read_times(self.unique_times_[-1] if horizon is None else horizon, "horizon")
         if len(end) != 1:
             raise ValueError(f"horizon must be one time, not {len(end)}.")
         start = _read_given(given, X, len(inputs))
         return self._predictor().restricted_mean(inputs, float(end[0]), start, reduce)
 
     def _inputs(self, X: Any) -> Floats:
-        check_is_fitted(self)
-        return self._encoding.transform(X)
+        return self._fit.problem.encoding.transform(X)
 
     def _predictor(self) -> Predictor:
-        check_is_fitted(self)
-        weights = self.posterior_.draws.weights if self._has_draws() else self._fit.mean
-        return Predictor(self._model, weights.reshape(-1, weights.shape[-1]), self._threads())
-
-    def _coefficients(self) -> Floats:
-        """Return one unit's mean coefficients on the standardised inputs."""
-        if self._fitted_method != "mcmc":
-            return self._fit.mean[: self._model.n_inputs]
-        return self.posterior_.draws.weights[..., : self._model.n_inputs].mean(axis=(0, 1))
-
-    def _has_draws(self) -> bool:
-        return self._fitted_method not in ("ml", "map")
-
-    def _require_draws(self, wanted: str) -> None:
-        check_is_fitted(self)
-        if not self._has_draws():
-            raise ValueError(
-                f"method={self._fitted_method!r} is a point estimate, and gives no {wanted}. "
-                "Fit with method='laplace', which is about as fast, or 'mcmc'."
-            )
+        return Predictor(self._fit.problem.model, self._fit.draws().weights, self._threads())
 
     def _interval(self, prob: float) -> Reduction:
         check_prob(prob)
-        self._require_draws("intervals on predictions")
+        if self._fit.posterior is None:
+            raise ValueError(
+                f"method={self._fit.method!r} is a point estimate, and gives no intervals on "
+                "predictions. Fit with method='laplace', which is about as fast, or 'mcmc'."
+            )
         return quantiles_of_draws((1 - prob) / 2, (1 + prob) / 2)
 
 

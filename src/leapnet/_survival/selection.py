@@ -7,7 +7,6 @@ import numpy as np
 
 from leapnet._data.messages import listing
 from leapnet._results.summary import Summary
-from leapnet._survival.approximation import GaussianFit, LikelihoodFit
 from leapnet._survival.elimination import Step, aic
 
 
@@ -34,7 +33,7 @@ class EliminationPath(Sequence[Any]):
     """
 
     def __init__(
-        self, steps: list[Step], build: Callable[..., Any], redundant: tuple[str, ...]
+        self, steps: list[Step], build: Callable[[Step], Any], redundant: tuple[str, ...]
     ) -> None:
         self._steps, self._build, self.redundant = steps, build, redundant
         self.dropped = tuple(str(step.drop) for step in steps[:-1])
@@ -49,23 +48,23 @@ class EliminationPath(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[k] for k in range(len(self))[index]]
-        return self._build(self._steps[index].model, self._steps[index].fit)
+        return self._build(self._steps[index])
 
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def summary(self) -> Summary:
         """Return the path as a table, with a row for each model."""
-        fits = [step.fit for step in self._steps]
+        fits = [step.estimate.figures for step in self._steps]
         columns: dict[str, Any] = {"n_inputs": np.arange(len(fits))[::-1]}
-        if likelihood_fits := [fit for fit in fits if isinstance(fit, LikelihoodFit)]:
-            log_likelihoods = [fit.log_likelihood for fit in likelihood_fits]
+        if self._steps[0].model.prior is None:
+            log_likelihoods = [fit["log_likelihood_"] for fit in fits]
             columns["log_likelihood"] = log_likelihoods
             columns["lr_statistic"] = -2 * np.diff(log_likelihoods, prepend=np.nan)
-            columns["aic"] = [aic(fit) for fit in likelihood_fits]
+            columns["aic"] = [aic(step.model, step.estimate) for step in self._steps]
         else:
             columns["log_bayes_factor"] = np.append(np.nan, self.support)
-            columns["log_evidence"] = [f.log_evidence for f in fits if isinstance(f, GaussianFit)]
+            columns["log_evidence"] = [fit.get("elbo_", fit.get("log_evidence_")) for fit in fits]
         columns["selected"] = ["*" * (k == self.n_dropped) for k in range(len(fits))]
         notes = [f"The selected model keeps {len(self.inputs)} of {len(self.dropped)} inputs."]
         if self.redundant:

@@ -4,15 +4,17 @@ The split sampler sticks or crawls where the Gaussian is far off, as when a colu
 outcome. A trial at fixed settings shows that; adapting the step first would hide it.
 """
 
-from collections.abc import Iterator
+import math
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
+from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Target
-from leapnet._mcmc.updates import SplitHMC
+from leapnet._memory import row_blocks
 from leapnet._results.draws import Draws
-from leapnet._survival.blocks import row_blocks
 from leapnet._survival.model import SurvivalModel
 from leapnet.samplers import Gibbs
 
@@ -20,12 +22,41 @@ _CHAINS, _SWEEPS = 4, 50
 _MOST_AUTOCORRELATION = 0.6
 
 
+class Candidate(NamedTuple):
+    """A split sampler, the data on which it is worth a trial, and the acceptance it must show.
+
+    Below that acceptance the next one gives more effective samples for its gradients.
+    """
+
+    sampler: SplitHMC
+    events_per_input: tuple[float, float]
+    # One rare category skews one coefficient. Few steps stick in its tail, which a trial misses.
+    min_events_on_rarest_input: float
+    min_acceptance: float
+
+
+# Cheapest first. `python -m bench.gate --only counts` holds the result on S1.
+_CANDIDATES = (
+    Candidate(SplitHMC(1, fused=True, coupled=True), (100, math.inf), 50, 0.85),
+    Candidate(SplitHMC(2, fused=True), (20, math.inf), 3, 0.87),
+    Candidate(SplitHMC(2), (10, 20), 3, 0.87),
+    Candidate(SplitHMC(3), (5, math.inf), 0, 0.8),
+    # Here the chain makes rare visits to weak priors, which a trial cannot see and where it sticks.
+    Candidate(SplitHMC(3), (0, 5), 0, 0.94),
+)
+
+
 def choose_split(
     model: SurvivalModel, target: Target, seed: np.random.SeedSequence, n_threads: int
 ) -> tuple[SplitHMC | None, int]:
     """Return the cheapest split update that does well, if any does, and the gradients spent."""
     n_gradients = 0
-    for split, least_acceptance in _candidates(model):
+    n_events = model.outcome.weight @ model.outcome.event
+    per_input = n_events / max(model.n_inputs, 1)
+    on_rarest_input = n_events / _largest_kurtosis(model)
+    for split, (low, high), least_on_rarest, least_acceptance in _CANDIDATES:
+        if not (low <= per_input < high and on_rarest_input >= least_on_rarest):
+            continue
         sweep = Sweep(
             target,
             [Gibbs(), split],
@@ -36,28 +67,8 @@ def choose_split(
         draws = sweep.run(_SWEEPS)
         n_gradients += sweep.n_gradients
         if draws.statistics["acceptance"].mean() >= least_acceptance and not _creeps(draws):
-            return split, n_gradients
+            return clone(split), n_gradients
     return None, n_gradients
-
-
-def _candidates(model: SurvivalModel) -> Iterator[tuple[SplitHMC, float]]:
-    """Yield the updates worth a trial, cheapest first, with the acceptance that each must show.
-
-    Below that acceptance the next one gives more effective samples for its gradients.
-    """
-    n_events = model.outcome.weight @ model.outcome.event
-    per_input = n_events / max(model.n_inputs, 1)
-    # One rare category skews one coefficient. Few steps stick in its tail, which a trial misses.
-    on_rarest_input = n_events / _largest_kurtosis(model)
-    if per_input >= 100 and on_rarest_input >= 50:
-        yield SplitHMC(1, fused=True, coupled=True), 0.85
-    if per_input >= 20 and on_rarest_input >= 3:
-        yield SplitHMC(2, fused=True), 0.87
-    elif per_input >= 10 and on_rarest_input >= 3:
-        yield SplitHMC(2), 0.87
-    # With few events per input the chain makes rare visits to weak priors, which a trial cannot
-    # see and where it sticks, so there the trial must go very well.
-    yield SplitHMC(3), 0.8 if per_input >= 5 else 0.94
 
 
 def _largest_kurtosis(model: SurvivalModel) -> float:

@@ -14,7 +14,6 @@ from leapnet._network.regressor import NetworkRegressor
 from leapnet._options import check_count
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.report import event_quantiles
 from leapnet._typing import Booleans, Floats
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted
 from leapnet.plots._regression import real_targets
@@ -94,7 +93,7 @@ def calibration(
 def _of_survival(
     model: SurvivalNetwork, X: Any, y: Any, time: Any, n_bins: int, prob: float
 ) -> _Table:
-    time = event_quantiles(model._model, [0.5])[0] if time is None else time
+    time = model._fit.problem.model.outcome.event_quantiles([0.5])[0] if time is None else time
     outcome, survival = read_outcome(model, X, y), model.predict_survival(X, time)
     table = metrics.calibration(outcome, survival, time, n_bins=n_bins, prob=prob)
     rows = np.array([table.predicted, table.observed, table.lower, table.upper])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from leapnet._data.messages import listing
-from leapnet._estimator.base import SamplingEstimator
+from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._options import check_count
 from leapnet._results.diagnostics import diagnose
 from leapnet._results.posterior import Posterior

@@ -9,6 +9,7 @@ from leapnet._network.estimator import NetworkEstimator
 from leapnet._options import check_count
 from leapnet._results.summary import check_prob, describe
 from leapnet._survival.estimator import SurvivalNetwork
+from leapnet._survival.report import describe_effects
 from leapnet._typing import Floats
 from leapnet.plots._canvas import GUIDE, axes_or_new, literal, percent, require_fitted
 
@@ -41,10 +42,10 @@ def hazard_ratios(
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
     check_prob(prob)
-    labels, described = model._describe_effects(prob)
+    labels, described = describe_effects(model._fit, prob)
     logs = np.array([described[name] for name in ("mean", "lower", "upper") if name in described])
     if per_sd:
-        scale = model._encoding.scale
+        scale = model._fit.problem.encoding.scale
         logs *= np.repeat(scale, len(labels) // max(len(scale), 1))
     limit = np.log(_WIDEST_RATIO)
     ratios = np.exp(np.clip(logs, -limit, limit))

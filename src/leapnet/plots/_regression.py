@@ -52,7 +52,7 @@ def predictive_bands(
     require_fitted(model, (NetworkRegressor, MultitaskRegressor), "a regressor")
     x, xlabel = _read_axis(X, along)
     is_network = isinstance(model, NetworkRegressor)
-    names = list(model._readout.targets.names) if is_network else ["y"]
+    names = list(model._fit.problem.targets.names) if is_network else ["y"]
     column, order = _target_position(target, names), np.argsort(x, kind="stable")
 
     def ordered(values: Floats) -> Floats:
@@ -81,8 +81,8 @@ def real_targets(model: Any, X: Any, y: Any) -> tuple[Floats, tuple[str, ...]]:
     check_aligned(X=X, y=y)
     if not isinstance(model, NetworkRegressor):
         return read_real_targets(y, X)[:2]
-    targets = model._readout.targets
-    real, _ = targets.transform(*target_columns(y, X)[:2])
+    targets = model._fit.problem.targets
+    real = targets.transform(*target_columns(y, X)[:2])
     return real * targets.scale + targets.center, targets.names
 
 

@@ -62,7 +62,7 @@ def survival_curves(
     if not len(inputs):
         raise ValueError("X has no rows to draw.")
     has_outcome = y is not None or (
-        is_table(X) and model._arguments.columns.get("time") in Table(X).names
+        is_table(X) and model._fit.problem.arguments.columns.get("time") in Table(X).names
     )
     outcome = read_outcome(model, X, y) if has_outcome else None
     weight = np.ones(len(inputs)) if outcome is None else outcome.weight
@@ -84,7 +84,7 @@ def survival_curves(
         rows = groups == number
         curves = _mean_curves(model, inputs[rows], weight[rows], grid)
         color = ax.plot(grid, curves.mean(axis=1), label=literal(label))[0].get_color()
-        if model._has_draws():
+        if model._fit.posterior is not None:
             ends = np.quantile(curves, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
             ax.fill_between(grid, *ends, color=color, **BAND)
         if outcome is not None:
@@ -92,7 +92,7 @@ def survival_curves(
             ax.step(*steps, where="post", color=color, linestyle="--", linewidth=1)
     if outcome is not None and "Kaplan-Meier" not in ax.get_legend_handles_labels()[1]:
         ax.plot([], [], color="0.3", linestyle="--", linewidth=1, label="Kaplan-Meier")
-    band = f", {percent(prob)} band" if model._has_draws() else ""
+    band = f", {percent(prob)} band" if model._fit.posterior is not None else ""
     ax.set(xlabel=_time_name(model), ylabel=f"survival probability{band}", ylim=(0, 1.02))
     add_legend(ax)
     return ax
@@ -120,16 +120,16 @@ def baseline_hazard(
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
     check_prob(prob)
     edges, predictor = model.edges_, model._predictor()
-    mean_input = np.zeros((1, model._model.n_inputs))
+    mean_input = np.zeros((1, model._fit.problem.model.n_inputs))
     rates = predictor.hazard(mean_input, edges[1:], mean_of_draws)[0, :, 0]
 
     ax = axes_or_new(ax)
     x, heights = np.repeat(edges, 2)[1:-1], np.repeat(np.where(rates > 0, rates, np.nan), 2)
     color = ax.plot(x, heights, label=label and literal(label))[0].get_color()
-    if model._has_draws():
+    if model._fit.posterior is not None:
         ends = predictor.hazard(mean_input, edges[1:], model._interval(prob))[0]
         ax.fill_between(x, *np.repeat(ends, 2, axis=0).T, color=color, **BAND)
-    band = f", {percent(prob)} band" if model._has_draws() else ""
+    band = f", {percent(prob)} band" if model._fit.posterior is not None else ""
     ax.set(xlabel=_time_name(model), ylabel=f"hazard at the mean input{band}", yscale="log")
     add_legend(ax)
     return ax
@@ -138,11 +138,11 @@ def baseline_hazard(
 def read_outcome(model: SurvivalNetwork, X: Any, y: Any) -> SurvivalOutcome:
     """Read outcomes from ``y``, or from the columns of ``X`` that the fit named."""
     given = dict.fromkeys(("time", "event", "entry", "subject", "sample_weight"))
-    return model._arguments.read(X, y, given, None)
+    return model._fit.problem.arguments.read(X, y, given, None)
 
 
 def _time_name(model: SurvivalNetwork) -> str:
-    return literal(model._arguments.columns.get("time", "time"))
+    return literal(model._fit.problem.arguments.columns.get("time", "time"))
 
 
 def _default_times(model: SurvivalNetwork) -> Floats:
@@ -153,10 +153,10 @@ def _default_times(model: SurvivalNetwork) -> Floats:
 
 def _mean_curves(model: SurvivalNetwork, inputs: Floats, weight: Floats, times: Floats) -> Floats:
     """Return the rows' mean survival under each of some evenly spaced draws: (times, draws)."""
-    weights = model.posterior_.draws.weights if model._has_draws() else model._fit.mean
+    weights = model._fit.draws().weights
     weights = weights.reshape(-1, weights.shape[-1])
     weights = weights[:: max(len(weights) // _CURVE_DRAWS, 1)]
-    predictor = Predictor(model._model, weights, model._threads())
+    predictor = Predictor(model._fit.problem.model, weights, model._threads())
     total = np.zeros((len(times), len(weights)))
     step = max(_BLOCK_VALUES // total.size, 1)
     for first in range(0, len(inputs), step):

@@ -2,11 +2,10 @@
 
 from sklearn.base import BaseEstimator
 
-from leapnet._options import check_positive
-from leapnet._records import stored
+from leapnet._options import check_positive, option_class
 
 
-@stored("gamma")
+@option_class("gamma")
 class Gamma(BaseEstimator):
     """A Gamma prior on a precision, with mean ``shape / rate``.
 

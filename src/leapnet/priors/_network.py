@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from leapnet._records import stored
+from leapnet._options import option_class
 from leapnet.priors._gamma import Gamma
 
 _ALPHAS = ("alpha", "unit_alpha", "weight_alpha")
@@ -15,7 +15,7 @@ _NOTATION = "[x]width[:alpha[:unit_alpha[:weight_alpha]]], such as 'x0.05:0.5:1'
 TIED = "tied"
 
 
-@stored("weight_prior")
+@option_class("weight_prior")
 class WeightPrior(BaseEstimator):
     """Zero-mean Gaussian weights under up to three levels of Gamma precisions.
 
@@ -103,7 +103,7 @@ class WeightPrior(BaseEstimator):
 Part = WeightPrior | Gamma | str | float
 
 
-@stored("network_prior")
+@option_class("network_prior")
 class NetworkPrior(BaseEstimator):
     """The prior of a feed-forward network. Its defaults are ``prior="auto"``.
 

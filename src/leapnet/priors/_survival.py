@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from leapnet._records import stored
+from leapnet._options import option_class
 from leapnet.priors._gamma import Gamma
 
 _COEF_PRIORS = ("ridge", "covariance", "ard")
@@ -16,7 +16,7 @@ _MIN_WIDTH = 0.1
 _DEFAULT_PRECISION = Gamma(1.0, 0.01)
 
 
-@stored("survival_prior")
+@option_class("survival_prior")
 class SurvivalPrior(BaseEstimator):
     """Gaussian priors on coefficients and log hazards, whose precisions are learned.
 

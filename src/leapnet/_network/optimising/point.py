@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from leapnet._approx.gaussian import Approximation
+from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.optimize import Minimum, newton
-from leapnet._network.layout import bias_mask, split_layers
+from leapnet._network.hierarchy import network_parameters
+from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
 from leapnet._network.optimising.pruning import pruning_path
 from leapnet._network.optimising.selection import (
@@ -20,11 +21,11 @@ from leapnet._network.optimising.selection import (
 from leapnet._network.optimising.training import (
     MOST_DENSE_WEIGHTS,
     NetworkCost,
-    NetworkFit,
     Trainer,
     require_dense,
 )
 from leapnet._typing import Booleans, Floats
+from leapnet.priors import NetworkPrior
 
 DECAY_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 # Fits that only rank candidates stop at this share of the usual iterations.
@@ -53,7 +54,7 @@ class Search:
     pruning: str | None = None
 
 
-def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> NetworkFit:
+def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Estimate:
     """Choose the decay, train from each start, prune, and add Wald error bars."""
     model = trainer.model
     if search.pruning == "obs" or search.selection == "gpe":
@@ -72,7 +73,7 @@ def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Net
     if decay == 0 and model.n_real and model.sizes[-1] > 1:
         cost, minimum = _fit_noise_too(cost, minimum)
 
-    approximation, n_effective = _wald(cost, minimum.point, decay)
+    gaussian, n_effective = _wald(cost, minimum.point, decay)
     figures |= {"loss_curve_": minimum.costs, "n_iter_": len(minimum.costs) - 1}
     if decay is not None:
         figures["weight_decay_"] = decay
@@ -89,7 +90,7 @@ def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Net
             "There are at least as many weights as target values, so maximum likelihood can "
             "fit them exactly and its noise and intervals mean little. Use method='map'."
         )
-    return NetworkFit(approximation, figures, problems)
+    return Estimate(gaussian, figures, problems)
 
 
 def separating_inputs(model: NetworkModel) -> Booleans:
@@ -97,33 +98,41 @@ def separating_inputs(model: NetworkModel) -> Booleans:
 
     A network can imitate the linear model, so it has no finite optimum either.
     """
-    linear = replace(model, hidden=(), real=model.real[:, :0])
-    if not len(model.n_classes) or linear.n_weights > MOST_DENSE_WEIGHTS:
-        return np.zeros(model.sizes[0], dtype=bool)
+    outputs, n_inputs = model.outputs.noiseless, model.sizes[0]
+    if not 0 < (n_inputs + 1) * outputs.n_outputs <= MOST_DENSE_WEIGHTS:
+        return np.zeros(n_inputs, dtype=bool)
     spread = model.inputs.std(axis=0)
     standard = (model.inputs - model.inputs.mean(axis=0)) / np.where(spread > 0, spread, 1)
-    cost = _cost(Trainer(replace(linear, inputs=standard)), 0.0)
+    parameters = network_parameters(NetworkPrior(), (n_inputs, outputs.n_outputs), n_real=0)
+    linear = NetworkModel(
+        standard, model.targets[:, model.n_real :], model.weight, (), outputs, parameters
+    )
+    cost = _cost(Trainer(linear), 0.0)
     minimum = newton(cost, np.zeros(linear.n_weights), tolerance=1e-6)
     step = split_layers(minimum.step.copy(), linear.sizes)[0]
-    for columns, n_classes in linear.class_targets:
-        if n_classes > 2:  # a shift common to all classes changes nothing
-            step[:, columns] -= step[:, columns].mean(axis=1, keepdims=True)
+    for family, own in outputs:
+        if family.has_free_shift:
+            step[:, own] -= step[:, own].mean(axis=1, keepdims=True)
     drifting = replace(minimum, step=step.ravel()).drifting.reshape(step.shape)
     return np.count_nonzero(drifting[:-1], axis=1) > 0
 
 
 def _cost(trainer: Trainer, decay: float | None) -> NetworkCost:
-    model = trainer.model
+    parameters = trainer.model.parameters
     if decay is None:
-        precisions = model.prior.weight_precisions(model.prior.typical_precisions())
-        return NetworkCost(trainer, precisions, np.diag(model.noise.mean))
-    return NetworkCost(trainer, np.where(bias_mask(model.sizes), 0.0, decay), np.eye(model.n_real))
+        precisions = parameters.weight_precisions(parameters.hyperprior.typical())
+        return NetworkCost(trainer, precisions, np.diag(parameters.noise.mean))
+    precisions = np.zeros(parameters.n_weights)
+    for block in parameters.blocks:
+        precisions[block.index] = 0.0 if "biases" in block.name else decay
+    return NetworkCost(trainer, precisions, np.eye(trainer.model.n_real))
 
 
 def _tolerance(cost: NetworkCost) -> float:
     """Return the gain in cost that is not worth more iterations."""
     trainer = cost.trainer
-    null_cost = cost.noise.diagonal() @ trainer.target_variances() + len(trainer.model.n_classes)
+    n_others = len(trainer.model.outputs.noiseless.families)
+    null_cost = cost.noise.diagonal() @ trainer.target_variances() + n_others
     return trainer.n_rows * float(null_cost) * (1e-7 if trainer.model.hidden else 1e-13)
 
 
@@ -197,7 +206,7 @@ def _noise_estimate(trainer: Trainer, weights: Floats, degrees: Floats) -> Float
     """Return the noise precision from the residuals, with each target's degrees of freedom."""
     covariance = trainer.scatter(weights) / np.sqrt(np.outer(degrees, degrees))
     variances = covariance.diagonal() * (1 + 1e-10) + _LEAST_NOISE * trainer.target_variances()
-    if not trainer.model.noise.full:
+    if not trainer.model.parameters.noise.full:
         return np.diag(1 / variances)
     np.fill_diagonal(covariance, variances)
     precision = np.linalg.inv(covariance)
@@ -217,9 +226,7 @@ def _fit_noise_too(cost: NetworkCost, minimum: Minimum) -> tuple[NetworkCost, Mi
     return cost, replace(minimum, converged=False)
 
 
-def _wald(
-    cost: NetworkCost, weights: Floats, decay: float | None
-) -> tuple[Approximation, float | None]:
+def _wald(cost: NetworkCost, weights: Floats, decay: float | None) -> tuple[Gaussian, float | None]:
     """Estimate the noise, and return the Gaussian at the mode and its effective parameters."""
     trainer, model = cost.trainer, cost.trainer.model
     degrees = np.full(model.n_real, np.inf if decay is None else trainer.n_rows)
@@ -231,13 +238,15 @@ def _wald(
             degrees = np.maximum(degrees - gaussian.output_scatter().diagonal(), 1e-3 * degrees)
         noise = _noise_estimate(trainer, weights, degrees)
         # The decay was relative to unit noise. Class targets, if any, fix its scale instead.
-        unit = 1.0 if len(model.n_classes) else 1 / np.linalg.inv(noise).diagonal().mean()
+        unit = (
+            1.0 if model.outputs.noiseless.families else 1 / np.linalg.inv(noise).diagonal().mean()
+        )
         cost = replace(cost, precisions=cost.precisions * unit, noise=noise)
         if root is not None:  # with one output, the whole curvature has just been rescaled
             root = root / np.sqrt(unit) if model.sizes[-1] == 1 else cost.gaussian(weights).root
     shape = np.maximum(degrees, model.n_real + 1) / 2
-    none = np.zeros(0)
-    fit = Approximation(
-        weights, root, none, none, cost.noise, shape, model.noise.full, point_estimate=True
+    full = model.parameters.noise.full
+    fit = Gaussian(
+        weights, root, noise=cost.noise, noise_shape=shape, full_noise=full, linearised=True
     )
     return fit, n_effective

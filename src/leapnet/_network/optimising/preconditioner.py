@@ -8,7 +8,7 @@ L-BFGS then needs about a third of the iterations.
 import numpy as np
 
 from leapnet._network.jacobian import curvature_blocks
-from leapnet._network.layout import split_layers
+from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
 from leapnet._typing import Floats
 

@@ -24,7 +24,7 @@ def held_out_rows(model: NetworkModel, selection: Any) -> list[Booleans]:
     n_rows = len(model.inputs)
     position = np.arange(n_rows)
     if selection == "auto":
-        table = np.hstack([model.labels, model.real, model.inputs])
+        table = np.hstack([model.targets[:, model.n_real :], model.real, model.inputs])
         rank = np.unique(table, axis=0, return_inverse=True)[1].ravel()
         folds = [rank % _N_FOLDS == fold for fold in range(min(_N_FOLDS, rank.max() + 1))]
     elif isinstance(selection, Integral):
@@ -57,7 +57,7 @@ def prediction_error(cost: NetworkCost, weights: Floats, criterion: str) -> floa
     if criterion == "gpe":
         count = float(cost.gaussian(weights).determined.sum())
     scatter = trainer.scatter(weights)
-    if len(model.n_classes):
+    if model.outputs.noiseless.families:
         variances = scatter.diagonal() / trainer.n_rows + 1e-12 * trainer.target_variances()
         return (count - trainer.log_likelihood(weights, np.diag(1 / variances))[0]) / trainer.n_rows
     n_values = trainer.n_rows * model.n_real

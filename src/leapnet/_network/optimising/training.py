@@ -9,11 +9,10 @@ import numpy as np
 
 from leapnet._approx import optimize
 from leapnet._approx.curvature import Curvature
-from leapnet._approx.gaussian import Approximation
 from leapnet._approx.optimize import Minimum
 from leapnet._core.likelihood import Likelihood
 from leapnet._network.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
-from leapnet._network.layout import split_layers
+from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._network.network_kernel import forward
 from leapnet._network.optimising.preconditioner import KroneckerBasis
@@ -36,24 +35,6 @@ _MOST_SECOND_ORDER_WEIGHTS = 150
 _CHEAP_OPERATIONS = 2e7
 # Flat priors get this precision in error bars, so that a dead unit counts as undetermined.
 _NEARLY_FLAT = 1e-8
-
-
-@dataclass(frozen=True)
-class NetworkFit:
-    """The result of any method that does not sample.
-
-    Attributes
-    ----------
-    approximation : Approximation
-    figures : dict
-        What the method reports, on the model's own scale, by the estimator's attribute name.
-    problems : list of str
-        Warnings for the user.
-    """
-
-    approximation: Approximation
-    figures: dict[str, Any]
-    problems: list[str] = field(default_factory=list)
 
 
 class Trainer:
@@ -117,7 +98,7 @@ class Trainer:
         model, weights = self.model, np.atleast_2d(weights)
         total = np.zeros((model.n_real, model.n_real))
         n_rows = len(model.inputs) if model.n_real else 0
-        for rows in row_blocks(n_rows, len(weights) * model.sizes[-1], 8):
+        for rows in row_blocks(n_rows, len(weights) * model.sizes[-1], at_least=8):
             outputs = forward(weights, model.inputs[rows], model.sizes, self.n_threads)
             residuals = model.real[rows] - outputs[..., : model.n_real]
             weighted = residuals * model.weight[rows, None]
@@ -180,8 +161,8 @@ class NetworkCost:
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
         value, gradient = self.trainer.log_likelihood(self.embed(point), self.noise)
-        pull = self.precisions[self.free] * point
-        return float(point @ pull) / 2 - value, pull - gradient[self.free]
+        slope = self.precisions[self.free] * point
+        return float(point @ slope) / 2 - value, slope - gradient[self.free]
 
     def curvature(self, point: Floats) -> Floats:
         """Return the Gauss-Newton matrix plus the prior precisions."""
@@ -252,7 +233,7 @@ class LocalGaussian:
         if n_real == 0 or n_outputs == 1:
             return self.determined.sum() / self.cost.noise
         total, root = np.zeros((n_outputs, n_outputs)), self.root
-        for rows in row_blocks(len(model.inputs), model.n_weights * n_outputs, 16):
+        for rows in row_blocks(len(model.inputs), model.n_weights * n_outputs, at_least=16):
             covariances = Linearisation(self.weights, model.inputs[rows], model.sizes).covariance(
                 root
             )

@@ -11,16 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from leapnet._approx.curvature import Curvature
-from leapnet._approx.gaussian import Approximation
-from leapnet._network.optimising.evidence import best_mode, loose_precisions
-from leapnet._network.optimising.precisions import (
-    PrecisionTree,
-    noise_factor_cost,
-    noise_shapes,
-    update_noise,
-)
-from leapnet._network.optimising.training import NetworkCost, NetworkFit, Trainer, require_dense
-from leapnet._typing import Floats
+from leapnet._approx.gaussian import Estimate
+from leapnet._network.optimising.evidence import best_mode, factored, loose_precisions
+from leapnet._network.optimising.training import NetworkCost, Trainer, require_dense
+from leapnet._typing import Floats, Integers
 
 COVARIANCES = ("auto", "full", "diagonal")
 _MOST_FULL_WEIGHTS = 600
@@ -44,6 +38,10 @@ class FullGaussian:
     def variances(self) -> Floats:
         """The variance of each weight."""
         return np.einsum("ij,ij->j", self.root, self.root)
+
+    def covariance_of(self, index: Integers) -> Floats:
+        """Return the covariance matrix of some weights."""
+        return self.root[:, index].T @ self.root[:, index]
 
     def offsets(self, standard: Floats) -> Floats:
         """Turn standard normal rows into offsets from the mean."""
@@ -85,6 +83,10 @@ class DiagonalGaussian:
         """The variance of each weight."""
         return self.root**2
 
+    def covariance_of(self, index: Integers) -> Floats:
+        """Return the covariance matrix of some weights."""
+        return np.diag(self.variances[index])
+
     def offsets(self, standard: Floats) -> Floats:
         """Turn standard normal rows into offsets from the mean."""
         return standard * self.root
@@ -114,7 +116,7 @@ class Ascent:
     ) -> None:
         self.trainer, self.gaussian, self.rng = trainer, gaussian, rng
         self.precisions, self.noise = precisions, noise
-        self.tree = PrecisionTree(trainer.model.prior)
+        self.parameters = trainer.model.parameters
         self._scatter: Floats | None = None
         self._factor_cost = 0.0
 
@@ -126,27 +128,27 @@ class Ascent:
         values, gradients = zip(
             *(self.trainer.log_likelihood(point, self.noise) for point in points), strict=True
         )
-        pulls = points * self.tree.prior.weight_precisions(self.precisions)
-        log_joint = np.mean(values) - np.vdot(points, pulls) / (2 * len(points))
-        log_joint += self.tree.log_normaliser(self.precisions) - self._factor_cost
+        slopes = points * self.parameters.weight_precisions(self.precisions)
+        log_joint = np.mean(values) - np.vdot(points, slopes) / (2 * len(points))
+        log_joint += self.parameters.log_normaliser(self.precisions) - self._factor_cost
         entropy = gaussian.log_volume + size * (math.log(2 * math.pi) + np.mean(standard**2)) / 2
-        plus, minus = np.split(pulls - np.array(gradients), 2)
+        plus, minus = np.split(slopes - np.array(gradients), 2)
         return float(log_joint + entropy), standard, (plus + minus) / 2, (plus - minus) / 2
 
     def refresh_factors(self, n_pairs: int, memory: float) -> None:
         """Set the precisions' factors to their optima. ``memory`` averages the residuals' R'R."""
-        gaussian, trainer, tree = self.gaussian, self.trainer, self.tree
-        squares = tree.squares(gaussian.mean**2 + gaussian.variances)
-        self.precisions = tree.update(self.precisions, tree.sizes, squares, sweeps=2)
-        self._factor_cost = tree.factor_cost(self.precisions, squares)
-        prior = trainer.model.noise
+        gaussian, trainer, parameters = self.gaussian, self.trainer, self.parameters
+        sums = (parameters.ranks, parameters.squares(gaussian.mean) + parameters.traces(gaussian))
+        self.precisions = parameters.hyperprior.update(self.precisions, *sums, sweeps=2)
+        self._factor_cost = parameters.hyperprior.factor_cost(self.precisions, *sums)
+        prior = parameters.noise
         if np.isfinite(prior.shape).any():
             standard = self.rng.standard_normal((n_pairs, len(gaussian.mean)))
             scatter = trainer.scatter(self._points(standard))
             if self._scatter is not None:
                 scatter += memory * (self._scatter - scatter)
-            self._scatter, self.noise = scatter, update_noise(prior, trainer.n_rows, scatter)
-            self._factor_cost += noise_factor_cost(prior, trainer.n_rows, scatter)
+            self._scatter, self.noise = scatter, prior.update(trainer.n_rows, scatter)
+            self._factor_cost += prior.factor_cost(trainer.n_rows, scatter)
 
     def run(self, max_iterations: int) -> tuple[Floats, bool]:
         """Ascend until the ELBO levels off. Return its estimates, and whether it did."""
@@ -172,7 +174,7 @@ class Ascent:
         return self.gaussian.mean + np.vstack([offsets, -offsets])
 
 
-def fit_variational(trainer: Trainer, covariance: str, rng: np.random.Generator) -> NetworkFit:
+def fit_variational(trainer: Trainer, covariance: str, rng: np.random.Generator) -> Estimate:
     """Maximise the ELBO, starting near the evidence framework's solution."""
     model = trainer.model
     full = covariance == "full" or (covariance == "auto" and model.n_weights <= _MOST_FULL_WEIGHTS)
@@ -183,30 +185,22 @@ def fit_variational(trainer: Trainer, covariance: str, rng: np.random.Generator)
     trace, levelled = ascent.run(limit)
     ascent.refresh_factors(_N_FINAL_PAIRS, memory=0.0)
     elbo = np.mean([ascent.sample(_N_FINAL_PAIRS // 10)[0] for _ in range(10)])
-    approximation = Approximation(
-        ascent.gaussian.mean,
-        ascent.gaussian.root,
-        ascent.precisions,
-        ascent.tree.factor_shapes(),
-        ascent.noise,
-        noise_shapes(model.noise, trainer.n_rows),
-        model.noise.full,
-        linearised=False,
-    )
+    mean, root = ascent.gaussian.mean, ascent.gaussian.root
+    gaussian = factored(trainer, mean, root, ascent.precisions, ascent.noise)
     figures = {"elbo_": float(elbo), "loss_curve_": -trace, "n_iter_": len(trace)}
     problem = f"The ELBO had not levelled off after {len(trace):,} iterations. Raise max_iter."
-    return NetworkFit(approximation, figures, [] if levelled else [problem])
+    return Estimate(gaussian, figures, [] if levelled else [problem])
 
 
 def _begin(trainer: Trainer, full: bool, rng: np.random.Generator) -> Ascent:
     model = trainer.model
     if model.n_weights <= _MOST_FULL_WEIGHTS:
-        best = best_mode(trainer, rng, max_rounds=30).approximation
+        best = best_mode(trainer, rng, max_rounds=30).gaussian
         weights, precisions, noise = best.mean, best.precisions, best.noise
-        cost = NetworkCost(trainer, model.prior.weight_precisions(precisions), noise)
+        cost = NetworkCost(trainer, model.parameters.weight_precisions(precisions), noise)
     else:
-        precisions, noise = loose_precisions(trainer, PrecisionTree(model.prior))
-        cost = NetworkCost(trainer, model.prior.weight_precisions(precisions), noise)
+        precisions, noise = loose_precisions(trainer)
+        cost = NetworkCost(trainer, model.parameters.weight_precisions(precisions), noise)
         weights = cost.minimise(trainer.random_start(rng), tolerance=0.1, effort=0.02).point
     # Flat directions would otherwise start infinitely wide.
     cost = replace(cost, precisions=np.maximum(cost.precisions, 1e-8))

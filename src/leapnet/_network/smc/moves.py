@@ -13,15 +13,17 @@ from typing import Any
 import numpy as np
 
 from leapnet._approx.particles import Particles
+from leapnet._mcmc.mass_hint import MassHint
+from leapnet._mcmc.sampler import WeightSampler
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._network.jacobian import gauss_newton_diagonal
-from leapnet._network.layout import split_layers, weight_pools
+from leapnet._network.layers import split_layers, weight_pools
 from leapnet._network.model import NetworkModel
 from leapnet._options import is_auto
 from leapnet._results.draws import STATISTICS, Draws
 from leapnet._typing import Floats
-from leapnet.samplers import HMC, Gibbs, Interweave, _WeightUpdate
+from leapnet.samplers import HMC, Gibbs, Interweave
 
 _CURVATURE_PARTICLES = 16
 _MOST_TRIALS = 30
@@ -32,12 +34,12 @@ _GAIN = 1.5
 _SMALLEST_STEP = 1e-4
 
 
-def weight_update(sampler: Any) -> _WeightUpdate:
+def weight_update(sampler: Any) -> WeightSampler:
     """Return the update of the weights that an estimator's ``sampler`` option asks for."""
     if is_auto(sampler):
         # One step has to serve particles of very different curvature, hence the wide jitter.
         return HMC(window=8, max_steps=64, jitter=0.7, target_accept=0.75)
-    if not isinstance(sampler, _WeightUpdate):
+    if not isinstance(sampler, WeightSampler):
         raise TypeError(
             "With method='smc', sampler must be 'auto', or HMC(), NUTS() or RandomWalk() from "
             f"leapnet.samplers, not {sampler!r}."
@@ -54,7 +56,7 @@ class Mover:
     adapted to its own path would bias the evidence.
     """
 
-    update: _WeightUpdate
+    update: WeightSampler
     thin: int
     dtype: str
     n_threads: int
@@ -97,14 +99,13 @@ class Mover:
         return float(chains.statistics["acceptance"].mean() - self.update.target_accept)
 
     def _target(self, model: NetworkModel, starts: list[Start]) -> Target:
+        curvature = _curvature(model, starts[:: max(1, len(starts) // _CURVATURE_PARTICLES)])
         return Target(
             model.likelihood(self.dtype),
-            model.prior,
+            model.parameters,
             lambda rng: starts[0],
-            noise=model.noise,
             guide=model.likelihood("float32") if self.dtype == "float64" else None,
-            curvature=_curvature(model, starts[:: max(1, len(starts) // _CURVATURE_PARTICLES)]),
-            sizes=model.sizes,
+            hints=(MassHint(curvature, sizes=model.sizes),),
         )
 
     def _sweep(
@@ -120,8 +121,7 @@ class Mover:
             random_state=seed.spawn(len(starts)),
             n_threads=self.n_threads,
         )
-        for chain, start in zip(sweep.chains, starts, strict=True):
-            chain.weights[:], chain.precisions[:], chain.noise[:] = start
+        sweep._move_to(starts)
         return sweep
 
 
@@ -130,7 +130,7 @@ def _adjusted(step: float, excess_acceptance: float) -> float:
 
 
 def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:
-    """Return the particles' typical Gauss-Newton diagonal, in the units of ``Target.curvature``.
+    """Return the particles' typical Gauss-Newton diagonal, in the units of ``MassHint.curvature``.
 
     A mean over particles would be ruled by the few from far out in the hyperpriors' tails.
     """
@@ -145,7 +145,7 @@ def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:
 def _path_variances(model: NetworkModel, precisions: Floats) -> Floats:
     """Return for each weight the prior variance of the paths from its unit to the outputs."""
     result, onward = np.empty(model.n_weights), np.ones(model.sizes[-1])
-    variances = split_layers(1 / model.prior.weight_precisions(precisions), model.sizes)
+    variances = split_layers(1 / model.parameters.weight_precisions(precisions), model.sizes)
     for layer, variance in zip(
         split_layers(result, model.sizes)[::-1], variances[::-1], strict=True
     ):

@@ -105,7 +105,7 @@ def _log_likelihood(batch: NetworkModel, draws: Draws, n_threads: int) -> Floats
         for rows in row_blocks(len(batch.inputs), len(weights) * batch.sizes[-1], at_least=8):
             outputs = forward(weights, batch.inputs[rows], batch.sizes, n_threads)
             with np.errstate(all="ignore"):
-                each = batch.log_likelihood(outputs, noise, batch.real[rows], batch.labels[rows])
+                each = batch.outputs.log_likelihood(outputs, batch.targets[rows], noise)
                 total[population] += each @ batch.weight[rows]
     is_finite = np.isfinite(total)
     if not is_finite.any(axis=1).all():

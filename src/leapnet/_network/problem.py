@@ -1,0 +1,89 @@
+"""A network on a user's table: its named draws, its diagnostics and its stored form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from leapnet._data.features import Encoding
+from leapnet._io.tree import Record, pick
+from leapnet._model.parameters import Parameters
+from leapnet._network.hierarchy import parameters_from_record, parameters_record
+from leapnet._network.model import NetworkModel
+from leapnet._network.plan import NetworkPlan, plan_network
+from leapnet._network.predict import DrawPredictor
+from leapnet._network.readout import NetworkReadout
+from leapnet._network.targets import TargetEncoding
+from leapnet._results.posterior import Posterior
+from leapnet._typing import Floats
+
+_MONITORED_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkProblem:
+    """A network, how its inputs and targets were read, and the inputs' spread as it sees them."""
+
+    model: NetworkModel
+    encoding: Encoding
+    targets: TargetEncoding
+    input_sd: Floats
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.model.parameters
+
+    @cached_property
+    def readout(self) -> NetworkReadout:
+        return NetworkReadout(self.parameters, self.encoding, self.targets, self.input_sd)
+
+    @property
+    def log_scale(self) -> float:
+        """What to subtract from the log density of all the rows to have it in the user's units."""
+        return self.targets.log_scale * float(self.model.weight.sum())
+
+    def fitted_attributes(self) -> dict[str, Any]:
+        names = np.array(self.encoding.names, dtype=object)
+        return self.encoding.fitted_attributes() | {"input_names_": names}
+
+    def plan(
+        self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
+    ) -> NetworkPlan:
+        return plan_network(self.model, sampler, dtype)
+
+    def plan_from(self, record: Record) -> NetworkPlan:
+        return NetworkPlan(self.model, **record)
+
+    def monitored(self, posterior: Posterior, n_threads: int) -> Mapping[str, Floats]:
+        # Weights differ between mirror modes, so only the function they compute is judged.
+        inputs, draws = self.model.inputs, posterior.draws
+        rows = np.linspace(0, len(inputs) - 1, min(_MONITORED_ROWS, len(inputs))).astype(int)
+        means = DrawPredictor(self.model, draws, n_threads).mean_draws(inputs[rows], draws)
+        return {
+            "log_likelihood": draws.statistics["log_likelihood"],
+            "prediction": means.reshape(*means.shape[:2], -1),
+        }
+
+    def record(self) -> Record:
+        shape = {"hidden": self.model.hidden, "input_sd": self.input_sd}
+        return {
+            "encoding": {"inputs": self.encoding.record(), "targets": self.targets.record()},
+            "data": pick(self.model, "inputs", "targets", "weight"),
+            "model": shape | parameters_record(self.parameters),
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        encoding = Encoding(**record["encoding"]["inputs"])
+        targets = TargetEncoding(**record["encoding"]["targets"])
+        hidden, outputs = record["model"]["hidden"], targets.output_layer()
+        sizes = (len(encoding.names), *hidden, outputs.n_outputs)
+        parameters = parameters_from_record(
+            record["model"], sizes, encoding.names, targets.output_names()
+        )
+        model = NetworkModel(
+            **record["data"], hidden=hidden, outputs=outputs, parameters=parameters
+        )
+        return cls(model, encoding, targets, record["model"]["input_sd"])

@@ -1,0 +1,51 @@
+"""The ways to fit the survival network."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from leapnet._approx.fit import GaussianFit, PointFit
+from leapnet._approx.gaussian import Estimate
+from leapnet._contracts import Fit, Settings
+from leapnet._estimator.sampling import Method
+from leapnet._options import entropy_from
+from leapnet._runs.fit import sample
+from leapnet._survival.cost import SurvivalCost
+from leapnet._survival.laplace import estimate_by_laplace
+from leapnet._survival.maximum_likelihood import estimate_by_likelihood
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.variational import estimate_by_elbo
+from leapnet._threads import one_blas_thread
+
+_OPTIMISERS: dict[str, Callable[[SurvivalCost, np.random.Generator, str], Estimate]] = {
+    "variational": estimate_by_elbo,
+    "laplace": lambda cost, rng, _: estimate_by_laplace(cost, rng),
+    "map": lambda cost, rng, _: estimate_by_laplace(cost, rng),
+    "ml": lambda cost, rng, _: estimate_by_likelihood(cost, rng),
+}
+
+
+def optimise(model: SurvivalModel, settings: Settings) -> Estimate:
+    """Fit by any method but MCMC. The seed only scatters the starts of several units."""
+    rng = np.random.default_rng(entropy_from(settings.random_state))
+    with one_blas_thread():
+        cost = SurvivalCost(model, settings.n_threads)
+        return _OPTIMISERS[settings.method](cost, rng, settings.options["covariance"])
+
+
+def _gaussian(problem: SurvivalProblem, settings: Settings) -> Fit[SurvivalProblem]:
+    return GaussianFit.of(problem, optimise(problem.model, settings), settings)
+
+
+def _point(problem: SurvivalProblem, settings: Settings) -> Fit[SurvivalProblem]:
+    return PointFit.of(problem, optimise(problem.model, settings), settings)
+
+
+METHODS: dict[str, Method[SurvivalProblem]] = {
+    "mcmc": Method("MCMC", sample, ("prior", "sampler", "checkpoint")),
+    "variational": Method("variational Bayes", _gaussian, ("prior", "covariance")),
+    "laplace": Method("Laplace approximation", _gaussian, ("prior",)),
+    "map": Method("posterior mode", _point, ("prior",), has_draws=False),
+    "ml": Method("maximum likelihood", _point, has_draws=False, uses_prior=False),
+}
