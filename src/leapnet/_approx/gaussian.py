@@ -84,7 +84,8 @@ class Gaussian:
         standard = rng.standard_normal((n, len(root)))
         weights = self.mean + (standard * root if root.ndim == 1 else standard @ root)
         precisions = self.precisions * _unit_gamma(self.precision_shape, rng, n)
-        size = len(self.noise)
+        if not (size := len(self.noise)):
+            return self._table(weights, precisions, self.noise)
         # Bartlett's decomposition; without its lower triangle, independent Gammas.
         shape = self.noise_shape - self.full_noise * np.arange(size) / 2
         factor = np.sqrt(_unit_gamma(shape, rng, n))[..., None] * np.eye(size)

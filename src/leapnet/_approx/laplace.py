@@ -14,6 +14,9 @@ from leapnet._typing import Floats
 # Precisions are updated once Newton's step is within this many posterior standard deviations.
 _NEAR = 3.0
 _HYPERPRIOR_SWEEPS = 10
+# The likelihood's curvature is dear and changes slowly. In posterior sds: how far a search moves
+# on one curvature, and how far from the last one it may end.
+_STALE, _FRESH = 0.5, 1e-3
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,8 @@ class NewtonSearch:
         self._point: Floats = np.array(start, dtype=float)
         # The likelihood's share is kept, so that new precisions need no pass over the data.
         self._value, self._gradient = cost.evaluate(self._point)
+        self._hessian = cost.curvature(self._point)
+        self._moved = 0.0
 
     def advance(self, precisions: Floats) -> Mode:
         """Take a step under these precisions."""
@@ -130,17 +135,22 @@ class NewtonSearch:
         penalty, slope = self._parameters.cost(self._point, precisions)
         value = self._value + penalty
         gradient: Floats = self._gradient + slope
-        curvature = Curvature(posterior.curvature(self._point))
+        curvature = Curvature(self._hessian + self._parameters.matrix(precisions))
         step = -curvature.solve(gradient)
         distance = math.sqrt(max(-float(gradient @ step), 0.0))
         fraction, value, gradient = backtrack(posterior, self._point, value, gradient, step)
         self._point = self._point + fraction * step
         penalty, slope = self._parameters.cost(self._point, precisions)
         self._value, self._gradient = value - penalty, gradient - slope
+        is_still = distance < max(self._tolerance, _FRESH) or fraction == 0
+        is_fresh = self._moved < max(self._tolerance, _FRESH)
+        self._moved += fraction * distance
+        if self._moved > _STALE or 0 < fraction < 1 or (is_still and not is_fresh):
+            self._hessian, self._moved = self._cost.curvature(self._point), 0.0
         return Mode(
             self._point,
             value,
             curvature,
             is_near=distance <= _NEAR or fraction == 0,
-            is_settled=distance < self._tolerance or fraction == 0,
+            is_settled=is_fresh and (distance < self._tolerance or fraction == 0),
         )

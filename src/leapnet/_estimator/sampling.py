@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
@@ -181,7 +181,7 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     def _settings(self) -> Settings:
         return Settings(
             estimator=type(self),
-            options=self.get_params(deep=False),
+            options={name: getattr(self, name) for name in _defaults(type(self))},
             chosen=self._chosen_options(),
             method=self.method,
             n_chains=int(self.n_chains),
@@ -235,10 +235,10 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     def _chosen_options(self) -> dict[str, Any]:
         """Return the options that are not at their defaults."""
         chosen = {}
-        for name, parameter in list(inspect.signature(type(self).__init__).parameters.items())[1:]:
+        for name, default in _defaults(type(self)).items():
             value = getattr(self, name)
             value = value.item() if isinstance(value, np.generic) else value
-            if not (isinstance(value, type(parameter.default)) and value == parameter.default):
+            if not (isinstance(value, type(default)) and value == default):
                 chosen[name] = value
         return chosen
 
@@ -250,3 +250,10 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         if self.dtype is float:
             return "float64"
         raise ValueError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}.")
+
+
+@cache
+def _defaults(estimator: type) -> dict[str, Any]:
+    return {
+        name: option.default for name, option in inspect.signature(estimator).parameters.items()
+    }
