@@ -333,3 +333,14 @@ def test_any_table_gives_a_finite_matrix_or_a_refusal_that_says_where(columns, m
             return
         assert np.isfinite(matrix).all()
         np.testing.assert_array_equal(encoding.transform(X), matrix)
+
+
+@pytest.mark.parametrize("missing", ["error", "impute"])
+def test_a_table_of_only_outcomes_has_no_inputs(missing):
+    table = pd.DataFrame({"t": [1.0, 2, 3]})
+    encoding, matrix = Encoding.fit(table, exclude=["t"], missing=missing)
+    assert matrix.shape == (3, 0) and encoding.names == ()
+    for new in (table, table[[]], np.ones((3, 2))):
+        assert encoding.transform(new).shape == (3, 0)
+    with pytest.raises(ValueError, match=r"0 feature\(s\) \(shape=\(3, 0\)\) while a minimum of 1"):
+        Encoding.fit(np.empty((3, 0)))

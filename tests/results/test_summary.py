@@ -72,3 +72,11 @@ def test_describe_recovers_a_normal():
     assert "r_hat" not in describe(draws, 0.9, chains=False)
     with pytest.raises(ValueError, match="between 0 and 1"):
         describe(draws, 95, chains=True)
+
+
+def test_a_ratio_near_one_keeps_its_digits():
+    ratios = {"hazard_ratio": [1.000012, 2], "lower": [1.000004, 1.5], "upper": [1.000021, 3]}
+    lines = repr(Summary("", ["income", "arm"], ratios)).splitlines()
+    assert lines[-2].split() == ["income", "1.000012", "1.000004", "1.000021"]
+    assert lines[-1].split() == ["arm", "2.000", "1.500", "3.000"]
+    assert "1.000012" in repr(Summary("", ["income"], {"hazard_ratio": [1.000012]}))

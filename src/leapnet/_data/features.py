@@ -87,7 +87,7 @@ class Encoding:
         check_policies(missing, unseen)
         table = Table(X)
         positions = [index for index, name in enumerate(table.names) if name not in exclude]
-        _require_data(table.n_rows, len(positions))
+        _require_data(table)
         check_aligned(X=range(table.n_rows), sample_weight=weight)
         columns = tuple(table.names[index] for index in positions)
         counted = None if weight is None or weight.all() else weight > 0
@@ -166,6 +166,8 @@ class Encoding:
         )
 
     def _locate(self, table: Table) -> list[int]:
+        if not self.columns:
+            return []
         if self.is_named and table.is_named:
             position = {name: index for index, name in enumerate(table.names)}
             if absent := [name for name in self.columns if name not in position]:
@@ -207,13 +209,13 @@ class Encoding:
             warn(f"{' '.join(findings)} The data cannot tell their own effects; you can drop them.")
 
 
-def _require_data(n_rows: int, n_columns: int) -> None:
-    for count, kind in ((n_rows, "sample"), (n_columns, "feature")):
-        if count == 0:
-            raise ValueError(
-                f"X has 0 {kind}(s) (shape=({n_rows}, {n_columns})) while a minimum of 1 is "
-                "required. Columns named as time, event, task and the like are not inputs."
-            )
+def _require_data(table: Table) -> None:
+    # A frame with no inputs asks for the null model; scikit-learn wants an empty array refused.
+    if table.n_rows == 0 or not (table.names or table.is_named):
+        raise ValueError(
+            f"X has 0 {'feature' if table.n_rows else 'sample'}(s) (shape=({table.n_rows}, "
+            f"{len(table.names)})) while a minimum of 1 is required."
+        )
 
 
 def _check_for_leftovers(names: tuple[str, ...], vectors: list[Vector]) -> None:
@@ -299,9 +301,9 @@ def _assemble(
 ) -> Floats:
     """Write recoded columns into one new matrix, and refuse or fill the gaps in counted rows."""
     places = _places([vector.levels for vector in vectors])
-    matrix = np.empty((table.n_rows, places[-1].stop))
+    matrix = np.empty((table.n_rows, places[-1].stop if places else 0))
     is_numeric_array = table.array is not None and table.array.dtype.kind in "biuf"
-    if is_numeric_array and all(vector.levels is None for vector in vectors):
+    if is_numeric_array and vectors and all(vector.levels is None for vector in vectors):
         matrix[...] = table.array
     else:
         for rows in row_blocks(*matrix.shape, at_least=256):

@@ -64,7 +64,7 @@ def check_categories(vector: Vector, totals: Floats) -> None:
             f"name it as subject= or task=. {'' if vector.declared else _DECLARE}".rstrip()
         )
     warn_of_lookalikes(labels, vector.title)
-    if not vector.declared and (markers := [text for text in labels if _is_gap_marker(text)]):
+    if not vector.declared and (markers := [text for text in labels if is_gap_marker(text)]):
         warn(
             f"{vector.title} has the label {listing(markers)}, which is used as a category. If it "
             "marks missing values, read it as such (na_values= in pandas, null_values= in polars)."
@@ -93,7 +93,7 @@ def text_error(vector: Vector) -> ValueError:
             f"{vector.title} holds dates ({listing(vector.levels, 2)}). Subtract a start, as in "
             "end_date - start_date: durations are accepted and counted in days."
         )
-    is_plain = np.array([_is_plain_number(level) for level in vector.levels], dtype=bool)
+    is_plain = np.array([is_plain_number(level) for level in vector.levels], dtype=bool)
     rows = np.append(~is_plain, False)[vector.values]
     if not rows.any():
         return ValueError(
@@ -111,7 +111,7 @@ def text_error(vector: Vector) -> ValueError:
 def _refuse_disguised_values(vector: Vector, totals: Floats) -> None:
     assert vector.levels is not None
     texts = [label_text(level).strip() for level in vector.levels]
-    informative = totals * np.array([not _is_gap_marker(text) for text in texts])
+    informative = totals * np.array([not is_gap_marker(text) for text in texts])
 
     def matching(pattern: re.Pattern[str]) -> Booleans:
         return np.array([len(text) < 50 and bool(pattern.fullmatch(text)) for text in texts])
@@ -136,11 +136,13 @@ def _refuse_disguised_values(vector: Vector, totals: Floats) -> None:
         raise ValueError(f"{text_error(vector)} {_DECLARE}")
 
 
-def _is_gap_marker(text: str) -> bool:
+def is_gap_marker(text: str) -> bool:
+    """Tell whether a label is one of the usual spellings of "missing"."""
     return text.strip().lower() in _GAP_MARKERS
 
 
-def _is_plain_number(label: Any) -> bool:
+def is_plain_number(label: Any) -> bool:
+    """Tell whether Python reads a label as a number."""
     try:
         float(label)
     except (TypeError, ValueError, OverflowError):

@@ -15,6 +15,8 @@ from leapnet._results.diagnostics import diagnose
 from leapnet._typing import Floats
 
 _FORMATS = {"r_hat": ".3f", "ess_bulk": ".0f", "ess_tail": ".0f"}
+_RATIO = "hazard_ratio"
+_MOST_DECIMALS = 12
 _MOST_ROWS = 200
 _NOTE_WIDTH = 100
 
@@ -155,8 +157,22 @@ class Summary:
     def _cells(self) -> list[list[str]]:
         shown = slice(_MOST_ROWS)
         columns = [[str(label) for label in self.index[shown]]]
-        columns += [_format(name, values[shown]) for name, values in self._columns.items()]
+        fewest = self._fewest_decimals(shown)
+        for name, values in self._columns.items():
+            is_bounded = name in (_RATIO, "estimate", "mean", "lower", "upper")
+            columns.append(_format(name, values[shown], fewest * is_bounded))
         return [[self.index_name, *self._columns], *map(list, zip(*columns, strict=True))]
+
+    def _fewest_decimals(self, shown: slice) -> NDArray[Any]:
+        """Per row, the decimals that show two digits of its interval's width."""
+        width = np.ones(len(self.index[shown]))
+        if all(np.asarray(self._columns.get(end)).dtype.kind == "f" for end in ("lower", "upper")):
+            with np.errstate(invalid="ignore"):
+                width = self["upper"][shown] - self["lower"][shown]
+        elif _RATIO in self._columns:
+            width = np.abs(self[_RATIO][shown] - 1)
+        width = np.where(np.isfinite(width) & (width > 0), width, 1)
+        return np.minimum(1 - np.floor(np.log10(width)), _MOST_DECIMALS).astype(int)
 
     def _paragraphs(self) -> list[str]:
         hidden = len(self.index) - _MOST_ROWS
@@ -164,7 +180,7 @@ class Summary:
         return more + [line for note in self.notes for line in note.splitlines()]
 
 
-def _format(name: str, values: NDArray[Any]) -> list[str]:
+def _format(name: str, values: NDArray[Any], fewest: NDArray[Any]) -> list[str]:
     if values.dtype.kind != "f":
         return [str(value) for value in values]
     # A column shares its decimals, so that it lines up: enough for two digits of its smallest
@@ -172,11 +188,13 @@ def _format(name: str, values: NDArray[Any]) -> list[str]:
     sizes = np.abs(values)
     ordinary = (sizes >= 1e-4) & (sizes < 1e6)
     decimals = max(3, 1 - int(np.floor(np.log10(sizes[ordinary].min(initial=1)))))
+    specs = [
+        f".{max(decimals, least)}f" if plain else ".1e" if value else f".{decimals}f"
+        for value, plain, least in zip(values, ordinary, fewest, strict=True)
+    ]
     return [
-        "-"
-        if np.isnan(value)
-        else format(value, _FORMATS.get(name, f".{decimals}f" if plain or not value else ".1e"))
-        for value, plain in zip(values, ordinary, strict=True)
+        "-" if np.isnan(value) else format(value, _FORMATS.get(name, spec))
+        for value, spec in zip(values, specs, strict=True)
     ]
 
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from leapnet._data.columns import Table, is_table, resolve
+from leapnet._data.events import as_values
 from leapnet._data.outcomes import SurvivalOutcome, read_survival
+
+_OUTCOME_ROLES = ("time", "event", "entry", "time_upper")
 
 
 @dataclass(frozen=True)
@@ -15,16 +16,16 @@ class OutcomeArguments:
 
     columns: dict[str, str]
     event_values: list[Any] | None
+    causes: list[Any] | None = None
 
     @classmethod
-    def remember(cls, given: dict[str, Any], event_value: Any) -> "OutcomeArguments":
+    def remember(
+        cls, given: dict[str, Any], event_value: Any, causes: Any = None
+    ) -> "OutcomeArguments":
         """Keep the names among the arguments, but no data."""
         columns = {role: name for role, name in given.items() if isinstance(name, str)}
-        if event_value is None:
-            return cls(columns, None)
-        is_several = isinstance(event_value, list | tuple | set | np.ndarray)
-        values = event_value if is_several else [event_value]
-        return cls(columns, [v.item() if isinstance(v, np.generic) else v for v in values])
+        event_values = None if event_value is None else as_values(event_value)
+        return cls(columns, event_values, None if causes is None else as_values(causes))
 
     def read(self, X: Any, y: Any, given: dict[str, Any], event_value: Any) -> SurvivalOutcome:
         """Read new outcomes, filling in what is not given from what was remembered."""
@@ -34,14 +35,18 @@ class OutcomeArguments:
         }
         if y is None and given["time"] is None:
             # To miss a column of entry times in silence would change what the score means.
-            defaults |= {r: n for r, n in self.columns.items() if r in ("time", "event", "entry")}
+            defaults |= {r: n for r, n in self.columns.items() if r in _OUTCOME_ROLES}
+        if y is not None or given.get("event") is not None:
+            defaults.pop("time_upper", None)
+        if given.get("time_upper") is not None:
+            defaults.pop("event", None)
         if y is not None:
             in_y = Table(y, "y").names if is_table(y) else []
             defaults = {r: n for r, n in defaults.items() if r not in ("time", "event", *in_y)}
         arguments = defaults | {role: value for role, value in given.items() if value is not None}
         if event_value is None and not self._is_decoded(X, y, arguments.get("event")):
             event_value = self.event_values
-        return read_survival(X, y, **arguments, event_value=event_value)
+        return read_survival(X, y, **arguments, event_value=event_value, causes=self.causes)
 
     def _is_decoded(self, X: Any, y: Any, event: Any) -> bool:
         """Tell whether the events come as booleans, to which a code such as 2 cannot apply."""
@@ -50,4 +55,7 @@ class OutcomeArguments:
         if y is not None:
             table = Table(y, "y")
             return any(table.column(k).values.dtype == bool for k in range(len(table.names)))
+        is_fitted_column = isinstance(event, str) and event == self.columns.get("event")
+        if is_fitted_column and all(value in (0, 1) for value in self.event_values):
+            return False
         return event is not None and resolve(X, event, "event").values.dtype == bool

@@ -20,6 +20,12 @@ def read_outcome(
         y = read_survival(y=y, sample_weight=sample_weight, subject=subject)
     elif sample_weight is not None or subject is not None:
         raise ValueError("y already holds its weights and subjects.")
+    if y.bracketed[y.weight > 0].any():
+        raise ValueError(
+            f"y is interval-censored {in_rows(y.bracketed)}, and this measure needs to know who "
+            "was at risk at each time. Compare models by log_predictive, or by "
+            "predictive_log_likelihood."
+        )
     if not len(y):
         raise ValueError("y has no rows to score.")
     return y

@@ -21,6 +21,29 @@ def risk_table(outcome: SurvivalOutcome) -> tuple[Floats, Floats, Floats]:
     return times, events, np.where(rest > 1e-12 * events, rest, 0.0)
 
 
+def aalen_johansen(outcome: SurvivalOutcome, cause_index: int) -> tuple[Floats, Floats, Floats]:
+    """Return the times of events of any cause, and one cause's incidence and its variance there.
+
+    The variance is by the delta method, and is Greenwood's if there is no other cause.
+    """
+    assert outcome.cause is not None
+    times, events, rest = risk_table(outcome)
+    own = outcome.take((outcome.cause == cause_index) & (outcome.weight > 0))
+    at_risk = events + rest
+    hazard = np.bincount(np.searchsorted(times, own.exit), own.weight, len(times)) / at_risk
+    before = np.cumprod(np.append(1.0, rest / at_risk))[:-1]
+    incidence = np.cumsum(before * hazard)
+    greenwood = np.divide(events, at_risk * rest, out=np.zeros(len(times)), where=rest > 0)
+    cross = before * hazard / at_risk
+    # The sums over earlier times of a (F - F_j)^2 and b (F - F_j), expanded in powers of F.
+    variance = (
+        incidence**2 * np.cumsum(greenwood)
+        - 2 * incidence * np.cumsum(greenwood * incidence + cross)
+        + np.cumsum(incidence * (greenwood * incidence + 2 * cross) + before * cross * (1 - hazard))
+    )
+    return times, incidence, np.maximum(variance, 0)
+
+
 def observation_probability(
     outcome: SurvivalOutcome, times: Floats, left_limit: bool = False
 ) -> Floats:
