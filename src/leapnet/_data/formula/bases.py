@@ -29,6 +29,7 @@ class Tuning:
     seed: int = 0
     n_components: int = 80
     rows_for_components: int = 2000
+    rows_per_input: float = 1.5  # with fewer, removing the linear part inflates new rows' values
     negligible: float = 1e-6  # a component's share of the units' variance
 
 
@@ -139,6 +140,8 @@ class BasisBuilder:
         weights = rng.normal(0, TUNING.gain / len(features) ** 0.5, (inputs.shape[1], len(biases)))
 
         sample, share = self._sample(inputs, weights[:, 0])
+        if len(sample) < TUNING.rows_per_input * inputs.shape[1]:
+            return None
         units = np.tanh(sample @ weights + biases)
         units, sample = ((x - share @ x) * np.sqrt(share)[:, None] for x in (units, sample))
         floor = TUNING.negligible * np.vdot(units, units)
@@ -157,6 +160,7 @@ class BasisBuilder:
         if len(inputs) <= (size := TUNING.rows_for_components):
             return inputs, self._share
         order = np.argsort(inputs @ direction)
+        # The small shift keeps rounding from deciding between two rows.
         picks = np.searchsorted(
             np.cumsum(self._share[order]), (np.arange(size) + 0.5 + 1e-6) / size
         )
@@ -166,7 +170,7 @@ class BasisBuilder:
         """Return some of a numeric variable's values, with their mid-ranks in (0, 1)."""
         if variable not in self._rank_maps:
             knots, codes = np.unique(self._values[variable][:, 0], return_inverse=True)
-            shares = np.bincount(codes, self._share)
+            shares = np.bincount(codes, self._share).astype(float)
             ranks = np.cumsum(shares) - shares / 2
             if len(knots) > TUNING.n_knots:
                 steps = np.linspace(0, 1, TUNING.n_knots)[1:-1]

@@ -1,97 +1,27 @@
 """The map from a table to the columns of a formula's terms, learnt at fit and then frozen."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leapnet._data.columns import Table, check_aligned
 from leapnet._data.features import Encoding, check_policies
-from leapnet._data.formula.bases import TUNING, Basis, BasisBuilder, Feature, Layer
-from leapnet._data.formula.linear import LinearTerm, Product, code_terms, prior_basis
+from leapnet._data.formula.bases import Basis, Feature, Layer
+from leapnet._data.formula.layout import BasisTerm, GroupTerm, LinearTerm, Rows, VaryingTerm
+from leapnet._data.formula.learning import Learner
+from leapnet._data.formula.linear import Product, linear_columns, prior_basis
 from leapnet._data.formula.strata import Strata
-from leapnet._data.formula.syntax import Formula, parse, spelled
-from leapnet._data.formula.terms import Symbol, Term, check_names, expand
-from leapnet._data.formula.variables import Source, Variable, as_column, locate_variables, logarithm
+from leapnet._data.formula.syntax import parse
+from leapnet._data.formula.terms import Symbol, check_names
+from leapnet._data.formula.variables import Variable, as_column, logarithm
 from leapnet._data.messages import listing, warn
-from leapnet._data.moments import aliased_columns, center_and_scale
-from leapnet._data.targets import match_groups, read_groups, read_numbers
+from leapnet._data.targets import match_groups, read_numbers
 from leapnet._data.vectors import Vector
 from leapnet._io.tree import Record, pick
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Booleans, Floats, Integers
-
-MAX_COLUMNS = 10_000
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """What a model needs of each row.
-
-    Attributes
-    ----------
-    inputs : ndarray of shape (rows, p)
-        The standardised linear columns, then the columns of each basis term.
-    varying : ndarray of shape (rows, c)
-        The columns whose effects change with time.
-    offset, stratum : ndarray of shape (rows,), or None
-        The sum of the offsets; the position in ``Design.strata``.
-    groups, slopes : ndarray of shape (rows, group terms)
-        The position in each term's levels, or -1 for a new one; what its effect multiplies.
-    """
-
-    inputs: Floats
-    varying: Floats
-    offset: Floats | None
-    stratum: Integers | None
-    groups: Integers
-    slopes: Floats
-
-    @classmethod
-    def plain(cls, inputs: Floats) -> "Rows":
-        """Return rows that have only inputs."""
-        none = np.empty((len(inputs), 0))
-        return cls(inputs, none, None, None, none.astype(np.intp), none)
-
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-    def take(self, rows: Any) -> "Rows":
-        """Select rows by a slice, a mask or positions."""
-        parts: dict[str, Any] = {k: v if v is None else v[rows] for k, v in vars(self).items()}
-        return Rows(**parts)
-
-
-@dataclass(frozen=True)
-class BasisTerm:
-    """A run of ``Rows.inputs`` under one precision; ``kind`` is ``"s"`` or ``"net"``."""
-
-    label: str
-    kind: str
-    columns: slice
-    variables: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class VaryingTerm:
-    """A run of ``Rows.varying`` under one precision."""
-
-    label: str
-    columns: slice
-    variables: tuple[str, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class GroupTerm:
-    """An effect for each level of ``column``, which multiplies 1 or ``slope / scale``."""
-
-    label: str
-    column: str
-    levels: NDArray[Any]
-    scale: float
-    slope: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +35,8 @@ class Design:
     encoding : Encoding or None
         Reads those that are inputs, in their own units.
     names, center, scale, constant, aliased
-        Per linear column, as in :class:`Encoding`.
+        Per linear column, as in :class:`Encoding`. A column is also aliased if it is linear in
+        earlier ones and the strata.
     linear, bases, varying, groups : tuple
         The terms of each kind.
     products, basis_makers, varying_makers : tuple
@@ -160,11 +91,16 @@ class Design:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         check_aligned(X=range(table.n_rows), sample_weight=weight)
         check_names(parsed, table.names, exclude)
-        learner = _Learner(
-            parsed, table, exclude, np.ones(table.n_rows) if weight is None else weight
-        )
+        weight = np.ones(table.n_rows) if weight is None else weight
         with one_blas_thread():
-            return learner.learn(formula, missing, unseen)
+            learner = Learner(parsed, table, exclude, weight, missing, unseen)
+            design = cls(formula=formula, **learner.fields)
+        vectors = {column: learner.source.filled(column) for column, _ in design.offsets}
+        offset = _offset(design.offsets, vectors, learner.counted)
+        rows = design._rows(learner.linear, learner.values, offset, learner.stratum, learner.groups)
+        for columns in (rows.inputs, rows.varying):
+            columns[weight == 0] = 0
+        return design, rows
 
     def transform(self, X: Any) -> Rows:
         """Make new rows. Columns are matched by name, and others are ignored."""
@@ -178,7 +114,7 @@ class Design:
             values = [variable.values(encoded) for variable in self.variables]
         groups = [match_groups(vectors[term.column], term.levels, "group") for term in self.groups]
         return self._rows(
-            _linear_columns(self.products, self.variables, values, table.n_rows),
+            linear_columns(self.products, self.variables, values, table.n_rows),
             values,
             _offset(self.offsets, vectors, None),
             self.stratification.match(vectors) if self.stratification else None,
@@ -329,16 +265,6 @@ _PARTS: dict[str, Any] = {
 }
 
 
-def _linear_columns(
-    products: Sequence[Product],
-    variables: Sequence[Variable],
-    values: Sequence[Floats],
-    n_rows: int,
-) -> Floats:
-    blocks = [product.columns(variables, values) for product in products]
-    return np.ascontiguousarray(np.hstack([np.empty((n_rows, 0)), *blocks]))
-
-
 def _offset(
     symbols: Sequence[Symbol], vectors: Mapping[str, Vector], counted: Booleans | None
 ) -> Floats | None:
@@ -347,204 +273,3 @@ def _offset(
         values = read_numbers(vectors[column], "offset")
         parts.append(logarithm(values, column, counted) if is_log else values)
     return np.sum(parts, axis=0) if parts else None
-
-
-class _Learner:
-    """The steps of ``Design.fit``, which share the formula, the table and the weights."""
-
-    def __init__(
-        self, formula: Formula, table: Table, exclude: Collection[str], weight: Floats
-    ) -> None:
-        self.formula, self.table, self.weight = formula, table, weight
-        self.counted = None if weight.all() else weight > 0
-        self.kept = slice(None) if self.counted is None else self.counted
-        self.source = Source(formula, table, weight)
-        self.terms = expand(
-            formula,
-            [name for name in table.names if name not in exclude],
-            lambda column: self.source.n_numbers(column) >= TUNING.values_for_dotted_smooth,
-        )
-        symbols = dict.fromkeys(s for term in self.of_kind("linear", "|") for s in term.symbols)
-        self.index = {symbol: position for position, symbol in enumerate(symbols)}
-        self.variables: tuple[Variable, ...] = ()
-        self.values: list[Floats] = []
-        self.n_columns = 0
-
-    def learn(self, text: str, missing: str, unseen: str) -> tuple[Design, Rows]:
-        encoding = self.read_inputs(missing, unseen)
-        linear_terms, products = self.linear_terms()
-        names = tuple(name for product in products for name in product.names(self.variables))
-        linear = _linear_columns(products, self.variables, self.values, self.table.n_rows)
-        center, scale, constant = center_and_scale(linear, self.weight)
-        if encoding is not None and names == encoding.names:
-            aliased = encoding.aliased
-        else:
-            aliased = aliased_columns(linear, self.weight, center, scale, constant)
-            _warn_of_redundancy(names, constant | aliased, encoding)
-
-        builder = BasisBuilder([x[self.kept] for x in self.values], self.weight[self.kept])
-        bases = self.bases(builder, self.of_kind("s", "net"), len(names))
-        varying = self.bases(builder, self.of_kind("tv"), 0)
-        groups = [self.group(term) for term in self.of_kind("|")]
-        used = {c for term in self.terms for c in (term.group, *_columns(term))}
-        vectors = {name: self.source.raw(name) for name in self.table.names if name in used}
-        crossed = {
-            column: vectors[column] for t in self.of_kind("strata") for column in _columns(t)
-        }
-        strata, stratum = Strata.fit(crossed, self.weight) if crossed else (None, None)
-        design = Design(
-            formula=text,
-            columns=tuple(vectors),
-            encoding=encoding,
-            names=names,
-            center=center,
-            scale=scale,
-            constant=constant,
-            aliased=aliased,
-            linear=tuple(linear_terms),
-            bases=tuple(BasisTerm(t.label, t.kind, place, _columns(t)) for t, place, _ in bases),
-            varying=tuple(VaryingTerm(t.label, place, _columns(t)) for t, place, _ in varying),
-            groups=tuple(term for term, _ in groups),
-            stratification=strata,
-            offsets=tuple(term.symbols[0] for term in self.of_kind("offset")),
-            variables=self.variables,
-            products=tuple(products),
-            basis_makers=tuple(basis for _, _, basis in bases),
-            varying_makers=tuple(basis for _, _, basis in varying),
-            trends=(),
-            array_width=None if self.table.is_named else len(self.table.names),
-            has_text_names=self.table.has_text_names,
-        )
-        offset = _offset(design.offsets, vectors, self.counted)
-        rows = design._rows(linear, self.values, offset, stratum, [codes for _, codes in groups])
-        if self.counted is not None:
-            for columns in (rows.inputs, rows.varying):
-                columns[~self.counted] = 0
-        return replace(design, trends=self.trends(design, rows.inputs)), rows
-
-    def of_kind(self, *kinds: str) -> list[Term]:
-        return [term for term in self.terms if term.kind in kinds]
-
-    def factors(self, term: Term) -> tuple[int, ...]:
-        return tuple(self.index[symbol] for symbol in term.symbols)
-
-    def read_inputs(self, missing: str, unseen: str) -> Encoding | None:
-        places = {c: term.at for term in self.of_kind("linear", "|") for c in _columns(term)}
-        vectors = {name: self.source.vector(name) for name in self.table.names if name in places}
-        if not vectors:
-            return None
-        for name, vector in vectors.items():
-            # Refuse before the indicators take up the memory.
-            if vector.declared and len(vector.levels) > MAX_COLUMNS:  # type: ignore[arg-type]
-                self.count_columns(len(np.unique(vector.values)) - 1, places[name])
-                self.n_columns = 0
-        encoding, encoded = Encoding.fit(
-            {name: as_column(vector) for name, vector in vectors.items()},
-            weight=self.weight,
-            missing=missing,
-            unseen=unseen,
-            standardize=False,
-        )
-        self.variables = locate_variables(list(self.index), encoding)
-        self.values = [variable.values(encoded, self.counted) for variable in self.variables]
-        return encoding
-
-    def count_columns(self, width: int, at: int) -> None:
-        self.n_columns += width
-        if self.n_columns > MAX_COLUMNS:
-            raise self.formula.error(
-                at,
-                f"The terms need more than {MAX_COLUMNS:,} columns. Use fewer interactions or "
-                "smooths, and (1 | g) or strata(g) for a column with many levels.",
-            )
-
-    def linear_terms(self) -> tuple[list[LinearTerm], list[Product]]:
-        terms = self.of_kind("linear")
-        products = code_terms([self.factors(term) for term in terms], self.variables)
-        linear: dict[str, LinearTerm] = {}
-        for term, product in zip(terms, products, strict=True):
-            if term.label in linear:
-                message = f"Two terms would be labelled {term.label!r}. Rename that column."
-                raise self.formula.error(term.at, message)
-            start = self.n_columns
-            self.count_columns(product.width(self.variables), term.at)
-            place = slice(start, self.n_columns)
-            linear[term.label] = LinearTerm(term.label, place, _columns(term), term.is_ridge)
-        return list(linear.values()), products
-
-    def bases(
-        self, builder: BasisBuilder, terms: Sequence[Term], start: int
-    ) -> list[tuple[Term, slice, Basis]]:
-        made: dict[str, tuple[Term, slice, Basis]] = {}
-        for term in terms:
-            factors, basis = self.factors(term), None
-            if term.kind == "tv":
-                basis = builder.varying(factors, [symbol in term.dotted for symbol in term.symbols])
-                need = "an input that varies"
-            elif term.kind == "net":
-                basis = builder.network(factors)
-                need = "two or more inputs that vary apart, and more rows than inputs"
-            else:
-                if self.source.n_numbers(term.symbols[0].column) >= TUNING.values_for_smooth:
-                    basis = builder.smooth(factors[0])
-                need = f"numbers with at least {TUNING.values_for_smooth} different values"
-            if basis is None:
-                if self.formula.is_auto:
-                    continue
-                message = f"{term.label} needs {need}. Use a linear term instead."
-                raise self.formula.error(term.at, message)
-            if term.label in made:
-                message = f"There are two terms {term.label}. Name the columns of one."
-                raise self.formula.error(term.at, message)
-            self.count_columns(basis.width, term.at)
-            made[term.label] = term, slice(start, start + basis.width), basis
-            start += basis.width
-        return list(made.values())
-
-    def group(self, term: Term) -> tuple[GroupTerm, Integers]:
-        assert term.group is not None
-        codes, levels = read_groups(self.source.raw(term.group), "group", weight=self.weight)
-        if not term.symbols:
-            return GroupTerm(term.label, term.group, levels, 1.0, None), codes
-        (slope,), values = _columns(term), self.values[self.factors(term)[0]]
-        if values.shape[1] > 1:
-            raise self.formula.error(
-                term.at,
-                f"A slope needs numbers or two levels, but {spelled(slope)} has "
-                f"{values.shape[1] + 1} levels. Give each indicator its own column and term.",
-            )
-        mean, sd, constant = center_and_scale(values, self.weight)
-        scale = float(np.hypot(mean, sd * ~constant)[0]) or 1.0
-        return GroupTerm(term.label, term.group, levels, scale, slope), codes
-
-    def trends(self, design: Design, inputs: Floats) -> tuple[tuple[int, slice, Floats], ...]:
-        pairs = zip(design.linear, design.products, strict=True)
-        column = {product.factors: term.columns.start for term, product in pairs}
-        share, trends = self.weight / self.weight.sum(), []
-        for term, basis in zip(design.bases, design.basis_makers, strict=True):
-            if term.kind == "s":
-                own = column[(basis.features[0].variable,)]
-                trends.append(
-                    (own, term.columns, (share * inputs[:, own]) @ inputs[:, term.columns])
-                )
-        return tuple(trends)
-
-
-def _columns(term: Term) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(symbol.column for symbol in term.symbols))
-
-
-def _warn_of_redundancy(
-    names: Sequence[str], is_redundant: Booleans, encoding: Encoding | None
-) -> None:
-    """Report the redundant columns that the encoding has not reported already."""
-    found = [name for name, flag in zip(names, is_redundant, strict=True) if flag]
-    if encoding is not None:
-        reported = set(np.array(encoding.names, dtype=object)[encoding.constant | encoding.aliased])
-        found = [name for name in found if name not in reported]
-    if found:
-        warn(
-            f"Some of the formula's columns are constant or linear in earlier ones: "
-            f"{listing(found, 12)}. The data cannot tell their own effects. Write a * b for a:b, "
-            "merge levels whose combinations have no rows, or drop the term."
-        )

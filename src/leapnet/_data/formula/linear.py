@@ -7,22 +7,13 @@ from itertools import combinations
 
 import numpy as np
 
+from leapnet._data.formula.layout import LinearTerm
 from leapnet._data.formula.variables import Variable
 from leapnet._data.moments import center_and_scale
 from leapnet._typing import Floats, Integers
 
 # The sd, among standardised columns, below which a direction is taken for rounding error.
 _NULL_SD = 1e-7
-
-
-@dataclass(frozen=True)
-class LinearTerm:
-    """A run of the linear columns; ``variables`` names the source columns behind it."""
-
-    label: str
-    columns: slice
-    variables: tuple[str, ...]
-    is_ridge: bool
 
 
 @dataclass(frozen=True)
@@ -95,6 +86,17 @@ def code_terms(terms: Sequence[tuple[int, ...]], variables: Sequence[Variable]) 
         for dropped in _subsets(categorical):
             spanned_by.setdefault(whole - dropped, position)
     return products
+
+
+def linear_columns(
+    products: Sequence[Product],
+    variables: Sequence[Variable],
+    values: Sequence[Floats],
+    n_rows: int,
+) -> Floats:
+    """Return all the terms' columns, as a new matrix in C order."""
+    blocks = [product.columns(variables, values) for product in products]
+    return np.ascontiguousarray(np.hstack([np.empty((n_rows, 0)), *blocks]))
 
 
 def prior_basis(

@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leapnet._data.messages import in_rows, listing
+from leapnet._data.moments import aliased_columns, center_and_scale
 from leapnet._data.targets import match_groups, read_groups
 from leapnet._data.text import label_text
 from leapnet._data.vectors import Vector
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
+
+# The sd within strata, of a standardised column, that is taken for rounding error.
+_FLAT_SD = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +61,21 @@ class Strata:
                 "rows, or fit with (1 | g), which can predict for a new group."
             )
         return stratum
+
+
+def aliased_within(
+    stratum: Integers, standardized: Floats, weight: Floats, constant: Booleans
+) -> Booleans:
+    """Mark the varying columns that are linear in earlier ones and the strata's indicators."""
+    totals = np.bincount(stratum, weight)
+    within = np.empty_like(standardized)
+    for index, column in enumerate(standardized.T):
+        within[:, index] = column - (np.bincount(stratum, weight * column) / totals)[stratum]
+    center, scale, is_flat = center_and_scale(within, weight)
+    is_flat |= scale < _FLAT_SD
+    return ~constant & (
+        is_flat | aliased_columns(within, weight, center, scale, is_flat | constant)
+    )
 
 
 def _distinct_rows(columns: Sequence[Integers]) -> tuple[Integers, Integers]:

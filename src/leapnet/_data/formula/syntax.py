@@ -19,11 +19,16 @@ from leapnet._data.text import label_text
 
 MAX_LENGTH = 50_000
 MAX_DEPTH = 20
+MAX_ORDER = 6
 # Counted before repeated terms are merged, so that it also bounds the work of expanding.
 MAX_TERMS = 20_000
 
 AUTO = "ridge(.) + s(.) + tv(.) + net(.)"
 FUNCTIONS = ("C", "log", "net", "offset", "ridge", "s", "strata", "tv")
+TOO_HIGH_AN_ORDER = (
+    f"An interaction can have at most {MAX_ORDER} variables. Name only those that you need, or "
+    "let net(...) look for them."
+)
 
 # What users of R's packages will try.
 _SYNONYMS = {
@@ -90,7 +95,7 @@ class Formula:
                     raise self.error(
                         part.at,
                         f"The formula expands to more than {MAX_TERMS:,} terms. Name only the "
-                        "interactions that you need, or let net(...) look for them.",
+                        "interactions that you need, and use ridge(.) alone for very many inputs.",
                     )
             return total
 
@@ -227,6 +232,8 @@ class _Parser:
     def chain(self, mark: str, read: Callable[[], Node]) -> Node:
         parts = [read()]
         while self.accept(mark):
+            if len(parts) == MAX_ORDER:
+                raise self.error(self.next, TOO_HIGH_AN_ORDER)
             parts.append(read())
         if len(parts) == 1:
             return parts[0]

@@ -4,10 +4,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from leapnet._data.formula.syntax import AUTO, Formula, Node, nearest, spelled
+from leapnet._data.formula.syntax import (
+    AUTO,
+    MAX_ORDER,
+    TOO_HIGH_AN_ORDER,
+    Formula,
+    Node,
+    nearest,
+    spelled,
+)
 from leapnet._data.messages import listing
-
-MAX_ORDER = 6
 
 
 class Symbol(NamedTuple):
@@ -55,9 +61,13 @@ def check_names(formula: Formula, columns: Sequence[str], exclude: Collection[st
 
     def check(node: Node, is_removed: bool) -> None:
         if node.kind in ("name", "log", "C", "|") and node.column not in known:
-            near = nearest(node.column, (name for name in columns if name not in exclude))
+            inputs = [name for name in columns if name not in exclude]
+            # A name such as blood-pressure is cut short where it lacks its backquotes.
+            whole = [name for name in inputs if formula.text.startswith(name, node.at)]
+            near = max(whole, key=len, default="")
+            near = near if len(near) > len(node.column) else nearest(node.column, inputs) or ""
             advice = f"X has {listing(columns, 12)}."
-            if near is not None:
+            if near:
                 advice = f"Did you mean {spelled(near)}? {advice}"
             if node.column == "auto":
                 advice = f'"auto" stands alone; to add to it, write it out as {AUTO}.'
@@ -170,11 +180,7 @@ class _Expander:
     def interaction(self, left: Term, right: Term) -> Term:
         symbols = sorted({*left.symbols, *right.symbols}, key=self.mention.__getitem__)
         if len(symbols) > MAX_ORDER:
-            raise self.formula.error(
-                right.at,
-                f"An interaction can have at most {MAX_ORDER} variables. Name only those that "
-                "you need, or let net(...) look for them.",
-            )
+            raise self.formula.error(right.at, TOO_HIGH_AN_ORDER)
         return Term("linear", tuple(symbols), at=right.at)
 
 

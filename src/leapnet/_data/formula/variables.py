@@ -1,7 +1,7 @@
 """The columns that a formula names, read as its variables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,14 @@ class Source:
         if column not in self._vectors:
             self._vectors[column] = self._table.column(self._positions[column])
         return self._vectors[column]
+
+    def filled(self, column: str) -> Vector:
+        """Return a column that must be complete, with the gaps in rows of weight 0 filled."""
+        vector = self.raw(column)
+        gaps = vector.gaps()
+        if not (idle := gaps & (self._weight == 0)).any():
+            return vector
+        return replace(vector, values=np.where(idle, vector.values[gaps.argmin()], vector.values))
 
     def vector(self, column: str) -> Vector:
         """Return a column as the formula means it, with any chosen reference first."""
