@@ -35,6 +35,8 @@ class Gaussian:
     linearised : bool
         Whether the Gaussian belongs to the model's tangent at ``mean``, as a network's Laplace
         approximation does. Its draws would fit badly in the network itself.
+    class_spread : float
+        What the tangent's standard deviations are multiplied by, in the outputs for classes.
     """
 
     mean: Floats
@@ -45,13 +47,14 @@ class Gaussian:
     noise_shape: Floats = field(default_factory=lambda: np.zeros(0))
     full_noise: bool = False
     linearised: bool = False
+    class_spread: float = 1.0
 
     def record(self) -> Record:
         """Return the constructor's arguments, for a file."""
         return pick(
             self,
             *("mean", "root", "precisions", "precision_shape"),
-            *("noise", "noise_shape", "full_noise", "linearised"),
+            *("noise", "noise_shape", "full_noise", "linearised", "class_spread"),
         )
 
     def sds(self) -> Floats:

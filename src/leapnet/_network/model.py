@@ -6,9 +6,11 @@ from functools import partial
 from leapnet import _memory
 from leapnet._model.parameters import Parameters
 from leapnet._network.families import OutputLayer
+from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import Sizes
 from leapnet._network.network_kernel import NetworkLikelihood
 from leapnet._typing import Booleans, Floats, Integers
+from leapnet.priors import NetworkPrior
 
 # A network's passes are matrix products, which gain from larger blocks.
 row_blocks = partial(_memory.row_blocks, size=1 << 19)
@@ -64,6 +66,11 @@ class NetworkModel:
         return NetworkLikelihood(
             self.inputs, self.targets, families, self.hidden, self.weight, dtype
         )
+
+    def linear(self) -> "NetworkModel":
+        """Return the model with no hidden units, under the default prior and this one's noise."""
+        plain = network_parameters(NetworkPrior(), (self.sizes[0], self.sizes[-1]), self.n_real)
+        return replace(self, hidden=(), parameters=replace(plain, noise=self.parameters.noise))
 
     def select(self, rows: Booleans | Integers | slice) -> "NetworkModel":
         """Return the same model on some of the rows."""

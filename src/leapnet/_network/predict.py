@@ -45,7 +45,7 @@ class Predictor(ABC):
         """Return each row's class probabilities, those of all class targets side by side."""
 
         def average(block: Floats) -> Floats:
-            return noiseless.means(self._class_outputs(block)[..., self.model.n_real :]).mean(
+            return noiseless.means(self.class_outputs(block)[..., self.model.n_real :]).mean(
                 axis=0
             )
 
@@ -89,7 +89,7 @@ class Predictor(ABC):
         """Return the (draws, rows, outputs) outputs."""
 
     @abstractmethod
-    def _class_outputs(self, inputs: Floats) -> Floats:
+    def class_outputs(self, inputs: Floats) -> Floats:
         """Return (points, rows, outputs) outputs over which class probabilities are averaged."""
 
     @abstractmethod
@@ -141,7 +141,7 @@ class DrawPredictor(Predictor):
         ]
         return np.concatenate(blocks)
 
-    def _class_outputs(self, inputs: Floats) -> Floats:
+    def class_outputs(self, inputs: Floats) -> Floats:
         return self._outputs(inputs, self._draws)
 
     def _real_outputs(self, inputs: Floats) -> Floats:
@@ -198,9 +198,11 @@ class TangentPredictor(Predictor):
         tangent = Linearisation(self._fit.mean, inputs, self.model.sizes)
         jacobian = tangent.jacobian()
         changes = [np.tensordot(chain - self._fit.mean, jacobian, 1) for chain in draws.weights]
-        return tangent.outputs + np.concatenate(changes).swapaxes(1, 2)
+        offsets = np.concatenate(changes).swapaxes(1, 2)
+        offsets[..., self.model.n_real :] *= self._fit.class_spread
+        return tangent.outputs + offsets
 
-    def _class_outputs(self, inputs: Floats) -> Floats:
+    def class_outputs(self, inputs: Floats) -> Floats:
         if self._is_point:
             return self._at_mode(inputs)
         mean, covariance = self._gaussian(inputs)
@@ -208,6 +210,7 @@ class TangentPredictor(Predictor):
         # The symmetric root, unlike Cholesky's, exists and is continuous at singular matrices.
         values, vectors = np.linalg.eigh(covariance[:, first:, first:])
         root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.swapaxes(1, 2)
+        root *= self._fit.class_spread
         outputs = np.repeat(mean[None], _N_NODES, axis=0)
         outputs[..., first:] += (_normal_nodes(root.shape[1]) @ root).swapaxes(0, 1)
         return outputs
@@ -234,7 +237,7 @@ class TangentPredictor(Predictor):
         residuals = targets[:, :n_real] - mean[:, :n_real]
         total = gaussian_log_density(residuals[:, None], precision)[:, 0]
         if (noiseless := self.model.outputs.noiseless).families:
-            outputs = self._class_outputs(inputs)[..., n_real:]
+            outputs = self.class_outputs(inputs)[..., n_real:]
             total += _log_mean_exp(noiseless.log_likelihood(outputs, targets[:, n_real:], noise))
         return total
 

@@ -1,23 +1,42 @@
 """MacKay's evidence framework: a Gaussian at the mode, with the precisions it favours."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import cycle, islice, pairwise
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from leapnet._approx.gaussian import Estimate, Gaussian
-from leapnet._approx.laplace import Mode, fit_laplace
+from leapnet._approx.laplace import Laplace, Mode, fit_laplace
 from leapnet._approx.optimize import Minimum
-from leapnet._network.layers import split_layers
-from leapnet._network.optimising.training import LocalGaussian, NetworkCost, Trainer, require_dense
+from leapnet._model.hyperprior import Hyperprior
+from leapnet._network.layers import count_weights, split_layers
+from leapnet._network.optimising.starts import Guess, bent_starts, loose_precisions, random_starts
+from leapnet._network.optimising.training import (
+    MOST_DENSE_WEIGHTS,
+    LocalGaussian,
+    NetworkCost,
+    Trainer,
+    require_dense,
+)
+from leapnet._network.optimising.width import class_spread
 from leapnet._typing import Floats
 
-_MAX_ROUNDS = 300
+_MAX_ROUNDS, _LINEAR_START_ROUNDS = 300, 15
 # The share of the optimiser's usual iterations between two updates of the precisions.
 _FIRST_EFFORT, _ROUND_EFFORT = 0.03, 0.005
-# Successive starts assume that the noise is this share of the variance, with weights to match.
-_NOISE_SHARES = (0.01, 0.5, 0.1)
+# Tolerances in posterior sds. Only a linear model has one mode, worth finding exactly.
+_EXACT, _ROUGH = 1e-7, 0.03
+# What MacKay's counts are multiplied by, in turn. Each is given up after so many rounds in a row
+# that gain less than so many nats.
+_TIGHTENINGS, _PATIENCE, _LEAST_GAIN = (1, 2, 4), 4, 0.2
+_HYPERPRIOR_SWEEPS = 10
+# With more effective parameters than this for each target value, few residuals tell the noise.
+_MOST_DETERMINED = 0.75
+# A Gaussian that must be narrowed further than this says little about the posterior.
+_LEAST_SPREAD = 0.15
 # Copies of a mode are distinct if they lie this many conditional standard deviations apart.
 _APART = 4.0
 
@@ -26,20 +45,108 @@ def fit_evidence(trainer: Trainer, rng: np.random.Generator) -> Estimate:
     """Run the evidence framework from each start, and keep the mode of greatest evidence."""
     require_dense(trainer.model, "method='laplace'", "method='variational' or 'mcmc'")
     limit = _MAX_ROUNDS if isinstance(trainer.max_iterations, str) else trainer.max_iterations
-    best = best_mode(trainer, rng, limit)
-    evidence = best.figures["log_evidence_"] + _log_mirror_modes(trainer, best.gaussian)
-    return replace(best, figures=best.figures | {"log_evidence_": evidence})
+    fit, local = best_mode(trainer, rng, limit)
+    gaussian = factored(trainer, local.weights, local.root, fit.precisions, local.cost.noise)
+    spread = class_spread(trainer.model, gaussian)
+    figures = {
+        "log_evidence_": fit.log_evidence + _log_mirror_modes(trainer, gaussian),
+        "effective_parameters_": float(local.determined.sum()),
+        "n_iter_": fit.n_rounds,
+    }
+    problems = list(_problems(fit, local, spread))
+    return Estimate(replace(gaussian, linearised=True, class_spread=spread), figures, problems)
 
 
-def best_mode(trainer: Trainer, rng: np.random.Generator, max_rounds: int) -> Estimate:
-    """Climb from loose and from tight precisions, and keep the greatest evidence of one mode.
+def _problems(fit: Laplace, local: LocalGaussian, spread: float) -> Iterator[str]:
+    trainer = local.cost.trainer
+    if not fit.converged:
+        yield (
+            f"The precisions had not settled after {fit.n_rounds} rounds of the evidence "
+            "framework. Raise max_iter, use fewer units, or use method='mcmc'."
+        )
+    determined = (local.cost.noise * local.output_scatter()).diagonal().max(initial=0)
+    if determined > _MOST_DETERMINED * trainer.n_rows:
+        yield (
+            f"The fit all but interpolates the data: it spends {determined:,.0f} effective "
+            f"parameters on {trainer.n_rows:,.0f} rows, so its noise and intervals may be far too "
+            "small. Use method='mcmc', or fewer inputs or units."
+        )
+    if spread < _LEAST_SPREAD:
+        yield (
+            f"The Gaussian at the mode is {1 / spread:,.0f} times as wide as the training classes "
+            "allow, as when they are separated. Probabilities come from a narrowed one, and "
+            "posterior_ and log_evidence_ mean little. Use method='mcmc' or 'variational'."
+        )
 
-    Either end can trap the updates: a network that has fitted the noise finds the noise small,
-    and one that has collapsed to a constant finds no use for its weights.
+
+class Round(NamedTuple):
+    """A mode with its precisions, and the Gaussian there."""
+
+    fit: Laplace
+    local: LocalGaussian
+
+    @property
+    def score(self) -> float:
+        """The log posterior density of the precisions and the noise, from this one mode."""
+        parameters, noise = self.fit.parameters, self.local.cost.noise
+        levels = Hyperprior.independent(parameters.noise.shape, parameters.noise.mean)
+        log_prior = parameters.hyperprior.log_density(self.fit.precisions)
+        return self.fit.log_evidence + log_prior + levels.log_density(noise.diagonal())
+
+
+def best_mode(trainer: Trainer, rng: np.random.Generator, max_rounds: int) -> Round:
+    """Return the round of greatest evidence, over all starts."""
+    if not trainer.model.hidden:
+        precisions, noise = loose_precisions(trainer)
+        search = TrainingSearch(trainer, trainer.random_start(rng), noise, _EXACT)
+        fit = fit_laplace(trainer.model.parameters, search, precisions, _EXACT, max_rounds)
+        return Round(fit, search.gaussian)
+    starts = [*linear_starts(trainer, rng), *random_starts(trainer, rng)]
+    return max((_climb(trainer, start, max_rounds) for start in starts), key=lambda r: r.score)
+
+
+def linear_starts(trainer: Trainer, rng: np.random.Generator) -> list[Guess]:
+    """Return networks that imitate the linear model, unless that is too large to fit."""
+    sizes = trainer.model.sizes
+    if count_weights((sizes[0], sizes[-1])) > MOST_DENSE_WEIGHTS:
+        return []
+    linear = Trainer(trainer.model.linear(), n_threads=trainer.n_threads)
+    starts = list(bent_starts(trainer, best_mode(linear, rng, _LINEAR_START_ROUNDS).local, rng))
+    trainer.n_gradients += linear.n_gradients
+    return starts
+
+
+def _climb(trainer: Trainer, start: Guess, max_rounds: int) -> Round:
+    """Alternate training with updates of the precisions, and return the best round.
+
+    MacKay's updates hold the curvature fixed. But in a network looser precisions wake more units,
+    which ask for looser precisions still, and the evidence falls all the way to an interpolant.
+    So once it stops rising, the climb goes back to its best round and tries tighter updates.
     """
-    shares = islice(cycle(_NOISE_SHARES), trainer.count_starts(at_least=2))
-    fits = (climb_evidence(trainer, trainer.random_start(rng), max_rounds, s) for s in shares)
-    return max(fits, key=lambda fit: fit.figures["log_evidence_"])
+    parameters, (weights, precisions, noise) = trainer.model.parameters, start
+    best, n_rounds = None, 0
+    for tightening in _TIGHTENINGS:
+        if best:
+            weights, noise = best.local.weights, _next_noise(best.local)
+            precisions = _next_precisions(best.fit, tightening)
+        search, n_idle = TrainingSearch(trainer, weights, noise, _ROUGH), 0
+        while n_idle < _PATIENCE and n_rounds < max_rounds:
+            n_rounds += 1
+            fit = Laplace(parameters, search.advance(precisions), precisions, n_rounds, False)
+            latest = Round(fit, search.gaussian)
+            gain = latest.score - best.score if best else math.inf
+            best = latest if gain > 0 else best
+            n_idle = 0 if gain > _LEAST_GAIN else n_idle + 1
+            precisions = _next_precisions(fit, tightening)
+    assert best is not None
+    return best._replace(fit=replace(best.fit, n_rounds=n_rounds, converged=n_idle == _PATIENCE))
+
+
+def _next_precisions(fit: Laplace, tightening: float) -> Floats:
+    parameters = fit.parameters
+    counts = tightening * parameters.determined(fit.precisions, fit.mode.curvature)
+    squares = parameters.squares(fit.mode.weights)
+    return parameters.hyperprior.update(fit.precisions, counts, squares, _HYPERPRIOR_SWEEPS)
 
 
 class TrainingSearch:
@@ -67,33 +174,6 @@ class TrainingSearch:
         return Mode(minimum.point, minimum.cost, self.gaussian.curvature, True, is_settled)
 
 
-def climb_evidence(
-    trainer: Trainer, weights: Floats, max_rounds: int, noise_share: float
-) -> Estimate:
-    """Alternate training with MacKay's updates of the precisions, from one start.
-
-    The evidence that it reports is that of the one mode, without its mirror images.
-    """
-    parameters = trainer.model.parameters
-    # In posterior sds. Only a linear model has one mode, worth finding exactly.
-    tolerance = 0.03 if trainer.model.hidden else 1e-7
-    precisions, noise = loose_precisions(trainer, noise_share)
-    search = TrainingSearch(trainer, weights, noise, tolerance)
-    fit = fit_laplace(parameters, search, precisions, tolerance, max_rounds)
-    local = search.gaussian
-    gaussian = factored(trainer, local.weights, local.root, fit.precisions, local.cost.noise)
-    figures = {
-        "log_evidence_": fit.log_evidence,
-        "effective_parameters_": float(local.determined.sum()),
-        "n_iter_": fit.n_rounds,
-    }
-    problem = (
-        f"The precisions had not settled after {fit.n_rounds} rounds of the evidence framework. "
-        "Raise max_iter, use fewer units, or use method='mcmc'."
-    )
-    return Estimate(replace(gaussian, linearised=True), figures, [] if fit.converged else [problem])
-
-
 def factored(
     trainer: Trainer, mean: Floats, root: Floats, precisions: Floats, noise: Floats
 ) -> Gaussian:
@@ -107,25 +187,6 @@ def factored(
         noise,
         parameters.noise.factor_shapes(trainer.n_rows),
         parameters.noise.full,
-    )
-
-
-def loose_precisions(
-    trainer: Trainer, noise_share: float = _NOISE_SHARES[0]
-) -> tuple[Floats, Floats]:
-    """Return starting precisions and noise on the data's scale; by default, rather loose ones."""
-    model, variances = trainer.model, trainer.target_variances()
-    parameters, noise = model.parameters, model.parameters.noise
-    squares = np.full(model.n_weights, math.sqrt(_NOISE_SHARES[0] / noise_share))
-    layers = split_layers(squares, model.sizes)
-    input_squares = model.weight @ model.inputs**2 / trainer.n_rows
-    layers[0][:-1] /= np.where(input_squares > 0, input_squares, 1.0)[:, None]
-    layers[-1][:, : model.n_real] *= variances
-    # Weighting the guess heavily lets it prevail over any hyperprior that is not fixed.
-    guess = (1e3 * parameters.ranks, 1e3 * parameters.squares(np.sqrt(squares)))
-    precisions = parameters.hyperprior.update(parameters.hyperprior.typical(), *guess, sweeps=10)
-    return precisions, np.diag(
-        np.where(np.isinf(noise.shape), noise.mean, 1 / (noise_share * variances))
     )
 
 

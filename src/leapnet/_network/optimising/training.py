@@ -64,15 +64,15 @@ class Trainer:
         self.optimizer = optimizer
         self._n_restarts = n_restarts
 
-    def count_starts(self, at_least: int = 1) -> int:
-        """Return the number of random starts to make; ``at_least`` applies to "auto" alone."""
+    def count_starts(self) -> int:
+        """Return the number of random starts to make."""
         model = self.model
         if not model.hidden:
             return 1
         if not isinstance(self._n_restarts, str):
             return 1 + self._n_restarts
         is_cheap = self.n_rows * model.sizes[-1] * model.n_weights**2 < _CHEAP_OPERATIONS
-        return max(3 if is_cheap else 1, at_least)
+        return 3 if is_cheap else 1
 
     @cached_property
     def _likelihood(self) -> Likelihood:

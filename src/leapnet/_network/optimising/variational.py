@@ -12,7 +12,8 @@ import numpy as np
 
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.gaussian import Estimate
-from leapnet._network.optimising.evidence import best_mode, factored, loose_precisions
+from leapnet._network.optimising.evidence import best_mode, factored
+from leapnet._network.optimising.starts import loose_precisions
 from leapnet._network.optimising.training import NetworkCost, Trainer, require_dense
 from leapnet._typing import Floats, Integers
 
@@ -195,9 +196,9 @@ def fit_variational(trainer: Trainer, covariance: str, rng: np.random.Generator)
 def _begin(trainer: Trainer, full: bool, rng: np.random.Generator) -> Ascent:
     model = trainer.model
     if model.n_weights <= _MOST_FULL_WEIGHTS:
-        best = best_mode(trainer, rng, max_rounds=30).gaussian
-        weights, precisions, noise = best.mean, best.precisions, best.noise
-        cost = NetworkCost(trainer, model.parameters.weight_precisions(precisions), noise)
+        fit, local = best_mode(trainer, rng, max_rounds=30)
+        weights, precisions, noise = local.weights, fit.precisions, local.cost.noise
+        cost = local.cost
     else:
         precisions, noise = loose_precisions(trainer)
         cost = NetworkCost(trainer, model.parameters.weight_precisions(precisions), noise)

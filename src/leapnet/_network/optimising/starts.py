@@ -1,0 +1,101 @@
+"""Where the evidence framework and the variational fit begin.
+
+Any one start can trap them: a network that has fitted the noise finds the noise small, and one
+that has collapsed to a line finds no use for its other weights.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import cycle, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from leapnet._network.layers import split_layers
+from leapnet._network.network_kernel import forward
+from leapnet._network.optimising.training import LocalGaussian, Trainer
+from leapnet._typing import Floats
+
+# Successive random starts take the noise to be this share of the variance, with weights to match.
+_NOISE_SHARES = (0.01, 0.5, 0.1)
+# From nearly straight to well bent: the sd of a unit's summed input, and the relative scatter of
+# its weights about the linear model's.
+_BENDS = ((0.1, 0.0), (0.3, 0.1), (1.0, 0.5))
+# Keeps nearly equal units from being given large weights that cancel.
+_RIDGE = 0.05
+
+
+class Guess(NamedTuple):
+    """Weights, with precisions and a noise precision matrix that suit them."""
+
+    weights: Floats
+    precisions: Floats
+    noise: Floats
+
+
+def random_starts(trainer: Trainer, rng: np.random.Generator) -> Iterator[Guess]:
+    """Yield random networks, under loose and tight precisions in turn."""
+    for share in islice(cycle(_NOISE_SHARES), trainer.count_starts()):
+        yield Guess(trainer.random_start(rng), *loose_precisions(trainer, share))
+
+
+def bent_starts(
+    trainer: Trainer, linear: LocalGaussian, rng: np.random.Generator
+) -> Iterator[Guess]:
+    """Yield networks that imitate a fitted linear model, each more bent than the last."""
+    model, parameters = trainer.model, trainer.model.parameters
+    # Each layer pays for its weights what the linear model paid, so none grows at another's cost.
+    determined = np.ones(model.n_weights)
+    for layer in split_layers(determined, model.sizes):
+        layer[:-1] = min(linear.determined.sum() / max(layer[:-1].size, 1), 1)
+    counts = np.bincount(parameters.group, determined, parameters.n_precisions)
+    for reach, scatter in _BENDS:
+        weights = _imitation(trainer, linear, reach, scatter, rng)
+        precisions = parameters.hyperprior.update(
+            parameters.hyperprior.typical(), counts, parameters.squares(weights), sweeps=10
+        )
+        yield Guess(weights, precisions, linear.cost.noise)
+
+
+def _imitation(
+    trainer: Trainer, linear: LocalGaussian, reach: float, scatter: float, rng: np.random.Generator
+) -> Floats:
+    """Point each unit along a mixture of the linear outputs, and regress those on the units."""
+    model, sizes = trainer.model, linear.cost.trainer.model.sizes
+    share, weights = model.weight / trainer.n_rows, np.zeros(model.n_weights)
+    outputs = forward(linear.weights[None], model.inputs, sizes)[0]
+    values, slopes = model.inputs, split_layers(linear.weights, sizes)[0][:-1]
+    *hidden, last = split_layers(weights, model.sizes)
+    for layer in hidden:
+        mixed = slopes @ rng.standard_normal((sizes[-1], layer.shape[1]))
+        mixed *= 1 + scatter * rng.standard_normal(mixed.shape)
+        sums = values @ mixed
+        centre = share @ sums
+        spread = np.sqrt(share @ (sums - centre) ** 2)
+        gain = reach / np.where(spread > 1e-8, spread, np.inf)
+        layer[:-1], layer[-1] = gain * mixed, reach * rng.standard_normal(len(gain)) - gain * centre
+        values = np.tanh(gain * sums + layer[-1])
+        centred = values - share @ values
+        gram = centred.T * share @ centred + _RIDGE * reach**2 * np.eye(len(gain))
+        slopes = np.linalg.solve(gram, centred.T * share @ outputs)
+    last[:-1], last[-1] = slopes, share @ (outputs - values @ slopes)
+    return weights
+
+
+def loose_precisions(
+    trainer: Trainer, noise_share: float = _NOISE_SHARES[0]
+) -> tuple[Floats, Floats]:
+    """Return starting precisions and noise on the data's scale; by default, rather loose ones."""
+    model, variances = trainer.model, trainer.target_variances()
+    parameters, noise = model.parameters, model.parameters.noise
+    squares = np.full(model.n_weights, math.sqrt(_NOISE_SHARES[0] / noise_share))
+    layers = split_layers(squares, model.sizes)
+    input_squares = model.weight @ model.inputs**2 / trainer.n_rows
+    layers[0][:-1] /= np.where(input_squares > 0, input_squares, 1.0)[:, None]
+    layers[-1][:, : model.n_real] *= variances
+    # Weighting the guess heavily lets it prevail over any hyperprior that is not fixed.
+    guess = (1e3 * parameters.ranks, 1e3 * parameters.squares(np.sqrt(squares)))
+    precisions = parameters.hyperprior.update(parameters.hyperprior.typical(), *guess, sweeps=10)
+    return precisions, np.diag(
+        np.where(np.isinf(noise.shape), noise.mean, 1 / (noise_share * variances))
+    )
