@@ -23,6 +23,8 @@ _DAMPING = 1e-2
 # Just enough that the factorisation of a singular curvature seldom needs repair.
 _LEAST_DAMPING = 1e-12
 
+_Evaluate = Callable[[Floats], tuple[float, Floats]]
+
 
 class Cost(Protocol):
     """A function to minimise."""
@@ -69,7 +71,7 @@ class Minimum:
     step : (size,) float
         The last step proposed, before any backtracking.
     converged : bool
-        False if the iterations ran out first.
+        False if the iterations ran out first, or a cost that is not finite barred the way.
     damping : float
         Where Levenberg-Marquardt's damping ended, from which a later run can start.
     """
@@ -95,6 +97,32 @@ class Minimum:
         return np.abs(self.step) > _DRIFT
 
 
+class _Watched:
+    """A cost that remembers its lowest point, and how low that was when it last overflowed."""
+
+    def __init__(self, cost: Cost, start: Floats) -> None:
+        self._cost, self._when_barred = cost, math.inf
+        point = np.array(start, dtype=float)
+        value, gradient = cost.evaluate(point)
+        if not _is_finite(value, gradient):
+            raise FloatingPointError("The cost is not finite at the optimiser's starting point.")
+        self.lowest = (point, value, gradient)
+
+    def evaluate(self, point: Floats) -> tuple[float, Floats]:
+        """Return the cost and its gradient; the cost is infinite if either is not finite."""
+        value, gradient = self._cost.evaluate(point)
+        if not _is_finite(value, gradient):
+            self._when_barred = self.lowest[1]
+            return math.inf, gradient
+        if value < self.lowest[1]:
+            self.lowest = (point.copy(), value, gradient)
+        return value, gradient
+
+    def is_free(self, tolerance: float) -> bool:
+        """Say whether the cost has fallen since it last overflowed, so that a halt is a minimum."""
+        return bool(self._when_barred - self.lowest[1] > tolerance)
+
+
 def backtrack(
     cost: Cost, point: Floats, value: float, gradient: Floats, step: Floats
 ) -> tuple[float, float, Floats]:
@@ -108,7 +136,7 @@ def backtrack(
             break
         new_value, new_gradient = cost.evaluate(point + fraction * step)
         enough = value + _SUFFICIENT_DECREASE * fraction * slope
-        if -math.inf < new_value <= enough and np.isfinite(new_gradient).all():
+        if new_value <= enough and _is_finite(new_value, new_gradient):
             return fraction, new_value, new_gradient
         fraction /= 2
     return 0.0, value, gradient
@@ -121,16 +149,18 @@ def newton(
 
     It stops after the first step that promises less than ``tolerance``.
     """
-    point, value, gradient = _begin(cost, start)
+    watched = _Watched(cost, start)
+    point, value, gradient = watched.lowest
     costs, step = [value], np.zeros_like(point)
     for _ in range(max_iterations):
         step = -Curvature(cost.curvature(point)).solve(gradient)
         promised = -float(gradient @ step) / 2
-        fraction, value, gradient = backtrack(cost, point, value, gradient, step)
-        point = point + fraction * step
+        fraction, value, gradient = backtrack(watched, point, value, gradient, step)
+        point = point + fraction * step if fraction else point
         costs.append(value)
         if promised < tolerance or fraction == 0:
-            return Minimum(point, np.array(costs), step, True)
+            is_free = math.isfinite(promised) and watched.is_free(tolerance)
+            return Minimum(point, np.array(costs), step, promised < tolerance or is_free)
     return Minimum(point, np.array(costs), step, False)
 
 
@@ -147,7 +177,8 @@ def levenberg_marquardt(
     The multiple starts at ``damping`` times the mean curvature. It rises on failure, and falls
     the more the better the quadratic model foretold the gain (H. B. Nielsen's rule).
     """
-    point, value, gradient = _begin(cost, start)
+    watched = _Watched(cost, start)
+    point, value, gradient = watched.lowest
     costs, step, unit = [value], np.zeros_like(point), 0.0
     for _ in range(max_iterations):
         matrix = np.array(cost.curvature(point))
@@ -159,9 +190,10 @@ def levenberg_marquardt(
             step = -Curvature(matrix).solve(gradient)
             promised = float(step @ (damping * unit * step - gradient)) / 2
             if not value - promised < value:
-                return Minimum(point, np.array(costs), step, True, min(damping, _DAMPING))
-            new_value, new_gradient = cost.evaluate(point + step)
-            if -math.inf < new_value < value and np.isfinite(new_gradient).all():
+                is_free = watched.is_free(tolerance)
+                return Minimum(point, np.array(costs), step, is_free, min(damping, _DAMPING))
+            new_value, new_gradient = watched.evaluate(point + step)
+            if new_value < value:
                 break
             damping, growth = damping * growth, 2 * growth
         gain = min((value - new_value) / promised, 1.0)
@@ -169,7 +201,7 @@ def levenberg_marquardt(
         point, value, gradient = point + step, new_value, new_gradient
         costs.append(value)
         if _has_stalled(costs, tolerance, window=3):
-            return Minimum(point, np.array(costs), step, True, damping)
+            return Minimum(point, np.array(costs), step, watched.is_free(tolerance), damping)
     return Minimum(point, np.array(costs), step, False, damping)
 
 
@@ -205,37 +237,50 @@ def lbfgs(
     ``precondition(point)`` gives coordinates that suit the neighbourhood of a point. They are
     renewed at growing intervals.
     """
-    point, value, _ = _begin(cost, start)
+    watched = _Watched(cost, start)
+    point, value, _ = watched.lowest
     costs = [value]
 
-    def record(intermediate_result: optimize.OptimizeResult) -> None:
-        costs.append(float(intermediate_result.fun))
+    def finite(trial: Floats) -> tuple[float, Floats]:
+        # SciPy gives up at an infinite cost. A rise as large as the hoped-for fall turns it back.
+        value, gradient = watched.evaluate(trial)
+        if value < math.inf:
+            return value, gradient
+        lowest, _, slope = watched.lowest
+        return costs[-1] + abs(float(slope @ (trial - lowest))), np.zeros_like(trial)
+
+    def record(_: Floats) -> None:
+        costs.append(watched.lowest[1])
         if _has_stalled(costs, tolerance):
             raise StopIteration
 
-    def run(evaluate: Callable[[Floats], tuple[float, Floats]], first: Floats, n: int) -> Floats:
+    def run(evaluate: _Evaluate, first: Floats, n: int) -> None:
         options = {"maxiter": n, "maxfun": 20 * n + 100, "ftol": 0, "gtol": 0}
-        return optimize.minimize(
+        optimize.minimize(
             evaluate, first, jac=True, method="L-BFGS-B", callback=record, options=options
-        ).x
+        )
 
-    converged = False
-    while not converged and (done := len(costs) - 1) < max_iterations:
+    has_halted = False
+    while not has_halted and (done := len(costs) - 1) < max_iterations:
         stage = max_iterations - done
         if precondition is None:
-            point = run(cost.evaluate, point, stage)
+            run(finite, point, stage)
         else:
             stage, basis = min(stage, done + 20, 300), precondition(point)
-            moved = run(partial(_in_basis, cost, point, basis), np.zeros(basis.size), stage)
-            point = point + basis.expand(moved)
-        converged = len(costs) - 1 < done + stage or _has_stalled(costs, tolerance)
+            run(partial(_in_basis, finite, point, basis), np.zeros(basis.size), stage)
+        has_halted = len(costs) - 1 < done + stage or _has_stalled(costs, tolerance)
+        point, value, _ = watched.lowest
+        if value < costs[-1]:  # SciPy abandons a line search that fails, with what it had gained
+            has_halted = has_halted and costs[-1] - value < tolerance
+            costs.append(value)
+    converged = has_halted and watched.is_free(tolerance)
     return Minimum(point, np.array(costs), np.zeros_like(point), converged)
 
 
 def _in_basis(
-    cost: Cost, origin: Floats, basis: Preconditioner, coordinates: Floats
+    evaluate: _Evaluate, origin: Floats, basis: Preconditioner, coordinates: Floats
 ) -> tuple[float, Floats]:
-    value, gradient = cost.evaluate(origin + basis.expand(coordinates))
+    value, gradient = evaluate(origin + basis.expand(coordinates))
     return value, basis.contract(gradient)
 
 
@@ -246,17 +291,18 @@ def _descend(
     tolerance: float,
     max_iterations: int,
 ) -> Minimum:
-    point, value, gradient = _begin(cost, start)
+    watched = _Watched(cost, start)
+    point, value, gradient = watched.lowest
     costs, step, length = [value], np.zeros_like(point), 1.0
     for _ in range(max_iterations):
         step = length * direction(point, gradient)
-        fraction, value, gradient = backtrack(cost, point, value, gradient, step)
+        fraction, value, gradient = backtrack(watched, point, value, gradient, step)
         point = point + fraction * step
         # These directions have no natural length, so start from twice the last that worked.
         length *= 2 * fraction
         costs.append(value)
         if fraction == 0 or _has_stalled(costs, tolerance):
-            return Minimum(point, np.array(costs), step, True)
+            return Minimum(point, np.array(costs), step, watched.is_free(tolerance))
     return Minimum(point, np.array(costs), step, False)
 
 
@@ -264,9 +310,5 @@ def _has_stalled(costs: list[float], tolerance: float, window: int = 10) -> bool
     return len(costs) > window and costs[-window - 1] - costs[-1] < tolerance
 
 
-def _begin(cost: Cost, start: Floats) -> tuple[Floats, float, Floats]:
-    point = np.array(start, dtype=float)
-    value, gradient = cost.evaluate(point)
-    if not (math.isfinite(value) and np.isfinite(gradient).all()):
-        raise FloatingPointError("The cost is not finite at the optimiser's starting point.")
-    return point, value, gradient
+def _is_finite(value: float, gradient: Floats) -> bool:
+    return math.isfinite(value) and bool(np.isfinite(gradient).all())
