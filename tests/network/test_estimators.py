@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor, load
+from leapnet._results.diagnostics import diagnose
 from leapnet.exceptions import IgnoredOptionWarning
 from leapnet.priors import NetworkPrior
 
@@ -186,3 +187,19 @@ def test_a_hybrid_never_guesses_that_numbers_are_classes():
         quick(HybridNetwork, "map", class_targets=[2]).fit(X, y)
     with pytest.raises(ValueError, match="1,5"):
         quick(HybridNetwork, "map").fit(X, TARGETS.assign(size=["1,5", "2,5"] * 40))
+
+
+def test_flat_output_biases_give_the_posterior_of_very_wide_ones():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(40, 1))
+    targets = np.tanh(2 * inputs[:, 0]) + 0.3 * rng.normal(size=40)
+    flat, wide = (
+        NetworkRegressor(2, prior=NetworkPrior(output_biases=width), n_draws=300, random_state=0)
+        .fit(inputs, targets)
+        .predict_draws(inputs[:5])
+        for width in ("inf", 1000.0)
+    )
+    ess = np.minimum(diagnose(flat).ess_bulk, diagnose(wide).ess_bulk)
+    assert (ess > 300).all()
+    gap = np.abs(flat.mean(axis=(0, 1)) - wide.mean(axis=(0, 1))) / wide.std(axis=(0, 1))
+    assert (gap < 4.5 * np.sqrt(2 / ess)).all()

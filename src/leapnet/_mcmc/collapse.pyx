@@ -28,13 +28,16 @@ cdef class Collapsing(Update):
         cdef Py_ssize_t i, count = self.marginal.n_integrated
         cdef Py_ssize_t first = self.chain.n_weights - count
         cdef double* integrated = self.chain.weights + first
+        cdef double precision
         # A power of the marginal is not the marginal of the power.
         if self.chain.counters.power != 1:
             return
         memcpy(self.saved, integrated, count * sizeof(double))
         self.chain.prior.expand(self.chain.weight_precision, self.chain.precisions)
         for i in range(count):
-            integrated[i] = normal(&self.chain.rng) / sqrt(self.chain.weight_precision[first + i])
+            precision = self.chain.weight_precision[first + i]
+            # A flat prior has no draws, and under it any value serves.
+            integrated[i] = normal(&self.chain.rng) / sqrt(precision) if precision > 0 else 0
         self.inner.chain.refresh()
         if not isfinite(self.inner.chain.current.log_likelihood[0]):
             memcpy(integrated, self.saved, count * sizeof(double))

@@ -162,7 +162,8 @@ cdef class OutputMarginal(MarginalLikelihood):
             if not row[a] > 0:
                 return NAN
             inverse = 1 / row[a]
-            scratch.shrinkage[a] = self.prior(at, a, target) * inverse
+            # A flat prior counts as a density of one.
+            scratch.shrinkage[a] = (self.prior(at, a, target) or 2 * M_PI) * inverse
             for b in range(n):
                 if b != a:
                     factor = -system[b * stride + a] * inverse

@@ -89,7 +89,8 @@ def _marginal(model: NetworkModel, mass: MassHint) -> MarginalHint:
     data = (model.inputs, model.real, model.hidden, model.weight)
     marginal = OutputMarginal(*data)
     curvature = np.full(marginal.n_weights, 0.1)
-    curvature[-marginal.n_integrated :] = 0.0
+    # The integrated weights follow their prior alone, and a flat one gives them no mass.
+    curvature[-marginal.n_integrated :] = model.parameters.penalty[-marginal.n_integrated :] == 0
     return MarginalHint(
         marginal, OutputMarginal(*data, "float32"), (MassHint(curvature, mass.pools),)
     )
