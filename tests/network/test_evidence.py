@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 from scipy.special import expit
+from sklearn.datasets import load_wine
+from sklearn.model_selection import train_test_split
 
-from leapnet import NetworkClassifier, NetworkRegressor
+from leapnet import NetworkClassifier, NetworkRegressor, load
 from leapnet._approx.gaussian import Gaussian
 from leapnet._network.optimising.evidence import _log_mirror_modes
 from leapnet._network.optimising.training import NetworkCost, Trainer
 from leapnet.datasets import make_neal_regression
+from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import NetworkPrior
 from tests.network import linear
 from tests.network.cases import differences, hybrid_case
@@ -120,3 +123,69 @@ def test_it_stays_finite_where_the_exact_hessian_is_indefinite():
 def test_too_many_weights_are_refused():
     with pytest.raises(ValueError, match="at most 3,000 weights"):
         NetworkRegressor(600, method="laplace").fit(X, Y)
+
+
+def simulated(truth, n_rows, n_inputs, seed):
+    rng = np.random.default_rng(seed)
+    inputs = rng.normal(size=(n_rows + 3000, n_inputs))
+    targets = truth(inputs.T) + rng.normal(size=len(inputs))
+    return inputs[:n_rows], targets[:n_rows], inputs[n_rows:], targets[n_rows:]
+
+
+def error_and_coverage(model, X, y):
+    lower, upper = model.predict_interval(X, 0.9)
+    return np.sqrt(np.mean((model.predict(X) - y) ** 2)), np.mean((lower < y) & (y < upper))
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("method", "n_rows", "n_inputs", "n_hidden"),
+    [
+        ("laplace", 300, 20, 16),
+        ("laplace", 80, 6, 8),
+        slow("laplace", 150, 10, (8, 8)),
+        slow("variational", 120, 10, 8),
+    ],
+)
+def test_a_linear_truth_is_fitted_as_well_as_by_a_line(method, n_rows, n_inputs, n_hidden):
+    X, y, *test = simulated(lambda x: 2 * x[0] - 1.5 * x[1] + x[2], n_rows, n_inputs, seed=0)
+    line = NetworkRegressor(0, method="ml").fit(X, y)
+    network = NetworkRegressor(n_hidden, method=method, n_draws=100, random_state=0).fit(X, y)
+    error, coverage = error_and_coverage(network, *test)
+    assert error < 1.1 * error_and_coverage(line, *test)[0]
+    assert coverage > 0.85
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_interaction_that_no_line_sees_is_found_among_nulls():
+    X, y, *test = simulated(lambda x: 2 * x[0] * x[1], 300, 10, seed=0)
+    network = NetworkRegressor(method="laplace", n_draws=10, random_state=0).fit(X, y)
+    assert error_and_coverage(network, *test)[0] < 1.25  # the noise gives 1, and a line 2.2
+
+
+def test_interpolation_is_reported():
+    X, y, *_ = simulated(lambda x: 5 * x.sum(axis=0), 20, 40, seed=0)
+    with pytest.warns(ConvergenceWarning, match="interpolates.* on 20 rows.*method='mcmc'"):
+        NetworkRegressor(0, method="laplace", n_draws=10).fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_confident_classes_are_not_blurred(tmp_path):
+    X, test, y, labels = train_test_split(*load_wine(return_X_y=True), random_state=0)
+    NetworkClassifier(method="laplace", random_state=0).fit(X, y).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert -model.log_predictive(test, labels).mean() < 0.1
+    # Four thousand draws leave a standard error under 0.008.
+    by_draws = model.predict_draws(test).mean(axis=(0, 1))
+    np.testing.assert_allclose(by_draws, model.predict_proba(test), atol=0.03)
+    assert "of the Gaussian's width" in str(model.summary())
+
+
+def test_a_gaussian_far_too_wide_for_the_classes_is_reported():
+    prior = NetworkPrior(input_weights=1e5)
+    with pytest.warns(ConvergenceWarning, match="times as wide.*method='mcmc'"):
+        NetworkClassifier(0, method="laplace", prior=prior, n_draws=10).fit(X, X[:, 0] > 0)

@@ -105,7 +105,7 @@ class GaussianFit(PointFit[P]):
         n_chains, n_old, _ = self.table.values.shape
         table = self.gaussian_draws(n_chains, n_old + n_draws)
         # Another version or machine may have made the first ones.
-        np.copyto(table.values[:, :n_old], self.table.values)
+        np.copyto(table.values[:, :n_old], self.table._laid_out_like(table).values)
         return replace(self, table=table)
 
     def notes(self, settings: Settings) -> list[str]:

@@ -1,6 +1,6 @@
 """What a fit without sampling leaves: a Gaussian over the weights, and Gamma factors."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -73,14 +73,23 @@ class Gaussian:
 
     def draws(self, entropy: int, n_chains: int, n_draws: int) -> Draws:
         """Return independent draws laid out like chains. More of them begin with the same."""
-        width = len(self.mean) + len(self.precisions) + self.noise.size
+        centre = self.centre()
+        width = centre.values.shape[2]
         check_draws_fit(n_chains, n_draws, width, can_stream=False)
         values = np.empty((n_chains, n_draws, width))
         for first in range(0, n_draws, _BLOCK):
             rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(_STREAM, first)))
             block = self._draw(rng, n_chains * _BLOCK).values.reshape(n_chains, _BLOCK, width)
             values[:, first : first + _BLOCK] = block[:, : n_draws - first]
-        return Draws(values, len(self.mean), len(self.precisions), len(self.noise))
+        return replace(centre, values=values)
+
+    @property
+    def _is_diagonal(self) -> bool:
+        return len(self.noise) > 1 and not self.full_noise
+
+    @property
+    def _stored_noise(self) -> Floats:
+        return self.noise.diagonal() if self._is_diagonal else self.noise
 
     def _draw(self, rng: np.random.Generator, n: int) -> Draws:
         root = self.require_root()
@@ -89,7 +98,10 @@ class Gaussian:
         precisions = self.precisions * _unit_gamma(self.precision_shape, rng, n)
         if not (size := len(self.noise)):
             return self._table(weights, precisions, self.noise)
-        # Bartlett's decomposition; without its lower triangle, independent Gammas.
+        if self._is_diagonal:
+            levels = self.noise.diagonal() * _unit_gamma(self.noise_shape, rng, n)
+            return self._table(weights, precisions, levels)
+        # Bartlett's decomposition, which for one target is a Gamma.
         shape = self.noise_shape - self.full_noise * np.arange(size) / 2
         factor = np.sqrt(_unit_gamma(shape, rng, n))[..., None] * np.eye(size)
         if self.full_noise and np.isfinite(shape).all():
@@ -100,7 +112,7 @@ class Gaussian:
 
     def centre(self) -> Draws:
         """Return the means as a table of one draw."""
-        return self._table(self.mean[None], self.precisions, self.noise[None])
+        return self._table(self.mean[None], self.precisions, self._stored_noise[None])
 
     def probes(self, step: float) -> Draws:
         """Return the points ``step`` standard deviations out along each independent direction."""
@@ -108,13 +120,16 @@ class Gaussian:
         stretch = 1 + step * np.diag(0.5 / np.sqrt(self.noise_shape))
         offsets = np.vstack([step * root, np.zeros((len(stretch), len(self.mean)))])
         stretch = np.vstack([np.ones((len(root), len(stretch))), stretch])
-        noise = self.noise * stretch[:, None] * stretch[..., None]
-        return self._table(self.mean + offsets, self.precisions, noise)
+        factors = stretch**2 if self._is_diagonal else stretch[:, None] * stretch[..., None]
+        return self._table(self.mean + offsets, self.precisions, self._stored_noise * factors)
 
     def _table(self, weights: Floats, precisions: Floats, noise: Floats) -> Draws:
         precisions = np.broadcast_to(precisions, (len(weights), len(self.precisions)))
-        values = np.hstack([weights, precisions, noise.reshape(len(weights), self.noise.size)])
-        return Draws(values[None], len(self.mean), len(self.precisions), len(self.noise))
+        values = np.hstack(
+            [weights, precisions, noise.reshape(len(weights), self._stored_noise.size)]
+        )
+        sizes = (len(self.mean), len(self.precisions), len(self.noise))
+        return Draws(values[None], *sizes, self._is_diagonal)
 
 
 @dataclass(frozen=True)

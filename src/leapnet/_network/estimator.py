@@ -15,7 +15,7 @@ from leapnet._data.plausibility import warn_of_leaks, warn_of_wild_scales
 from leapnet._data.targets import read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
-from leapnet._network import options
+from leapnet._network import limits, options
 from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import count_weights
 from leapnet._network.methods import METHODS
@@ -23,7 +23,7 @@ from leapnet._network.model import NetworkModel
 from leapnet._network.predict import DrawPredictor, Predictor, TangentPredictor
 from leapnet._network.problem import NetworkProblem
 from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scaling
-from leapnet._network.summary import summary_table
+from leapnet._network.summary import summary_notes, summary_table
 from leapnet._network.targets import TargetEncoding
 from leapnet._options import is_word
 from leapnet._results.draws import Draws
@@ -32,13 +32,6 @@ from leapnet._typing import Floats
 from leapnet.priors._network import NetworkPrior, as_network_prior
 
 DEFAULT_HIDDEN = 16
-_NOTED_FIGURES = (
-    "weight_decay_",
-    "effective_parameters_",
-    "log_evidence_",
-    "log_evidence_se_",
-    "elbo_",
-)
 
 
 def _uses_smc(estimator: "NetworkEstimator") -> bool:
@@ -143,15 +136,11 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         of the central intervals.
         """
         fit = self._fit
-        model, figures = fit.problem.model, fit.figures
         labels, columns = summary_table(fit, prob)
-        shape = "-".join(map(str, model.sizes))
+        shape = "-".join(map(str, fit.problem.model.sizes))
         title = f"{type(self).__name__} {shape}, by {METHODS[fit.method].title}"
-        notes = [f"{len(model.inputs):,} rows, {model.n_weights:,} weights. {prob:.0%} intervals."]
-        notes += [f"{name} = {figures[name]:.6g}" for name in _NOTED_FIGURES if name in figures]
-        if path := figures.get("pruning_path_"):
-            notes.append(f"Pruned to {path['n_weights'][path['chosen']]:,} weights.")
-        return Summary(title, labels, columns, notes + fit.notes(self._settings()))
+        notes = summary_notes(fit, labels, columns, prob, self._settings())
+        return Summary(title, labels, columns, notes)
 
     @property
     def relevance_(self) -> Floats:
@@ -188,19 +177,21 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             more_to_come=classes is not None,
         )
         columns, names, is_flat = self._target_columns(y, X)
+        limits.check_targets(len(columns))
         is_class = self._which_are_classes(columns, names)
         targets, values = TargetEncoding.fit(
             columns, names, is_class, is_flat, weight, self.standardize, classes
         )
+        outputs, hidden = targets.output_layer(), options.hidden_sizes(self.n_hidden)
+        sizes, prior = (inputs.shape[1], *hidden, outputs.n_outputs), as_network_prior(self.prior)
+        pairs_targets = prior.full_noise or self.method == "smc"
+        limits.check_network(sizes, targets, pairs_targets)
+        self._check_memory(count_weights(sizes) + outputs.n_real ** (2 if pairs_targets else 1))
         warn_of_leaks(encoding, inputs, list(values.T), weight)
-        outputs = targets.output_layer()
         if not self.standardize and isinstance(self.prior, str) and self._method.uses_prior:
             scaled = np.hstack([inputs, values[:, : outputs.n_real]])
             warn_of_wild_scales([*encoding.names, *targets.real_names], scaled, weight)
-        hidden = options.hidden_sizes(self.n_hidden)
-        sizes = (inputs.shape[1], *hidden, outputs.n_outputs)
-        self._check_memory(count_weights(sizes))
-        prior, labels = as_network_prior(self.prior), (encoding.names, targets.output_names())
+        labels = (encoding.names, targets.output_names())
         parameters = network_parameters(prior, sizes, outputs.n_real, *labels)
         model = NetworkModel(inputs, values, weight, hidden, outputs, parameters)
         if not weight.all():

@@ -42,8 +42,8 @@ class Family(ABC):
         """Return the expected targets, or the classes' probabilities."""
 
     @abstractmethod
-    def curvature_root(self, outputs: Floats, noise: Floats) -> Floats:
-        """Return R of shape (outputs, outputs, rows), with RR' each row's Fisher information."""
+    def curvature_root(self, outputs: Floats, noise: Floats, mixing: Floats) -> Floats:
+        """Return R times ``mixing`` (outputs, mixtures, rows), where RR' is Fisher's matrix."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class Normal(Family):
     def mean(self, outputs: Floats) -> Floats:
         return outputs
 
-    def curvature_root(self, outputs: Floats, noise: Floats) -> Floats:
-        return np.linalg.cholesky(noise)[..., None]
+    def curvature_root(self, outputs: Floats, noise: Floats, mixing: Floats) -> Floats:
+        return np.tensordot(np.linalg.cholesky(noise), mixing, axes=1)
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,10 @@ class Softmax(Family):
     def mean(self, outputs: Floats) -> Floats:
         return np.exp(self._log_probabilities(outputs))
 
-    def curvature_root(self, outputs: Floats, noise: Floats) -> Floats:
-        shares = self.mean(outputs).T
-        return (np.eye(self.n_classes)[..., None] - shares[:, None]) * np.sqrt(shares)
+    def curvature_root(self, outputs: Floats, noise: Floats, mixing: Floats) -> Floats:
+        shares = self.mean(outputs).T[:, None]
+        scaled = np.sqrt(shares) * mixing
+        return scaled - shares * scaled.sum(axis=0)
 
     def _log_probabilities(self, outputs: Floats) -> Floats:
         shifted = outputs - outputs.max(axis=-1, keepdims=True)
@@ -104,8 +105,8 @@ class Binary(Softmax):
     def compiled(self) -> TileFamily:
         return BinaryTiles()
 
-    def curvature_root(self, outputs: Floats, noise: Floats) -> Floats:
-        return 2 * np.sqrt(self.mean(outputs).prod(axis=-1))[None, None]
+    def curvature_root(self, outputs: Floats, noise: Floats, mixing: Floats) -> Floats:
+        return 2 * np.sqrt(self.mean(outputs).prod(axis=-1)) * mixing
 
     def _log_probabilities(self, outputs: Floats) -> Floats:
         return super()._log_probabilities(np.concatenate([-outputs, outputs], axis=-1))
@@ -153,11 +154,14 @@ class OutputLayer:
         """Return the families' means side by side."""
         return np.concatenate([family.mean(outputs[..., own]) for family, own in self], axis=-1)
 
-    def curvature_root(self, outputs: Floats, noise: Floats) -> Floats:
-        """Return the families' roots as one block-diagonal (outputs, outputs, rows) array."""
-        root = np.zeros((self.n_outputs, self.n_outputs, len(outputs)))
+    def curvature_root(
+        self, outputs: Floats, noise: Floats, mixing: Floats | None = None
+    ) -> Floats:
+        """Return the families' block-diagonal root (outputs, outputs, rows), times any mixing."""
+        mixing = np.eye(self.n_outputs)[..., None] if mixing is None else mixing
+        root = np.empty((*mixing.shape[:2], len(outputs)))
         for family, own in self:
-            root[own, own] = family.curvature_root(outputs[:, own], noise)
+            root[own] = family.curvature_root(outputs[:, own], noise, mixing[own])
         return root
 
 
@@ -168,6 +172,14 @@ def output_layer(n_real: int, n_classes: Sequence[int]) -> OutputLayer:
 
 
 def gaussian_log_density(residuals: Floats, precision: Floats) -> Floats:
-    """Return the (a, b) log density of residuals (a, b, K) under precision matrices (a, K, K)."""
+    """Return the (a, b) log density of residuals (a, b, K) under precision matrices (a, K, K).
+
+    Precisions of shape (a, K) are the diagonals of such matrices.
+    """
+    if precision.ndim == 2:
+        constant = np.log(precision / (2 * math.pi)).sum(axis=1)
+        return (
+            constant[:, None] - np.einsum("abk,abk,ak->ab", residuals, residuals, precision)
+        ) / 2
     constant = np.linalg.slogdet(precision)[1] - precision.shape[-1] * math.log(2 * math.pi)
     return (constant[:, None] - np.einsum("abk,abk->ab", residuals @ precision, residuals)) / 2

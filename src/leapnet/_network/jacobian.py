@@ -9,6 +9,9 @@ from leapnet._network.layers import Sizes, split_layers
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._typing import Floats
 
+# Thinner blocks of rows are slow, and are used only to keep their curvatures to so many numbers.
+_FEWEST_ROWS, _MOST_ELEMENTS = 16, 1 << 22
+
 
 class Linearisation:
     """A forward pass over a block of rows, kept so that it can be differentiated.
@@ -82,16 +85,16 @@ def gauss_newton(model: NetworkModel, weights: Floats, noise: Floats) -> Floats:
 
 def gauss_newton_diagonal(model: NetworkModel, weights: Floats, noise: Floats) -> Floats:
     """Return the diagonal of the Gauss-Newton matrix, at about the cost of a gradient."""
-    return np.sum(
-        [block.squares(root) for block, root in curvature_blocks(model, weights, noise)], axis=0
-    )
+    blocks = curvature_blocks(model, weights, noise)
+    return sum((block.squares(root) for block, root in blocks), np.zeros(len(weights)))
 
 
 def curvature_blocks(
     model: NetworkModel, weights: Floats, noise: Floats
 ) -> Iterator[tuple[Linearisation, Floats]]:
     """Yield blocks of rows, each with the (outputs, outputs, rows) R for which RR' = B."""
-    for rows in row_blocks(len(model.inputs), len(weights) * model.sizes[-1], at_least=16):
+    fewest = int(np.clip(_MOST_ELEMENTS // model.sizes[-1] ** 2, 1, _FEWEST_ROWS))
+    for rows in row_blocks(len(model.inputs), len(weights) * model.sizes[-1], at_least=fewest):
         block = Linearisation(weights, model.inputs[rows], model.sizes)
         yield (
             block,

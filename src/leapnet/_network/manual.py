@@ -27,7 +27,8 @@ _SHARED = """n_hidden : int or tuple of int
         "gradient-descent", "pseudo-gauss-newton", "gauss-newton", "levenberg-marquardt", "lbfgs",
         or "auto" to choose by the number of weights.
     n_restarts : "auto" or int
-        Further random starts for the methods that optimise; the best is kept.
+        Further random starts for the methods that optimise; the best is kept. "laplace" and
+        "variational" also start from the linear model.
     max_iter : "auto" or int
         The limit on an optimiser's iterations, or on the rounds of the evidence framework.
     covariance : {"auto", "full", "diagonal"}

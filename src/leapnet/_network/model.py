@@ -63,9 +63,8 @@ class NetworkModel:
     def likelihood(self, dtype: str = "float64") -> NetworkLikelihood:
         """Return the compiled log-likelihood of the training rows."""
         families = [family.compiled() for family in self.outputs.families]
-        return NetworkLikelihood(
-            self.inputs, self.targets, families, self.hidden, self.weight, dtype
-        )
+        data = (self.inputs, self.targets, families, self.hidden, self.weight)
+        return NetworkLikelihood(*data, dtype, correlated=self.parameters.noise.full)
 
     def linear(self) -> "NetworkModel":
         """Return the model with no hidden units, under the default prior and this one's noise."""

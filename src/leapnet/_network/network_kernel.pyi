@@ -15,6 +15,7 @@ class NetworkLikelihood(TiledLikelihood):
         hidden: Sequence[int],
         weight: ArrayLike | None,
         dtype: DTypeLike = "float64",
+        correlated: bool = True,
     ) -> NetworkLikelihood: ...
 
 def forward(

@@ -19,14 +19,20 @@ from leapnet._core.likelihood import checked
 
 
 cdef class NetworkLikelihood(TiledLikelihood):
-    """The likelihood of a network's targets. Each family takes the next outputs and columns."""
+    """The likelihood of a network's targets. Each family takes the next outputs and columns.
 
+    Unless `correlated`, a diagonal noise matrix gets only the diagonal of the residual products.
+    """
+
+    cdef bint correlated
     cdef Layers layers
     cdef Py_ssize_t n_families
     cdef Buffer family_memory  # pointers, borrowed from `arguments`
     cdef tuple arguments
 
-    def __cinit__(self, inputs, targets, families, hidden, weight, dtype="float64"):
+    def __cinit__(self, inputs, targets, families, hidden, weight, dtype="float64",
+                  correlated=True):
+        self.correlated = correlated
         inputs, targets, families = np.asarray(inputs), np.asarray(targets), tuple(families)
         n_rows = len(inputs)
         self.n_families = len(families)
@@ -68,8 +74,19 @@ cdef class NetworkLikelihood(TiledLikelihood):
         *data, weight, dtype = self.arguments
         batch = np.arange(len(weight)) % n_batches
         return [
-            NetworkLikelihood(*data, weight * (batch == index), dtype) for index in range(n_batches)
+            NetworkLikelihood(*data, weight * (batch == index), dtype, self.correlated)
+            for index in range(n_batches)
         ]
+
+    cdef bint is_diagonal(self, const double* noise) noexcept nogil:
+        cdef Py_ssize_t a, b, size = self.n_targets
+        if self.correlated or size < 2:
+            return False
+        for a in range(size):
+            for b in range(a):
+                if noise[a * size + b] != 0:
+                    return False
+        return True
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
         cdef Py_ssize_t a, b, size = self.n_targets
@@ -83,6 +100,13 @@ cdef class NetworkLikelihood(TiledLikelihood):
             return value
 
         cdef const double* lower = sums + self.n_weights + 1
+        if self.is_diagonal(at.noise):
+            for a in range(size):
+                b = a * (size + 1)
+                at.residual_products[b] = lower[b]
+                value += 0.5 * (self.total_weight * log(at.noise[b] / (2 * M_PI))
+                                - at.noise[b] * lower[b])
+            return value
         cdef double* factor = <double*>at.scratch
         for a in range(size):
             for b in range(size):
@@ -115,6 +139,7 @@ cdef void pass_over_tiles(NetworkLikelihood model, Py_ssize_t first, Py_ssize_t 
     cdef floating* outputs
     cdef floating* weight
     cdef OutputTile part
+    cdef bint is_diagonal = model.is_diagonal(noise)
     memset(lanes, 0, model.n_weights * SUM_BYTES)
     memset(value, 0, (1 + model.n_targets * model.n_targets) * sizeof(double))
     for tile in range(first, stop):
@@ -122,7 +147,7 @@ cdef void pass_over_tiles(NetworkLikelihood model, Py_ssize_t first, Py_ssize_t 
         weight = rows + (model.layers.size[0] + 1) * width
         outputs = forward_tile(model.layers, simd, weights, rows, width, activations)
         part = OutputTile(simd, sizeof(floating), width, outputs, weight + width, weight, delta,
-                          work, noise, value + 1)
+                          work, noise, value + 1, is_diagonal)
         for index in range(model.n_families):
             value[0] += (<TileFamily>families[index]).add_tile(&part)
             part.outputs = <floating*>part.outputs + (<TileFamily>families[index]).n_outputs * width

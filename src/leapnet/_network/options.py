@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leapnet._network.layers import split_layers
+from leapnet._network.limits import check_hidden
 from leapnet._network.model import NetworkModel
 from leapnet._network.optimising.point import DECAY_GRID, Search
 from leapnet._network.optimising.pruning import PRUNERS
@@ -33,7 +34,7 @@ def hidden_sizes(n_hidden: Any) -> tuple[int, ...]:
 
 def check_network_options(options: Mapping[str, Any]) -> None:
     """Refuse bad values of an estimator's network options."""
-    hidden_sizes(options["n_hidden"])
+    check_hidden(hidden_sizes(options["n_hidden"]))
     as_network_prior(options["prior"])
     if not isinstance(options["standardize"], bool | np.bool_):
         raise ValueError(f"standardize must be True or False, not {options['standardize']!r}.")

@@ -12,6 +12,7 @@ cdef struct OutputTile:
     void* work  # two rows
     const double* noise
     double* residual_products
+    bint is_diagonal  # only the diagonals of those two matter
 
 
 cdef class TileFamily:

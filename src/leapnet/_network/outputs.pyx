@@ -67,7 +67,7 @@ cdef void add_gaussian(OutputTile* tile, floating* outputs, Py_ssize_t n_targets
     memset(delta, 0, n_targets * width * sizeof(floating))
     for a in range(n_targets):
         simd.multiply(work, residuals + a * width, weight, width)
-        for b in range(n_targets):
+        for b in range(a if tile.is_diagonal else 0, a + 1 if tile.is_diagonal else n_targets):
             if b <= a:
                 residual_products[a * n_targets + b] += simd.dot(work, residuals + b * width, width)
             if noise[a * n_targets + b] != 0:

@@ -45,9 +45,7 @@ class Predictor(ABC):
         """Return each row's class probabilities, those of all class targets side by side."""
 
         def average(block: Floats) -> Floats:
-            return noiseless.means(self.class_outputs(block)[..., self.model.n_real :]).mean(
-                axis=0
-            )
+            return noiseless.means(self.class_outputs(block)[..., self.model.n_real :]).mean(axis=0)
 
         noiseless = self.model.outputs.noiseless
         return self._by_rows(average, inputs, (self._n_means - self.model.n_real,))
@@ -72,7 +70,7 @@ class Predictor(ABC):
 
     def pointwise_log_likelihood(self, draws: Draws) -> Floats:
         """Return the (chain, draw, training rows) log-likelihood of each row, counted once."""
-        model, noise = self.model, _pooled(draws.noise)
+        model, noise = self.model, _pooled(draws._stored_noise)
         result = np.empty((len(noise), len(model.inputs)))
         for rows in row_blocks(len(model.inputs), len(noise) * model.sizes[-1], at_least=8):
             outputs = self._outputs(model.inputs[rows], draws)
@@ -122,8 +120,8 @@ class DrawPredictor(Predictor):
 
     def __init__(self, model: NetworkModel, draws: Draws, n_threads: int = 1) -> None:
         self.model, self._draws, self._n_threads = model, draws, n_threads
-        self._noise = _pooled(draws.noise)
-        self._noise_variances = np.linalg.inv(self._noise).diagonal(axis1=1, axis2=2)
+        self._noise = _pooled(draws._stored_noise)
+        self._noise_variances = _pooled(draws._noise_variances())
         self._elements_per_row = len(self._noise) * model.sizes[-1]
 
     @property

@@ -19,7 +19,8 @@ from leapnet._network.targets import TargetEncoding
 from leapnet._results.posterior import Posterior
 from leapnet._typing import Floats
 
-_MONITORED_ROWS = 20
+# Fewer rows are monitored if they would have more outputs than this in all.
+_MONITORED_ROWS, _MONITORED_OUTPUTS = 20, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,8 @@ class NetworkProblem:
     def monitored(self, posterior: Posterior, n_threads: int) -> Mapping[str, Floats]:
         # Weights differ between mirror modes, so only the function they compute is judged.
         inputs, draws = self.model.inputs, posterior.draws
-        rows = np.linspace(0, len(inputs) - 1, min(_MONITORED_ROWS, len(inputs))).astype(int)
+        n_rows = min(_MONITORED_ROWS, len(inputs), -(-_MONITORED_OUTPUTS // self.model.sizes[-1]))
+        rows = np.linspace(0, len(inputs) - 1, n_rows).astype(int)
         means = DrawPredictor(self.model, draws, n_threads).mean_draws(inputs[rows], draws)
         return {
             "log_likelihood": draws.statistics["log_likelihood"],

@@ -45,11 +45,10 @@ class NetworkReadout:
             outgoing = self.parameters["input_weights"].take(draws.weights)
             squares = np.einsum("...j,...j->...", outgoing, outgoing)
             return np.sqrt(squares / outgoing.shape[-1]) * self.input_sd
-        if name in ("noise_sd", "noise_covariance"):
-            covariance, scale = np.linalg.inv(draws.noise), self.targets.scale
-            if name == "noise_covariance":
-                return covariance * scale * scale[:, None]
-            return self.targets.shaped(np.sqrt(covariance.diagonal(axis1=-2, axis2=-1)) * scale)
+        if name == "noise_sd":
+            return self.targets.shaped(np.sqrt(draws._noise_variances()) * self.targets.scale)
+        if name == "noise_covariance":
+            return np.linalg.inv(draws.noise) * np.outer(self.targets.scale, self.targets.scale)
         return self._weights(name, draws.weights)
 
     def dims(self, name: str) -> Axes:

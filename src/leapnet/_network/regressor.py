@@ -51,7 +51,10 @@ class RealTargetEstimator(NetworkEstimator):
     @property
     def noise_covariance_(self) -> Floats:
         """The noise's covariance matrix, which is diagonal unless the prior has ``full_noise``."""
-        return self._estimate("noise_covariance")
+        if self._fit.problem.parameters.noise.full:
+            return self._estimate("noise_covariance")
+        variances = self._fit.draws()._noise_variances().mean(axis=(0, 1))
+        return np.diag(variances * self._targets.scale**2)
 
     def _moments(self, X: Any) -> tuple[Floats, Variances]:
         inputs, targets, predictor = self._inputs(X), self._targets, self._predictor()

@@ -1,18 +1,27 @@
-"""The table that a network's ``summary`` shows."""
+"""The table that a network's ``summary`` shows, and the notes under it."""
 
 import numpy as np
 from scipy.special import ndtri
 
 from leapnet._approx.fit import PointFit
 from leapnet._approx.gaussian import Gaussian
-from leapnet._contracts import Fit
+from leapnet._contracts import Fit, Settings
+from leapnet._data.messages import listing
 from leapnet._network.problem import NetworkProblem
 from leapnet._network.readout import NetworkReadout
+from leapnet._results.convergence import LIMITS
 from leapnet._results.posterior import Posterior
 from leapnet._results.summary import check_prob, describe
 from leapnet._typing import Floats
 
 _PROBE = 1e-4
+_NOTED_FIGURES = (
+    "weight_decay_",
+    "effective_parameters_",
+    "log_evidence_",
+    "log_evidence_se_",
+    "elbo_",
+)
 
 
 def summary_table(fit: Fit[NetworkProblem], prob: float) -> tuple[list[str], dict[str, Floats]]:
@@ -38,6 +47,57 @@ def summary_table(fit: Fit[NetworkProblem], prob: float) -> tuple[list[str], dic
         source._label(name, at) for name in names for at in np.ndindex(source[name].shape[2:])
     ]
     return labels, {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+
+
+def summary_notes(
+    fit: Fit[NetworkProblem],
+    labels: list[str],
+    columns: dict[str, Floats],
+    prob: float,
+    settings: Settings,
+) -> list[str]:
+    """Return the notes under a table from :func:`summary_table`."""
+    model, figures = fit.problem.model, fit.figures
+    rows = f"{len(model.inputs):,} rows"
+    if (model.weight != 1).any():
+        rows += f" that count as {model.weight.sum():,.10g}"
+    intervals = f"{100 * prob:.6g}% intervals" if "lower" in columns else "Too many for intervals"
+    notes = [f"{rows}, {model.n_weights:,} weights. {intervals}.", _prior_in_words(fit)]
+    notes += [f"{name} = {figures[name]:.6g}" for name in _NOTED_FIGURES if name in figures]
+    if path := figures.get("pruning_path_"):
+        notes.append(f"Pruned to {path['n_weights'][path['chosen']]:,} weights.")
+    if isinstance(fit, PointFit) and (spread := fit.estimate.gaussian.class_spread) < 1:
+        notes.append(
+            f"Class probabilities use {spread:.2g} of the Gaussian's width, which is all that the "
+            "training classes allow."
+        )
+    notes += fit.notes(settings)
+    if fit.has_chains:
+        notes.append("That verdict is on the log-likelihood and on predictions, not on the table.")
+        ess = np.minimum(columns["ess_bulk"], columns["ess_tail"])
+        if (is_slow := (columns["r_hat"] > LIMITS.r_hat_ceiling) | (ess < LIMITS.ess)).any():
+            slow = listing(np.array(labels, dtype=object)[is_slow])
+            notes[-1] += f" There, {slow} mixed slowly: call extend before quoting those rows."
+    return notes
+
+
+def _prior_in_words(fit: Fit[NetworkProblem]) -> str:
+    """Describe the prior that the fit used, whatever the estimator's options now say."""
+    parameters, decay = fit.problem.parameters, fit.figures.get("weight_decay_")
+    if decay is not None:
+        return "Prior: weight decay, with free biases." if decay else "Prior: none."
+    names = parameters.named_precisions
+    if not parameters["input_weights"].take(parameters.penalty).all():
+        return "Prior: flat on the input weights."
+    scale = "a fixed scale"
+    for level, owner in (
+        ("", "all inputs together"),
+        ("unit_", "each input"),
+        ("weight_", "each one"),
+    ):
+        if f"input_weights_{level}precision" in names:
+            scale = f"a scale learnt for {owner}"
+    return f"Prior: input weights are shrunk towards zero, on {scale}."
 
 
 def _wald(readout: NetworkReadout, fit: Gaussian, name: str, prob: float) -> dict[str, Floats]:

@@ -24,13 +24,15 @@ class Draws:
     """Draws in the model's own coordinates, as views of one (chain, draw, column) array.
 
     The columns are the weights, the prior precisions, the noise precision matrix of
-    ``n_targets`` real targets and, for Markov chains only, the sampler's statistics.
+    ``n_targets`` real targets and, for Markov chains only, the sampler's statistics. With
+    ``diagonal_noise`` they hold that matrix's diagonal alone, since the rest is zero.
     """
 
     values: Floats
     n_weights: int
     n_precisions: int
     n_targets: int = 0
+    diagonal_noise: bool = False
 
     @property
     def weights(self) -> Floats:
@@ -45,8 +47,8 @@ class Draws:
     @property
     def noise(self) -> Floats:
         """The noise precision matrices, of shape (chain, draw, target, target)."""
-        first, size = self.n_weights + self.n_precisions, self.n_targets
-        return self.values[..., first : first + size**2].reshape(*self.values.shape[:2], size, size)
+        noise = self._stored_noise
+        return noise[..., None] * np.eye(self.n_targets) if self.diagonal_noise else noise
 
     @property
     def statistics(self) -> dict[str, Floats]:
@@ -54,23 +56,50 @@ class Draws:
 
         ``n_gradients``, ``diverging`` and ``moved`` are counts since the previous kept draw.
         """
-        first = self.n_weights + self.n_precisions + self.n_targets**2
-        columns = np.moveaxis(self.values[..., first:], -1, 0)
+        columns = np.moveaxis(self.values[..., self._noise_columns.stop :], -1, 0)
         return dict(zip(STATISTICS, columns, strict=False))
 
     def select(self, draws: slice) -> "Draws":
         """Return a view of the same range of draws from every chain."""
         return replace(self, values=self.values[:, draws])
 
+    @property
+    def _noise_columns(self) -> slice:
+        first = self.n_weights + self.n_precisions
+        return slice(first, first + self.n_targets ** (1 if self.diagonal_noise else 2))
+
+    @property
+    def _stored_noise(self) -> Floats:
+        """The noise precision matrices, or only their diagonals."""
+        shape = (self.n_targets,) * (1 if self.diagonal_noise else 2)
+        return self.values[..., self._noise_columns].reshape(*self.values.shape[:2], *shape)
+
+    def _noise_variances(self) -> Floats:
+        """Return the (chain, draw, target) variances of the noise."""
+        if self.diagonal_noise:
+            return 1 / self._stored_noise
+        return np.linalg.inv(self.noise).diagonal(axis1=2, axis2=3)
+
+    def _laid_out_like(self, other: "Draws") -> "Draws":
+        """Return the same draws, with only the noise's diagonal if ``other`` keeps only that."""
+        if self.diagonal_noise or not other.diagonal_noise:
+            return self
+        before, _, after = np.split(
+            self.values, [self._noise_columns.start, self._noise_columns.stop], axis=2
+        )
+        values = np.concatenate([before, self.noise.diagonal(axis1=2, axis2=3), after], axis=2)
+        return replace(self, values=values, diagonal_noise=True)
+
     def _record(self) -> Record:
-        sizes = pick(self, "n_weights", "n_precisions", "n_targets")
+        sizes = pick(self, "n_weights", "n_precisions", "n_targets", "diagonal_noise")
         return {"values": self.values, **sizes, "statistics": list(self.statistics)}
 
     @classmethod
     def _from_record(cls, record: Record) -> "Draws":
-        sizes = (record[name] for name in ("n_weights", "n_precisions", "n_targets"))
-        draws, statistics = cls(record["values"], *sizes), tuple(record["statistics"])
-        width = draws.n_weights + draws.n_precisions + draws.n_targets**2 + len(statistics)
+        sizes = (record["n_weights"], record["n_precisions"], record["n_targets"])
+        draws = cls(record["values"], *sizes, record.get("diagonal_noise", False))
+        statistics = tuple(record["statistics"])
+        width = draws._noise_columns.stop + len(statistics)
         if statistics not in ((), STATISTICS) or draws.values.shape[2:] != (width,):
             raise ValueError("its draws do not have the columns that it lists")
         return draws

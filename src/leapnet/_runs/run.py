@@ -89,13 +89,14 @@ class Run:
         }
         parameters = problem.parameters
         sizes = (parameters.n_weights, parameters.n_precisions, len(parameters.noise.shape))
-        width = sizes[0] + sizes[1] + sizes[2] ** 2 + len(STATISTICS)
+        is_diagonal = sizes[2] > 1 and not parameters.noise.full
+        width = sizes[0] + sizes[1] + sizes[2] ** (1 if is_diagonal else 2) + len(STATISTICS)
         return cls(
             options=options,
             defaults=_parts_at_default(options),
             entropy=entropy_from(settings.random_state),
             seeded=settings.random_state is not None,
-            draws=Draws(np.empty((settings.n_chains, 0, width)), *sizes),
+            draws=Draws(np.empty((settings.n_chains, 0, width)), *sizes, is_diagonal),
             position=Position(),
         )
 

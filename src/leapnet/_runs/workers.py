@@ -50,7 +50,7 @@ class LocalChains:
             self._sweep.set_state(run.position.states[chains])
             self._n_counted = self._sweep.n_gradients
         elif run.n_earlier:
-            draws = run.draws
+            draws = run.draws.select(slice(-1, None))
             last = (part[chains, -1] for part in (draws.weights, draws.precisions, draws.noise))
             points = zip(*last, strict=True)
             self._sweep._move_to([Start(run.plan.locate(w), *rest) for w, *rest in points])
@@ -66,7 +66,7 @@ class LocalChains:
                 states=sweep.get_state(),
                 n_unrecorded=sum(chain.n_unrecorded_gradients for chain in sweep._chains),
             )
-            yield draws.values, position
+            yield draws._laid_out_like(run.draws).values, position
 
 
 class RemoteChains:

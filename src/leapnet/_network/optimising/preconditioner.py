@@ -7,13 +7,15 @@ L-BFGS then needs about a third of the iterations.
 
 import numpy as np
 
-from leapnet._network.jacobian import curvature_blocks
+from leapnet._network.jacobian import Linearisation
 from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
 from leapnet._typing import Floats
 
 # The bases need only be rough, so a sample of the rows will do.
-_MOST_ROWS = 1000
+_MOST_ROWS, _MOST_ELEMENTS = 1000, 1 << 23
+# Past so many outputs, a few mixtures of them with random signs stand in for all.
+_MOST_MIXTURES, _FEW_MIXTURES = 30, 4
 # Rotating a wider side would cost more than it saves.
 _WIDEST = 200
 # Directions flatter than this share of an output bias's curvature are stretched no further.
@@ -29,15 +31,17 @@ class KroneckerBasis:
     def __init__(
         self, model: NetworkModel, weights: Floats, precisions: Floats, noise: Floats
     ) -> None:
-        sample = model.select(slice(None, None, -(-len(model.inputs) // _MOST_ROWS)))
+        n_outputs, mixing = model.sizes[-1], None
+        n_mixtures = n_outputs if n_outputs <= _MOST_MIXTURES else _FEW_MIXTURES
+        n_rows = min(_MOST_ROWS, -(-_MOST_ELEMENTS // (n_mixtures * sum(model.sizes[1:]))))
+        sample = model.select(slice(None, None, -(-len(model.inputs) // n_rows)))
         multiple = model.weight.sum() / sample.weight.sum()
-        blocks = [
-            list(block.backward(root)) for block, root in curvature_blocks(sample, weights, noise)
-        ]
-        sides = [
-            (np.hstack([source for source, _ in layer]), np.concatenate([d for _, d in layer], 2))
-            for layer in zip(*blocks, strict=True)
-        ][::-1]
+        if n_mixtures < n_outputs:
+            shape = (n_outputs, n_mixtures, len(sample.inputs))
+            mixing = np.random.default_rng(0).choice([-1.0, 1.0], shape) / np.sqrt(n_mixtures)
+        tangent = Linearisation(weights, sample.inputs, model.sizes)
+        root = model.outputs.curvature_root(tangent.outputs, noise, mixing)
+        sides = list(tangent.backward(root * np.sqrt(sample.weight)))[::-1]
         floor = _DAMPING * multiple * (sides[-1][1] ** 2).sum(axis=(1, 2)).mean() + 1e-12
         is_free = np.isfinite(precisions)
         priors = split_layers(np.where(is_free, precisions, 0), model.sizes)

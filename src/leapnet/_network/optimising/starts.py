@@ -48,7 +48,7 @@ def bent_starts(
     determined = np.ones(model.n_weights)
     for layer in split_layers(determined, model.sizes):
         layer[:-1] = min(linear.determined.sum() / max(layer[:-1].size, 1), 1)
-    counts = np.bincount(parameters.group, determined, parameters.n_precisions)
+    counts = np.bincount(parameters.group, determined, parameters.n_precisions).astype(float)
     for reach, scatter in _BENDS:
         weights = _imitation(trainer, linear, reach, scatter, rng)
         precisions = parameters.hyperprior.update(

@@ -31,6 +31,8 @@ OPTIMIZERS: dict[str, tuple[Callable[..., Minimum], int]] = {
 MOST_DENSE_WEIGHTS = 3_000
 # Up to here Levenberg-Marquardt's few iterations beat the many cheap ones of L-BFGS.
 _MOST_SECOND_ORDER_WEIGHTS = 150
+# A Gauss-Newton matrix costs the cube of the outputs.
+_MOST_NEWTON_OUTPUTS = 50
 # Restarts are on by default while one Gauss-Newton matrix takes under a millisecond or so.
 _CHEAP_OPERATIONS = 2e7
 # Flat priors get this precision in error bars, so that a dead unit counts as undetermined.
@@ -55,7 +57,8 @@ class Trainer:
         self.n_gradients = 0
         if optimizer == "auto":
             optimizer = "lbfgs"
-            if not model.hidden and model.n_weights <= MOST_DENSE_WEIGHTS:
+            is_narrow = model.sizes[-1] <= _MOST_NEWTON_OUTPUTS
+            if not model.hidden and model.n_weights <= MOST_DENSE_WEIGHTS and is_narrow:
                 optimizer = "gauss-newton"
             elif model.n_weights <= _MOST_SECOND_ORDER_WEIGHTS:
                 optimizer = "levenberg-marquardt"

@@ -19,6 +19,8 @@ from leapnet._typing import Floats, Integers
 
 COVARIANCES = ("auto", "full", "diagonal")
 _MOST_FULL_WEIGHTS = 600
+# Up to here, starting from the evidence framework costs about as much as the ascent.
+_MOST_EVIDENCE_WEIGHTS = 1000
 _N_PAIRS = 8
 # No step changes a variance by more than this share, or moves the mean by more sds.
 _TRUST = 0.3
@@ -195,7 +197,7 @@ def fit_variational(trainer: Trainer, covariance: str, rng: np.random.Generator)
 
 def _begin(trainer: Trainer, full: bool, rng: np.random.Generator) -> Ascent:
     model = trainer.model
-    if model.n_weights <= _MOST_FULL_WEIGHTS:
+    if model.n_weights <= _MOST_EVIDENCE_WEIGHTS:
         fit, local = best_mode(trainer, rng, max_rounds=30)
         weights, precisions, noise = local.weights, fit.precisions, local.cost.noise
         cost = local.cost

@@ -7,6 +7,8 @@ a network's posterior needs.
 
 import copy
 import math
+import threading
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,8 +63,15 @@ class Mover:
     dtype: str
     n_threads: int
 
-    def move(self, particles: Particles, model: NetworkModel, size: int) -> tuple[Particles, Draws]:
-        """Return ``size`` equally weighted particles per population, and the chains they form."""
+    def move(
+        self, particles: Particles, model: NetworkModel, size: int, deadline: float = math.inf
+    ) -> tuple[Particles, Draws]:
+        """Return ``size`` equally weighted particles per population, and the chains they form.
+
+        A move that is not done by ``deadline`` raises TimeoutError.
+        """
+        if time.monotonic() >= deadline:
+            raise TimeoutError
         seed = np.random.SeedSequence(particles.entropy, spawn_key=(particles.n_moves,))
         n_populations, n_ancestors = len(particles.log_weights), math.ceil(math.sqrt(size) / 2)
         offsets = np.random.default_rng(seed).random(n_populations)
@@ -75,12 +84,12 @@ class Mover:
         step, n_gradients = particles.step_size, particles.n_gradients
         for trial in range(1, _MOST_TRIALS + 1):
             sweep = self._sweep(target, starts, step, seed)
-            excess = self._excess_acceptance(sweep.run(1))
+            excess = self._excess_acceptance(_run(sweep, 1, 1, deadline))
             better = _adjusted(step, excess)
             if abs(excess) < _ACCEPTANCE_SLACK or better == step or trial == _MOST_TRIALS:
                 break
             step, n_gradients = better, n_gradients + sweep.n_gradients
-        chains = sweep.run(math.ceil(size / n_ancestors), self.thin)
+        chains = _run(sweep, math.ceil(size / n_ancestors), self.thin, deadline)
         values = chains.values.reshape(n_populations, -1, target.record_width)[:, :size]
         moved = Particles(
             replace(chains, values=values[..., : -len(STATISTICS)].copy()),
@@ -123,6 +132,25 @@ class Mover:
         )
         sweep._move_to(starts)
         return sweep
+
+
+def _run(sweep: Sweep, n_draws: int, thin: int, deadline: float) -> Draws:
+    if deadline == math.inf:
+        return sweep.run(n_draws, thin)
+    # One sweep of so many chains can take long, so they are stopped in mid-trajectory.
+    alarm = threading.Timer(
+        min(deadline - time.monotonic(), threading.TIMEOUT_MAX), sweep._stop.fill, [1]
+    )
+    alarm.start()
+    try:
+        rounds = []
+        for draws in sweep._rounds(n_draws * thin, thin):
+            if sweep._stop[0] or time.monotonic() >= deadline:
+                raise TimeoutError
+            rounds.append(draws.values)
+    finally:
+        alarm.cancel()
+    return replace(draws, values=np.concatenate(rounds, axis=1))
 
 
 def _adjusted(step: float, excess_acceptance: float) -> float:

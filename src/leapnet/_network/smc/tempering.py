@@ -6,6 +6,7 @@ draws of the noise hold for it.
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +26,8 @@ _LEAST_SHARE = 0.5
 _SMALLEST_RISE = 1e-250
 _BISECTIONS = 16
 _MOST_STAGES = 2000
+# The seconds past the time limit in which a last renewal may finish.
+_GRACE = 1.0
 
 _LARGEST_R_HAT = 1.1
 _LARGEST_EVIDENCE_ERROR = 2.0
@@ -65,7 +68,9 @@ def absorb(
             power = 1.0 if is_last else power + rise
             # A batch that the weights alone can take in costs no pass over the earlier rows.
             if not is_last or stage > 1 or not n_old or problems:
-                particles, chains = mover.move(particles, _tempered(model, n_old, power), size)
+                tempered = _tempered(model, n_old, power)
+                with suppress(TimeoutError):  # the weighted particles are still valid
+                    particles, chains = mover.move(particles, tempered, size, deadline + _GRACE)
             if is_last:
                 break
             # The power grows about geometrically.
