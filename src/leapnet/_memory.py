@@ -20,19 +20,23 @@ def row_blocks(
 
 def check_draws_fit(n_chains: int, n_draws: int, width: int, *, can_stream: bool) -> None:
     """Raise a ValueError with the size and the remedies if the draws exceed the memory."""
-    size = 8 * int(n_chains) * int(n_draws) * int(width)
-    if size <= _ALWAYS_FITS or size <= (limit := memory_limit()):
-        return
     remedy = "Lower n_draws or n_chains."
     if can_stream:
         remedy = (
             "Lower n_draws and raise thin to run as long but keep fewer, or pass "
             "checkpoint='a folder' to keep them on disk."
         )
-    raise ValueError(
-        f"{n_chains} chains of {n_draws:,} draws of {width:,} numbers need {size / 1e9:,.1f} GB, "
-        f"but there is only {limit / 1e9:,.1f} GB of memory. {remedy}"
-    )
+    what = f"{n_chains} chains of {n_draws:,} draws of {width:,} numbers"
+    check_fits(8 * int(n_chains) * int(n_draws) * int(width), what, remedy)
+
+
+def check_fits(n_bytes: int, what: str, remedy: str) -> None:
+    """Raise a ValueError with the size and the remedy if ``what`` exceeds the memory."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > (limit := memory_limit()):
+        raise ValueError(
+            f"{what} need {n_bytes / 1e9:,.1f} GB, but there is only {limit / 1e9:,.1f} GB of "
+            f"memory. {remedy}"
+        )
 
 
 def draws_that_fit(n_chains: int, n_draws: int, width: int) -> int:
@@ -44,14 +48,27 @@ def draws_that_fit(n_chains: int, n_draws: int, width: int) -> int:
 
 
 def memory_limit() -> float:
-    """Return the bytes of physical memory, or the cgroup's limit if that is lower."""
-    limits = [float("inf")]
+    """Return the bytes of physical memory, or what a cgroup or ``ulimit`` allows if less."""
+    limits = [_address_space_left()]
     with suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for file in _cgroup_files():
         with suppress(OSError, ValueError):
             limits.append(int(file.read_text()))
     return min(limits)
+
+
+def _address_space_left() -> float:
+    if os.name != "posix":
+        return float("inf")
+    import resource
+
+    limit, used = resource.getrlimit(resource.RLIMIT_AS)[0], 0
+    if limit == resource.RLIM_INFINITY:
+        return float("inf")
+    with suppress(OSError, ValueError):
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    return max(limit - used, 0)
 
 
 def _cgroup_files() -> list[Path]:

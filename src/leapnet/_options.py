@@ -1,6 +1,7 @@
 """Checks of single options, and the classes whose instances may be options."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -10,6 +11,10 @@ import numpy as np
 _Class = TypeVar("_Class", bound=type)
 
 OPTION_CLASSES: dict[str, type] = {}
+
+# Counts must fit the compiled code's integers, but for those that only cap a loop.
+_LARGEST_COUNT = 1_000_000_000
+_CAPS = ("n_draws", "max_iter", "max_lag", "top")
 
 
 def option_class(name: str) -> Callable[[_Class], _Class]:
@@ -53,10 +58,12 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Refuse anything but an integer of at least ``least``."""
+def check_count(name: str, value: Any, least: int = 1, most: int = _LARGEST_COUNT) -> None:
+    """Refuse anything but an integer from ``least`` to ``most``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+    if int(value) > (most := sys.maxsize if name.startswith(_CAPS) else most):
+        raise ValueError(f"{name} must be at most {most:,}, not {value!r}.")
 
 
 def check_positive(name: str, value: Any) -> None:

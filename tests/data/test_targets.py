@@ -5,6 +5,7 @@ import pytest
 from sklearn.exceptions import DataConversionWarning
 
 from leapnet._data import targets
+from leapnet.exceptions import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -65,7 +66,10 @@ def test_groups_skip_dropped_rows_and_match_by_value_and_type():
     frame = {"school": [2**60 + 1, 12, 2**60, 5]}
     codes, labels = targets.read_groups("school", "task", frame, np.array([1.0, 1, 2, 0]))
     assert (codes.tolist(), labels.tolist()) == ([2, 0, 1, -1], [12, 2**60, 2**60 + 1])
-    assert targets.match_groups([12.0, "12", 5], labels, "task").tolist() == [0, -1, -1]
+    assert targets.match_groups([12.0, 5], labels, "task").tolist() == [0, -1]
+    for twin in ("12", "12.0", " 012"):
+        with pytest.warns(DataWarning, match=r"\(position 1\), where the fit had 12\."):
+            assert targets.match_groups([2**60, twin, 5], labels, "task").tolist() == [1, -1, -1]
 
 
 def test_dates_may_label_occasions():

@@ -95,6 +95,17 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     assert read_archive(tmp_path / "file", "value") == "old" and os.listdir(tmp_path) == ["file"]
 
 
+def test_writing_over_a_file_keeps_its_mode_and_its_link(tmp_path):
+    file, link = tmp_path / "file", tmp_path / "link"
+    write_archive(file, "value", "old")
+    link.symlink_to("file")
+    for mode in (0o600, 0o664):
+        file.chmod(mode)
+        write_archive(link, "value", mode)
+        assert link.is_symlink() and read_archive(file, "value") == mode
+        assert file.stat().st_mode & 0o777 == mode
+
+
 def rewrite(path, name, change, *, mend_checksums):
     with zipfile.ZipFile(path) as file:
         members = {member: file.read(member) for member in file.namelist()}
@@ -114,6 +125,17 @@ def object_array(_):
     return buffer.getvalue()
 
 
+def claiming(*shape):
+    buffer = io.BytesIO()
+    header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer, header)
+    return lambda data: buffer.getvalue() + data[-48:]
+
+
+def holding(tree):
+    return lambda data: data.replace(b'{"$array": 0}', tree)
+
+
 @pytest.mark.parametrize(
     ("name", "change", "mend", "message"),
     [
@@ -128,6 +150,15 @@ def object_array(_):
         ("manifest.json", lambda data: data.replace(b'"gamma"', b'"os.getcwd"'), True, "not know"),
         ("manifest.json", lambda data: data.replace(b"shape", b"n_other"), True, "upgrade"),
         ("arrays/0.npy", object_array, True, "allow_pickle=False"),
+        ("arrays/0.npy", claiming(10**12), True, "claims the shape"),
+        ("arrays/0.npy", claiming(10**12, 0, 3), True, "claims the shape"),
+        (
+            "manifest.json",
+            holding(b'{"$tuple": {"$range": [0, 1000000000000, 1]}}'),
+            True,
+            "claims",
+        ),
+        ("manifest.json", holding(b'{"$scalar": ["<U500000000", "a"]}'), True, "claims"),
     ],
 )
 def test_edited_files_are_refused(name, change, mend, message, tmp_path):

@@ -32,6 +32,7 @@ def support():
 
 
 @pytest.mark.filterwarnings("ignore:Rows of one subject overlap")
+@pytest.mark.filterwarnings("ignore:The predicted survival rises")
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.integers(1, 40), st.booleans(), st.booleans())
 def test_pairs_match_brute_force(seed, n, late, clustered):

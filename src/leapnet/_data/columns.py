@@ -11,6 +11,7 @@ from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_serie
 from numpy.typing import NDArray
 from scipy import sparse
 
+from leapnet._data.limits import check_n_inputs
 from leapnet._data.messages import in_rows, listing
 from leapnet._data.vectors import Vector, as_array, read_vector
 
@@ -33,6 +34,7 @@ class Table:
         self.array: NDArray[Any] | None = None
         self._source, self._keys, self.n_rows = _open(data, title)
         self.is_named = self._keys is not None
+        check_n_inputs(title, self._source.shape[1] if self._keys is None else len(self._keys))
         if self._keys is None:
             self.array = self._source
             self.names = [f"x{index}" for index in range(self._source.shape[1])]
@@ -79,6 +81,10 @@ def resolve(X: Any, argument: Any, role: str) -> Vector:
         remedy = f"Correct the name, or pass {role} as an array."
         if len(table.names) == 1 and any(mark in table.names[0] for mark in ",;\t|"):
             remedy = "The file was read as one column: give read_csv its separator."
+        elif argument.casefold() in [name.strip().casefold() for name in table.names]:
+            remedy = "Mind the case and the spaces: read_csv takes skipinitialspace=True."
+        elif any(name.startswith(("Unnamed: 1", "_duplicated_")) for name in table.names):
+            remedy = "If lines stand above the header, skip them: skiprows= (polars: skip_rows=)."
         raise ValueError(
             f"{role}={argument!r} is not a column of X, which has {listing(table.names, 12)}. "
             f"{remedy}"
@@ -95,6 +101,7 @@ def check_aligned(**arguments: Any) -> None:
     given = {k: v for k, v in arguments.items() if v is not None and not isinstance(v, str)}
     lengths = {role: _length(data, role) for role, data in given.items()}
     if len(set(lengths.values())) > 1:
+        _refuse_lists_of_names(given)
         counts = ", ".join(f"{role} has {length}" for role, length in lengths.items())
         raise ValueError(f"Found inconsistent numbers of samples: {counts}. Give one per row.")
     indexed = [
@@ -115,6 +122,18 @@ def check_aligned(**arguments: Any) -> None:
             )
 
 
+def _refuse_lists_of_names(arguments: dict[str, Any]) -> None:
+    names = Table(arguments["X"]).names if is_table(arguments.get("X")) else []
+    for role, data in arguments.items():
+        is_list = isinstance(data, list | tuple) and len(data) > 0
+        if is_list and all(isinstance(item, str) and item in names for item in data):
+            raise ValueError(
+                f"{role}={data!r} lists names of columns, but {role} takes one name, as in "
+                f"{role}={data[0]!r}, or one value per row. To group by several columns, join "
+                "them into one column first."
+            )
+
+
 def _is_mapping(data: Any) -> bool:
     # SciPy's dictionary-of-keys matrix is a dict too.
     return isinstance(data, Mapping) and not sparse.issparse(data)
@@ -128,7 +147,10 @@ def _length(data: Any, role: str) -> int:
     if hasattr(data, "__len__") and not isinstance(data, np.ndarray):
         return len(data)
     if (array := as_array(data, role)).ndim == 0:
-        raise TypeError(f"{role} must hold one value per row, not {data!r}.")
+        hint = f" To name a column called {data}, write {role}='{data}'." * (
+            array.dtype.kind == "i"
+        )
+        raise TypeError(f"{role} must hold one value per row, not {data!r}.{hint}")
     return len(array)
 
 

@@ -1,5 +1,6 @@
 """The map from a user's table to the matrix that a model sees, learnt at fit and then frozen."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +8,15 @@ from typing import Any
 import numpy as np
 
 from leapnet._data.columns import Table, check_aligned
+from leapnet._data.limits import check_n_cells, check_n_inputs, check_n_levels
 from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.moments import aliased_columns, center_and_scale, weighted_quantiles
+from leapnet._data.oddities import (
+    warn_of_lopsided_inputs,
+    warn_of_misread_inputs,
+    warn_of_new_codes,
+)
+from leapnet._data.targets import warn_unless_counts
 from leapnet._data.text import check_categories, label_text, text_error
 from leapnet._data.vectors import Vector
 from leapnet._io.tree import Record, pick
@@ -96,6 +104,8 @@ class Encoding:
         vectors = [table.column(index) for index in positions]
         _check_for_leftovers(columns, vectors)
         levels = tuple(_learn_levels(vector, row_weight, more_to_come) for vector in vectors)
+        check_n_inputs("X, once encoded,", n_inputs := sum(map(_width, levels)))
+        check_n_cells(table.n_rows, n_inputs, n_copies=2)  # The kernels keep one of their own.
         vectors = [_recode(vector, known) for vector, known in zip(vectors, levels, strict=True)]
         fill = None
         if missing == "impute":
@@ -103,6 +113,15 @@ class Encoding:
         matrix = _assemble(table, vectors, fill, counted)
 
         mean, sd, constant = center_and_scale(matrix, weight)
+        titles = [
+            None if v.levels is not None else v.title
+            for v in vectors
+            for _ in range(_width(v.levels))
+        ]
+        cleared = warn_of_misread_inputs(titles, matrix, weight)
+        if standardize:  # Otherwise the caller may yet transform the columns.
+            warn_of_lopsided_inputs(cleared, matrix, weight, mean, sd)
+        warn_unless_counts(row_weight)
         encoding = cls(
             columns=columns,
             levels=levels,
@@ -127,6 +146,7 @@ class Encoding:
     def transform(self, X: Any) -> Floats:
         """Encode new rows. Columns are matched by name, and others are ignored."""
         table = Table(X)
+        check_n_cells(table.n_rows, len(self.center), n_copies=1)
         vectors = [
             _recode(table.column(position), known, refuse_unseen=self.unseen == "error")
             for position, known in zip(self._locate(table), self.levels, strict=True)
@@ -136,6 +156,8 @@ class Encoding:
             if vector.levels is not None:
                 matrix[vector.values == _UNSEEN, place] = self.mean[place]
         self._rescale(matrix)
+        if self.standardize:
+            warn_of_new_codes(self.source, matrix, self.center, self.scale)
         return matrix
 
     @property
@@ -144,7 +166,12 @@ class Encoding:
         names: list[str] = []
         for column, levels in zip(self.columns, self.levels, strict=True):
             names += [column] if levels is None else [f"{column}={x}" for x in levels[1:] or levels]
-        return tuple(names)
+        counts = Counter(names)
+        # A column called g=b must differ from the level b of a column g.
+        return tuple(
+            f"`{column}`{name[len(column) :]}" if counts[name] > 1 and "=" in column else name
+            for name, column in zip(names, self.source, strict=True)
+        )
 
     @property
     def source(self) -> tuple[str, ...]:
@@ -257,6 +284,7 @@ def _learn_levels(vector: Vector, weight: Floats, keep_declared: bool) -> _Level
         raise _empty_column_error(vector)
     check_categories(vector, totals)
     kept = vector.levels[(totals > 0) | (keep_declared and vector.declared)]
+    check_n_levels(vector.title, len(kept), len(vector))
     return tuple(dict.fromkeys(label_text(level) for level in kept))
 
 
@@ -293,7 +321,11 @@ def _typical_value(vector: Vector, weight: Floats) -> float:
 
 
 def _empty_column_error(vector: Vector) -> ValueError:
-    return ValueError(f"{vector.title} is missing (NaN) in all {len(vector)} rows; drop it.")
+    return ValueError(
+        f"{vector.title} is missing (NaN) in all {len(vector)} rows; drop it. If the file has "
+        "values there, its lines end in a separator and pandas has shifted every column: read it "
+        "with index_col=False."
+    )
 
 
 def _assemble(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.limits import check_n_intervals
 from leapnet._data.messages import listing
 from leapnet._data.moments import weighted_quantiles
 from leapnet._data.outcomes import SurvivalOutcome, read_times
@@ -13,7 +14,6 @@ from leapnet._typing import Floats
 
 _AUTO_INTERVALS = 20
 _EVENTS_PER_INTERVAL = 3
-MAX_INTERVALS = 1_000_000
 
 
 def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
@@ -50,14 +50,14 @@ def quantile_edges(outcome: SurvivalOutcome, n_intervals: int) -> Floats:
 
 
 def _equal_edges(outcome: SurvivalOutcome, count: int) -> Floats:
-    _check_count(count)
+    check_n_intervals(count)
     times = outcome.times()
     # A time on an edge must stay on it in any unit, whichever way the division rounds.
     return np.unique(snap(np.linspace(0.0, times[-1], count + 1), times))
 
 
 def _given_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
-    _check_count(len(intervals) - 1)
+    check_n_intervals(len(intervals) - 1)
     edges = read_times(intervals, "intervals")
     if len(edges) < 2 or edges[0] != 0 or (np.diff(edges) <= 0).any():
         raise ValueError(
@@ -65,11 +65,3 @@ def _given_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
             f"but are [{listing(edges)}]."
         )
     return np.unique(snap(merge_near_ties(edges)[0], outcome.times()))
-
-
-def _check_count(count: int) -> None:
-    if count > MAX_INTERVALS:
-        raise ValueError(
-            f"{count:,} intervals are too many: the limit is {MAX_INTERVALS:,}. Use "
-            'intervals="auto", or "observed" for an edge at every time.'
-        )

@@ -34,6 +34,16 @@ def weighted_quantiles(values: Floats, weight: Floats, probabilities: Any) -> Fl
     return values[order[np.searchsorted(cumulative, targets)]]
 
 
+def column_range(matrix: Floats, weight: Floats | None) -> tuple[Floats, Floats]:
+    """Return each column's smallest and largest value in the rows that count."""
+    low = np.full(matrix.shape[1], np.inf)
+    high = -low
+    for block, _ in _weighted_blocks(matrix, weight):
+        low = np.minimum(low, block.min(axis=0, initial=np.inf))
+        high = np.maximum(high, block.max(axis=0, initial=-np.inf))
+    return low, high
+
+
 def center_and_scale(
     matrix: Floats, weight: Floats | None = None
 ) -> tuple[Floats, Floats, Booleans]:
@@ -41,11 +51,7 @@ def center_and_scale(
 
     A constant column has scale 1. No BLAS is used, so the bits do not depend on threads.
     """
-    low = np.full(matrix.shape[1], np.inf)
-    high = -low
-    for block, _ in _weighted_blocks(matrix, weight):
-        low = np.minimum(low, block.min(axis=0, initial=np.inf))
-        high = np.maximum(high, block.max(axis=0, initial=-np.inf))
+    low, high = column_range(matrix, weight)
     size = np.maximum(np.abs(low), np.abs(high))
     if size.max(initial=0) > 1e300:
         raise ValueError(f"Values as large as {size.max():.3g} would overflow; rescale them.")

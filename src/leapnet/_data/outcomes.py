@@ -11,6 +11,7 @@ from leapnet._data.columns import Table, check_aligned, is_table, resolve
 from leapnet._data.events import as_values, read_causes, read_events
 from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.moments import weighted_quantiles
+from leapnet._data.oddities import warn_of_misreading
 from leapnet._data.targets import read_groups, read_nonnegative, read_weights
 from leapnet._data.text import label_text, text_error
 from leapnet._data.ties import ROUNDING, merge_near_ties, snap
@@ -81,6 +82,10 @@ class SurvivalOutcome:
 
         That keeps the order of the times, so Cox's estimate, and gives every row some exposure.
         """
+        if not len(self):
+            raise ValueError(
+                "X has 0 sample(s), so there is nothing to fit. Check how it was read."
+            )
         counted = self.weight > 0
         if not (self.event | self.bracketed)[counted].any():
             raise ValueError(
@@ -222,7 +227,16 @@ def read_survival(
         subject=None if subject is None else read_groups(subject, "subject", X)[0],
     )._moved(merge_near_ties)
     _check_spells(outcome)
-    return outcome.for_fitting() if fitting else outcome
+    if not fitting:
+        return outcome
+    for role, clock in (
+        ("time", outcome.exit),
+        ("entry", outcome.entry),
+        ("time_upper", outcome.upper),
+    ):
+        if clock is not None:
+            warn_of_misreading(columns[role].title, clock, (outcome.weight > 0) & (clock < np.inf))
+    return outcome.for_fitting()
 
 
 def causes_in(y: Any) -> list[str]:

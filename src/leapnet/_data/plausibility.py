@@ -11,6 +11,8 @@ from leapnet._typing import Booleans, Floats, Integers
 
 # On fewer rows, a 0/1 input could match the events by chance.
 _FEWEST_ROWS = 20
+# Of an outcome's range; it leaves room for merged near-ties and for single precision.
+_TOLERANCE = 1e-6
 # The presets of the priors suit sizes within this factor of 1.
 _WILD_FACTOR = 1e3
 
@@ -22,9 +24,9 @@ def warn_of_leaks(
     weight: Floats,
     remedy: str = "",
 ) -> None:
-    """Name the columns of a frame that are an outcome itself, in any unit or two-valued coding."""
+    """Name the columns that are an outcome itself, in any unit or two-valued coding."""
     rows = np.flatnonzero(weight)
-    if not encoding.has_text_names or len(rows) < _FEWEST_ROWS:
+    if len(rows) < _FEWEST_ROWS:
         return
     copies = sorted({k for outcome in outcomes for k in _copies(inputs, outcome, rows)})
     if copies:
@@ -50,6 +52,10 @@ def warn_of_wild_scales(names: Sequence[str], values: Floats, weight: Floats) ->
 def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers) -> list[int]:
     """Return the inputs that are a linear function of the outcome on the given rows."""
     outcome = np.asarray(outcome[rows], dtype=float)
+    # Reading moves a time of 0, so the smallest value of a measurement need not match.
+    later = outcome > outcome.min()
+    if later.sum() >= _FEWEST_ROWS and len(np.unique(outcome[later][:1000])) > 2:
+        rows, outcome = rows[later], outcome[later]
     low, high = outcome.argmin(), outcome.argmax()
     if low == high:
         return []
@@ -59,5 +65,5 @@ def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers) -> list[
     # The first rows rule out nearly every column, which saves a pass over the data.
     for part in (slice(_FEWEST_ROWS), slice(None)):
         error = inputs[np.ix_(rows[part], found)] - start[found] - share[part, None] * span[found]
-        found = found[(np.abs(error) <= 1e-9 * np.abs(span[found])).all(axis=0)]
+        found = found[(np.abs(error) <= _TOLERANCE * np.abs(span[found])).all(axis=0)]
     return [int(k) for k in found]

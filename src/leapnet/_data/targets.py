@@ -8,9 +8,15 @@ from sklearn.exceptions import DataConversionWarning
 
 from leapnet._data.columns import Table, check_aligned, is_table, resolve
 from leapnet._data.messages import in_rows, listing, warn
-from leapnet._data.text import text_error, warn_of_lookalikes
+from leapnet._data.oddities import MANY_VALUES, warn_of_misreading
+from leapnet._data.text import spelling, text_error, warn_of_lookalikes
 from leapnet._data.vectors import Vector, as_array, read_vector
 from leapnet._typing import Floats, Integers
+
+# Fractional weights whose mean lies outside this range misstate the amount of evidence.
+_FAIR_MEAN_WEIGHT = (1 / 3, 1.8)
+# A table of counts has few rows or some small counts; a survey has many rows, all of them heavy.
+_SURVEY_WEIGHT, _SURVEY_ROWS = 50, 30
 
 
 def read_numbers(argument: Any, role: str, X: Any = None) -> Floats:
@@ -45,6 +51,23 @@ def read_weights(sample_weight: Any, X: Any) -> Floats:
     return weight
 
 
+def warn_unless_counts(weight: Floats) -> None:
+    """Warn if training weights look like shares or a survey's, whose total is no sample size."""
+    weight = weight[weight > 0]
+    mean = weight.mean()
+    if _FAIR_MEAN_WEIGHT[0] <= mean <= _FAIR_MEAN_WEIGHT[1]:
+        return
+    is_survey = len(weight) >= _SURVEY_ROWS and np.quantile(weight, 0.1) >= _SURVEY_WEIGHT
+    if is_survey or (weight % 1).any():
+        effect = "intervals will be too narrow" if mean > 1 else "the prior will swamp the data"
+        warn(
+            f"sample_weight counts rows, so these {len(weight):,} rows are fitted as "
+            f"{weight.sum():,.6g} independent ones. If the weights are not counts, {effect}: "
+            "divide them by their mean, and bootstrap for intervals that reflect a survey's design "
+            "or inverse probabilities."
+        )
+
+
 def target_columns(
     y: Any, X: Any = None, role: str = "y"
 ) -> tuple[list[Vector], tuple[str, ...], bool]:
@@ -59,12 +82,13 @@ def target_columns(
     check_aligned(**{"X": X, role: y})
     if not is_table(y) and len(getattr(y, "shape", None) or as_array(y, role).shape) == 1:
         name = getattr(y, "name", None)
-        return [read_vector(y, role)], (name if isinstance(name, str) and name else "y",), True
+        columns = [_checked_target(read_vector(y, role))]
+        return columns, (name if isinstance(name, str) and name else "y",), True
     table = Table(y, role)
     if not table.names:
         raise ValueError(f"{role} has no columns; give at least one.")
     names = table.names if table.is_named else [f"y{j}" for j in range(len(table.names))]
-    return [table.column(j) for j in range(len(names))], tuple(names), False
+    return [_checked_target(table.column(j)) for j in range(len(names))], tuple(names), False
 
 
 def read_real_targets(
@@ -134,15 +158,28 @@ def read_groups(
 
 def match_groups(argument: Any, known: NDArray[Any], role: str, X: Any = None) -> Integers:
     """Return the position in ``known`` of each row's label, or -1; 12 does not match "12"."""
-    codes, labels = read_groups(argument, role, X)
-    position = {label: index for index, label in enumerate(known.tolist())}
-    return np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.intp)[codes]
+    check_aligned(**{"X": X, role: argument})
+    vector = resolve(X, argument, role)
+    codes, labels = read_groups(vector, role)
+    found = _positions(labels, known)
+    if (found < 0).any():
+        twin_of = {spelling(label): label for label in known.tolist()}
+        has_twin = (found < 0) & [spelling(label) in twin_of for label in labels.tolist()]
+        if has_twin.any():
+            twins = [twin_of[spelling(label)] for label in labels[has_twin].tolist()]
+            warn(
+                f"{vector.title} has {listing(labels[has_twin], 3)} {in_rows(has_twin[codes])}, "
+                f"where the fit had {listing(twins, 3)}. Labels of other types or spellings count "
+                "as unseen: 12 is not '12'. Convert them if they are the same."
+            )
+    return found[codes]
 
 
 def match_classes(y: Any, classes: NDArray[Any]) -> Integers:
     """Return the position in ``classes`` of each row's label, and refuse any other label."""
     vector = resolve(None, y, "y")
-    codes = match_groups(vector, classes, "y")
+    given, distinct = read_groups(vector, "y")
+    codes = _positions(distinct, classes)[given]
     if (is_new := codes < 0).any():
         labels = vector.values if vector.levels is None else vector.levels[vector.values]
         raise ValueError(
@@ -150,6 +187,18 @@ def match_classes(y: Any, classes: NDArray[Any]) -> Integers:
             f"{in_rows(is_new)}; it knows {listing(classes)}. Correct or drop those rows."
         )
     return codes
+
+
+def _positions(labels: NDArray[Any], known: NDArray[Any]) -> Integers:
+    position = {label: index for index, label in enumerate(known.tolist())}
+    return np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.intp)
+
+
+def _checked_target(vector: Vector) -> Vector:
+    # A class may have any number, so only measurements are checked; their first rows tell.
+    if vector.levels is None and len(np.unique(vector.values[:1000])) > MANY_VALUES:
+        warn_of_misreading(vector.title, vector.values.astype(float), ~vector.gaps())
+    return vector
 
 
 def _sort_key(label: Any) -> tuple[bool, Any]:

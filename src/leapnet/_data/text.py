@@ -32,6 +32,9 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _GAP_MARKERS = frozenset(["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", ".", "-", "--"])
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+_DECIMAL_COMMA = re.compile(r"-?\d*,\d+")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\u200b\ufeff]")
 _FEW_LEVELS = 10
 _MANY_LEVELS = 100
 _DECLARE = 'If these really are categories, say so with .astype("category") or a polars Enum.'
@@ -44,6 +47,12 @@ def label_text(label: Any) -> str:
     return str(label)
 
 
+def spelling(label: Any) -> str:
+    """Reduce a label to what is left when its type, case, spaces and padding are ignored."""
+    text = " ".join(unicodedata.normalize("NFKC", label_text(label)).casefold().split())
+    return re.sub(r"^0*(\d+)(?:\.0*)?$", r"\1", text)
+
+
 def check_categories(vector: Vector, totals: Floats) -> None:
     """Refuse labels that must not be one-hot encoded; ``totals`` is the weight of each level."""
     assert vector.levels is not None
@@ -53,6 +62,7 @@ def check_categories(vector: Vector, totals: Floats) -> None:
     labels = [label_text(level) for level in vector.levels[used]]
     n_rows = max(float(totals.sum()), float(np.append(used, False)[vector.values].sum()))
     if vector.declared:
+        _check_for_labelled_numbers(vector, used)
         is_identifier = len(labels) > 2 * _FEW_LEVELS and len(labels) >= n_rows
     else:
         _refuse_disguised_values(vector, totals)
@@ -75,7 +85,7 @@ def warn_of_lookalikes(labels: Iterable[Any], title: str) -> None:
     """Warn of labels that differ only by case, spaces, a final stop or Unicode form."""
     groups = defaultdict(list)
     for label in labels:
-        folded = unicodedata.normalize("NFKC", str(label)).casefold()
+        folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", str(label))).casefold()
         groups[" ".join(folded.split()).rstrip(".,;")].append(label)
     if alike := [listing(group) for group in groups.values() if len(group) > 1]:
         warn(
@@ -95,17 +105,60 @@ def text_error(vector: Vector) -> ValueError:
         )
     is_plain = np.array([is_plain_number(level) for level in vector.levels], dtype=bool)
     rows = np.append(~is_plain, False)[vector.values]
+    remedy = _how_to_parse([str(level).strip() for level in vector.levels])
     if not rows.any():
         return ValueError(
             f"{vector.title} holds numbers stored as text or categories "
-            f"({listing(vector.levels, 3)}). Convert it, for example with .astype(float)."
+            f"({listing(vector.levels, 3)}). {remedy}"
         )
     culprits = vector.levels[list(dict.fromkeys(vector.values[rows].tolist()))]
+    if rows.sum() == 1 and (rows[0] or rows[-1]):
+        remedy = f"If that row holds units, totals or a note, drop it. {remedy}"
     return ValueError(
         f"{vector.title} should hold numbers, but has text such as {listing(culprits, 3)} "
-        f"{in_rows(rows)}. Convert it to numbers: pandas.read_csv takes decimal=, thousands= and "
-        "na_values= (polars: null_values=), and units or % signs must be stripped."
+        f"{in_rows(rows)}. {remedy}"
     )
+
+
+def _how_to_parse(texts: list[str]) -> str:
+    """Advise on numbers written as text, and name no conversion that would misread a separator."""
+    marked = [text for text in texts if re.search("[.,]", text) and _NUMBER.fullmatch(text)]
+    if marked and all(map(_THOUSANDS.fullmatch, marked)):
+        example = marked[0]
+        mark, other = ".," if "." in example else ",."
+        return (
+            f"If {example} means {example.replace(mark, '')}, read the file with "
+            f'thousands="{mark}", decimal="{other}" (in polars, remove that mark first); if it is '
+            f'a fraction, with decimal="{mark}".'
+        )
+    if marked and all(map(_DECIMAL_COMMA.fullmatch, marked)):
+        return 'Read the file with decimal="," (in polars, decimal_comma=True).'
+    if all(map(is_plain_number, texts)):
+        return "Convert it, for example with .astype(float)."
+    return (
+        "Convert it to numbers: pandas.read_csv takes decimal=, thousands= and na_values= "
+        "(polars: null_values=), and spaces, units or % signs must be stripped."
+    )
+
+
+def _check_for_labelled_numbers(vector: Vector, used: Booleans) -> None:
+    """Catch a measurement that became categorical because some of its values have labels."""
+    assert vector.levels is not None
+    is_number = np.array([is_plain_number(level) for level in vector.levels], dtype=bool)
+    numbers, words = vector.levels[used & is_number], vector.levels[~is_number]
+    if not len(words) or len(numbers) <= max(_FEW_LEVELS / 2, 2 * len(words)):
+        return
+    message = (
+        f"{vector.title} is categorical, but holds {len(numbers)} different numbers beside "
+        f"{listing(words, 3)} {in_rows(np.append(~is_number, False)[vector.values])}. If it is a "
+        'measurement, use pandas.to_numeric(column.astype(object), errors="coerce"), which makes '
+        "the labels missing. If these are categories, give them all names."
+    )
+    # Numbers written as text may well be codes, such as those of sites.
+    if not all(isinstance(number, str) for number in numbers):
+        raise ValueError(message)
+    if len(numbers) > _FEW_LEVELS:
+        warn(message)
 
 
 def _refuse_disguised_values(vector: Vector, totals: Floats) -> None:

@@ -117,7 +117,11 @@ def _from_series(series: nw.Series[Any], title: str) -> Vector:
         vector = vector.as_labels()
         if series.implementation.is_polars():  # Its categories have no order of their own.
             return replace(vector, declared=True)
-        return _in_order(vector, series.to_arrow().dictionary.to_pylist())
+        array = series.to_arrow()
+        # Each row group of a Parquet file has a dictionary of its own.
+        chunks = getattr(array, "chunks", [array])
+        order = dict.fromkeys(label for chunk in chunks for label in chunk.dictionary.to_pylist())
+        return _in_order(vector, list(order))
     return vector
 
 

@@ -54,6 +54,10 @@ class ArvizExport:
         """Return what an observation is called, and the weight that each one's term still lacks."""
         raise NotImplementedError
 
+    def _log_scale(self) -> float:
+        """Return what scaling the targets has added to the total log-likelihood."""
+        return 0.0
+
     def _groups(self, log_likelihood: bool, needs: str) -> dict[str, Any]:
         check_is_fitted(self)
         if not hasattr(self, "posterior_"):
@@ -62,7 +66,7 @@ class ArvizExport:
             )
         arviz.require(needs)
         if not log_likelihood:
-            return arviz.make_groups(self.posterior_, None)
+            return arviz.make_groups(self.posterior_, None, self._log_scale())
         name, weight = self._observations()
         n_draws = self.posterior_.n_chains * self.posterior_.n_draws
         if (size := 8 * n_draws * len(weight)) > memory_limit():
@@ -73,4 +77,4 @@ class ArvizExport:
             )
         values = self._pointwise_log_likelihood()
         values *= weight
-        return arviz.make_groups(self.posterior_, (name, values))
+        return arviz.make_groups(self.posterior_, (name, values), self._log_scale())

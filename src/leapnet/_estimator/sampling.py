@@ -23,6 +23,8 @@ from leapnet._results.posterior import Posterior
 from leapnet._runs.fit import ChainFit, DrawsFit
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 
+_MOST_CHAINS = 100_000
+
 
 @dataclass(frozen=True)
 class Method(Generic[P]):
@@ -199,6 +201,9 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
 
     # The rest.
 
+    def _log_scale(self) -> float:
+        return float(getattr(self._fit.problem, "log_scale", 0.0))
+
     def _content(self) -> Content:
         fit = self._fit
         durable, resume = fit.content()
@@ -213,7 +218,8 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     def _check_options(self) -> None:
         super()._check_options()
         check_choice("method", self.method, list(self._methods))
-        for name in ("n_chains", "n_draws", "thin"):
+        check_count("n_chains", self.n_chains, most=_MOST_CHAINS)
+        for name in ("n_draws", "thin"):
             check_count(name, getattr(self, name))
         if not is_auto(self.n_warmup):
             check_count("n_warmup, unless 'auto',", self.n_warmup, least=0)

@@ -1,9 +1,12 @@
 """One file: a ZIP archive of JSON and ``.npy`` members, with checksums."""
 
+import errno
 import hashlib
 import json
+import math
 import os
 import secrets
+import stat
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,11 +20,14 @@ from numpy.typing import NDArray
 from leapnet import _version
 from leapnet._io import format1
 from leapnet._io.tree import Encoder, Record, decode
+from leapnet._memory import memory_limit
 
 FORMAT_VERSION = 2
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
+# The other axes of an empty array cost a file nothing, but size what is built from it.
+_MOST_ITEMS_OF_EMPTY = 10**9
 
 
 class Content(NamedTuple):
@@ -88,8 +94,13 @@ def refusing_damage(path: Path) -> Iterator[None]:
     """Report any failure to make sense of a file as an :class:`UnreadableFileError`."""
     try:
         yield
-    except (ImportError, MemoryError, UnreadableFileError):
+    except (ImportError, UnreadableFileError, _TooLargeError):
         raise
+    except MemoryError as error:
+        raise _TooLargeError(
+            f"Cannot load {path}: it asks for more memory than there is ({error}). Unless it was "
+            "altered, load it on a larger machine."
+        ) from error
     except _Refusal as error:
         raise UnreadableFileError(f"Cannot load {path}: {error}") from None
     except Exception as error:
@@ -100,6 +111,10 @@ def refusing_damage(path: Path) -> Iterator[None]:
         ) from error
 
 
+class _TooLargeError(ValueError, MemoryError):
+    """A file may be whole, so a checkpoint must not fall back to an older one."""
+
+
 class _Refusal(Exception):
     """The file is whole, but not one that can be used here."""
 
@@ -107,6 +122,8 @@ class _Refusal(Exception):
 def _read(archive: zipfile.ZipFile, kind: str, only: str | None) -> Content:
     if not {_MANIFEST, _CHECKSUMS} <= set(archive.namelist()):
         raise ValueError("it has no manifest with checksums")
+    if (size := sum(member.file_size for member in archive.infolist())) > memory_limit():
+        raise MemoryError(f"{size / 1e9:,.1f} GB")
     lines = archive.read(_CHECKSUMS).decode().splitlines()
     checksums = {name: digest for digest, name in map(str.split, lines)}
 
@@ -135,7 +152,8 @@ def _read(archive: zipfile.ZipFile, kind: str, only: str | None) -> Content:
 
     @cache
     def array_at(position: int) -> NDArray[Any]:
-        with verified(_array_name(position)) as stream:
+        with verified(name := _array_name(position)) as stream:
+            _check_header(stream, archive.getinfo(name).file_size)
             return np.lib.format.read_array(stream, allow_pickle=False)
 
     def value_of(tree: Any) -> Any:
@@ -154,6 +172,18 @@ def _read(archive: zipfile.ZipFile, kind: str, only: str | None) -> Content:
     )
 
 
+def _check_header(stream: IO[bytes], size: int) -> None:
+    """Refuse an array that claims more than its member holds, before it is allocated."""
+    formats = np.lib.format
+    is_first = formats.read_magic(stream) == (1, 0)
+    read_header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    n_bytes = math.prod(shape) * dtype.itemsize
+    if n_bytes > size or (not n_bytes and math.prod(filter(None, shape)) > _MOST_ITEMS_OF_EMPTY):
+        raise ValueError(f"an array of {size:,} bytes claims the shape {shape}")
+    stream.seek(0)
+
+
 def _array_name(position: int) -> str:
     return f"arrays/{position}.npy"
 
@@ -170,10 +200,21 @@ class _HashingWriter:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a temporary file that takes the path's place once it is whole and on the disk."""
+    """Yield a temporary file that takes the path's place once it is whole and on the disk.
+
+    A symbolic link is followed, and the new file is open to those who could read the old one.
+    """
+    path = Path(os.path.realpath(path))
+    old = path.stat() if os.path.lexists(path) else None
+    if old is not None and not stat.S_ISREG(old.st_mode):
+        code = errno.EISDIR if path.is_dir() else errno.EINVAL
+        raise OSError(code, "it is a folder or a device, and not a file")
     temporary = path.with_name(f".leapnet-{secrets.token_hex(6)}.tmp")
+    mode = 0o666 if old is None else 0o600
     try:
-        with open(temporary, "xb") as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if old is not None:
+                _copy_access(old, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -181,6 +222,17 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def _copy_access(old: os.stat_result, path: Path) -> None:
+    mode = stat.S_IMODE(old.st_mode)
+    if path.stat().st_gid != old.st_gid:
+        try:
+            os.chown(path, -1, old.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG  # Another group must not inherit the old one's rights.
+    with suppress(OSError):  # Some file systems have no modes.
+        path.chmod(mode)
 
 
 def sync_folder(folder: Path) -> None:

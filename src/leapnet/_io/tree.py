@@ -110,7 +110,13 @@ def decode(tree: Any, array_at: Callable[[int], NDArray[Any]]) -> Any:
     if not any(key.startswith("$") for key in value):
         return value
     ((key, body),) = value.items()
-    match tag := key[1:]:
+    tag = key[1:]
+    # A range, or a type of any width, would let a few bytes ask for any amount of memory.
+    items = body[1] if tag == "objects" else body if tag in _COLLECTIONS else []
+    is_wide = tag == "scalar" and np.dtype(body[0]).itemsize > 16 + 4 * len(str(body[1]))
+    if is_wide or not isinstance(items, list):
+        raise ValueError(f"a value of the kind {tag!r} claims more than it holds")
+    match tag:
         case "array":
             return array_at(body)
         case "element":

@@ -33,11 +33,14 @@ def require(name: str) -> ModuleType:
         ) from error
 
 
-def make_groups(posterior: Posterior, pointwise: tuple[str, Floats] | None) -> dict[str, Any]:
+def make_groups(
+    posterior: Posterior, pointwise: tuple[str, Floats] | None, log_scale: float
+) -> dict[str, Any]:
     """Return ArviZ's groups as xarray Datasets.
 
     ``pointwise`` is what an observation is called, and the (chain, draw, observation)
-    log-likelihood. The groups hold copies of the posterior's arrays, which are read-only.
+    log-likelihood. ``log_scale`` is taken from the total, to put it in the user's units. The
+    groups hold copies of the posterior's arrays, which are read-only.
     """
     xarray = require("xarray")
     attributes = {"inference_library": "leapnet", "inference_library_version": __version__}
@@ -55,7 +58,8 @@ def make_groups(posterior: Posterior, pointwise: tuple[str, Floats] | None) -> d
     statistics: dict[str, Any] = {}
     for name, values in posterior.statistics.items():
         new_name, dtype = _STATISTICS.get(name, (name, float))
-        statistics[new_name] = (values.astype(dtype), {})
+        shift = log_scale if name == "log_likelihood" else 0.0
+        statistics[new_name] = ((values - shift).astype(dtype), {})
     if statistics:
         groups["sample_stats"] = dataset(statistics)
     if pointwise is not None:

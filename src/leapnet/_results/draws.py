@@ -1,6 +1,8 @@
 """The table of draws that every method produces."""
 
+import mmap
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,15 @@ STATISTICS = (
 )
 
 
+def mapped_file(array: Any) -> mmap.mmap | None:
+    """Return the read-only map of a file that an array is a view of, if there is one."""
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
+            return array.base if array.mode == "r" else None
+        array = array.base
+    return None
+
+
 @dataclass(frozen=True)
 class Draws:
     """Draws in the model's own coordinates, as views of one (chain, draw, column) array.
@@ -33,6 +44,17 @@ class Draws:
     n_precisions: int
     n_targets: int = 0
     diagonal_noise: bool = False
+
+    def __getattribute__(self, name: str) -> Any:
+        # To touch a mapped page that its file has lost would kill the process.
+        if name in ("values", "__reduce_ex__"):
+            file = mapped_file(super().__getattribute__("values"))
+            if file is not None and file.size() < len(file):
+                raise ValueError(
+                    "The draws are read from the checkpoint's draws.f64, which was cut short after "
+                    "the fit. Restore that file from a copy, or fit again."
+                )
+        return super().__getattribute__(name)
 
     @property
     def weights(self) -> Floats:

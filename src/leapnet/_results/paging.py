@@ -3,11 +3,10 @@
 import mmap
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from leapnet._results.draws import Draws
+from leapnet._results.draws import Draws, mapped_file
 
 _BLOCK_BYTES = 1 << 22
 
@@ -18,7 +17,9 @@ def blocks(draws: Draws, step: int = 1) -> Iterator[Draws]:
     length = step * max(1, _BLOCK_BYTES // (8 * n_chains * width * step))
     for first in range(0, n_draws, length):
         yield draws.select(slice(first, first + length, step))
-        _release_pages(draws.values)
+        # Pages of a read-only map can always be read again.
+        if (file := mapped_file(draws.values)) is not None and hasattr(mmap, "MADV_DONTNEED"):
+            file.madvise(mmap.MADV_DONTNEED)
 
 
 def thinned(draws: Draws, most: int) -> Draws:
@@ -28,12 +29,3 @@ def thinned(draws: Draws, most: int) -> Draws:
         return draws
     parts = [np.array(block.values) for block in blocks(draws, step=-(-n_draws // most))]
     return replace(draws, values=np.concatenate(parts, axis=1))
-
-
-def _release_pages(array: Any) -> None:
-    while isinstance(array, np.ndarray):
-        # Pages of a read-only map can always be read again; those of a private one cannot.
-        read_only = isinstance(array, np.memmap) and array.mode == "r"
-        array = array.base
-        if read_only and isinstance(array, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            array.madvise(mmap.MADV_DONTNEED)

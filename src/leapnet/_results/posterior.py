@@ -78,9 +78,10 @@ class Posterior(Mapping[str, Floats]):
         return {axis: list(labels) for axis, labels in self._readout.dims(name).items()}
 
     def __getitem__(self, name: str) -> Floats:
+        self._check_name(name)
+        draws = self.draws  # This checks a mapped file, of which the cache may hold a view.
         if name not in self._cache:
-            self._check_name(name)
-            values = self._readout.read(name, self.draws).view()
+            values = self._readout.read(name, draws).view()
             values.flags.writeable = False
             self._cache[name] = values
         return self._cache[name]

@@ -1,14 +1,20 @@
 """Readers of the arguments that the metrics share."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from leapnet._data.columns import check_aligned
-from leapnet._data.messages import in_rows
-from leapnet._data.outcomes import SurvivalOutcome, read_survival, read_times
+from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.outcomes import SurvivalOutcome, causes_in, read_survival, read_time, read_times
 from leapnet._data.targets import read_real_targets
-from leapnet._typing import Floats
+from leapnet._data.text import label_text
+from leapnet._data.ties import snap
+from leapnet._typing import Booleans, Floats
+
+# Averages of probabilities in float32 can be off by this much.
+_ROUNDING = 1e-6
 
 
 def read_outcome(
@@ -31,8 +37,53 @@ def read_outcome(
     return y
 
 
-def read_curves(survival: Any, times: Any) -> tuple[Floats, Floats]:
-    """Return survival probabilities as (rows, times), and the times in the order given."""
+def read_cause(y: Any, outcome: SurvivalOutcome, cause: Any) -> SurvivalOutcome:
+    """Number the cause that is scored 0, and the others 1. Without one, all events are scored.
+
+    For an outcome that an estimator has read, ``cause`` is a position in its list.
+    """
+    if cause is None:
+        return replace(outcome, cause=np.where(outcome.event, 0, -1))
+    if outcome.cause is not None:
+        is_scored = outcome.for_cause(cause).event
+    elif isinstance(y, SurvivalOutcome) or not (causes := causes_in(y)):
+        raise ValueError(
+            f"cause={cause!r} needs events of known causes in y. Build it with "
+            "survival_target(time, status, causes=[...])."
+        )
+    elif label_text(cause) not in causes:
+        raise ValueError(f"cause={cause!r} does not occur in y, which holds {listing(causes)}.")
+    else:
+        is_scored = (
+            read_survival(y=y, causes=causes).for_cause(causes.index(label_text(cause))).event
+        )
+    return replace(outcome, cause=np.where(outcome.event, np.where(is_scored, 0, 1), -1))
+
+
+def from_landmark(
+    outcome: SurvivalOutcome, given: Any, times: Floats
+) -> tuple[SurvivalOutcome, Booleans]:
+    """Return the follow-up after ``given`` of the rows that count, and mark those rows."""
+    landmark = 0.0 if given is None else read_time(given, "given")
+    landmark = snap(np.array([landmark]), outcome.times())[0]
+    if times.min(initial=np.inf) < landmark and not np.isclose(times.min(), landmark, 1e-9, 0):
+        raise ValueError(f"The time {times.min():g} is before given={landmark:g}; use later times.")
+    rows = (outcome.weight > 0) & ((outcome.exit > landmark) | (landmark == 0))
+    if not rows.any():
+        raise ValueError(f"Nobody is followed past given={landmark:g}; use an earlier time.")
+    outcome = outcome.take(rows)
+    if outcome.entry is None or (outcome.entry <= landmark).all():
+        return replace(outcome, entry=None), rows
+    return replace(outcome, entry=np.maximum(outcome.entry, landmark)), rows
+
+
+def read_curves(
+    survival: Any, times: Any, outcome: SurvivalOutcome, is_incidence: bool = False
+) -> tuple[Floats, Floats]:
+    """Return probabilities as (rows, times), and the times in the order given.
+
+    A time that differs from one of the outcome's only by rounding becomes that one.
+    """
     times = read_times(times)
     curves, _, _ = read_real_targets(survival, role="survival")
     if curves.shape[1] != len(times):
@@ -40,19 +91,25 @@ def read_curves(survival: Any, times: Any) -> tuple[Floats, Floats]:
             f"survival has {curves.shape[1]} columns for {len(times)} times. It must be "
             "(rows, times), as from predict_survival(X, times)."
         )
-    # Averages of probabilities in float32 can round to just outside the range.
-    if (outside := (np.abs(curves - 0.5) > 0.5 + 1e-6).any(axis=1)).any():
+    if (outside := (np.abs(curves - 0.5) > 0.5 + _ROUNDING).any(axis=1)).any():
         raise ValueError(
             f"survival is outside [0, 1] {in_rows(outside)}. Pass probabilities, as from "
             "predict_survival(X, times), not risks."
         )
-    return curves, times
+    change = curves[:, times.argmax()] - curves[:, times.argmin()] if len(times) else np.zeros(0)
+    if (is_backward := (-change if is_incidence else change) > _ROUNDING).any():
+        trend, source = ("falls", "incidence") if is_incidence else ("rises", "survival")
+        warn(
+            f"The predicted {source} {trend} with time {in_rows(is_backward)}, which it cannot. "
+            f"Pass predict_{source}(X, times), and not one minus that, with the same times."
+        )
+    return curves, snap(times, outcome.times())
 
 
 def read_reference(outcome: SurvivalOutcome, y_train: Any, train_weight: Any) -> SurvivalOutcome:
     """Return the outcomes from which censoring is estimated."""
     if y_train is not None:
-        return read_outcome(y_train, train_weight)
+        return read_outcome(y_train, train_weight).snapped_to(outcome.times())
     if train_weight is not None:
         raise ValueError("train_weight weighs y_train, which is not given; use sample_weight.")
     return outcome

@@ -3,9 +3,12 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from leapnet._data.outcomes import read_time
 from leapnet._data.targets import read_numbers
+from leapnet._data.ties import snap
+from leapnet._results.summary import check_prob
 from leapnet._typing import Floats
 from leapnet.metrics._arguments import read_curves, read_outcome, read_reference
 from leapnet.metrics._pairs import Pairs
@@ -38,6 +41,44 @@ def concordance(y: Any, risk: Any, *, sample_weight: Any = None, subject: Any = 
     events = np.flatnonzero(outcome.event)
     concordant, comparable = Pairs(outcome).count(read_numbers(risk, "risk"), events)
     return _share(concordant, comparable, outcome.weight[events])
+
+
+def concordance_interval(
+    y: Any, risk: Any, prob: float = 0.95, *, sample_weight: Any = None, subject: Any = None
+) -> tuple[float, float]:
+    """Return a confidence interval on :func:`concordance`, for risks that were not fitted to ``y``.
+
+    The standard error is the infinitesimal jackknife's, as in R's ``survival::concordance``.
+
+    Parameters
+    ----------
+    y, risk, sample_weight
+        As in :func:`concordance`.
+    prob : float, default 0.95
+        The coverage.
+    subject : array-like of shape (rows,), optional
+        Rows with the same label are not compared, and count as one independent cluster.
+
+    Returns
+    -------
+    lower, upper : float
+    """
+    check_prob(prob)
+    outcome = read_outcome(y, sample_weight, subject, risk=risk)
+    risk, weight, events = read_numbers(risk, "risk"), outcome.weight, np.flatnonzero(outcome.event)
+    pairs = Pairs(outcome)
+    concordant, comparable = pairs.count(risk, events)
+    estimate = _share(concordant, comparable, weight[events])
+    outlasted = pairs.count_outlasted(risk)
+    influence = outlasted[0] - estimate * outlasted[1]
+    influence[events] += concordant - estimate * comparable
+    influence /= weight[events] @ comparable
+    if outcome.subject is None:
+        variance = weight @ influence**2
+    else:
+        variance = np.sum(np.bincount(outcome.subject, weight * influence) ** 2)
+    margin = float(ndtri((1 + prob) / 2) * np.sqrt(variance))
+    return max(estimate - margin, 0.0), min(estimate + margin, 1.0)
 
 
 def uno_concordance(
@@ -74,7 +115,7 @@ def uno_concordance(
     """
     outcome = read_outcome(y, sample_weight, subject, risk=risk)
     reference = read_reference(outcome, y_train, train_weight)
-    horizon = np.inf if tau is None else read_time(tau, "tau")
+    horizon = np.inf if tau is None else snap(np.array([read_time(tau, "tau")]), outcome.exit)[0]
     events = np.flatnonzero(outcome.event & (outcome.weight > 0) & (outcome.exit < horizon))
     concordant, comparable = Pairs(outcome).count(read_numbers(risk, "risk"), events)
     observed = observation_probability(reference, outcome.exit[events], left_limit)
@@ -104,7 +145,7 @@ def time_dependent_concordance(
         1 is perfect and 0.5 is chance.
     """
     outcome = read_outcome(y, sample_weight, subject, survival=survival)
-    curves, times = read_curves(survival, times)
+    curves, times = read_curves(survival, times, outcome)
     events = np.flatnonzero(outcome.event)
     order = np.argsort(times)
     columns = order[np.minimum(np.searchsorted(times[order], outcome.exit[events]), len(times) - 1)]

@@ -3,9 +3,23 @@
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from leapnet._data.targets import read_weights
 from leapnet._typing import Floats
+
+_ROUTED = (
+    "sample_weight",
+    "time",
+    "event",
+    "entry",
+    "time_upper",
+    "subject",
+    "task",
+    "occasion",
+    "offset",
+)
 
 
 def predictive_log_likelihood(
@@ -16,7 +30,7 @@ def predictive_log_likelihood(
     Parameters
     ----------
     estimator : fitted leapnet estimator
-        Of any kind.
+        Of any kind, or a ``Pipeline`` or a fitted search that ends in one.
     X, y
         The test data, as for ``fit``.
     sample_weight : array-like of shape (rows,) or str, optional
@@ -31,7 +45,24 @@ def predictive_log_likelihood(
     """
     weight = read_weights(sample_weight, X)
     counted = weight > 0
+    while isinstance(estimator, Pipeline) or hasattr(estimator, "best_estimator_"):
+        if isinstance(estimator, Pipeline):
+            X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+            estimator = estimator[-1]
+        else:
+            estimator = estimator.best_estimator_
     return float(np.sum(weight[counted] * estimator.log_predictive(X, y, **columns)[counted]))
+
+
+def _requested_metadata() -> MetadataRequest:
+    request = MetadataRequest(owner="predictive_log_likelihood")
+    for name in _ROUTED:
+        request.score.add_request(param=name, alias=True)
+    return request
+
+
+# With metadata routing, scikit-learn gives a scorer only what it asks for.
+vars(predictive_log_likelihood)["get_metadata_routing"] = _requested_metadata
 
 
 def relative_error(error: Any, cox_error: Any, min_error: Any) -> float | Floats:

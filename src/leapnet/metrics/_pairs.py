@@ -27,6 +27,9 @@ class Pairs:
         if outcome.subject is not None:
             groupings.append((-1, outcome.subject.astype(np.int64) * stride))
         self._terms = []
+        self._groupings = groupings
+        self._entry = clocks[1][1] if outcome.entry is not None else 0
+        self._event_weight = outcome.weight * outcome.event
         for group_sign, offset in groupings:
             for clock_sign, clock in clocks:
                 order = np.argsort(offset + clock)
@@ -46,6 +49,18 @@ class Pairs:
             comparable += sign * _range_sums(weight, start, stop)
             n_partners += sign * (stop - start)
         return concordant * (n_partners > 0), comparable * (n_partners > 0)
+
+    def count_outlasted(self, risk: Floats) -> tuple[Floats, Floats]:
+        """Per row, weigh the events that it outlasts: those of higher risk, and all of them."""
+        _, rank = np.unique(-risk, return_inverse=True)
+        concordant, comparable = np.zeros((2, len(risk)))
+        for sign, offset in self._groupings:
+            order = np.argsort(offset + self._exit)
+            keys, weight = (offset + self._exit)[order], self._event_weight[order]
+            start, stop = (np.searchsorted(keys, offset + end) for end in (self._entry, self._exit))
+            concordant += sign * _weight_below(rank[order], weight, start, stop, rank)
+            comparable += sign * _range_sums(weight, start, stop)
+        return concordant, comparable
 
 
 def _weight_below(

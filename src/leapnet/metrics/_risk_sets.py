@@ -73,6 +73,35 @@ def observation_probability(
     return probability[np.maximum(position, 0)]
 
 
+def status_weights(
+    outcome: SurvivalOutcome, reference: SurvivalOutcome, times: Floats, left_limit: bool
+) -> tuple[Floats, Floats]:
+    """Return (rows, times) weights of the rows known to have had an event, and to have had none.
+
+    They make up for the rows whose status is unknown, and add up to about 1 at each time.
+    """
+    share = outcome.weight / outcome.weight.sum()
+    cases = outcome.event & (outcome.exit <= times.max())
+    case_share = np.zeros(len(outcome))
+    observed = observation_probability(reference, outcome.exit[cases], left_limit)
+    case_share[cases] = share[cases] / observed
+    has_ended = outcome.exit[:, None] <= times
+    at_risk = (
+        ~has_ended if outcome.entry is None else ~has_ended & (outcome.entry[:, None] <= times)
+    )
+    of_cases = has_ended * case_share[:, None]
+    of_survivors = at_risk * share[:, None] / observation_probability(reference, times)
+    if outcome.entry is None and reference.entry is None:
+        return of_cases, of_survivors
+    # With delayed entry, the chance of being observed is known only up to a factor.
+    total = of_cases.sum(axis=0) + of_survivors.sum(axis=0)
+    if not total.all():
+        raise ValueError(
+            f"Nobody has entered by time {times[total == 0].max():g}; use later times."
+        )
+    return of_cases / total, of_survivors / total
+
+
 def _weight_at_risk(outcome: SurvivalOutcome, times: Floats, just_after: bool) -> Floats:
     side: Any = "right" if just_after else "left"
 

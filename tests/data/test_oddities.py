@@ -1,0 +1,192 @@
+"""Data that would be fitted as something else than it is, and data that is too large."""
+
+import io
+import pickle
+import resource
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from leapnet import NetworkRegressor, SurvivalNetwork, _memory
+from leapnet._data.features import Encoding
+from leapnet._data.outcomes import read_survival
+from leapnet._data.targets import read_groups, read_real_targets
+from leapnet._runs import tables
+from leapnet.datasets import load_support, make_proportional_hazards
+from leapnet.exceptions import DataWarning
+
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore::leapnet.exceptions.ConvergenceWarning", "ignore:(Missing|Aliased) inputs"
+)
+
+CLINICAL = Path(__file__).parents[1] / "clinical"
+AGES = np.random.default_rng(0).normal(60, 10, 300).round()
+
+
+def having(values, code, n_rows=6):
+    return np.where(np.arange(len(values)) < n_rows, code, values)
+
+
+@pytest.mark.parametrize("code", [999, -99, -1, 9999, 888, -2147483648, np.float32(999.9)])
+def test_codes_for_missing_are_named(code):
+    message = r"holds .* in 6 rows \(positions 0, 1,.*na_values="
+    with pytest.warns(DataWarning, match=f"'age' {message}"):
+        Encoding.fit({"age": having(AGES, code)})
+    with pytest.warns(DataWarning, match=f"y {message}"):
+        read_real_targets(having(AGES, code))
+    encoding, _ = Encoding.fit({"age": having(AGES, code)}, weight=having(np.ones(300), 0))
+    if code != -1:
+        with pytest.warns(DataWarning, match=f"'age' {message}"):
+            encoding.transform({"age": having(AGES, code)})
+
+
+def test_codes_are_found_in_scales_and_times():
+    with pytest.warns(DataWarning, match="'ecog' holds 9.0 in 6 rows"):
+        Encoding.fit({"ecog": having(np.arange(300) % 4, 9)})
+    with pytest.warns(DataWarning, match="time holds 9999"):
+        read_survival(time=having(AGES, 9999), event=np.ones(300), fitting=True)
+
+
+def test_a_few_rows_that_hold_the_variance_are_named():
+    with pytest.warns(DataWarning, match=r"'age' has 100% of its variance in 1 row \(position 0\)"):
+        Encoding.fit({"age": having(AGES, -123456, 1)})
+    with pytest.warns(DataWarning, match="of its variance.*logarithm"):
+        Encoding.fit({"crp": np.random.default_rng(0).lognormal(0, 3, 2000)})
+
+
+def test_ordinary_data_is_quiet():
+    rng = np.random.default_rng(0)
+    odd_but_right = {f"carriers{n}": having(np.zeros(300), 1, n) for n in (1, 5, 6)}
+    odd_but_right |= {"old": having(AGES, 99, 1), "sign": rng.integers(-1, 2, 300)}
+    odd_but_right |= {"count": rng.poisson(3, 300), "skewed": rng.lognormal(0, 1, 300)}
+    for table in (odd_but_right, load_support().columns, *map(pd.read_csv, CLINICAL.glob("*.csv"))):
+        Encoding.fit(table, missing="impute")[0].transform(table)
+
+
+def test_a_measurement_with_a_label_is_not_encoded():
+    ages = [*AGES[1:], "Refused"]
+    with pytest.raises(ValueError, match=r"numbers beside 'Refused' in 1 row \(position 299\)"):
+        Encoding.fit(pd.DataFrame({"age": pd.Categorical(ages)}))
+    with pytest.warns(DataWarning, match="numbers beside 'Refused'"):
+        Encoding.fit(pd.DataFrame({"age": pd.Categorical(map(str, ages))}))
+    assert len(Encoding.fit(pd.DataFrame({"site": pd.Categorical(AGES)}))[0].names) > 40
+
+
+def test_weights_that_are_not_counts_are_flagged():
+    rng = np.random.default_rng(0)
+    with pytest.warns(DataWarning, match="300 rows are fitted as 1 independent"):
+        Encoding.fit(AGES[:, None], weight=np.full(300, 1 / 300))
+    with pytest.warns(DataWarning, match="too narrow"):
+        Encoding.fit(AGES[:, None], weight=rng.integers(500, 3000, 300).astype(float))
+    for weight in (rng.geometric(0.02, 300).astype(float), rng.uniform(0.5, 1.5, 300)):
+        Encoding.fit(AGES[:, None], weight=weight)
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, np.asarray])
+def test_a_leak_is_found_without_text_names_and_with_a_time_of_zero(container):
+    time = having(np.arange(300.0), 0)
+    X = container(np.column_stack([AGES, time]))
+    with pytest.warns(DataWarning) as caught:
+        SurvivalNetwork(method="map", n_threads=1).fit(X, time=time, event=np.arange(300) % 2)
+    assert "outcome is among the inputs" in str(caught[0].message)
+
+
+def test_advice_on_separators_leads_to_the_right_numbers():
+    text = "days;status;kg\n1.069;1;70,5\n455;0;81\n2.301;1;64,25\n870;1;90\n"
+
+    def read(table):
+        outcome = read_survival(table, time="days", event="status", fitting=True)
+        return outcome.exit.tolist(), Encoding.fit(table[["kg"]], standardize=False)[1][0, 0]
+
+    for table in (
+        pd.read_csv(io.StringIO(text), sep=";"),
+        pl.read_csv(text.encode(), separator=";"),
+    ):
+        with (
+            pytest.warns(DataWarning, match='1.069, 2.301.*thousands=".", decimal=","'),
+            pytest.raises(ValueError, match='Read the file with decimal=","'),
+        ):
+            read(table)
+    with pytest.raises(ValueError, match=r'1.069 means 1069.*thousands="."') as error:
+        read(pd.read_csv(io.StringIO(text), sep=";", decimal=","))
+    assert "astype(float)" not in str(error.value)
+    table = pd.read_csv(io.StringIO(text), sep=";", thousands=".", decimal=",")
+    assert read(table) == ([1069, 455, 2301, 870], 70.5)
+
+
+def test_a_categorical_over_two_row_groups(tmp_path):
+    table = pd.DataFrame({"arm": pd.Categorical(list("bbaacb"), list("bac"))})
+    table.to_parquet(tmp_path / "file", row_group_size=3)
+    encoding, matrix = Encoding.fit(pd.read_parquet(tmp_path / "file", dtype_backend="pyarrow"))
+    assert encoding.names == ("arm=a", "arm=c")
+    np.testing.assert_array_equal(matrix, Encoding.fit(table)[1])
+
+
+def test_awkward_names_get_a_cause_or_a_fit():
+    table = pd.DataFrame({"g": list("abab"), "g=b": [1, 2, 4, 9], 2: [1, 2, 3, 4]})
+    assert Encoding.fit(table, exclude=["2"])[0].names == ("g=b", "`g=b`")
+    with pytest.raises(ValueError, match="task takes one name"):
+        read_groups(["g", "g=b"], "task", table)
+    with pytest.raises(TypeError, match="write time='2'"):
+        read_survival(table, time=2, event=np.ones(4))
+    assert read_survival(table, time="2", event=np.ones(4)).exit.tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"intervals": 10**8},
+        {"thin": 2**63},
+        {"n_warmup": 2**40},
+        {"n_chains": 10**8},
+        {"n_draws": 2**70},
+    ],
+)
+def test_absurd_counts_are_refused(options):
+    with pytest.raises(ValueError, match=r"the limit is|must be at most"):
+        SurvivalNetwork(**options).fit(*make_proportional_hazards(30, random_state=0))
+
+
+def test_too_many_cells_are_refused_before_they_are_allocated(monkeypatch):
+    table = pd.DataFrame({"zip": pd.Categorical(np.arange(200_000) % 3000)})
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="'zip' has 3,000 levels in 200,000 rows"):
+        Encoding.fit(table)
+    with pytest.raises(ValueError, match="100,000,000 columns"):
+        Encoding.fit(np.broadcast_to(1.0, (2, 10**8)))
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (10**9, resource.RLIM_INFINITY))
+    assert _memory.memory_limit() <= 10**9
+    with pytest.raises(ValueError, match=r"30,000 rows of 2,999 inputs need 1.4 GB"):
+        Encoding.fit(table[:30_000])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e7
+
+
+def test_draws_cut_short_under_a_model_are_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_COPIED_BYTES", 0)
+    X, y = make_proportional_hazards(60, random_state=0)
+    model = SurvivalNetwork(n_draws=50, n_warmup=20, checkpoint=tmp_path, n_threads=1).fit(X, y)
+    model.posterior_["log_hazard"]
+    next(tmp_path.glob("*/draws.f64")).write_bytes(b"")
+    for use in (
+        lambda: model.predict_survival(X, 1),
+        lambda: model.posterior_["log_hazard"],
+        lambda: model.save(tmp_path / "file"),
+        lambda: model.set_params(checkpoint=None).extend(1),
+        lambda: pickle.dumps(model),
+    ):
+        with pytest.raises(ValueError, match="cut short"):
+            use()
+
+
+def test_arviz_total_log_likelihood_is_in_the_users_units():
+    rng = np.random.default_rng(0)
+    model = NetworkRegressor(n_hidden=0, n_draws=10, n_warmup=10, n_threads=1, random_state=0)
+    tree = model.fit(rng.normal(size=(30, 1)), rng.normal(0, 500, 30)).to_datatree()
+    total = tree["log_likelihood"]["y"].sum("row")
+    np.testing.assert_allclose(tree["sample_stats"]["total_log_likelihood"], total)
