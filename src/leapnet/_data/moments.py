@@ -82,8 +82,10 @@ def aliased_columns(
         ((block - center) / scale * np.sqrt(share)[:, None])[:, varying]
         for block, share in _weighted_blocks(matrix, weight)
     )
+    highest_rank = len(varying)
     if len(varying) >= len(matrix):
         root = np.concatenate(list(blocks))
+        highest_rank = len(root) - 1  # Centring takes one dimension.
     else:
         correlation = sum(block.T @ block for block in blocks)
         if _has_full_rank(correlation):
@@ -93,6 +95,9 @@ def aliased_columns(
     basis = np.empty((min(root.shape), len(root)))
     rank = 0
     for position, column in zip(varying, root.T, strict=True):
+        if rank == highest_rank:
+            aliased[varying[varying >= position]] = True
+            break
         for _ in range(2):  # Gram-Schmidt needs a second pass to stay orthogonal.
             column = column - (basis[:rank] @ column) @ basis[:rank]
         if column @ column < _ALIAS_TOLERANCE:

@@ -258,8 +258,10 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         raise ValueError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}.")
 
 
-@cache
-def _defaults(estimator: type) -> dict[str, Any]:
+def _read_defaults(estimator: type) -> dict[str, Any]:
     return {
         name: option.default for name, option in inspect.signature(estimator).parameters.items()
     }
+
+
+_defaults: Callable[[type], dict[str, Any]] = cache(_read_defaults)
