@@ -5,12 +5,15 @@ import pytest
 from scipy import stats
 from scipy.special import expit, softmax
 
+from leapnet import NetworkRegressor
 from leapnet._mcmc.collapsed import Collapsed, MarginalHint
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._model.noise import NoisePrior
 from leapnet._network.marginal import OutputMarginal
+from leapnet._network.plan import plan_network
+from leapnet.priors import NetworkPrior
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave
 from tests.kernels.twins import network_log_likelihood, network_outputs
 from tests.mcmc.joint import LIMIT, draw_precisions, largest_drift
@@ -115,3 +118,63 @@ def test_interweaving_alone_keeps_the_joint_distribution():
 
 def test_a_wrong_noise_shape_is_caught():
     assert drift("one target", DEFAULT, shape_error=1.0) > LIMIT
+
+
+def planned_drift(n_units, n_rows, n_replicates, n_sweeps, width_error=1.0):
+    """Test the target and the sweep that a regressor of this size plans for itself."""
+
+    def model_under(width):
+        prior = NetworkPrior(
+            "1:6:6", "1:6", output_weights=f"x{width}:6", output_biases=1.0, noise="1:6"
+        )
+        estimator = NetworkRegressor(n_units, prior=prior, standardize=False)
+        return estimator._read(inputs, inputs[:, 0] ** 2).model
+
+    inputs = np.random.default_rng(0).normal(size=(n_rows, 2))
+    model, prior = model_under(width_error), model_under(1.0).parameters
+    learnt, sizes = prior.hyperprior.is_learnt, model.sizes
+
+    def replicate(rng):
+        precisions = draw_precisions(prior.hyperprior, rng)
+        weights = rng.normal(size=prior.n_weights) / np.sqrt(precisions[prior.group])
+        noise = np.diag(rng.gamma(prior.noise.shape) / prior.noise.shape * prior.noise.mean)
+        real = network_outputs(weights, inputs, sizes) + rng.normal(size=(n_rows, 1)) / noise**0.5
+        plan = plan_network(replace(model, targets=real), "auto", "float64")
+        target = replace(plan.target(), start=lambda _: Start(weights, precisions, noise))
+        draws = Sweep(target, plan.steps, n_chains=1, random_state=rng).run(n_sweeps)
+
+        def functions(weights, precisions, noise):
+            outputs = network_outputs(weights, inputs, sizes)
+            squares = [*prior.squares(weights)[prior.ranks > 0], np.sum((real - outputs) ** 2)]
+            return np.hstack(
+                [np.log([*precisions[learnt], *noise[0], *squares]), *outputs[:3] ** 2]
+            )
+
+        after = map(functions, draws.weights[0], draws.precisions[0], draws.noise[0])
+        return functions(weights, precisions, noise), np.mean(list(after), axis=0)
+
+    plan = plan_network(model, "auto", "float64")
+    return largest_drift(replicate, n_replicates, seed=0), plan
+
+
+def test_the_wide_networks_default_keeps_the_joint_distribution():
+    drift, plan = planned_drift(26, N_ROWS, n_replicates=400, n_sweeps=2)
+    assert plan.target().hint(MarginalHint) is None
+    assert drift < LIMIT
+
+
+@pytest.mark.slow
+def test_the_wide_default_keeps_it_with_a_local_mass():
+    drift, plan = planned_drift(26, 160, n_replicates=300, n_sweeps=2)
+    assert plan.target().hint(MassHint).is_local
+    assert drift < LIMIT
+
+
+def test_the_narrow_networks_default_keeps_the_joint_distribution():
+    drift, plan = planned_drift(3, N_ROWS, n_replicates=400, n_sweeps=3)
+    assert plan.target().hint(MarginalHint) is not None
+    assert drift < LIMIT
+
+
+def test_a_wrong_prior_under_the_wide_default_is_caught():
+    assert planned_drift(26, N_ROWS, 150, 2, width_error=1.5)[0] > LIMIT

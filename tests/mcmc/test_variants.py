@@ -13,6 +13,7 @@ from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
+from tests.mcmc.joint import LIMIT
 from tests.mcmc.skewed import RATE, SHAPE, likelihood
 from tests.mcmc.targets import grouped_prior
 
@@ -42,6 +43,7 @@ VARIANTS = {
     "nuts": NUTS(),
     "random walk": RandomWalk(5),
 }
+WRONG_EVENTS = [1, 0, 0, 1, 1, 1, 0]
 
 
 def assert_moments_match(weights):
@@ -90,9 +92,49 @@ def test_retries_keep_the_target_when_most_trajectories_diverge(window):
     assert_moments_match(draws.weights)
 
 
+def drift_over_one_update(update, n_starts=100_000):
+    """Return the largest z-score of the change from exact draws, and the update's statistics.
+
+    The guide is wrong, and the first weight so heavy that the second alone sets what diverges.
+    """
+    starts = np.log(np.random.default_rng(0).gamma(SHAPE, size=(n_starts, 2)) / RATE)
+    target = replace(
+        skewed_target(exact_draw),
+        guide=likelihood(WRONG_EVENTS),
+        hints=(MassHint(np.array([100.0, 3.0])),),
+    )
+
+    def restart(chain):
+        chain.weights[:] = starts[chain.iteration]
+
+    draws = Sweep(target, [restart, update], n_chains=1, random_state=0).run(n_starts)
+    before, after = stats.gamma.cdf(np.exp([starts, draws.weights[0]]) * RATE, SHAPE)
+    change = np.hstack([after - before, np.abs(after - 0.5) - np.abs(before - 0.5)])
+    scores = change.mean(axis=0) / change.std(axis=0) * np.sqrt(n_starts)
+    return np.abs(scores).max(), draws.statistics
+
+
+# Over so few steps a coarse path often leaps what a finer one diverges on, so that each reverse
+# check refuses moves of its own, and where the window puts the start matters.
+RETRIES = {
+    "two levels": HMC(1, 8.0, jitter=0.1, retries=2),
+    "three levels": HMC(2, 20.0, jitter=0.1, retries=3),
+    "windows": HMC(3, 4.0, jitter=0.1, window=2, retries=2),
+}
+
+
+@pytest.mark.parametrize("name", RETRIES)
+def test_retries_are_exact_under_a_wrong_guide(name):
+    drift, statistics = drift_over_one_update(RETRIES[name])
+    assert drift < LIMIT
+    n_retries = 1 if name == "windows" else 2
+    retried = statistics["n_gradients"] > 3**n_retries * RETRIES[name].n_steps + 3
+    assert retried.mean() > 0.1 and statistics["moved"][retried].mean() > 0.03
+
+
 @pytest.mark.parametrize("name", ["windows", "persistence", "nuts", "random walk"])
 def test_a_wrong_guide_changes_nothing(name):
-    target = replace(skewed_target(exact_draw), guide=likelihood([1, 0, 0, 1, 1, 1, 0]))
+    target = replace(skewed_target(exact_draw), guide=likelihood(WRONG_EVENTS))
     sweep = Sweep(target, [VARIANTS[name]], n_warmup=300, random_state=4)
     assert_moments_match(sweep.run(30000).weights)
 
