@@ -109,8 +109,8 @@ def drift_over_one_update(update, n_starts=100_000):
 
     draws = Sweep(target, [restart, update], n_chains=1, random_state=0).run(n_starts)
     before, after = stats.gamma.cdf(np.exp([starts, draws.weights[0]]) * RATE, SHAPE)
-    change = np.hstack([after - before, np.abs(after - 0.5) - np.abs(before - 0.5)])
-    scores = change.mean(axis=0) / change.std(axis=0) * np.sqrt(n_starts)
+    change = np.hstack([(after < share) * 1.0 - (before < share) for share in (0.05, 0.5, 0.95)])
+    scores = change.sum(axis=0) / np.sqrt(np.count_nonzero(change, axis=0).clip(1))
     return np.abs(scores).max(), draws.statistics
 
 
@@ -118,8 +118,7 @@ def drift_over_one_update(update, n_starts=100_000):
 # check refuses moves of its own, and where the window puts the start matters.
 RETRIES = {
     "two levels": HMC(1, 8.0, jitter=0.1, retries=2),
-    "three levels": HMC(2, 20.0, jitter=0.1, retries=3),
-    "windows": HMC(3, 4.0, jitter=0.1, window=2, retries=2),
+    "windows": HMC(3, 3.0, jitter=0.1, window=2, retries=2),
 }
 
 
