@@ -167,6 +167,21 @@ def test_an_interaction_that_no_line_sees_is_found_among_nulls():
     assert error_and_coverage(network, *test)[0] < 1.25  # the noise gives 1, and a line 2.2
 
 
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_a_nearly_exact_line_is_not_bent(n_targets):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2120, 6))
+    y = X @ rng.normal(size=(6, n_targets)) + 0.03 * rng.normal(size=(2120, n_targets))
+    line, network = (
+        error_and_coverage(model.fit(X[:120], y[:120]), X[120:], y[120:])[0]
+        for model in (
+            NetworkRegressor(0, method="ml"),
+            NetworkRegressor(8, method="laplace", n_draws=10, random_state=0),
+        )
+    )
+    assert network < 1.1 * line
+
+
 def test_interpolation_is_reported():
     X, y, *_ = simulated(lambda x: 5 * x.sum(axis=0), 20, 40, seed=0)
     with pytest.warns(ConvergenceWarning, match="interpolates.* on 20 rows.*method='mcmc'"):

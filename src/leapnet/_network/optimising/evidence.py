@@ -13,7 +13,7 @@ from leapnet._approx.laplace import Laplace, Mode, fit_laplace
 from leapnet._approx.optimize import Minimum
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._network.layers import count_weights, split_layers
-from leapnet._network.optimising.starts import Guess, bent_starts, loose_precisions, random_starts
+from leapnet._network.optimising.starts import Guess, imitations, loose_precisions, random_starts
 from leapnet._network.optimising.training import (
     MOST_DENSE_WEIGHTS,
     LocalGaussian,
@@ -26,7 +26,7 @@ from leapnet._typing import Floats
 
 _MAX_ROUNDS, _LINEAR_START_ROUNDS = 300, 15
 # The share of the optimiser's usual iterations between two updates of the precisions.
-_FIRST_EFFORT, _ROUND_EFFORT = 0.03, 0.005
+_FIRST_EFFORT, _ROUND_EFFORT, _STRAIGHT_EFFORT = 0.03, 0.005, 0.001
 # Tolerances in posterior sds. Only a linear model has one mode, worth finding exactly.
 _EXACT, _ROUGH = 1e-7, 0.03
 # What MacKay's counts are multiplied by, in turn. Each is given up after so many rounds in a row
@@ -111,7 +111,7 @@ def linear_starts(trainer: Trainer, rng: np.random.Generator) -> list[Guess]:
     if count_weights((sizes[0], sizes[-1])) > MOST_DENSE_WEIGHTS:
         return []
     linear = Trainer(trainer.model.linear(), n_threads=trainer.n_threads)
-    starts = list(bent_starts(trainer, best_mode(linear, rng, _LINEAR_START_ROUNDS).local, rng))
+    starts = list(imitations(trainer, best_mode(linear, rng, _LINEAR_START_ROUNDS).local, rng))
     trainer.n_gradients += linear.n_gradients
     return starts
 
@@ -123,13 +123,14 @@ def _climb(trainer: Trainer, start: Guess, max_rounds: int) -> Round:
     which ask for looser precisions still, and the evidence falls all the way to an interpolant.
     So once it stops rising, the climb goes back to its best round and tries tighter updates.
     """
-    parameters, (weights, precisions, noise) = trainer.model.parameters, start
+    parameters, (weights, precisions, noise, is_straight) = trainer.model.parameters, start
+    efforts = (_STRAIGHT_EFFORT,) * 2 if is_straight else (_FIRST_EFFORT, _ROUND_EFFORT)
     best, n_rounds = None, 0
     for tightening in _TIGHTENINGS:
         if best:
             weights, noise = best.local.weights, _next_noise(best.local)
             precisions = _next_precisions(best.fit, tightening)
-        search, n_idle = TrainingSearch(trainer, weights, noise, _ROUGH), 0
+        search, n_idle = TrainingSearch(trainer, weights, noise, _ROUGH, efforts), 0
         while n_idle < _PATIENCE and n_rounds < max_rounds:
             n_rounds += 1
             fit = Laplace(parameters, search.advance(precisions), precisions, n_rounds, False)
@@ -150,20 +151,30 @@ def _next_precisions(fit: Laplace, tightening: float) -> Floats:
 
 
 class TrainingSearch:
-    """A stretch of training a round, after which the noise is estimated anew."""
+    """A stretch of training a round, after which the noise is estimated anew.
+
+    ``efforts`` are those of the first round and of the later ones.
+    """
 
     gaussian: LocalGaussian
 
-    def __init__(self, trainer: Trainer, weights: Floats, noise: Floats, tolerance: float) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        weights: Floats,
+        noise: Floats,
+        tolerance: float,
+        efforts: tuple[float, float] = (_FIRST_EFFORT, _FIRST_EFFORT),
+    ) -> None:
         self._trainer, self._weights, self._noise = trainer, weights, noise
-        self._tolerance = tolerance
+        self._tolerance, self._efforts = tolerance, efforts
         self._minimum: Minimum | None = None
 
     def advance(self, precisions: Floats) -> Mode:
         """Train under these precisions."""
         trainer, noise = self._trainer, self._noise
         cost = NetworkCost(trainer, trainer.model.parameters.weight_precisions(precisions), noise)
-        effort = _ROUND_EFFORT if self._minimum and trainer.model.hidden else _FIRST_EFFORT
+        effort = self._efforts[self._minimum is not None]
         minimum = cost.minimise(self._weights, self._tolerance, effort, after=self._minimum)
         self._minimum, self._weights = minimum, minimum.point
         self.gaussian = cost.gaussian(minimum.point)

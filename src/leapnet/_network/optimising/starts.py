@@ -18,19 +18,26 @@ from leapnet._typing import Floats
 
 # Successive random starts take the noise to be this share of the variance, with weights to match.
 _NOISE_SHARES = (0.01, 0.5, 0.1)
-# From nearly straight to well bent: the sd of a unit's summed input, and the relative scatter of
+# Of bent starts: the sd of a unit's summed input, which is its reach, and the relative scatter of
 # its weights about the linear model's.
-_BENDS = ((0.1, 0.0), (0.3, 0.1), (1.0, 0.5))
+_BENDS = ((0.3, 0.1), (1.0, 0.5))
+# A unit strays from a line by about its squared reach. The straight start keeps that under this
+# share of the noise, and its reach between these.
+_STRAYING, _STRAIGHT_REACH = 0.06, (0.003, 0.1)
 # Keeps nearly equal units from being given large weights that cancel.
 _RIDGE = 0.05
 
 
 class Guess(NamedTuple):
-    """Weights, with precisions and a noise precision matrix that suit them."""
+    """Weights, with precisions and a noise precision matrix that suit them.
+
+    The units of a straight network are copies of each other, and long training would part them.
+    """
 
     weights: Floats
     precisions: Floats
     noise: Floats
+    is_straight: bool = False
 
 
 def random_starts(trainer: Trainer, rng: np.random.Generator) -> Iterator[Guess]:
@@ -39,22 +46,24 @@ def random_starts(trainer: Trainer, rng: np.random.Generator) -> Iterator[Guess]
         yield Guess(trainer.random_start(rng), *loose_precisions(trainer, share))
 
 
-def bent_starts(
+def imitations(
     trainer: Trainer, linear: LocalGaussian, rng: np.random.Generator
 ) -> Iterator[Guess]:
-    """Yield networks that imitate a fitted linear model, each more bent than the last."""
+    """Yield networks that imitate a fitted linear model, from straight to well bent."""
     model, parameters = trainer.model, trainer.model.parameters
     # Each layer pays for its weights what the linear model paid, so none grows at another's cost.
     determined = np.ones(model.n_weights)
     for layer in split_layers(determined, model.sizes):
         layer[:-1] = min(linear.determined.sum() / max(layer[:-1].size, 1), 1)
     counts = np.bincount(parameters.group, determined, parameters.n_precisions).astype(float)
-    for reach, scatter in _BENDS:
+    noise_shares = 1 / np.sqrt(linear.cost.noise.diagonal() * trainer.target_variances())
+    straight = np.clip(math.sqrt(_STRAYING * noise_shares.min(initial=1)), *_STRAIGHT_REACH)
+    for reach, scatter in ((float(straight), 0.0), *_BENDS):
         weights = _imitation(trainer, linear, reach, scatter, rng)
         precisions = parameters.hyperprior.update(
             parameters.hyperprior.typical(), counts, parameters.squares(weights), sweeps=10
         )
-        yield Guess(weights, precisions, linear.cost.noise)
+        yield Guess(weights, precisions, linear.cost.noise, is_straight=not scatter)
 
 
 def _imitation(
@@ -67,13 +76,18 @@ def _imitation(
     values, slopes = model.inputs, split_layers(linear.weights, sizes)[0][:-1]
     *hidden, last = split_layers(weights, model.sizes)
     for layer in hidden:
-        mixed = slopes @ rng.standard_normal((sizes[-1], layer.shape[1]))
-        mixed *= 1 + scatter * rng.standard_normal(mixed.shape)
+        n_outputs, n_units = sizes[-1], layer.shape[1]
+        if scatter or n_units < n_outputs:
+            mixed = slopes @ rng.standard_normal((n_outputs, n_units))
+            mixed *= 1 + scatter * rng.standard_normal(mixed.shape)
+        else:
+            mixed = slopes[:, np.arange(n_units) % n_outputs]
         sums = values @ mixed
         centre = share @ sums
         spread = np.sqrt(share @ (sums - centre) ** 2)
         gain = reach / np.where(spread > 1e-8, spread, np.inf)
-        layer[:-1], layer[-1] = gain * mixed, reach * rng.standard_normal(len(gain)) - gain * centre
+        offsets = reach * rng.standard_normal(len(gain)) if scatter else 0.0
+        layer[:-1], layer[-1] = gain * mixed, offsets - gain * centre
         values = np.tanh(gain * sums + layer[-1])
         centred = values - share @ values
         gram = centred.T * share @ centred + _RIDGE * reach**2 * np.eye(len(gain))

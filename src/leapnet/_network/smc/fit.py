@@ -1,5 +1,6 @@
 """Particles as a fit, which can take in further rows."""
 
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -41,9 +42,9 @@ class ParticleFit(Fit[NetworkProblem]):
     def of(cls, problem: NetworkProblem, settings: Settings) -> Self:
         """Start from the prior, and take in all the rows."""
         shape, entropy = (settings.n_chains, settings.n_draws), entropy_from(settings.random_state)
-        return cls(problem, draw_from_prior(problem.parameters, shape, entropy))._absorbed(
-            0, settings
-        )
+        started = time.monotonic()
+        particles = draw_from_prior(problem.parameters, shape, entropy)
+        return cls(problem, particles)._absorbed(0, settings, started)
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -77,7 +78,7 @@ class ParticleFit(Fit[NetworkProblem]):
         problem = replace(
             open_ended(self.problem), model=model, input_sd=np.where(constant, 0.0, spread)
         )
-        return replace(self, problem=problem)._absorbed(len(old.inputs), settings)
+        return replace(self, problem=problem)._absorbed(len(old.inputs), settings, time.monotonic())
 
     def extended(self, n_draws: int, settings: Settings) -> Self:
         with one_blas_thread():
@@ -97,10 +98,10 @@ class ParticleFit(Fit[NetworkProblem]):
         draws = Draws._from_record(content.durable["draws"])
         return cls(problem, Particles(draws, **{name: content.durable[name] for name in _STORED}))
 
-    def _absorbed(self, n_old: int, settings: Settings) -> Self:
+    def _absorbed(self, n_old: int, settings: Settings, started: float) -> Self:
         model, mover = self.problem.model, _mover(settings)
         particles, problems = absorb(
-            self.particles, model, n_old, mover, settings.progress, settings.max_time
+            self.particles, model, n_old, mover, settings.progress, settings.max_time, started
         )
         return replace(self, particles=particles, problems=tuple(problems))
 

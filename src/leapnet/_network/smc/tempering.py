@@ -43,12 +43,13 @@ def absorb(
     mover: Mover,
     progress: bool | str,
     max_time: float | None,
+    started: float,
 ) -> tuple[Particles, list[str]]:
     """Update particles that have seen the model's first ``n_old`` rows with the others.
 
     Also return what the user should be warned of.
     """
-    deadline = time.monotonic() + (math.inf if max_time is None else max_time)
+    deadline = started + (math.inf if max_time is None else max_time)
     batch, size = model.select(slice(n_old, None)), particles.size
     power, first_power, chains, problems = 0.0, 0.0, None, []
     with one_blas_thread(), Progress(progress, 100, unit="part") as display:
