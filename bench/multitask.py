@@ -23,10 +23,10 @@ from threadpoolctl import threadpool_limits
 from bench.timing import against_target, best_time
 from leapnet import MultitaskRegressor
 
-LEAST_SPEEDUP = 30
+LEAST_SPEEDUP = 50
 MOST_START_SPREAD = 0.01
 MOST_GROWTH_EXPONENT = 1.15
-MOST_JUICE_ERROR = 0.475
+MOST_JUICE_ERROR = 0.4726
 
 
 def simulate(sizes, n_inputs, rank, rng, spread=0.5, noise=1.0):
@@ -125,6 +125,7 @@ def juice(arguments):
 
     settings = [{"n_hidden": n} for n in (1, 2, 3, 5, 9)]
     settings += [{"n_hidden": 3, **extra} for extra in ({"activation": "tanh"}, {"whiten": True})]
+    settings += [{"n_hidden": 3, "mean": "units"}]
     runs = [(options, False) for options in settings] + [({"n_hidden": 3}, True)]
     print(f"{'':52}seconds    MSE  ML MSE  90% covers")
     errors = {}

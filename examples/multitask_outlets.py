@@ -42,7 +42,7 @@ def one_run(X, y, task, units, rng):
     test = ~learning & ~given & (variance > 0)
     errors = np.empty((len(units), len(ESTIMATES)))
     for row, n_hidden in enumerate(units):
-        model = MultitaskRegressor(n_hidden, standardize=True)
+        model = MultitaskRegressor(n_hidden, mean="units", standardize=True)
         model.fit(X[learning], y[learning], task=task).partial_fit(X[given], y[given])
         for column, estimate in enumerate(ESTIMATES):
             squares = (model.predict(X[test], estimate=estimate) - y[test]) ** 2

@@ -30,7 +30,7 @@ extensions = {
     'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'hmc', 'loop', 'mass', 'nuts', 'prior',
     'split',
   ],
-  '_multitask': ['task_kernel', 'task_rows'],
+  '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
   '_network': ['marginal', 'network_kernel', 'outputs'],
   '_results': ['ranks'],
   '_survival': ['hazard_kernel'],

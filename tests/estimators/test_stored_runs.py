@@ -60,6 +60,13 @@ def assert_close(found, expected):
         assert found == pytest.approx(expected, rel=1e-6, abs=1e-9, nan_ok=True)
 
 
+def corrected(stored, expected):
+    """Blank the intervals that format 1 gave for a mean confined to fewer units than inputs."""
+    if stored.as_posix() == "format1/multitask-whitened.report":
+        expected["summary"] |= {name: [np.nan] * 3 for name in ("sd", "lower", "upper")}
+    return expected
+
+
 def opened(path):
     return load(path if path.is_dir() else path.with_suffix(".leapnet"))
 
@@ -79,7 +86,7 @@ def test_stored_models_predict_and_report_as_they_did(stored, tmp_path):
     for copy in (model, load(tmp_path / "again")):
         results = EVERY_CASE[path.stem].results(copy, TABLE)
         assert_close(results, json.loads(path.with_suffix(".json").read_text()))
-        assert_close(report(copy), json.loads(path.read_text()))
+        assert_close(report(copy), corrected(stored, json.loads(path.read_text())))
 
 
 @pytest.mark.parametrize("name", WITH_DRAWS)

@@ -17,11 +17,11 @@ def random_rows(sizes, n_inputs, rng):
 def check_against_twin(sizes, n_inputs, n_latent, n_units):
     rng = np.random.default_rng(0)
     rows, starts = random_rows(sizes, n_inputs, rng)
-    design, units = rows[:, :-1], None
+    design, units, target = rows[:, :-1], None, rows[:, -1]
     if n_units:
-        units = rng.normal(size=(n_inputs, n_units))
-        constant = rows[:, :1]
-        design = np.hstack([constant, constant * np.tanh(design @ units / constant)])
+        units = rng.normal(size=(n_inputs, 1 + n_units))
+        constant, target = rows[:, :1], target - design @ units[:, 0]
+        design = np.hstack([constant, constant * np.tanh(design @ units[:, 1:] / constant)])
     loadings, noise = rng.normal(size=(design.shape[1], n_latent + 1)), 0.7
     counts = rng.uniform(1, 3, len(sizes))
     kernel = TaskKernel(rows, starts, counts)
@@ -30,7 +30,7 @@ def check_against_twin(sizes, n_inputs, n_latent, n_units):
 
     expected = np.zeros(4)
     for task, part in enumerate(map(slice, starts[:-1], starts[1:])):
-        U, gap = design[part] @ loadings[:, :-1], rows[part, -1] - design[part] @ loadings[:, -1]
+        U, gap = design[part] @ loadings[:, :-1], target[part] - design[part] @ loadings[:, -1]
         precision = np.linalg.inv(noise * np.eye(len(U)) + U @ U.T)
         z, cov = U.T @ precision @ gap, np.eye(n_latent) - U.T @ precision @ U
         e, B = gap - U @ z, explained[part]
@@ -83,7 +83,7 @@ def test_bits_do_not_depend_on_threads():
     rows, starts = random_rows(rng.integers(1, 30, 900), 4, rng)
     occasion = rng.integers(7, size=len(rows))
     kernel = TaskKernel(rows, starts, np.ones(900), occasion, rows[:, 0], 7)
-    arguments = (rng.normal(size=(3, 4)), 0.5, rng.normal(size=(4, 2)), (np.ones(7), np.eye(7)))
+    arguments = (rng.normal(size=(3, 4)), 0.5, rng.normal(size=(4, 3)), (np.ones(7), np.eye(7)))
 
     def everything(n_threads):
         posterior = kernel.posterior(*arguments, n_threads)

@@ -15,7 +15,6 @@ from scipy import stats
 
 from leapnet import (
     HybridNetwork,
-    MultitaskRegressor,
     NetworkClassifier,
     NetworkRegressor,
     SurvivalNetwork,
@@ -484,7 +483,7 @@ def test_a_target_takes_the_arguments_of_fit():
 
 def test_what_a_model_target_cannot_take_is_refused(network):
     with pytest.raises(TypeError, match="model_target takes"):
-        model_target(MultitaskRegressor(), X, Y)
+        model_target(NUTS(), X, Y)
     with pytest.raises(ValueError, match="n_hidden"):
         model_target(NetworkRegressor(-1), X, Y)
     with pytest.raises(ValueError, match="another target"):

@@ -47,11 +47,13 @@ def simulate(
     return Tasks(X, y, task, occasion)
 
 
-def build_model(data, *, tanh=False, intercept=True, whiten=False, occasions=False, weight=None):
+def build_model(
+    data, *, tanh=False, intercept=True, whiten=False, occasions=False, weight=None, **mean
+):
     codes = np.unique(data.occasion, return_inverse=True)[1] if occasions else None
     weight = np.ones(len(data.y)) if weight is None else weight
     observations = Observations(Cases(data.X, data.task, codes), data.y, weight)
-    return MultitaskModel.build(Form(tanh, intercept, False, whiten), observations, 1)
+    return MultitaskModel.build(Form(tanh, intercept, False, whiten, **mean), observations, 1)
 
 
 def joint(features, mean, cov, noise, shared_noise, data):
@@ -73,7 +75,10 @@ def joint_of(estimator, data):
     variance, rho = estimator.noise_sd_**2, estimator.rho_
     features = features_of(estimator, data.X)
     mean, cov = estimator.prior_mean_, estimator.prior_cov_
-    return joint(features, mean, cov, (1 - rho) * variance, rho * variance, data)
+    mean, cov = joint(features, mean, cov, (1 - rho) * variance, rho * variance, data)
+    is_centred = estimator.activation == "tanh" and not estimator.fit_intercept
+    inputs = data.X - is_centred * estimator._reader.encoding.center
+    return mean + inputs @ estimator.direct_coef_, cov
 
 
 def log_density(y, mean, cov):

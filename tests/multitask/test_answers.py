@@ -25,6 +25,9 @@ FORMS = [
     pytest.param({"fit_intercept": False}, True, id="no intercept, rho"),
     pytest.param({"activation": "tanh"}, False, id="tanh"),
     pytest.param({"activation": "tanh", "fit_intercept": False}, True, id="bare tanh, rho"),
+    pytest.param({"random": [2]}, True, id="one random slope, rho"),
+    pytest.param({"mean": "units"}, False, id="published"),
+    pytest.param({"activation": "tanh", "mean": "units"}, False, id="published tanh"),
 ]
 
 
@@ -88,6 +91,9 @@ def test_attributes_and_predictions_are_those_of_the_dense_gaussian(options, rho
     assert_allclose(model.predict(test.X, return_std=True, **labels), [expected, sd], rtol=1e-6)
     normal = stats.norm(expected, sd)
     assert_allclose(model.predict_interval(test.X, 0.8, **labels), normal.interval(0.8), atol=1e-4)
+    private = (1 - model.rho_) * model.noise_sd_**2
+    ends = stats.norm(expected, np.sqrt(sd**2 - private)).interval(0.8)
+    assert_allclose(model.predict_interval(test.X, 0.8, noise=False, **labels), ends, atol=1e-4)
     with pytest.warns(DataWarning, match="population's weights"):
         densities = model.log_predictive(test.X, test.y, **labels)
     assert_allclose(densities, normal.logpdf(test.y), rtol=1e-6)
@@ -101,7 +107,18 @@ def test_attributes_and_predictions_are_those_of_the_dense_gaussian(options, rho
         assert_allclose(coef_sd, np.sqrt(np.diag(model.prior_cov_ - gain @ cross)), atol=1e-5)
 
 
-@pytest.mark.parametrize(("options", "rho"), FORMS)
+@pytest.mark.parametrize(
+    ("options", "rho"),
+    [
+        ({}, False),
+        ({"n_hidden": 0}, False),
+        ({"random": [2]}, True),
+        ({"n_hidden": 3, "fit_intercept": False}, True),
+        ({"n_hidden": 3, "mean": "units"}, True),
+        ({"activation": "tanh", "mean": "units"}, False),
+        ({"activation": "tanh", "mean": "units", "fit_intercept": False}, True),
+    ],
+)
 def test_standard_errors_are_those_of_generalised_least_squares(options, rho):
     data = in_odd_units(simulate(20, rho=0.4 * rho, tanh="activation" in options))
     model = fit(data, rho, **options)
@@ -112,6 +129,20 @@ def test_standard_errors_are_those_of_generalised_least_squares(options, rho):
     information = design.T @ np.linalg.solve(joint_of(model, data)[1], design)
     errors = np.sqrt(np.diag(np.linalg.inv(information)))
     assert_allclose(model.summary()["sd"][-len(errors) :], errors, rtol=1e-5)
+
+
+def test_a_free_tanh_fit_reports_the_line_nearest_to_its_curve():
+    data = in_odd_units(simulate(40, tanh=True))
+    model, line = fit(data, activation="tanh"), with_constant(data.X)
+    table, nearest = model.summary(), np.linalg.pinv(line)
+    assert table.index == ["(Intercept)", "x0", "x1", "x2", "unit0", "unit1"]
+    assert_allclose(
+        [model.intercept_, *model.coef_], nearest @ model.predict(data.X, population=True)
+    )
+    design = np.hstack([features_of(model, data.X), data.X])
+    cov = np.linalg.inv(design.T @ np.linalg.solve(joint_of(model, data)[1], design))
+    maps = np.vstack([nearest @ design, np.eye(6)[1:3]])
+    assert_allclose(table["sd"], np.sqrt(np.diag(maps @ cov @ maps.T)), rtol=1e-4)
 
 
 def test_rho_and_the_occasion_effects_are_recovered():
@@ -143,7 +174,7 @@ def test_tanh_units_beat_linear_ones_on_a_curved_truth():
     assert curved.noise_sd_ == pytest.approx(0.2, rel=0.07)
     assert np.linalg.norm(curved.components_) == pytest.approx(1.5, rel=0.1)
     assert fit(data, n_hidden=1).noise_sd_ > 0.3
-    assert not hasattr(curved, "coef_")
+    assert not hasattr(fit(data, n_hidden=1, activation="tanh", mean="units"), "coef_")
 
 
 def test_tasks_that_do_not_differ_give_the_pooled_fit():
@@ -219,9 +250,10 @@ def test_ml_weights_are_each_tasks_least_squares_fit():
     predictions = model.predict(data.X, task=data.task, estimate="ml")
     for label in model.tasks_:
         rows = data.task == label
-        weights = np.linalg.lstsq(features[rows], data.y[rows])[0]
+        direct = data.X[rows] @ model.direct_coef_
+        weights = np.linalg.lstsq(features[rows], data.y[rows] - direct)[0]
         assert_allclose([table[label, name] for name in table.columns], weights)
-        assert_allclose(predictions[rows], features[rows] @ weights)
+        assert_allclose(predictions[rows], direct + features[rows] @ weights)
 
 
 def by_task(data, transform):

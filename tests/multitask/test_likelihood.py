@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from leapnet._multitask import likelihood as passes
 from leapnet._multitask.starts import random_start
 from tests.multitask.dense import build_model, joint, log_density, simulate
 
 
 def every_form(test):
-    for name in ("tanh", "intercept", "occasions"):
+    for name in ("tanh", "intercept", "occasions", "free_mean"):
         test = pytest.mark.parametrize(name, [False, True], ids=[f"no_{name}", name])(test)
     return test
 
@@ -26,8 +27,10 @@ def setup(**form):
 
 @every_form
 @pytest.mark.parametrize("singular", [False, True])
-def test_cost_is_that_of_a_dense_gaussian(tanh, intercept, occasions, singular):
-    model, likelihood, shared, data = setup(tanh=tanh, intercept=intercept, occasions=occasions)
+def test_cost_is_that_of_a_dense_gaussian(tanh, intercept, occasions, free_mean, singular):
+    model, likelihood, shared, data = setup(
+        tanh=tanh, intercept=intercept, occasions=occasions, free_mean=free_mean
+    )
     if singular:
         shared.prior[:, 0] = 0
     inputs = model.basis[0] + data.X @ model.basis[1:]
@@ -38,15 +41,18 @@ def test_cost_is_that_of_a_dense_gaussian(tanh, intercept, occasions, singular):
         features = np.column_stack([np.ones(len(features)), features])
     cov = shared.root @ shared.root.T
     dense = joint(features, shared.mean, cov, shared.noise, shared.occasion_sd**2, data)
-    assert (shared.occasion_sd > 0) == occasions
-    assert likelihood.evaluate(shared).cost == pytest.approx(-log_density(data.y, *dense), abs=1e-9)
+    assert (shared.occasion_sd > 0, len(shared.direct)) == (occasions, 3 * free_mean)
+    target = data.y - inputs[:, : len(shared.direct)] @ shared.direct
+    assert likelihood.evaluate(shared).cost == pytest.approx(-log_density(target, *dense), abs=1e-9)
 
 
 @every_form
-def test_gradient_matches_finite_differences(tanh, intercept, occasions):
-    _, likelihood, shared, _ = setup(tanh=tanh, intercept=intercept, occasions=occasions)
+def test_gradient_matches_finite_differences(tanh, intercept, occasions, free_mean):
+    _, likelihood, shared, _ = setup(
+        tanh=tanh, intercept=intercept, occasions=occasions, free_mean=free_mean
+    )
     gradient = likelihood.evaluate(shared).gradient
-    for name in ("units", "prior", "noise", "occasion_sd"):
+    for name in ("units", "prior", "noise", "occasion_sd", "direct"):
         value = np.asarray(getattr(shared, name))
         for index in np.ndindex(value.shape):
             step = np.zeros_like(value)
@@ -80,6 +86,16 @@ def test_the_size_of_the_whitened_problem_does_not_grow_with_the_tasks():
         return len(model.likelihood(1, pool=True).rows.values)
 
     assert size(50) == size(2000) == 50
+
+
+def test_the_occasions_matrix_is_inverted_alike_in_panels(monkeypatch):
+    root = np.random.default_rng(0).normal(size=(23, 23))
+    matrix = np.eye(23) + root @ root.T
+    monkeypatch.setattr(passes, "_LONGEST_CALL", 2 * 23**2 * 5)
+    monkeypatch.setattr(np.linalg, "eigh", None)  # the way out if a panel fails
+    inverse, log_det = passes._invert_above_identity(matrix)
+    assert_allclose(inverse, np.linalg.inv(matrix), atol=1e-12)
+    assert log_det == pytest.approx(np.linalg.slogdet(matrix)[1])
 
 
 def test_designs_that_differ_are_not_pooled():

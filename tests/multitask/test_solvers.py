@@ -10,6 +10,9 @@ from tests.multitask.dense import build_model, simulate
 
 CASES = {
     "reduced rank": ({}, {}, 2),
+    "free mean": ({}, {"free_mean": True}, 2),
+    "shared input": ({"rank": 1}, {"free_mean": True, "shared_inputs": (1,)}, 1),
+    "free tanh": ({"tanh": True, "rank": 1}, {"tanh": True, "free_mean": True}, 1),
     "full rank": ({}, {}, 3),
     "intercept only": ({}, {}, 0),
     "no intercept": ({}, {"intercept": False}, 2),
@@ -43,12 +46,15 @@ def test_em_never_lowers_the_likelihood(name):
     assert (np.diff(costs[:4]) < 0).all()
 
 
-@pytest.mark.parametrize("name", ["reduced rank", "no intercept", "whitened", "occasions"])
+@pytest.mark.parametrize(
+    "name", ["reduced rank", "no intercept", "whitened", "occasions", "shared input"]
+)
 def test_exact_m_steps_need_no_safeguard(name):
     """`em_steps` refuses a step that raises the cost, which would hide a wrong formula."""
     likelihood, n_hidden = problem(name)
     shared = random_start(likelihood, n_hidden, np.random.default_rng(1))
     parts = [em._update_prior, em._update_units] + [em._update_occasions] * (name == "occasions")
+    parts += [em._update_mean] * (name == "shared input")
     for part in parts * 15:
         before = likelihood.evaluate(shared)
         shared = next(part(likelihood, shared, before))

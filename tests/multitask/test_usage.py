@@ -197,6 +197,7 @@ def test_units_of_measurement_do_not_matter(options, scale, shift):
         fitted = model.task_coef_[task, 0] + np.sum(
             moved @ model.components_.T * model.task_coef_[task, 1:], axis=1
         )
+        fitted += moved @ model.direct_coef_
         assert_allclose((fitted - shift) / scale, expected.mean(axis=0), atol=2e-3)
 
 
@@ -292,11 +293,25 @@ def test_no_rows_to_predict():
         ({"n_hidden": []}, "n_hidden"),
         ({"n_hidden": (3, 3)}, "layers"),
         ({"n_hidden": 0, "fit_intercept": False}, "nothing to fit"),
-        ({"X": X[:6], "y": y[:6], "task": TASK[:6], "n_hidden": "auto"}, "at least 10 rows"),
+        ({"X": X[:6], "y": y[:6], "task": TASK[:6] % 2, "n_hidden": "auto"}, "at least 10 rows"),
         ({"activation": "relu"}, "activation"),
         ({"solver": "newton"}, "solver"),
         ({"standardize": "yes"}, "standardize"),
         ({"tol": 0}, "tol"),
+        ({"mean": "fixed"}, "mean"),
+        ({"random": 0}, "random_state"),
+        ({"random": ["z"]}, "'z', which is not an input"),
+        ({"random": [3]}, "not an input"),
+        ({"random": [True, False, True]}, "not an input"),
+        ({"X": FRAME, "task": "store", "random": ["store"]}, "not an input"),
+        ({"random": [0], "mean": "units"}, "no effect at all"),
+        ({"random": [0], "whiten": True}, "mixes"),
+        ({"random": [], "fit_intercept": False}, "nothing to fit"),
+        ({"n_hidden": 300, "activation": "tanh"}, "limit is 7,000"),
+        ({"n_hidden": [1, 10**9], "activation": "tanh"}, "limit is 7,000"),
+        ({"method": "mcmc", "activation": "tanh"}, "activation='linear'"),
+        ({"method": "mcmc", "mean": "units"}, "mean='free'"),
+        ({"method": "mcmc", "occasion": WEEK}, "no occasion effects"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Constant inputs")

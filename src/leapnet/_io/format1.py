@@ -99,6 +99,7 @@ def _estimator(estimator: Record) -> Record:
     name, state = estimator["class"], estimator["state"]
     if name == "MultitaskRegressor":
         problem = _multitask(state)
+        estimator["options"]["mean"] = "units"
     else:
         problem = _survival(state) if name == "SurvivalNetwork" else _network(state)
         problem["fit"] = {"method": state["_fitted_method"]} | _fit(state, estimator["options"])

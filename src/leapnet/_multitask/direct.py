@@ -22,6 +22,7 @@ from leapnet._multitask.likelihood import (
 from leapnet._typing import Floats, Integers
 
 _JACOBIAN_ENTRIES = 2**19  # built for a few tasks at a time, so that memory does not grow
+_MOST_ROWS = 1000
 _MAX_LOG_NOISE_STEP = 30.0
 
 
@@ -37,8 +38,9 @@ class Chart:
     """Coordinates around one point, in which the cost is roughly half the squared distance."""
 
     def __init__(self, likelihood: MarginalLikelihood, origin: Shared) -> None:
+        origin = likelihood.folded(origin)
         if likelihood.tanh:
-            self.moves: Floats = np.eye(len(origin.units))
+            self.moves: Floats = np.eye(len(origin.units), 1 + likelihood.n_random)
         elif not likelihood.can_turn(origin.units):
             self.moves = np.empty((len(origin.units), 0))
         else:
@@ -48,13 +50,19 @@ class Chart:
             axes, triangle = np.linalg.qr(origin.units, mode="complete")
             prior = np.vstack([origin.prior[:first], triangle[:n_hidden] @ origin.prior[first:]])
             origin = replace(origin, units=axes[:, :n_hidden], prior=prior)
-            self.moves = axes[:, n_hidden:]
+            self.moves = axes[:, n_hidden : likelihood.n_random]
         self.origin = origin
         self.n_moves = self.moves.shape[1] * origin.units.shape[1]
+        self.prior_part = slice(self.n_moves, self.n_moves + origin.prior.size)
 
         latents = likelihood.latents(origin)
-        self.scaling = inverse_root(self._information(likelihood, latents))
-        n_weights = len(origin.prior)
+        n_weights, information = len(origin.prior), self._information(likelihood, latents)
+        # Beside a direct path, linear units need no mean of their own.
+        free = np.ones(len(information), dtype=bool)
+        if len(origin.direct) and not likelihood.tanh:
+            free[self._means[likelihood.intercept :]] = False
+        self.scaling = np.zeros((len(free), free.sum()))
+        self.scaling[free] = inverse_root(information[np.ix_(free, free)])
         fitted = likelihood.multiplicity @ (n_weights - np.trace(latents.cov, axis1=1, axis2=2))
         self.noise_step = np.sqrt(2.0 / max(likelihood.count - fitted, 0.01 * likelihood.count, 1))
         self.occasion_step = 0.0
@@ -67,7 +75,13 @@ class Chart:
     @property
     def size(self) -> int:
         """The number of coordinates."""
-        return len(self.scaling) + 2
+        return self.scaling.shape[1] + 2
+
+    @property
+    def _means(self) -> Integers:
+        """The places of the weights' means in a step."""
+        n_weights = len(self.origin.prior)
+        return self.n_moves + np.arange(n_weights) * (n_weights + 1) + n_weights
 
     def bounds(self) -> optimize.Bounds:
         """Return the bounds that keep the noise above its floor."""
@@ -82,14 +96,16 @@ class Chart:
         log_step = min(self.noise_step * coordinates[-2], _MAX_LOG_NOISE_STEP)
         return Shared(
             origin.units + self.moves @ turn,
-            origin.prior + step[self.n_moves :].reshape(origin.prior.shape),
+            origin.prior + step[self.prior_part].reshape(origin.prior.shape),
             float(origin.noise * np.exp(log_step)),
             float(origin.occasion_sd + self.occasion_step * coordinates[-1]),
+            origin.direct + step[self.prior_part.stop :],
         )
 
     def slope(self, shared: Shared, gradient: Shared) -> Floats:
         """Return a gradient at `shared` in these coordinates."""
-        joined = np.concatenate([(self.moves.T @ gradient.units).ravel(), gradient.prior.ravel()])
+        by_moves = self.moves.T @ gradient.units
+        joined = np.concatenate([by_moves.ravel(), gradient.prior.ravel(), gradient.direct])
         by_noise = self.noise_step * shared.noise * gradient.noise
         by_occasion = self.occasion_step * gradient.occasion_sd
         return np.concatenate([joined @ self.scaling, [by_noise, by_occasion]])
@@ -97,11 +113,11 @@ class Chart:
     def _information(self, likelihood: MarginalLikelihood, latents: Latents) -> Floats:
         """Return J' C^-1 J, where J is the Jacobian of the fitted values at fixed latents."""
         origin, starts = self.origin, likelihood.rows.starts
-        n_weights, size = len(origin.prior), self.n_moves + origin.prior.size
+        n_weights, size = len(origin.prior), self.prior_part.stop + len(origin.direct)
         padded = np.column_stack([latents.mean, np.ones(len(latents.mean))])
         unit_weights = padded @ origin.prior[likelihood.intercept :].T
         information = np.zeros((size, size))
-        for tasks in _task_chunks(starts, max(_JACOBIAN_ENTRIES // size, size)):
+        for tasks in _task_chunks(starts, max(_JACOBIAN_ENTRIES // size, min(size, _MOST_ROWS))):
             part = slice(starts[tasks.start], starts[tasks.stop])
             task = likelihood.task[part]
             features, slopes = likelihood.features(origin.units, part)
@@ -111,15 +127,15 @@ class Chart:
                         likelihood.inputs[part] @ self.moves, slopes * unit_weights[task]
                     ),
                     _row_products(features, padded[task]),
+                    likelihood.bare_inputs[part, : len(origin.direct)],
                 ]
             )
             information += likelihood.information(jacobian, latents, origin.noise, tasks)
 
         # Near a variance of zero the latents vanish, and J with them. What curvature remains in
         # the root is sampling error in the gradient, which grows as the root of the task count.
-        means = self.n_moves + np.arange(n_weights) * (n_weights + 1) + n_weights
+        means, by_prior = self._means, self.prior_part
         floor = np.diag([likelihood.n_tasks**-0.5] * n_weights + [0.0])
-        by_prior = slice(self.n_moves, None)
         information[by_prior, by_prior] += np.kron(information[np.ix_(means, means)], floor)
         # A unit that no task uses may turn freely, but not by more than its own length.
         information[np.diag_indices(self.n_moves)] += 1.0

@@ -1,10 +1,11 @@
 """EM for the shared parameters.
 
-Each step has up to three parts, with an E-step before each: the prior and the noise, the units,
-and the occasions' sd. All use parameter expansion (Liu, Rubin and Wu 1998): they regress the target
-on the latent variables, so that a variance heading for zero shrinks geometrically, where plain EM
-would crawl. The gradient of the expected squared error is that of the cost times twice the noise
-variance, so only its curvature has to be built here.
+Each step has up to four parts, with an E-step before each: a free mean, the prior and the noise,
+the units, and the occasions' sd. The first is generalised least squares. The others use parameter
+expansion (Liu, Rubin and Wu 1998): they regress the target on the latent variables, so that a
+variance heading for zero shrinks geometrically, where plain EM would crawl. The gradient of the
+expected squared error is that of the cost times twice the noise variance, so only its curvature has
+to be built here.
 """
 
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ _MAX_HALVINGS = 12
 
 def em_steps(likelihood: MarginalLikelihood, shared: Shared) -> Iterator[tuple[Shared, float]]:
     """Yield the parameters and their cost after each step, for ever. The cost never rises."""
-    parts = [_update_prior]
+    parts = [_update_mean, _update_prior] if len(shared.direct) else [_update_prior]
     if likelihood.can_turn(shared.units):
         parts.append(_update_units)
     if likelihood.n_occasions:
@@ -40,6 +41,16 @@ def em_steps(likelihood: MarginalLikelihood, shared: Shared) -> Iterator[tuple[S
                     shared, current = candidate, evaluation
                     break
         yield shared, current.cost
+
+
+def _update_mean(
+    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+) -> Iterator[Shared]:
+    n_own = len(shared.prior) if likelihood.tanh else int(likelihood.intercept)
+    gradient = np.append(current.gradient.mean[:n_own], current.gradient.direct)
+    step, prior = -likelihood.mean_covariance(shared) @ gradient, shared.prior.copy()
+    prior[:n_own, -1] += step[:n_own]
+    yield likelihood.folded(replace(shared, prior=prior, direct=shared.direct + step[n_own:]))
 
 
 def _update_prior(
@@ -74,7 +85,7 @@ def _update_units(
 ) -> Iterator[Shared]:
     """Take a Gauss-Newton step, which is exact for linear units; then ever shorter ones."""
     first = int(likelihood.intercept)
-    columns, slopes = likelihood.columns, likelihood.features(shared.units)[1]
+    columns, slopes = likelihood.random_columns, likelihood.features(shared.units)[1]
     n_columns, n_hidden = columns.shape[1], shared.units.shape[1]
     unit_prior = shared.prior[first:]
     moments = unit_prior @ likelihood.latents(shared).moments @ unit_prior.T
@@ -86,13 +97,15 @@ def _update_units(
             curvature[:, h, :, k] = curvature[:, k, :, h] = (columns.T * factor) @ columns
 
     if likelihood.tanh:
-        step = _descent(curvature, shared.noise * current.gradient.units)
+        step = np.zeros_like(shared.units)
+        step[:n_columns] = _descent(curvature, shared.noise * current.gradient.units[:n_columns])
         for halvings in range(_MAX_HALVINGS):
             yield replace(shared, units=shared.units + step / 2**halvings)
         return
     # Linear units get a bias for the length of this step, which the intercept then absorbs.
     expansion = likelihood.expansion(shared.units).copy()
-    expansion[:, first:] += _descent(curvature, shared.noise * current.by_loadings @ unit_prior.T)
+    gradient = shared.noise * current.by_loadings[:n_columns] @ unit_prior.T
+    expansion[:n_columns, first:] += _descent(curvature, gradient)
     units = np.linalg.qr(expansion[first:, first:])[0]
     yield replace(
         shared, units=units, prior=likelihood.expansion(units).T @ expansion @ shared.prior

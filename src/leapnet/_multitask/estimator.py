@@ -1,5 +1,6 @@
 """The scikit-learn face of the multitask model."""
 
+import os
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -7,49 +8,51 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted
 
+from leapnet._contracts import Fit
 from leapnet._data.features import check_policies
 from leapnet._data.messages import listing
 from leapnet._data.targets import match_groups, read_weights
-from leapnet._estimator.base import Estimator
-from leapnet._io.archive import Content
+from leapnet._estimator.sampling import SamplingEstimator
+from leapnet._multitask.answers import Answers, answers_of
 from leapnet._multitask.fit import TaskFit
-from leapnet._multitask.fitting import N_FOLDS, fit_shared, validate_units
-from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
+from leapnet._multitask.methods import METHODS, unit_candidates, with_coordinates
+from leapnet._multitask.model import Cases, Form, MultitaskModel
 from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.problem import TaskProblem
 from leapnet._multitask.reader import Reader, read_target
-from leapnet._multitask.report import (
-    normal_interval,
-    population_table,
-    task_table,
-    warn_of_weak_fit,
-    weight_names,
-)
-from leapnet._multitask.solve import SOLVERS, Solver
-from leapnet._options import check_choice, check_count, check_positive, entropy_from, is_auto
-from leapnet._progress import Progress
-from leapnet._results.summary import Summary
+from leapnet._multitask.report import task_table, weight_names
+from leapnet._multitask.solve import SOLVERS
+from leapnet._options import check_choice, check_count, check_positive
+from leapnet._results.summary import Summary, check_prob
+from leapnet._runs.fit import ChainFit, DrawsFit
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
-_MOST_AUTO_UNITS = 20
 _ROUTED = {"task": True, "occasion": True}
 
 
-class MultitaskRegressor(RegressorMixin, Estimator):
-    """Many related regressions that learn from each other, by empirical Bayes.
+class MultitaskRegressor(RegressorMixin, SamplingEstimator[TaskProblem]):
+    """Many related regressions that learn from each other.
 
-    All tasks share a few linear or tanh units of the inputs. Each task has its own weights on
-    them, drawn from one Gaussian. The units, that Gaussian and the noise maximise the marginal
-    likelihood. With as many linear units as inputs this is the mixed model with correlated random
-    slopes.
+    The population has a coefficient for every input. Tasks differ from it through a few shared
+    linear or tanh units, on which each has its own weights, drawn from one Gaussian. With as many
+    linear units as inputs this is the mixed model with correlated random slopes.
 
     Parameters
     ----------
     n_hidden : int, list of int or "auto", default=2
-        The number of units; linear ones are capped at the rank of the inputs. From a list, or
-        from 0 to 20 with "auto", five-fold validation on each task's rows chooses.
+        The number of units; linear ones are capped at the rank of the random inputs. From a list,
+        or from 0 to 20 with "auto", five-fold validation on each task's rows chooses.
+    mean : {"free", "units"}, default="free"
+        "units" is the published model, in which the population's mean too goes through the units.
+        It is for prediction: with fewer units than inputs, its coefficients are not effects.
+    random : list of column names, optional
+        The inputs whose effects may differ between tasks; by default all that vary within a task.
+        ``[]`` leaves the intercept alone. For an array, give column numbers.
+    method : {"empirical_bayes", "mcmc"}, default="empirical_bayes"
+        The shared parameters maximise the marginal likelihood, or are sampled under weak priors.
+        "mcmc" is for linear units with a free mean and no ``occasion``.
     activation : {"linear", "tanh"}, default="linear"
     fit_intercept : bool, default=True
         Add a constant unit.
@@ -68,10 +71,20 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         The most steps in one search.
     tol : float, default=1e-6
         A search ends when about this much log-likelihood is left to gain.
+    sampler : "auto" or a sampler from :mod:`leapnet.samplers`
+    n_chains, n_draws, thin : int
+        For "mcmc": ``n_draws`` are kept in each chain, one from every ``thin`` sweeps.
+    n_warmup : "auto" or int
+    max_time, target_ess : float, optional
+        Stop the chains after this many seconds, or at this effective sample size.
+    n_jobs : int, optional
+        joblib workers for the chains.
+    checkpoint : path, optional
+        A folder in which a run is kept, and from which it resumes.
     n_threads : int, optional
         By default all usable cores. Results do not depend on it.
     random_state : int, Generator or RandomState, optional
-        Seeds the random starts and the validation folds. Nothing else is random.
+        Seeds the random starts, the validation folds and the chains.
     progress : bool or "auto", default="auto"
     missing : {"error", "impute"}, default="error"
         What to do about gaps in the inputs.
@@ -91,7 +104,15 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         whitening within tasks. Linear ones are orthonormal and have no bias. They come in order of
         falling variance between tasks.
     coef_, intercept_ : ndarray of shape (inputs,), float
-        For linear units, the population's line.
+        The population's line; with tanh units and a free mean, the line nearest to its curve.
+    direct_coef_ : ndarray of shape (inputs,)
+        The slopes that bypass the units: a prediction is ``X @ direct_coef_`` plus the task's
+        weights times the intercept and the units. For tanh with no intercept, X is centred.
+    posterior_ : Posterior
+        For "mcmc": draws of "intercept", "coef", "noise_sd", "task_sd" and "task_cov" (between
+        tasks), and "task_effects" (each task's own line). The other attributes are their means.
+    convergence_ : Convergence
+        For "mcmc": the verdict on the chains.
     noise_sd_ : float
         Occasion effects included; with ``standardize``, for a task of pooled spread.
     rho_ : float
@@ -99,7 +120,8 @@ class MultitaskRegressor(RegressorMixin, Estimator):
     occasions_, occasion_effects_ : ndarray of shape (occasions,)
         With ``occasion``, its labels and the posterior means of their effects.
     log_marginal_likelihood_ : float
-        Of all rows so far, with all constants, in the target's units.
+        Of all rows so far, with all constants, in the target's units. This, the next two and
+        ``converged_`` are for "empirical_bayes".
     start_log_likelihoods_ : ndarray of shape (n_init,)
         Where each start ended.
     validation_scores_ : dict
@@ -122,7 +144,12 @@ class MultitaskRegressor(RegressorMixin, Estimator):
     __metadata_request__predict: ClassVar = _ROUTED
     __metadata_request__score: ClassVar = _ROUTED
 
-    _last_fit: TaskFit
+    _methods = METHODS
+    _problem_class = TaskProblem
+    _fit_classes = (TaskFit, ChainFit, DrawsFit)
+    dtype = "float64"
+
+    _last_answers: Answers | None
     tasks_: NDArray[Any]
     n_hidden_: int
     noise_sd_: float
@@ -134,6 +161,9 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         self,
         n_hidden: Any = 2,
         *,
+        mean: str = "free",
+        random: Any = None,
+        method: str = "empirical_bayes",
         activation: str = "linear",
         fit_intercept: bool = True,
         standardize: bool = False,
@@ -142,6 +172,15 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         n_init: int = 1,
         max_iter: int = 2000,
         tol: float = 1e-6,
+        sampler: Any = "auto",
+        n_chains: int = 4,
+        n_warmup: int | str = "auto",
+        n_draws: int = 1000,
+        thin: int = 1,
+        max_time: float | None = None,
+        target_ess: float | None = None,
+        n_jobs: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         n_threads: int | None = None,
         random_state: Any = None,
         progress: bool | str = "auto",
@@ -149,6 +188,9 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         unseen: str = "error",
     ) -> None:
         self.n_hidden = n_hidden
+        self.mean = mean
+        self.random = random
+        self.method = method
         self.activation = activation
         self.fit_intercept = fit_intercept
         self.standardize = standardize
@@ -157,6 +199,15 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
+        self.sampler = sampler
+        self.n_chains = n_chains
+        self.n_warmup = n_warmup
+        self.n_draws = n_draws
+        self.thin = thin
+        self.max_time = max_time
+        self.target_ess = target_ess
+        self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
         self.n_threads = n_threads
         self.random_state = random_state
         self.progress = progress
@@ -180,35 +231,31 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         sample_weight : str or array of shape (rows,), optional
             How many times each row counts.
         """
-        self._check_options()
-        form = Form(
-            self.activation == "tanh",
-            *map(bool, (self.fit_intercept, self.standardize, self.whiten)),
-        )
-        with one_blas_thread():
-            reader, data = Reader.fit(
-                form, X, y, task, occasion, sample_weight, missing=self.missing, unseen=self.unseen
-            )
-            return self._adopt(self._maximise(form, reader, data))
+        return self._solve(X, y, task=task, occasion=occasion, sample_weight=sample_weight)
 
     def partial_fit(
         self, X: Any, y: Any, *, task: Any = None, occasion: Any = None, sample_weight: Any = None
     ) -> Self:
         """Absorb new rows and new tasks, and leave the shared parameters as they are.
 
-        The arguments are those of :meth:`fit`, which is called if there is no fit yet.
+        The arguments are those of :meth:`fit`, which is called if there is no fit yet. A fit by
+        MCMC cannot absorb rows.
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, task=task, occasion=occasion, sample_weight=sample_weight)
         self._check_options()
         fit, n_threads = self._fit, self._threads()
-        with one_blas_thread():
-            reader, data = fit.reader.extended(X, y, task, occasion, sample_weight)
-            model = fit.posterior.model.extended(data, n_threads)
-            posterior = TaskPosterior.infer(
-                model, fit.posterior.shared, model.likelihood(n_threads)
+        if not isinstance(fit, TaskFit):
+            raise ValueError(
+                "New rows would change the posterior that these chains sample. Call fit with all "
+                "the rows, or use method='empirical_bayes' for partial_fit."
             )
-            return self._adopt(replace(fit, reader=reader, posterior=posterior))
+        with one_blas_thread():
+            reader, data = fit.problem.reader.extended(X, y, task, occasion, sample_weight)
+            model = fit.problem.model.extended(data, n_threads)
+            tasks = TaskPosterior.infer(model, fit.tasks.shared, model.likelihood(n_threads))
+            problem = TaskProblem(reader, model)
+            return self._adopt(replace(fit, problem=problem, tasks=tasks, has_grown=True))
 
     def predict(
         self,
@@ -241,10 +288,10 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         cases = self._cases(X, task, occasion, population)
         if return_std and estimate == "ml":
             raise ValueError("return_std needs the posterior; leave out estimate='ml'.")
-        mean = self._means(cases, self._weights(estimate))
-        if not return_std:
-            return mean
-        return mean, self._fit.reader.scales.target_scale * self._fit.posterior.predictive_sd(cases)
+        answers, weights = self._answers, self._weights(estimate)
+        mean = answers.mean(cases) if weights is None else answers.tasks.predict(cases, weights)
+        mean = self._reader.unscaled_target(mean)
+        return (mean, self._reader.scales.target_scale * answers.sd(cases)) if return_std else mean
 
     def predict_interval(
         self,
@@ -254,16 +301,19 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         task: Any = None,
         occasion: Any = None,
         population: bool = False,
+        noise: bool = True,
     ) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of a central interval for each new observation.
 
-        It covers the noise and the doubt about the task's weights, but takes the shared parameters
-        as known. The other arguments are those of :meth:`predict`.
+        With ``noise=False`` it is for the row's mean in its own task, or in a new one if that is
+        unseen. Empirical Bayes takes the shared parameters as known, and MCMC does not. The other
+        arguments are those of :meth:`predict`.
         """
-        mean, sd = self.predict(
-            X, task=task, occasion=occasion, population=population, return_std=True
-        )
-        return normal_interval(mean, sd, prob)
+        check_prob(prob)
+        cases = self._cases(X, task, occasion, population)
+        ends = self._answers.interval(cases, prob, noise=bool(noise))
+        lower, upper = self._reader.unscaled_target(ends)
+        return lower, upper
 
     def log_predictive(
         self,
@@ -277,11 +327,9 @@ class MultitaskRegressor(RegressorMixin, Estimator):
     ) -> Floats:
         """Return each row's log predictive density, times its weight."""
         cases = self._cases(X, task, occasion, population, scoring=True)
-        densities = self._fit.posterior.log_predictive(
-            cases, self._fit.reader.scaled_target(read_target(y, X))
-        )
-        weight = read_weights(sample_weight, X)
-        return weight * (densities - np.log(self._fit.reader.scales.target_scale))
+        target = self._reader.scaled_target(read_target(y, X))
+        densities = self._reader.unscaled_log_density(self._answers.log_predictive(cases, target))
+        return read_weights(sample_weight, X) * densities
 
     def score(
         self,
@@ -294,7 +342,8 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         population: bool = False,
     ) -> float:
         """Return the R² of :meth:`predict`, with a warning if any row's task is unseen."""
-        means = self._means(self._cases(X, task, occasion, population, scoring=True), None)
+        cases = self._cases(X, task, occasion, population, scoring=True)
+        means = self._reader.unscaled_target(self._answers.mean(cases))
         weight = read_weights(sample_weight, X)
         return float(r2_score(read_target(y, X), means, sample_weight=weight))
 
@@ -312,9 +361,9 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         estimate : {"posterior", "ml"}, default="posterior"
             "ml" gives least-squares weights on the shared units, without sds.
         """
-        if per_input and self._fit.posterior.model.form.tanh:
+        if per_input and self._fit.problem.model.form.tanh:
             raise ValueError("Tanh units have no coefficient per input; leave out per_input.")
-        codes: Any = np.arange(len(self._fit.reader.tasks.values))
+        codes: Any = np.arange(len(self._reader.tasks.values))
         if task is not None:
             wanted = (
                 [task] if isinstance(task, str | tuple) or not np.iterable(task) else list(task)
@@ -324,27 +373,28 @@ class MultitaskRegressor(RegressorMixin, Estimator):
                 raise ValueError(
                     f"No task is called {listing(unknown)}; tasks_ holds {listing(self.tasks_)}."
                 )
-        readout = self._fit.population.select(codes, per_input=bool(per_input))
-        names = weight_names(readout, self._fit.reader.encoding.names)
-        return task_table(readout, names, self.tasks_[codes], self._weights(estimate))
+        readout = self._answers.each_task.select(codes, per_input=bool(per_input))
+        if (weights := self._weights(estimate)) is not None:
+            readout = replace(readout, moments=self._answers.tasks.moments(weights))
+        names = weight_names(readout, self._reader.encoding.names)
+        return task_table(readout, names, self.tasks_[codes], sds=weights is None)
 
     def summary(self, prob: float = 0.95) -> Summary:
-        """Return a table of the population: by input for linear units, by unit for tanh units."""
-        model = self._fit.posterior.model
-        readout = self._fit.population.select(per_input=not model.form.tanh)
-        notes = [
-            f"Tasks: {len(self.tasks_):,}. Rows: {model.rows.counts.sum():,.10g}. "
-            f"Units: {self.n_hidden_}, {'tanh' if model.form.tanh else 'linear'}.",
-            f"Noise sd {self.noise_sd_:.5g}"
-            + (f", rho {self.rho_:.3f}" if self._fit.reader.occasions else "")
-            + f". Log marginal likelihood {self.log_marginal_likelihood_:.3f}"
-            + ("." if self.converged_ else ", not converged."),
-        ]
-        names = weight_names(readout, self._fit.reader.encoding.names)
-        return population_table(readout, names, self._fit.mean_covariance, prob, notes)
+        """Return a table of the population's coefficients, and of tanh units' mean weights."""
+        return self._answers.summary(prob, self._settings())
+
+    @property
+    def task_coef_(self) -> Floats:
+        """The posterior mean of each task's weights."""
+        return self._answers.task_coef[0]
+
+    @property
+    def task_coef_sd_(self) -> Floats:
+        """The posterior sd of each task's weights."""
+        return self._answers.task_coef[1]
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_last_fit" in vars(self)
+        return self._last_fit is not None
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -357,72 +407,81 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         for name in ("fit_intercept", "standardize", "whiten"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-        for n_hidden in self._candidates():
+        for n_hidden in unit_candidates(self.n_hidden, self.fit_intercept):
             check_count("n_hidden, unless 'auto' or a list to choose from,", n_hidden, least=0)
-
-    def _candidates(self) -> list[int]:
-        if is_auto(self.n_hidden):
-            return list(range(not self.fit_intercept, _MOST_AUTO_UNITS + 1))
-        if isinstance(self.n_hidden, tuple):
+        check_choice("mean", self.mean, ("free", "units"))
+        if self.random is not None:
+            self._check_random()
+        if self.method == "mcmc" and (self.activation, self.mean) != ("linear", "free"):
             raise ValueError(
-                f"n_hidden={self.n_hidden!r} asks for layers, and this model has one. Give an "
-                "integer, or a list of integers to choose from."
+                "method='mcmc' needs activation='linear' and mean='free'. Leave those at their "
+                "defaults, or use method='empirical_bayes'."
             )
-        is_list = isinstance(self.n_hidden, list | range) or np.ndim(self.n_hidden) == 1
-        return list(self.n_hidden) if is_list and len(self.n_hidden) else [self.n_hidden]
 
-    def _maximise(self, form: Form, reader: Reader, data: Observations) -> TaskFit:
-        n_threads, rng = self._threads(), np.random.default_rng(entropy_from(self.random_state))
-        figures: dict[str, Any] = {}
-        model = MultitaskModel.build(form, data, n_threads)
-        candidates = sorted({model.usable_units(int(n)) for n in self._candidates()})
-        n_hidden, n_ended = candidates[0], 0
-        n_searches = self.n_init + (N_FOLDS * len(candidates) if len(candidates) > 1 else 0)
-        log_scale = np.log(reader.scales.target_scale)
-        with Progress(self.progress, n_searches, unit="search") as progress:
+    def _check_random(self) -> None:
+        if not hasattr(self.random, "__len__"):
+            raise TypeError(
+                f"random must be None or a list of inputs, such as ['dose'], not {self.random!r}. "
+                "A seed goes in random_state."
+            )
+        if self.mean == "units":
+            raise ValueError(
+                "With mean='units', an input left out of random would have no effect at all. Use "
+                "mean='free', or leave random=None."
+            )
+        if self.whiten and len(self.random):
+            raise ValueError(
+                "whiten=True mixes each task's inputs, so random cannot pick some. Leave out one."
+            )
 
-            def report(ended: int) -> None:
-                nonlocal n_ended
-                n_ended += ended
-                progress.update(n_ended, "fitting")
+    def _read(
+        self, X: Any, y: Any, *, task: Any = None, occasion: Any = None, sample_weight: Any = None
+    ) -> TaskProblem:
+        if self.method == "mcmc" and occasion is not None:
+            raise ValueError(
+                "method='mcmc' has no occasion effects. Use method='empirical_bayes', or give the "
+                "occasion as a categorical input and leave it out of random."
+            )
+        form = Form(
+            tanh=self.activation == "tanh",
+            intercept=bool(self.fit_intercept),
+            standardize=bool(self.standardize),
+            whiten=bool(self.whiten),
+            free_mean=self.mean == "free",
+        )
+        with one_blas_thread():
+            reader, data = Reader.fit(
+                form, X, y, task, occasion, sample_weight, missing=self.missing, unseen=self.unseen
+            )
+            form = reader.with_shared_inputs(form, self.random, data.cases)
+            model = MultitaskModel.build(form, data, self._threads())
+        problem = TaskProblem(reader, model, observations=data)
+        return with_coordinates(problem, self._settings()) if self.method == "mcmc" else problem
 
-            solver = Solver(self.solver, self.max_iter, self.tol, report)
-            if len(candidates) > 1:
-                patience = 2 if isinstance(self.n_hidden, str) else None
-                scores = validate_units(form, data, candidates, solver, rng, n_threads, patience)
-                figures["validation_scores_"] = {n: float(s - log_scale) for n, s in scores.items()}
-                n_hidden, n_ended = max(scores, key=scores.__getitem__), n_searches - self.n_init
-            search = fit_shared(model, n_hidden, solver, self.n_init, rng, n_threads)
-        fit = TaskFit(reader, search.posterior, search.mean_covariance, figures)
-        figures |= {
-            "n_hidden_": n_hidden,
-            "n_iter_": len(search.solution.costs),
-            "converged_": search.solution.converged,
-            "start_log_likelihoods_": fit.log_marginal_likelihood - search.shortfalls,
-        }
-        warn_of_weak_fit(search, solver)
-        return fit
-
-    @property
-    def _fit(self) -> TaskFit:
-        check_is_fitted(self)
-        return self._last_fit
-
-    def _adopt(self, fit: TaskFit) -> Self:
-        self._publish(fit.fitted_attributes())
-        self._last_fit = fit
+    def _adopt(self, fit: Fit[TaskProblem]) -> Self:
+        answers = answers_of(fit)
+        with one_blas_thread():
+            attributes = answers.attributes() if answers else {}
+        super()._adopt(fit)
+        self._publish({name: vars(self)[name] for name in self._published} | attributes)
+        self._last_answers = answers
         return self
 
-    def _content(self) -> Content:
-        return Content(self._fit.record())
+    @property
+    def _reader(self) -> Reader:
+        return self._fit.problem.reader
 
-    def _restore(self, content: Content) -> Self:
-        return self._adopt(TaskFit.from_record(content.durable))
+    @property
+    def _answers(self) -> Answers:
+        if self._fit.posterior is not None:
+            self._fit.draws()  # refuses a run that stopped in its warm-up
+        assert self._last_answers is not None
+        return self._last_answers
 
     def _cases(
         self, X: Any, task: Any, occasion: Any, population: bool, *, scoring: bool = False
     ) -> Cases:
-        return self._fit.reader.cases(X, task, occasion, population, scoring=scoring)
+        return self._reader.cases(X, task, occasion, population, scoring=scoring)
 
     def _weights(self, estimate: str) -> Floats | None:
         """Return the least-squares weights if they are asked for, and None for the posterior."""
@@ -430,10 +489,16 @@ class MultitaskRegressor(RegressorMixin, Estimator):
         if estimate == "posterior":
             return None
         with one_blas_thread():
-            return self._fit.posterior.least_squares_weights(self._threads())
+            return self._answers.tasks.least_squares_weights(self._threads())
 
-    def _means(self, cases: Cases, weights: Floats | None) -> Floats:
-        scales = self._fit.reader.scales
-        return scales.target_center + scales.target_scale * self._fit.posterior.predict(
-            cases, weights
-        )
+    def _pointwise_log_likelihood(self) -> Floats:
+        readout = self._fit.problem.readout
+        return np.array([readout.task_log_likelihoods(c) for c in self._fit.draws().weights])
+
+    def _log_scale(self) -> Any:
+        # The chains' statistic holds the prior too, so what is taken from it differs by draw.
+        readout = self._fit.problem.readout
+        return np.array([readout.density_excess(chain) for chain in self._fit.draws().weights])
+
+    def _observations(self) -> tuple[str, Floats]:
+        return "task", np.ones(len(self.tasks_))

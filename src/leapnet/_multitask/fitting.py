@@ -26,6 +26,7 @@ class Search(NamedTuple):
     solution: Solution
     shortfalls: Floats
     mean_covariance: Floats
+    robust_covariance: Floats | None
 
 
 def fit_shared(
@@ -45,10 +46,11 @@ def fit_shared(
     costs = np.array([solution.cost for solution in solutions])
     best = solutions[int(costs.argmin())]
     mean_covariance = likelihood.mean_covariance(best.shared)
+    robust_covariance = likelihood.robust_covariance(best.shared, mean_covariance)
     if likelihood.rows.n_tasks < likelihood.n_tasks:  # each real task needs its own posterior
         likelihood = model.likelihood(n_threads)
     posterior = TaskPosterior.infer(model, best.shared, likelihood)
-    return Search(posterior, best, costs - best.cost, mean_covariance)
+    return Search(posterior, best, costs - best.cost, mean_covariance, robust_covariance)
 
 
 def validate_units(

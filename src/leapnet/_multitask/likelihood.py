@@ -1,6 +1,7 @@
 """The marginal likelihood of the shared parameters, with the task weights integrated out."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from leapnet._typing import Floats
 # The least noise variance, for a target of unit size. An exact fit has no optimum without it,
 # and below it rounding swamps the gradient.
 NOISE_FLOOR = 1e-12
+# Ctrl-C waits for LAPACK, so no call to it gets many more operations than this.
+_LONGEST_CALL = 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,15 @@ class Shared:
 
     ``units`` is (inputs, H), with a first row of biases for tanh units. ``noise`` is the variance
     private to a row, and ``occasion_sd``, of either sign, that of the effect an occasion has on
-    all tasks. A gradient has the same fields.
+    all tasks. ``direct`` holds coefficients on the inputs that bypass the units, and is empty if
+    the mean goes through them. A gradient has the same fields.
     """
 
     units: Floats
     prior: Floats
     noise: float
     occasion_sd: float = 0.0
+    direct: Floats = field(default_factory=lambda: np.zeros(0))
 
     @property
     def mean(self) -> Floats:
@@ -82,13 +87,23 @@ class MarginalLikelihood:
     """Passes over rows [1, inputs, target] whose inputs have full rank.
 
     With ``pool``, tasks with equal designs are replaced by stand-ins. That leaves every sum over
-    tasks as it is, but the latents are then those of the stand-ins.
+    tasks as it is, but the latents are then those of the stand-ins. Only the first ``n_random``
+    inputs may reach the units; with ``free_mean`` all have a direct path.
     """
 
     def __init__(
-        self, rows: TaskRows, *, tanh: bool, intercept: bool, n_threads: int, pool: bool = False
+        self,
+        rows: TaskRows,
+        *,
+        tanh: bool,
+        intercept: bool,
+        free_mean: bool,
+        n_random: int,
+        n_threads: int,
+        pool: bool = False,
     ) -> None:
         self.tanh, self.intercept, self.n_threads = tanh, intercept, n_threads
+        self.free_mean, self.n_random = free_mean, n_random
         self.n_tasks = rows.n_tasks
         self.count = float(rows.counts.sum())
         self.n_inputs = rows.values.shape[1] - 2
@@ -124,9 +139,36 @@ class MarginalLikelihood:
         """The columns that ``units`` multiplies."""
         return self.columns[:, 1:] if self.intercept and not self.tanh else self.columns
 
+    @property
+    def bare_inputs(self) -> Floats:
+        """The columns that ``direct`` multiplies."""
+        return self.columns[:, int(self.tanh or self.intercept) :]
+
+    @property
+    def random_columns(self) -> Floats:
+        """The first ``columns``, whose effects may differ between tasks."""
+        return self.columns[:, : (self.tanh or self.intercept) + self.n_random]
+
     def can_turn(self, units: Floats) -> bool:
         """Whether moving these units changes the model; linear ones may span all inputs already."""
-        return units.shape[1] > 0 and (self.tanh or units.shape[1] < self.n_inputs)
+        return units.shape[1] > 0 and (self.tanh or units.shape[1] < self.n_random)
+
+    def folded(self, shared: Shared) -> Shared:
+        """Move the mean of linear units to the direct path, where turning them leaves it alone."""
+        if self.tanh or not len(shared.direct):
+            return shared
+        prior = shared.prior.copy()
+        direct = shared.direct + shared.units @ prior[self.intercept :, -1]
+        prior[self.intercept :, -1] = 0.0
+        return replace(shared, prior=prior, direct=direct)
+
+    def design(self, shared: Shared) -> Floats:
+        """Return the columns on which the population has its mean coefficients."""
+        if not self.tanh:
+            return self.columns
+        return np.hstack(
+            [self.features(shared.units)[0], self.bare_inputs[:, : len(shared.direct)]]
+        )
 
     def expansion(self, units: Floats) -> Floats:
         """Return the map from task weights to coefficients on the kernel's design."""
@@ -150,20 +192,25 @@ class MarginalLikelihood:
 
     def evaluate(self, shared: Shared) -> Evaluation:
         """Return minus the log marginal likelihood, all constants in, and its gradient."""
-        expansion = self.expansion(shared.units)
-        arguments = (expansion @ shared.prior, shared.noise, shared.units if self.tanh else None)
         occasions = self._occasions(shared)
-        totals, by_loadings, by_units = self._kernel.gradient(
-            *arguments, occasions and occasions[:2], self.n_threads
+        totals, by_loadings, by_paths = self._kernel.gradient(
+            *self._arguments(shared), occasions and occasions[:2], self.n_threads
         )
         log_det, squares, latent_squares, spread = totals.tolist()
         cost = self.count * np.log(2 * np.pi * shared.noise) + log_det
         cost = 0.5 * (cost + squares / shared.noise + latent_squares)
-        if by_units is None:
+        by_units: Floats
+        if by_paths is None:
             by_units = by_loadings[self.intercept :] @ shared.prior[self.intercept :].T
-        by_noise = 0.5 * (self.count - (squares + spread) / shared.noise) / shared.noise
+            by_direct = by_loadings[self.intercept :, -1]
+        else:
+            by_units, by_direct = by_paths[:, 1:], by_paths[1:, 0]
         gradient = Shared(
-            by_units, expansion.T @ by_loadings, by_noise, occasions.by_sd if occasions else 0.0
+            by_units,
+            self.expansion(shared.units).T @ by_loadings,
+            0.5 * (self.count - (squares + spread) / shared.noise) / shared.noise,
+            occasions.by_sd if occasions else 0.0,
+            by_direct[: len(shared.direct)],
         )
         cost += occasions.cost if occasions else 0.0
         return Evaluation(float(cost), gradient, by_loadings, squares + spread)
@@ -177,12 +224,8 @@ class MarginalLikelihood:
         return self._latents(shared, None)
 
     def mean_covariance(self, shared: Shared) -> Floats:
-        """Return the sampling covariance of the mean coefficients, at fixed variances.
-
-        They are those of ``columns`` for linear units, and those of the features for tanh units.
-        """
-        columns = self.features(shared.units)[0] if self.tanh else self.columns
-        latents = self.latents(shared)
+        """Return the sampling covariance of the coefficients on `design`, at fixed variances."""
+        columns, latents = self.design(shared), self.latents(shared)
         information = self.information(columns, latents, shared.noise, slice(0, self.rows.n_tasks))
         if latents.occasions is not None:
             solved = columns / shared.noise
@@ -193,6 +236,17 @@ class MarginalLikelihood:
             information -= links.T @ latents.occasions.cov @ links
         root = inverse_root(information)
         return root @ root.T
+
+    def robust_covariance(self, shared: Shared, mean_covariance: Floats) -> Floats | None:
+        """Return the same from the scatter of the tasks' scores, if the units may miss some of it.
+
+        That is so when a free mean comes with some units, but fewer than there are random inputs.
+        """
+        if not (self.free_mean and 0 < shared.units.shape[1] < self.n_random):
+            return None
+        pulls = self.design(shared) * self.latents(shared).residual[:, None] / shared.noise
+        moves = self.rows.sums(pulls) @ mean_covariance
+        return (moves.T * self.multiplicity) @ moves
 
     def information(self, columns: Floats, latents: Latents, noise: float, tasks: slice) -> Floats:
         """Return Z' C^-1 Z over some tasks, for columns Z on their rows and target covariance C.
@@ -216,13 +270,18 @@ class MarginalLikelihood:
         rows = np.arange(len(self.row_scale))
         return sparse.csc_array((self.row_scale, (rows, self.occasion)))
 
+    def _arguments(self, shared: Shared) -> tuple[Floats, float, Floats | None]:
+        """Return the kernel's loadings, noise and units."""
+        loadings, direct = self.expansion(shared.units) @ shared.prior, shared.direct
+        if not self.tanh:
+            loadings[len(loadings) - len(direct) :, -1] += direct
+            return loadings, shared.noise, None
+        line = np.append(np.zeros(len(shared.units) - len(direct)), direct)
+        return loadings, shared.noise, np.column_stack([line, shared.units])
+
     def _latents(self, shared: Shared, occasions: Occasions | None) -> Latents:
         found = self._kernel.posterior(
-            self.expansion(shared.units) @ shared.prior,
-            shared.noise,
-            shared.units if self.tanh else None,
-            occasions and occasions[:2],
-            self.n_threads,
+            *self._arguments(shared), occasions and occasions[:2], self.n_threads
         )
         return Latents(*found, occasions)
 
@@ -244,10 +303,24 @@ class MarginalLikelihood:
 
 def _invert_above_identity(matrix: Floats) -> tuple[Floats, float]:
     """Return the inverse and log-determinant of a symmetric matrix with no eigenvalue below 1."""
-    factor, failed = linalg.lapack.dpotrf(matrix)
-    if not failed:
-        upper = linalg.lapack.dpotri(factor)[0]
-        return upper + np.triu(upper, 1).T, float(2 * np.log(np.diag(factor)).sum())
+    size = len(matrix)
+    width = max(_LONGEST_CALL // (2 * size**2), 1)
+    panels = [slice(first, first + width) for first in range(0, size, width)]
+    factor, inverse = np.zeros((size, size), order="F"), np.empty((size, size))
+    with suppress(linalg.LinAlgError):
+        for panel in panels:
+            done, rest = slice(panel.start), slice(panel.start, None)
+            block = matrix[rest, panel] - factor[rest, done] @ factor[panel, done].T
+            factor[panel, panel] = head = np.linalg.cholesky(block[:width])
+            below = linalg.solve_triangular(head, block[width:].T, lower=True, check_finite=False)
+            factor[panel.stop :, panel] = below.T
+        for panel in panels:
+            # The inverse's last rows and columns depend on the factor's last ones alone.
+            rest = slice(panel.start, None)
+            ones = np.eye(*inverse[rest, panel].shape)
+            block = linalg.cho_solve((factor[rest, rest], True), ones, check_finite=False)
+            inverse[rest, panel], inverse[panel, rest] = block, block.T
+        return inverse, float(2 * np.log(np.diag(factor)).sum())
     # Near an exact fit, rounding can push eigenvalues below zero.
     values, axes = np.linalg.eigh(matrix)
     values = np.maximum(values, 1.0)

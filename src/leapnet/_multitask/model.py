@@ -12,6 +12,8 @@ from leapnet._typing import Booleans, Floats, Integers
 
 # Each pass factorises a dense matrix with a line per occasion.
 MAX_OCCASIONS = 5000
+# The search factorises a dense matrix with a line per shared parameter.
+MAX_SHARED = 7000
 
 
 class Cases(NamedTuple):
@@ -49,12 +51,17 @@ class Observations(NamedTuple):
 
 @dataclass(frozen=True)
 class Form:
-    """The choices that define the model, apart from the number of units."""
+    """The choices that define the model, apart from the number of units.
+
+    ``shared_inputs`` are the positions of the inputs whose effects are the same in all tasks.
+    """
 
     tanh: bool
     intercept: bool
     standardize: bool
     whiten: bool
+    free_mean: bool = False
+    shared_inputs: tuple[int, ...] = ()
 
     @property
     def through_origin(self) -> bool:
@@ -81,13 +88,15 @@ class Form:
 class MultitaskModel:
     """Rows, and the way from them to the units: each task's ``scaling``, then one ``basis``.
 
-    The rows are kept unscaled, so that the scaling of a task can follow it as it grows.
+    The rows are kept unscaled, so that the scaling of a task can follow it as it grows. The last
+    ``n_shared`` columns of the basis do not reach the units.
     """
 
     form: Form
     rows: TaskRows
     scaling: TaskScaling
     basis: Floats
+    n_shared: int = 0
 
     @classmethod
     def build(cls, form: Form, data: Observations, n_threads: int) -> "MultitaskModel":
@@ -100,23 +109,43 @@ class MultitaskModel:
         )
         scaling = form.scaling(rows)
         columns = form.scaled(rows, scaling)[:, :-1]
-        return cls(form, rows, scaling, input_basis(columns, center=not form.through_origin))
+        is_random = ~np.isin(np.arange(columns.shape[1] - 1), form.shared_inputs)
+        basis, n_random = input_basis(columns, is_random, center=not form.through_origin)
+        return cls(form, rows, scaling, basis, basis.shape[1] - n_random)
 
     @property
     def rank(self) -> int:
         """The number of dimensions that the inputs span."""
         return self.basis.shape[1]
 
+    @property
+    def n_random(self) -> int:
+        """The number of dimensions in which the tasks' slopes may differ."""
+        return self.rank - self.n_shared
+
     def usable_units(self, n_hidden: int) -> int:
         """Cap a number of units at what the inputs can tell apart."""
-        usable = n_hidden if self.form.tanh and self.rank else min(n_hidden, self.rank)
+        usable = n_hidden if self.form.tanh and self.n_random else min(n_hidden, self.n_random)
         if usable == 0 and not self.form.intercept:
+            cause = "no input's effect may differ between tasks" if n_hidden else "n_hidden is 0"
             raise ValueError(
-                "With fit_intercept=False the model has nothing to fit, because "
-                f"{'the inputs do not vary' if n_hidden else 'n_hidden is 0'}. "
-                "Use fit_intercept=True."
+                f"With fit_intercept=False the tasks have nothing to fit, because {cause}. Use "
+                "fit_intercept=True."
             )
         return usable
+
+    def unit_counts(self, offered: list[int], *, optional: bool) -> list[int]:
+        """Return the distinct usable numbers of units; refuse too many, unless ``optional``."""
+        counts = sorted({self.usable_units(int(n)) for n in offered})
+        if optional:
+            counts = [n for n in counts if self._size(n) <= MAX_SHARED] or counts[:1]
+        if (size := self._size(n_hidden := max(counts, key=self._size))) > MAX_SHARED:
+            raise ValueError(
+                f"{n_hidden:,} units on {self.rank:,} inputs make {size:,} shared parameters, and "
+                f"the limit is {MAX_SHARED:,}, because time grows with the cube of their number. "
+                "Lower n_hidden (a few units are usual), or use fewer inputs."
+            )
+        return counts
 
     def extended(self, data: Observations, n_threads: int) -> "MultitaskModel":
         """Return the model with more rows, on the same basis."""
@@ -130,26 +159,67 @@ class MultitaskModel:
         mapped = np.empty((len(values), self.rank + 2))
         mapped[:, 0], mapped[:, -1] = values[:, 0], values[:, -1]
         mapped[:, 1:-1] = values[:, :-1] @ self.basis
-        rows = replace(self.rows, values=mapped)
         return MarginalLikelihood(
-            rows, tanh=self.form.tanh, intercept=self.form.intercept, n_threads=n_threads, pool=pool
+            replace(self.rows, values=mapped),
+            tanh=self.form.tanh,
+            intercept=self.form.intercept,
+            free_mean=self.form.free_mean,
+            n_random=self.n_random,
+            n_threads=n_threads,
+            pool=pool,
         )
+
+    def columns(self, cases: Cases) -> Floats:
+        """Return new rows on the basis, after a constant if the model has an intercept."""
+        inputs = self.basis[0] + self._scaled_inputs(cases) @ self.basis[1:]
+        return np.column_stack([np.ones(len(inputs)), inputs]) if self.form.intercept else inputs
 
     def features(self, units: Floats, cases: Cases) -> Floats:
         """Return the values of the intercept and the units for new rows."""
-        inputs = cases.inputs
-        if self.form.standardize or self.form.whiten:
-            inputs = self.scaling.inputs(inputs, cases.task)
         directions, biases = self.unit_maps(units)
-        hidden = inputs @ directions + biases
+        hidden = self._scaled_inputs(cases) @ directions + biases
         if self.form.tanh:
             hidden = np.tanh(hidden)
         return np.column_stack([np.ones(len(hidden)), hidden]) if self.form.intercept else hidden
+
+    def direct_path(self, direct: Floats, cases: Cases) -> Floats | float:
+        """Return what bypasses the units, for new rows."""
+        if not len(direct):
+            return 0.0
+        line = self.basis @ direct
+        return line[0] + self._scaled_inputs(cases) @ line[1:]
+
+    def unscaled_mean(self, mean: Floats, task: Integers) -> Floats:
+        """Undo the tasks' own scaling of a prediction."""
+        return self.scaling.center[task, -1] + self.scaling.target_scale[task] * mean
+
+    def unscaled_sd(
+        self, variance: Floats, noise: Floats | float, task: Integers, *, with_noise: bool
+    ) -> Floats:
+        """Return the sd of a prediction, from the variance of its task's part and of the noise."""
+        if not self.form.standardize:
+            return np.sqrt(variance + with_noise * noise)
+        # Centring used up one row of each task, and leaves the error of a mean behind.
+        counts = self.rows.counts
+        noise = noise * counts.sum() / np.maximum(counts - 1, 0.0).sum()
+        variance = variance + noise * (with_noise + np.append(1 / counts, 0.0)[task])
+        variance *= self.scaling.target_scale[task] ** 2
+        return np.sqrt(variance + np.where(task < 0, self.scaling.level_variance, 0.0))
 
     def unit_maps(self, units: Floats) -> tuple[Floats, Floats]:
         """Return the units' weights on the scaled inputs, and their biases."""
         mapped = self.basis @ units[self.form.tanh :]
         return mapped[1:], mapped[0] + (units[0] if self.form.tanh else 0.0)
+
+    def _size(self, n_hidden: int) -> int:
+        """Return the number of shared parameters that the search moves."""
+        n_turns = n_hidden * (self.n_random + 1 if self.form.tanh else self.n_random - n_hidden)
+        return n_turns + (n_hidden + 1) * (n_hidden + 2) + self.form.free_mean * self.rank
+
+    def _scaled_inputs(self, cases: Cases) -> Floats:
+        if self.form.standardize or self.form.whiten:
+            return self.scaling.inputs(cases.inputs, cases.task)
+        return cases.inputs
 
 
 def _check_occasions(occasion: Integers | None) -> None:

@@ -1,6 +1,8 @@
 """Every task's posterior at fixed shared parameters, and the predictions that follow."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,17 @@ from leapnet._multitask.model import Cases, MultitaskModel
 from leapnet._typing import Floats, Integers
 
 _CHUNK_ENTRIES = 2**20
+
+
+class Moments(NamedTuple):
+    """The tasks' coefficients on the likelihood's design, with a last entry for an unseen task.
+
+    Their covariance is ``root @ cov[task] @ root.T``.
+    """
+
+    mean: Floats
+    root: Floats
+    cov: Floats
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,26 @@ class TaskPosterior:
         """The posterior mean of each task's weights."""
         return self.shared.mean + self.mean @ self.shared.root.T
 
+    def moments(self, weights: Floats | None = None) -> Moments:
+        """Return the tasks' coefficients, by default at the posterior means of the weights."""
+        shared, first = self.shared, int(self.model.form.intercept)
+        n_weights, n_direct = len(shared.prior), len(shared.direct)
+        if self.model.form.tanh:
+            expansion = np.eye(n_weights + n_direct, n_weights)
+        else:
+            expansion = np.eye(first + len(shared.units), n_weights)
+            expansion[first:, first:] = shared.units
+        mean = (self.weights if weights is None else weights) @ expansion.T
+        mean[:, len(expansion) - n_direct :] += shared.direct
+        return Moments(mean, expansion @ shared.root, self.cov)
+
+    @cached_property
+    def nearest_line(self) -> Floats:
+        """The regression of the design on a constant and the inputs, over the training rows."""
+        likelihood = self.model.likelihood(1)
+        columns = likelihood.columns
+        return np.linalg.lstsq(columns.T @ columns, columns.T @ likelihood.design(self.shared))[0]
+
     def least_squares_weights(self, n_threads: int) -> Floats:
         """Return each task's own best fit; what its rows leave open keeps the posterior mean."""
         likelihood = self.model.likelihood(n_threads)
@@ -84,13 +117,13 @@ class TaskPosterior:
         weights = self.weights if weights is None else weights
         features = self.model.features(self.shared.units, cases)
         mean = np.einsum("rk,rk->r", features, weights[cases.task])
+        mean += self.model.direct_path(self.shared.direct, cases)
         if self.occasions is not None:
             mean += self.occasions.mean[_occasion_codes(cases)]
-        scaling = self.model.scaling
-        return scaling.center[cases.task, -1] + scaling.target_scale[cases.task] * mean
+        return self.model.unscaled_mean(mean, cases.task)
 
-    def predictive_sd(self, cases: Cases) -> Floats:
-        """Return the sd of a new observation, noise included."""
+    def predictive_sd(self, cases: Cases, *, noise: bool = True) -> Floats:
+        """Return the sd of a new observation or of its mean, at known shared parameters."""
         loadings = self.model.features(self.shared.units, cases) @ self.shared.root
         spread = _times_task_matrix(loadings, self.cov, cases.task)
         variance = np.einsum("rk,rk->r", spread, loadings)
@@ -98,22 +131,13 @@ class TaskPosterior:
             occasion = _occasion_codes(cases)
             variance += np.diag(self.occasions.cov)[occasion]
             variance += 2 * self._covariance_with_occasion(loadings, cases.task, occasion)
-        variance = np.maximum(variance, 0.0)
-
-        scaling, noise = self.model.scaling, self.shared.noise
-        if not self.model.form.standardize:
-            return np.sqrt(variance + noise)
-        # Centring used up one row of each task, and leaves the error of a mean behind.
-        counts = self.model.rows.counts
-        noise *= counts.sum() / np.maximum(counts - 1, 0.0).sum()
-        variance += noise * np.append(1 + 1 / counts, 1.0)[cases.task]
-        variance *= scaling.target_scale[cases.task] ** 2
-        return np.sqrt(variance + np.where(cases.task < 0, scaling.level_variance, 0.0))
+        return self.model.unscaled_sd(
+            np.maximum(variance, 0.0), self.shared.noise, cases.task, with_noise=noise
+        )
 
     def log_predictive(self, cases: Cases, target: Floats) -> Floats:
         """Return the log density of each target on its own."""
-        sd = self.predictive_sd(cases)
-        return -0.5 * ((target - self.predict(cases)) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
+        return normal_log_density(target, self.predict(cases), self.predictive_sd(cases))
 
     def _covariance_with_occasion(
         self, loadings: Floats, task: Integers, occasion: Integers
@@ -136,6 +160,11 @@ class TaskPosterior:
             moves *= effects.cov[occasion[new], rows.occasion[old]]
             covariance[part] = -np.add.reduceat(moves, heads)
         return covariance
+
+
+def normal_log_density(value: Floats, mean: Floats, sd: Floats) -> Floats:
+    """Return the log density of a normal distribution."""
+    return -0.5 * ((value - mean) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
 
 
 def _occasion_codes(cases: Cases) -> Integers:

@@ -20,8 +20,12 @@ from leapnet._data.targets import (
 )
 from leapnet._multitask.model import Cases, Form, Observations
 from leapnet._multitask.readout import Scales
-from leapnet._typing import Floats, Integers
+from leapnet._multitask.scaling import varies_within_tasks
+from leapnet._typing import Booleans, Floats, Integers
 
+INTERCEPT = "(Intercept)"
+
+_ROWS_TO_CALL_BINARY = 5
 _HOW_TO_GIVE_TASKS = (
     "Pass task=, as the name of a column of X or as one label per row. With scikit-learn's "
     "cross-validation, keep the labels in X and pass params={'task': 'name'}; or pass an array "
@@ -74,6 +78,7 @@ class Reader:
     scales: Scales
     tasks: Labels
     occasions: Labels | None
+    n_rows: int | None = None  # of positive weight; format 1 did not keep it
 
     @classmethod
     def fit(
@@ -98,6 +103,7 @@ class Reader:
         )
         target = read_target(y, X)
         warn_of_leaks(encoding, inputs, [target], weight)
+        _warn_of_two_values(target[weight > 0])
         tasks, task_codes = Labels.fit("task", task, X, weight)
         occasions, occasion_codes = None, None
         if occasion is not None:
@@ -113,7 +119,7 @@ class Reader:
             center, scale = 0.0, np.hypot(center, scale)
         input_center = encoding.center * (not form.through_origin)
         scales = Scales(input_center, encoding.scale, float(center), float(scale))
-        reader = cls(encoding, scales, tasks, occasions)
+        reader = cls(encoding, scales, tasks, occasions, int(np.count_nonzero(weight)))
         cases = Cases(reader._shifted(inputs), task_codes, occasion_codes)
         return reader, reader._observations(cases, target, weight)
 
@@ -135,7 +141,29 @@ class Reader:
                 raise TypeError("The model was fitted with occasion=, so partial_fit needs it too.")
             occasions, occasion_codes = self.occasions.extended(occasion, X, weight)
         data = self._observations(Cases(inputs, task_codes, occasion_codes), target, weight)
-        return replace(self, tasks=tasks, occasions=occasions), data
+        n_rows = self.n_rows and self.n_rows + len(data.target)
+        return replace(self, tasks=tasks, occasions=occasions, n_rows=n_rows), data
+
+    def with_shared_inputs(self, form: Form, random: Any, cases: Cases) -> Form:
+        """Return the form with the inputs that get no random slope, given the option ``random``."""
+        encoding = self.encoding
+        names, chosen = np.array(encoding.names, dtype=object), self._chosen_inputs(random)
+        # In a model through the origin, a constant column is the user's own intercept.
+        between = ~(varies_within_tasks(cases.inputs, cases.task) | encoding.constant)
+        if form.centers_tasks and between.any():
+            warn(
+                f"The inputs {listing(names[between], 12)} are constant within every task, so "
+                "standardize and whiten, which centre each task, remove their effects. To estimate "
+                "those, leave both options off."
+            )
+        elif random is not None and (chosen & between).any():
+            warn(
+                f"The inputs {listing(names[chosen & between], 12)} are constant within every "
+                "task, so they get no random slope. Leave them out of random=."
+            )
+        if not form.free_mean:
+            return form
+        return replace(form, shared_inputs=tuple(np.flatnonzero(between | ~chosen).tolist()))
 
     def cases(
         self, X: Any, task: Any, occasion: Any, population: bool, *, scoring: bool = False
@@ -159,6 +187,32 @@ class Reader:
     def scaled_target(self, target: Floats) -> Floats:
         """Bring a target to the model's units."""
         return (target - self.scales.target_center) / self.scales.target_scale
+
+    def unscaled_target(self, values: Floats) -> Floats:
+        """Bring predictions to the user's units."""
+        return self.scales.target_center + self.scales.target_scale * values
+
+    def unscaled_log_density(self, density: Any, n_rows: float = 1.0) -> Any:
+        """Bring the log density of so many targets to the user's units."""
+        return density - n_rows * np.log(self.scales.target_scale)
+
+    def _chosen_inputs(self, random: Any) -> Booleans:
+        """Mark the inputs that a list names: by column, by level's label or by column number."""
+        columns, names, source = self.encoding.columns, self.encoding.names, self.encoding.source
+        chosen = np.full(len(names), random is None)
+        items: Any = [random] if isinstance(random, str) else random
+        for item in () if random is None else items:
+            is_number = isinstance(item, int | np.integer) and not isinstance(item, bool)
+            by_position = is_number and not self.encoding.is_named and 0 <= item < len(columns)
+            name = columns[item] if by_position else str(item)
+            found = [name == label for label in (source if name in columns else names)]
+            if not any(found):
+                raise ValueError(
+                    f"random names {listing([item])}, which is not an input. Choose from "
+                    f"{listing(columns, 12)}; the intercept differs between tasks in any case."
+                )
+            chosen |= found
+        return chosen
 
     def _task_codes(self, X: Any, task: Any, scoring: bool) -> Integers:
         if (task := self.tasks.argument(task)) is None:
@@ -195,6 +249,16 @@ class Reader:
     def _observations(self, cases: Cases, target: Floats, weight: Floats) -> Observations:
         data = Observations(cases, self.scaled_target(target), weight)
         return data if weight.all() else data.take(weight > 0)
+
+
+def _warn_of_two_values(target: Floats) -> None:
+    low, high = target.min(), target.max()
+    if len(target) >= _ROWS_TO_CALL_BINARY and low < high and np.isin(target, [low, high]).all():
+        warn(
+            f"y takes only the values {low:g} and {high:g}, and this model has Gaussian noise: "
+            "its coefficients are differences in means, and its predictions and intervals can "
+            "leave that range. For probabilities, use NetworkClassifier with the task as an input."
+        )
 
 
 def read_target(y: Any, X: Any) -> Floats:

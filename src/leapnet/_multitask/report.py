@@ -6,16 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from leapnet._data.messages import warn
-from leapnet._multitask.fitting import Search
+from leapnet._contracts import Fit, Settings
+from leapnet._data.messages import listing, warn
+from leapnet._multitask.fit import TaskFit
 from leapnet._multitask.likelihood import NOISE_FLOOR
-from leapnet._multitask.readout import Readout
-from leapnet._multitask.solve import Solver
-from leapnet._results.summary import Summary, check_prob
-from leapnet._typing import Floats
-from leapnet.exceptions import ConvergenceWarning
+from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.problem import TaskProblem
+from leapnet._multitask.reader import INTERCEPT
+from leapnet._multitask.readout import POPULATION, Readout
+from leapnet._results.summary import Summary, check_prob, describe
+from leapnet._threads import one_blas_thread
+from leapnet._typing import Booleans, Floats
 
-_INTERCEPT = "(Intercept)"
+# Below this many tasks, a 95% Wald interval covers less than 93%.
+_FEW_TASKS = 25
+# A robust standard error is clearly the larger beyond this ratio, and this many of its own sds.
+_LEAST_EXCESS, _EXCESS_SDS = 1.15, 3.0
+_NO_WEIGHT = 1e-6
 
 
 def normal_interval(mean: Floats, sd: Floats, prob: float) -> tuple[Floats, Floats]:
@@ -28,52 +35,115 @@ def normal_interval(mean: Floats, sd: Floats, prob: float) -> tuple[Floats, Floa
 def weight_names(readout: Readout, inputs: tuple[str, ...]) -> list[str]:
     """Name the weights that a readout gives."""
     if readout.per_input:
-        return [_INTERCEPT, *inputs]
+        return [INTERCEPT, *inputs]
     units = [f"unit{h}" for h in range(readout.posterior.shared.units.shape[1])]
-    return [_INTERCEPT] * readout.posterior.model.form.intercept + units
+    return [INTERCEPT] * readout.posterior.model.form.intercept + units
 
 
-def population_table(
-    readout: Readout, names: list[str], mean_covariance: Floats, prob: float, notes: list[str]
-) -> Summary:
+def estimate_table(fit: TaskFit, population: Readout, prob: float) -> Summary:
     """Tabulate the population's mean weights, their errors and their spread between tasks."""
-    mean, error = readout.means()[0], readout.standard_errors(mean_covariance)
+    model, shared, figures = fit.problem.model, fit.tasks.shared, fit.figures
+    form, inputs, n_hidden = model.form, fit.problem.reader.encoding.names, shared.units.shape[1]
+    by_input = form.free_mean or not form.tanh
+    readout = population.select(per_input=by_input)
+    names, mean, task_sd = weight_names(readout, inputs), readout.means()[0], readout.sds()[0]
+    error = readout.standard_errors(fit.mean_covariance)
+    variance = shared.noise + shared.occasion_sd**2
+    notes = [
+        _sizes(fit.problem, n_hidden),
+        f"Noise sd {population.lines.target_scales(POPULATION).item() * np.sqrt(variance):.5g}"
+        + (f", rho {shared.occasion_sd**2 / variance:.3f}" if fit.tasks.occasions else "")
+        + f". Log marginal likelihood {figures['log_marginal_likelihood_']:.3f}"
+        + ("." if figures["converged_"] else ", not converged."),
+    ]
+    if not (form.free_mean or form.tanh) and n_hidden < model.rank:
+        error = np.full(len(error), np.nan)
+        notes.append(
+            "With mean='units' these means are confined to the span of the units, which can pull "
+            "an effect to zero, so they have no standard errors. For effects, use mean='free'. "
+            "task_sd is the spread between tasks."
+        )
+    else:
+        notes.append(
+            f"sd is the standard error of the population's mean, lower and upper are its "
+            f"{100 * prob:.10g}% Wald interval, and task_sd is the spread between tasks."
+            + " They take the units as known."
+            * form.tanh
+        )
+        if model.rows.n_tasks < _FEW_TASKS:
+            remedy = "" if form.tanh or fit.tasks.occasions else " method='mcmc' allows for that."
+            notes.append(f"With so few tasks the intervals are too narrow.{remedy}")
+    if fit.robust_covariance is not None:
+        robust = readout.standard_errors(fit.robust_covariance)
+        if (larger := _clearly_larger(robust, error, model.rows.n_tasks)).any():
+            error = np.where(larger, robust, error)
+            notes.append(_missed_spread(names, larger, "so their sd is from that scatter itself"))
+    if by_input:
+        notes += _blank_removed_inputs(fit.problem, [mean, error, task_sd])
+    if by_input and form.tanh:
+        units = slice(int(form.intercept), None)
+        names += weight_names(population, inputs)[units]
+        mean = np.append(mean, population.means()[0, units])
+        error = np.append(error, population.standard_errors(fit.mean_covariance)[units])
+        task_sd = np.append(task_sd, population.sds()[0, units])
+        notes.append(
+            "The inputs' rows describe the line nearest to the curve on the training rows."
+        )
+    if fit.has_grown:
+        notes.append(
+            "The counts and the likelihood include rows added by partial_fit. The shared "
+            "parameters and their errors are those of the first fit."
+        )
     lower, upper = normal_interval(mean, error, prob)
-    columns = {"mean": mean, "sd": error, "lower": lower, "upper": upper}
-    legend = (
-        f"sd is the standard error of the population's mean, lower and upper are its {prob:.4g} "
-        "Wald interval, and task_sd is the spread between tasks."
-    )
-    return Summary(
-        "Multitask regression by empirical Bayes",
-        names,
-        columns | {"task_sd": readout.sds()[0]},
-        [*notes, legend],
-    )
+    columns = {"mean": mean, "sd": error, "lower": lower, "upper": upper, "task_sd": task_sd}
+    return Summary("Multitask regression by empirical Bayes", names, columns, notes)
 
 
-def task_table(
-    readout: Readout, names: list[str], labels: NDArray[Any], weights: Floats | None
+def posterior_table(
+    fit: Fit[TaskProblem], population: Readout, prob: float, settings: Settings
 ) -> Summary:
-    """Tabulate the tasks' posterior means and sds, or else the given weights."""
-    columns = dict(zip(names, readout.means(weights).T, strict=True))
-    if weights is None:
+    """Tabulate the posterior of the population's coefficients, and their spread between tasks."""
+    posterior, tasks = fit.posterior, population.posterior
+    assert posterior is not None
+    readout = population.select(per_input=True)
+    names = weight_names(readout, fit.problem.reader.encoding.names)
+    line = np.concatenate([posterior["intercept"][..., None], posterior["coef"]], axis=2)
+    columns = describe(line, prob, chains=True)
+    columns["task_sd"] = np.median(posterior["task_sd"], axis=(0, 1))
+    noise = describe(posterior["noise_sd"], prob, chains=False)
+    notes = [
+        _sizes(fit.problem, tasks.shared.units.shape[1]),
+        f"Noise sd {noise['mean'][0]:.5g} ({noise['lower'][0]:.5g} to {noise['upper'][0]:.5g}).",
+        f"The table has the posterior of the population's mean, with {100 * prob:.10g}% intervals, "
+        "and in task_sd the posterior median of the spread between tasks. The priors are weak: in "
+        "sds of y, normal with sd 10 for the means, and half-t with scale 2.5 for the spreads.",
+    ]
+    with one_blas_thread():
+        likelihood = tasks.model.likelihood(1)
+        covariance = likelihood.mean_covariance(tasks.shared)
+        robust = likelihood.robust_covariance(tasks.shared, covariance)
+    if robust is not None:
+        errors = readout.standard_errors(robust)
+        if (larger := _clearly_larger(errors, columns["sd"], likelihood.n_tasks)).any():
+            notes.append(_missed_spread(names, larger, "so their intervals are too narrow"))
+    notes += _blank_removed_inputs(fit.problem, list(columns.values()))
+    return Summary("Multitask regression by MCMC", names, columns, notes + fit.notes(settings))
+
+
+def task_table(readout: Readout, names: list[str], labels: NDArray[Any], *, sds: bool) -> Summary:
+    """Tabulate the tasks' posterior means and sds, or else their least-squares weights."""
+    columns = dict(zip(names, readout.means().T, strict=True))
+    if sds:
         columns |= {f"sd({name})": sd for name, sd in zip(names, readout.sds().T, strict=True)}
-    title = f"{'Posterior' if weights is None else 'Least-squares'} weights of the tasks"
+    title = f"{'Posterior' if sds else 'Least-squares'} weights of the tasks"
     return Summary(title, labels.tolist(), columns, index_name="task")
 
 
-def warn_of_weak_fit(fit: Search, solver: Solver) -> None:
-    """Say if the search stopped early, or if the data cannot determine some part of the model."""
-    rows = fit.posterior.model.rows
-    if not fit.solution.converged:
-        warn(
-            f"The marginal likelihood was still rising after max_iter={solver.max_iter} steps. "
-            "Raise max_iter, or use "
-            + ("solver='auto'." if solver.method == "em" else "fewer units."),
-            ConvergenceWarning,
-        )
-    if fit.posterior.shared.noise < 2 * NOISE_FLOOR:
+def warn_of_weak_data(tasks: TaskPosterior) -> None:
+    """Say if the data cannot determine some part of the model."""
+    rows, n_weights = tasks.model.rows, len(tasks.shared.prior)
+    longest = rows.counts.max() - 1e-9
+    if tasks.shared.noise < 2 * NOISE_FLOOR:
         warn(
             f"The model fits the training rows exactly, so the noise sd is held at "
             f"{NOISE_FLOOR**0.5:g} times the size of y and intervals mean little. Check that no "
@@ -82,10 +152,53 @@ def warn_of_weak_fit(fit: Search, solver: Solver) -> None:
         )
     if rows.n_tasks == 1:
         warn("There is only one task, so nothing is learned about how tasks differ.")
-    elif rows.counts.max() <= 1 + 1e-9:
+    elif longest <= 1:
         warn(
             "No task has more than one row, so noise cannot be told from differences in level "
             "between tasks: only predictions for unseen tasks can be trusted. Check task=."
         )
+    elif longest <= n_weights:
+        warn(
+            f"No task has more rows than its {n_weights} weights of its own, so noise can hardly "
+            "be told from differences between tasks: do not trust noise_sd_, task_sd or the "
+            "tasks' own weights. Lower n_hidden, or use random=[] for a random intercept alone."
+        )
     if rows.occasion is not None and np.bincount(rows.occasion).max() == 1:
         warn("No occasion has more than one row, so rho_ is arbitrary. Check occasion=.")
+
+
+def _sizes(problem: TaskProblem, n_hidden: int) -> str:
+    model, n_rows = problem.model, problem.reader.n_rows
+    total = model.rows.counts.sum()
+    rows = f"Rows, counted by weight: {total:,.10g}"
+    if n_rows is not None:
+        is_weighted = abs(total - n_rows) > 1e-9 * n_rows
+        rows = f"Rows: {n_rows:,}" + f", weighted to count as {total:,.10g}" * int(is_weighted)
+    kind = "tanh" if model.form.tanh else "linear"
+    text = f"Tasks: {model.rows.n_tasks:,}. {rows}. Units: {n_hidden}, {kind}."
+    if n_hidden and model.form.shared_inputs:
+        names = [problem.reader.encoding.names[k] for k in model.form.shared_inputs]
+        text += f" The same in all tasks: {listing(names, 12)}."
+    return text
+
+
+def _clearly_larger(robust: Floats, error: Floats, n_tasks: int) -> Booleans:
+    return robust > error * max(_LEAST_EXCESS, 1 + _EXCESS_SDS / np.sqrt(2 * n_tasks))
+
+
+def _missed_spread(names: list[str], missed: Booleans, consequence: str) -> str:
+    return (
+        f"The tasks scatter more in {listing(np.array(names, dtype=object)[missed], 12)} than the "
+        f"units allow for, {consequence}. Try a larger n_hidden."
+    )
+
+
+def _blank_removed_inputs(problem: TaskProblem, columns: list[Floats]) -> list[str]:
+    """Blank, in place, the rows of inputs that centring has removed; return a note if any."""
+    removed = np.abs(problem.model.basis[1:]).max(axis=1, initial=0.0) < _NO_WEIGHT
+    removed &= ~problem.reader.encoding.constant
+    if not (problem.model.form.centers_tasks and removed.any()):
+        return []
+    for column in columns:
+        column[1:][removed] = np.nan
+    return ["Centring each task has removed the inputs that are constant within tasks."]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leapnet._memory import row_blocks
 from leapnet._multitask.rows import TaskRows
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 
 # On standardised columns, a direction with a smaller sd than this is rounding error.
 _NO_SPREAD = 1e-6
@@ -87,23 +88,46 @@ def _inverse_roots(covariances: Floats) -> Floats:
     return (axes * factors[:, None, :]) @ axes.transpose(0, 2, 1)
 
 
-def input_basis(columns: Floats, *, center: bool) -> Floats:
+def input_basis(columns: Floats, is_random: Booleans, *, center: bool) -> tuple[Floats, int]:
     """Return B such that ``[1, inputs] @ B`` has uncorrelated columns of unit mean square.
 
     B has one column per dimension that the inputs span, so aliased inputs share a coefficient.
+    The first columns span the random inputs, and their number is returned too.
     """
     triangle = np.asarray(np.linalg.qr(columns, mode="r"))
     triangle = triangle / np.abs(triangle[0, 0])
     mean = center * triangle[0, 1:] * triangle[0, 0]
     triangle[0] *= not center
-    _, spread, axes = np.linalg.svd(triangle[:, 1:], full_matrices=False)
-    kept = spread > max(_NO_SPREAD, 1e-13 * spread[0])
-    basis = axes[kept].T / spread[kept]
-    basis *= column_signs(basis)
-    return np.vstack([-mean @ basis, basis])
+    inputs, basis, ranks = triangle[:, 1:], np.zeros((len(mean), 0)), []
+    least = max(_NO_SPREAD, 1e-13 * np.abs(inputs).max(initial=0.0))
+    for chosen in (is_random, ~is_random):
+        spanned = inputs @ basis
+        overlap = spanned.T @ inputs[:, chosen]
+        _, spread, axes = np.linalg.svd(inputs[:, chosen] - spanned @ overlap, full_matrices=False)
+        own = axes[spread > least].T / spread[spread > least]
+        own *= column_signs(own)
+        more = -basis @ (overlap @ own)
+        more[chosen] += own
+        basis = np.hstack([basis, more])
+        ranks.append(own.shape[1])
+    return np.vstack([-mean @ basis, basis]), ranks[0]
+
+
+def varies_within_tasks(inputs: Floats, task: Integers) -> Booleans:
+    """Say for each input of unit size whether any task has two values of it."""
+    typical = np.empty(task.max() + 1, dtype=np.intp)
+    typical[task] = np.arange(len(task))
+    varies = np.zeros(inputs.shape[1], dtype=bool)
+    for part in row_blocks(*inputs.shape):
+        varies |= (np.abs(inputs[part] - inputs[typical[task[part]]]) > _NO_SPREAD).any(axis=0)
+        if varies.all():
+            break
+    return varies
 
 
 def column_signs(matrix: Floats) -> Floats:
     """Return the signs that make the largest entry of each column positive."""
+    if not matrix.size:
+        return np.ones(matrix.shape[1])
     largest = matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]
     return np.where(largest < 0, -1.0, 1.0)

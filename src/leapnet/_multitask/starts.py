@@ -29,21 +29,25 @@ def spectral_start(likelihood: MarginalLikelihood, n_hidden: int) -> Shared:
     pooled = np.linalg.lstsq(weighted.T @ columns, weighted.T @ target)[0]
     residual = target - columns @ pooled
     sizes = rows.sums((columns**2).sum(axis=1)) / likelihood.n_inputs + likelihood.n_inputs
-    slopes = pooled + rows.sums(columns * residual[:, None]) / sizes[:, None]
+    slopes = rows.sums(columns * residual[:, None]) / sizes[:, None]
+    if likelihood.tanh or not likelihood.free_mean:
+        slopes += pooled
+    slopes = slopes[:, : likelihood.n_random]
     axes = np.linalg.eigh((slopes.T * multiplicity) @ slopes)[1][:, ::-1]
+    axes = _on_all_inputs(likelihood, axes)
     # An eigenvector's sign is arbitrary, and the biases of tanh units must not depend on it.
     axes = axes * np.where(pooled @ axes < 0, -1.0, 1.0)
     if not likelihood.tanh:
         return _around(likelihood, axes[:, :n_hidden])
     # Unequal biases set apart units that share an axis, and break the symmetry of tanh.
     biases = np.linspace(-0.8, 1.0, n_hidden + 2)[1:-1]
-    directions = axes[:, np.arange(n_hidden) % likelihood.n_inputs]
+    directions = axes[:, np.arange(n_hidden) % likelihood.n_random]
     return _around(likelihood, np.vstack([biases, _TANH_SLOPE * directions]))
 
 
 def random_start(likelihood: MarginalLikelihood, n_hidden: int, rng: np.random.Generator) -> Shared:
     """Draw the units, and the mean and covariance of the task weights, at random."""
-    directions = rng.standard_normal((likelihood.n_inputs, n_hidden))
+    directions = _on_all_inputs(likelihood, rng.standard_normal((likelihood.n_random, n_hidden)))
     if likelihood.tanh:
         biases = rng.normal(0.0, 0.5, n_hidden)
         units = np.vstack([biases, directions / np.linalg.norm(directions, axis=0)])
@@ -52,13 +56,13 @@ def random_start(likelihood: MarginalLikelihood, n_hidden: int, rng: np.random.G
     start = _around(likelihood, units)
     prior = start.root @ rng.standard_normal(start.prior.shape) / np.sqrt(len(start.prior))
     prior[:, :-1] += start.root
-    return Shared(units, prior, start.noise, start.occasion_sd)
+    return replace(start, prior=prior)
 
 
 def with_extra_unit(likelihood: MarginalLikelihood, shared: Shared) -> Shared:
     """Add a linear unit along the unused direction on which the tasks' residuals pull hardest."""
     n_hidden = shared.units.shape[1]
-    unused = np.linalg.qr(shared.units, mode="complete")[0][:, n_hidden:]
+    unused = np.linalg.qr(shared.units, mode="complete")[0][:, n_hidden : likelihood.n_random]
     residual = likelihood.latents(shared).residual
     pulls = likelihood.rows.sums(likelihood.inputs * residual[:, None]) @ unused
     axis = np.linalg.eigh((pulls.T * likelihood.multiplicity) @ pulls)[1][:, -1]
@@ -70,7 +74,7 @@ def with_extra_unit(likelihood: MarginalLikelihood, shared: Shared) -> Shared:
 
 def without_unit(likelihood: MarginalLikelihood, shared: Shared, weakest: int) -> Shared:
     """Drop the linear direction that matters least (0), or second least (1), and so on."""
-    first = int(likelihood.intercept)
+    first, shared = int(likelihood.intercept), likelihood.folded(shared)
     # All tasks bear on the mean, so it counts for more than a deviation of the same size.
     emphasis = np.append(np.ones(len(shared.prior)), likelihood.n_tasks**0.25)
     axes = np.linalg.svd(shared.prior[first:] * emphasis, full_matrices=False)[0]
@@ -86,7 +90,18 @@ def _around(likelihood: MarginalLikelihood, units: Floats) -> Shared:
     features = likelihood.features(units)[0] * root_count[:, None]
     target = likelihood.rows.values[:, -1] * root_count
     mean = np.linalg.lstsq(features.T @ features, features.T @ target)[0]
-    variance = np.sum((target - features @ mean) ** 2) / likelihood.count + 100 * NOISE_FLOOR
+    residual, direct = target - features @ mean, np.zeros(0)
+    if likelihood.free_mean and (likelihood.tanh or units.shape[1] < likelihood.n_inputs):
+        inputs = likelihood.bare_inputs * root_count[:, None]
+        direct = residual @ inputs / likelihood.count  # the inputs are orthonormal
+        residual = residual - inputs @ direct
+    variance = residual @ residual / likelihood.count + 100 * NOISE_FLOOR
     root = np.sqrt(0.5 * variance / len(mean)) * np.eye(len(mean))
     occasion_sd = np.sqrt(0.1 * variance) if likelihood.n_occasions else 0.0
-    return Shared(units, np.column_stack([root, mean]), float(0.5 * variance), float(occasion_sd))
+    prior = np.column_stack([root, mean])
+    return Shared(units, prior, float(0.5 * variance), float(occasion_sd), direct)
+
+
+def _on_all_inputs(likelihood: MarginalLikelihood, directions: Floats) -> Floats:
+    """Give the inputs that may not differ between tasks a weight of zero."""
+    return np.pad(directions, ((0, likelihood.n_inputs - likelihood.n_random), (0, 0)))

@@ -1,13 +1,14 @@
 """Per-task passes of the multitask model: marginal likelihood and posteriors.
 
 A task is a run of rows [inputs, target] with target = D (a + A z) + noise and z ~ N(0, I). The
-design D is the inputs themselves, or a constant and tanh units of them. Tasks are cut into blocks
-by their sizes alone, and the blocks' sums are added in order, so that no result depends on the
-number of threads.
+design D is the inputs themselves, or a constant and tanh units of them, beside which a direct path
+adds a line in the inputs. Tasks are cut into blocks by their sizes alone, and the blocks' sums are
+added in order, so that no result depends on the number of threads.
 """
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
@@ -23,18 +24,24 @@ cdef enum:  # the head of a block's sums; the two gradients follow
     SPREAD
     N_TOTALS
 
+cdef enum:
+    OCCASIONS_BETWEEN_SIGNALS = 32
+
 cdef struct Pass:
     const double* rows
     const Py_ssize_t* starts
     const double* multiplicity
     const double* loadings  # (n_design, width): A, then a
     const double* loadings_t  # (width, design_width)
-    const double* units  # (n_inputs, design_width), first column zero; NULL for linear units
+    const double* units  # (n_inputs, design_width), the direct path first; NULL if linear
     double precision
     Py_ssize_t n_inputs, n_design, n_latent, width, design_width
     bint gradient
     # The occasions' posterior, or NULL.
     const Py_ssize_t* occasion
+    const Py_ssize_t* cell  # a cell is the rows of one task on one occasion
+    const Py_ssize_t* cell_starts
+    const Py_ssize_t* cell_occasion
     const double* row_scale
     const double* occasion_mean
     const double* occasion_cov
@@ -60,11 +67,15 @@ cdef struct Scratch:
 
 
 cdef void activate(const Pass* p, const double* rows, Py_ssize_t n, Scratch* s) noexcept nogil:
-    """Fill the design and its slopes. Rows carry the root of their weight, as their constant."""
+    """Fill the design and its slopes, and put the direct path in `residual`.
+
+    Rows carry the root of their weight, as their constant.
+    """
     cdef Py_ssize_t r, at, stride = p.n_inputs + 1, width = p.design_width
     cdef double factor
     set_product(s.design, rows, stride, 1, p.units, n, p.n_inputs, width, 1.0)
     for r in range(n):
+        s.residual[r] = s.design[r * width]
         factor = 1.0 / rows[r * stride]
         for at in range(r * width, (r + 1) * width):
             s.design[at] *= factor
@@ -77,24 +88,33 @@ cdef void activate(const Pass* p, const double* rows, Py_ssize_t n, Scratch* s) 
         s.design[r * width] = factor
 
 
-cdef double couple(const Pass* p, Py_ssize_t first, Py_ssize_t n, Scratch* s) noexcept nogil:
+cdef double couple(const Pass* p, Py_ssize_t task, Scratch* s) noexcept nogil:
     """Let the uncertainty of the occasion effects into one task's posterior.
 
     Widens `cov`, sets `pull` to the covariance of the rows' occasion effects with z, and returns
     the sum of those effects' variances.
     """
-    cdef Py_ssize_t r, other, width = p.width, K = p.n_latent
+    cdef Py_ssize_t first = p.starts[task], n = p.starts[task + 1] - first
+    cdef Py_ssize_t head = p.cell_starts[task], n_cells = p.cell_starts[task + 1] - head
+    cdef Py_ssize_t r, c, k, width = p.width, K = p.n_latent
     cdef const double* line
-    cdef double variance = 0.0
+    cdef double scale, variance = 0.0
+    memset(s.pull, 0, n_cells * width * sizeof(double))
     for r in range(n):
-        line = p.occasion_cov + p.occasion[first + r] * p.n_occasions
-        for other in range(n):  # `residual` is free until the task's mean is known
-            s.residual[other] = p.row_scale[first + other] * line[p.occasion[first + other]]
-        variance += p.row_scale[first + r] * s.residual[r]
+        c, scale = p.cell[first + r] - head, p.row_scale[first + r]
+        variance += scale * scale * p.occasion_cov[p.occasion[first + r] * (p.n_occasions + 1)]
+        for k in range(width):
+            s.pull[c * width + k] += scale * s.mapped[r * width + k]
+    for c in range(n_cells):
+        line = p.occasion_cov + p.cell_occasion[head + c] * p.n_occasions
+        for k in range(n_cells):  # `residual` is free until the task's mean is known
+            s.residual[k] = line[p.cell_occasion[head + k]]
+        set_product(s.coupled + c * width, s.residual, 0, 1, s.pull, 1, n_cells, width, 1.0)
+    for r in range(n):
         set_product(
-            s.coupled + r * width, s.residual, 0, 1, s.mapped, 1, n, width, p.row_scale[first + r]
+            s.pull + r * width, s.coupled + (p.cell[first + r] - head) * width, 0, 1, s.cov, 1, K,
+            width, -p.precision * p.row_scale[first + r],
         )
-    set_product(s.pull, s.coupled, width, 1, s.cov, n, K, width, -p.precision)
     set_product(s.gram, s.mapped, 1, width, s.pull, K, n, width, -p.precision)
     memcpy(s.spare, s.cov, width * width * sizeof(double))
     add_product(s.cov, s.spare, width, 1, s.gram, K, K, width, 1.0)
@@ -117,6 +137,8 @@ cdef void run_task(const Pass* p, Py_ssize_t task, Scratch* s, double* sums) noe
     set_product(s.mapped, design, design_stride, 1, p.loadings, n, p.n_design, width, 1.0)
     for r in range(n):
         value = rows[r * stride + p.n_inputs] - s.mapped[r * width + K]
+        if p.units != NULL:
+            value -= s.residual[r]
         if p.occasion != NULL:
             value -= p.row_scale[first + r] * p.occasion_mean[p.occasion[first + r]]
         s.mapped[r * width + K] = value
@@ -146,7 +168,7 @@ cdef void run_task(const Pass* p, Py_ssize_t task, Scratch* s, double* sums) noe
 
     # `pull` becomes the expectation of -residual [z, 1]: the gradient in [U, D a] times the noise.
     if p.occasion != NULL:
-        spread = couple(p, first, n, s)
+        spread = couple(p, task, s)
         for r in range(n * width):
             spread += s.mapped[r] * s.pull[r]
     else:
@@ -181,6 +203,8 @@ cdef void run_task(const Pass* p, Py_ssize_t task, Scratch* s, double* sums) noe
         set_product(s.design, s.pull, width, 1, p.loadings_t, n, K + 1, p.design_width, 1.0)
         for r in range(n * p.design_width):
             s.design[r] *= s.slope[r]
+        for r in range(n):
+            s.design[r * p.design_width] = -s.residual[r]
         add_product(sums, rows, 1, stride, s.design, p.n_inputs, n, p.design_width, value)
 
 
@@ -215,9 +239,9 @@ cdef object checked_floats(values, tuple shape, str name):
     return values
 
 
-cdef object pad_columns(matrix, Py_ssize_t offset=0):
-    out = np.zeros((matrix.shape[0], padded(offset + matrix.shape[1])))
-    out[:, offset:offset + matrix.shape[1]] = matrix
+cdef object pad_columns(matrix):
+    out = np.zeros((matrix.shape[0], padded(matrix.shape[1])))
+    out[:, :matrix.shape[1]] = matrix
     return out
 
 
@@ -243,7 +267,8 @@ cdef class TaskKernel:
 
     cdef const double[:, ::1] rows
     cdef const Py_ssize_t[::1] starts, blocks
-    cdef const Py_ssize_t[::1] occasion, by_occasion, occasion_starts, first_of_task
+    cdef const Py_ssize_t[::1] occasion, cell, cell_starts, cell_occasion, cell_task
+    cdef const Py_ssize_t[::1] by_occasion, occasion_starts
     cdef const double[::1] multiplicity, row_scale
     cdef Py_ssize_t n_occasions
 
@@ -257,20 +282,24 @@ cdef class TaskKernel:
         self.multiplicity = checked_floats(multiplicity, (starts.size - 1,), "multiplicity")
         if occasion is not None:
             occasion = checked_indices(occasion, self.rows.shape[0], n_occasions)
-            order = np.argsort(occasion, kind="stable")
-            self.occasion, self.by_occasion = occasion, order
-            self.occasion_starts = np.searchsorted(occasion[order], np.arange(n_occasions + 1))
-            self.first_of_task = np.repeat(starts[:starts.size - 1], np.diff(starts))
+            task = np.repeat(np.arange(starts.size - 1), np.diff(starts))
+            cells, self.cell = np.unique(task * n_occasions + occasion, return_inverse=True)
+            cell_task, cell_occasion = np.divmod(cells, n_occasions)
+            order = np.argsort(cell_occasion, kind="stable")
+            self.occasion, self.cell_task, self.cell_occasion = occasion, cell_task, cell_occasion
+            self.cell_starts = np.searchsorted(cell_task, np.arange(starts.size))
+            self.by_occasion = order
+            self.occasion_starts = np.searchsorted(cell_occasion[order], np.arange(n_occasions + 1))
             self.row_scale = checked_floats(row_scale, (self.rows.shape[0],), "row_scale")
             self.n_occasions = n_occasions
 
     def gradient(self, loadings, noise, units=None, occasions=None, int n_threads=1):
         """Return the totals and the gradients of minus the log marginal likelihood.
 
-        ``loadings`` is [A, a]; ``noise`` is a variance; ``units`` (inputs, H) asks for a design of
-        the constant and H tanh units; ``occasions`` is the posterior mean and covariance of the
-        occasion effects. The totals are the sums over tasks of log|M|, e'e, z'z, and what
-        uncertainty adds to the expected e'e. The gradients are in ``loadings`` and ``units``.
+        ``loadings`` is [A, a]; ``noise`` is a variance; ``units`` (inputs, 1 + H) is the direct
+        path and H tanh units; ``occasions`` is the posterior mean and covariance of the occasion
+        effects. The totals are the sums over tasks of log|M|, e'e, z'z, and what uncertainty adds
+        to the expected e'e. The gradients are in ``loadings`` and ``units``.
         """
         cdef Pass p
         memset(&p, 0, sizeof(Pass))
@@ -280,7 +309,7 @@ cdef class TaskKernel:
         by_loadings = sums[N_TOTALS:split].reshape(p.n_design, p.width)[:, :p.n_latent + 1]
         if units is None:
             return sums[:N_TOTALS], by_loadings, None
-        by_units = sums[split:].reshape(p.n_inputs, p.design_width)[:, 1:p.n_design]
+        by_units = sums[split:].reshape(p.n_inputs, p.design_width)[:, :p.n_design]
         return sums[:N_TOTALS], by_loadings, by_units
 
     def posterior(self, loadings, noise, units=None, occasions=None, int n_threads=1):
@@ -303,25 +332,30 @@ cdef class TaskKernel:
         """Return the sum over tasks of P'B B'P, where P maps occasions to the task's rows."""
         if self.n_occasions == 0:
             raise ValueError("These rows have no occasions.")
-        cdef const double[:, ::1] B = np.ascontiguousarray(explained, dtype=np.float64)
-        if B.shape[0] != self.rows.shape[0]:
+        explained = np.asarray(explained, dtype=np.float64)
+        if explained.ndim != 2 or explained.shape[0] != self.rows.shape[0]:
             raise ValueError(f"explained must have {self.rows.shape[0]} rows.")
+        cdef const double[:, ::1] B = np.column_stack(
+            [np.bincount(self.cell, column * self.row_scale) for column in explained.T]
+        )
         half = np.zeros((self.n_occasions, self.n_occasions))
         cdef double[:, ::1] out = half
-        cdef Py_ssize_t t, at, r, other, k
+        cdef Py_ssize_t t, at, c, other, k, stop, first = 0
+        cdef int team = max(n_threads, 1)
         cdef double dot
-        # One thread fills an occasion's line, from each pair of rows once.
-        for t in prange(
-            self.n_occasions, nogil=True, num_threads=max(n_threads, 1), schedule="dynamic"
-        ):
-            for at in range(self.occasion_starts[t], self.occasion_starts[t + 1]):
-                r = self.by_occasion[at]
-                for other in range(self.first_of_task[r], r + 1):
-                    dot = 0.0
-                    for k in range(B.shape[1]):
-                        dot = dot + B[r, k] * B[other, k]
-                    dot = dot * self.row_scale[r] * self.row_scale[other]
-                    out[t, self.occasion[other]] += 0.5 * dot if other == r else dot
+        while first < self.n_occasions:
+            stop = min(first + OCCASIONS_BETWEEN_SIGNALS * team, self.n_occasions)
+            # One thread fills an occasion's line, from each pair of cells once.
+            for t in prange(first, stop, nogil=True, num_threads=team, schedule="dynamic"):
+                for at in range(self.occasion_starts[t], self.occasion_starts[t + 1]):
+                    c = self.by_occasion[at]
+                    for other in range(self.cell_starts[self.cell_task[c]], c + 1):
+                        dot = 0.0
+                        for k in range(B.shape[1]):
+                            dot = dot + B[c, k] * B[other, k]
+                        out[t, self.cell_occasion[other]] += 0.5 * dot if other == c else dot
+            PyErr_CheckSignals()
+            first = stop
         return half + half.T
 
     cdef object _run(self, Pass* p, loadings, double noise, units, occasions, int n_threads):
@@ -336,11 +370,11 @@ cdef class TaskKernel:
         p.width = padded(p.n_latent + 1)
         if units is not None:
             units = np.asarray(units, dtype=np.float64)
-            if units.ndim != 2 or units.shape[0] != p.n_inputs:
+            if units.ndim != 2 or units.shape[0] != p.n_inputs or units.shape[1] < 1:
                 raise ValueError(f"units must be a matrix with {p.n_inputs} rows.")
-            p.n_design = units.shape[1] + 1
+            p.n_design = units.shape[1]
             p.design_width = padded(p.n_design)
-            units, transposed = pad_columns(units, 1), pad_columns(loadings.T)
+            units, transposed = pad_columns(units), pad_columns(loadings.T)
             p.units, p.loadings_t = address(units), address(transposed)
         if loadings.shape[0] != p.n_design:
             raise ValueError(f"loadings must have {p.n_design} rows, not {loadings.shape[0]}.")
@@ -354,19 +388,28 @@ cdef class TaskKernel:
             cov = checked_floats(occasions[1], (p.n_occasions,) * 2, "The occasions' covariance")
             p.occasion_mean, p.occasion_cov = address(mean), address(cov)
             p.occasion, p.row_scale = &self.occasion[0], &self.row_scale[0]
+            p.cell, p.cell_starts = &self.cell[0], &self.cell_starts[0]
+            p.cell_occasion = &self.cell_occasion[0]
 
         cdef Py_ssize_t b, k, n_blocks = self.blocks.shape[0] - 1
         cdef Py_ssize_t n_sums = N_TOTALS + p.n_design * p.width + p.n_inputs * p.design_width
         sums = np.zeros((n_blocks, n_sums + 8))  # a cache line apart
         cdef double[:, ::1] parts = sums
         cdef int failures = 0
+        # With occasions a pass can take many seconds, so it looks out for Ctrl-C.
+        cdef Py_ssize_t stop, first = 0, step = 2 * max(n_threads, 1) if p.occasion else n_blocks
+        while first < n_blocks:
+            stop = min(first + step, n_blocks)
+            with nogil:
+                if n_threads > 1 and n_blocks > 1:
+                    for b in prange(first, stop, num_threads=n_threads, schedule="dynamic"):
+                        failures += run_block(p, self.blocks[b], self.blocks[b + 1], &parts[b, 0])
+                else:
+                    for b in range(first, stop):
+                        failures += run_block(p, self.blocks[b], self.blocks[b + 1], &parts[b, 0])
+            PyErr_CheckSignals()
+            first = stop
         with nogil:
-            if n_threads > 1 and n_blocks > 1:
-                for b in prange(n_blocks, num_threads=n_threads, schedule="dynamic"):
-                    failures += run_block(p, self.blocks[b], self.blocks[b + 1], &parts[b, 0])
-            else:
-                for b in range(n_blocks):
-                    failures += run_block(p, self.blocks[b], self.blocks[b + 1], &parts[b, 0])
             for b in range(1, n_blocks):
                 for k in range(n_sums):
                     parts[0, k] += parts[b, k]

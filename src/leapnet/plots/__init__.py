@@ -10,6 +10,7 @@ from leapnet.plots._effects import hazard_ratios, relevance
 from leapnet.plots._paths import elimination_path, pruning_path
 from leapnet.plots._regression import predictive_bands
 from leapnet.plots._survival import baseline_hazard, survival_curves
+from leapnet.plots._tasks import task_effects
 
 __all__ = [
     "autocorrelation",
@@ -21,5 +22,6 @@ __all__ = [
     "pruning_path",
     "relevance",
     "survival_curves",
+    "task_effects",
     "trace",
 ]

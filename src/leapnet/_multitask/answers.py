@@ -1,0 +1,150 @@
+"""What an estimator asks of its fit: attributes, predictions and the population's table."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp, ndtri
+
+from leapnet._contracts import Fit, Settings
+from leapnet._multitask import report
+from leapnet._multitask.fit import TaskFit
+from leapnet._multitask.model import Cases
+from leapnet._multitask.posterior import TaskPosterior, normal_log_density
+from leapnet._multitask.problem import TaskProblem
+from leapnet._multitask.readout import POPULATION, Readout
+from leapnet._results.paging import thinned
+from leapnet._results.summary import Summary
+from leapnet._threads import one_blas_thread
+from leapnet._typing import Floats
+
+# Predictions and the tasks' moments average over at most this many draws of each chain.
+_MOST_DRAWS = 2500
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """Answers at one value of the shared parameters. Predictions are on the model's scale."""
+
+    fit: Fit[TaskProblem]
+    tasks: TaskPosterior
+
+    @cached_property
+    def population(self) -> Readout:
+        """The population's weights in the user's units."""
+        return Readout.of_population(self.tasks, self.fit.problem.reader.scales)
+
+    @cached_property
+    def each_task(self) -> Readout:
+        """Every task's weights in the user's units."""
+        return self.population.select(np.arange(self.tasks.model.rows.n_tasks))
+
+    @cached_property
+    def task_coef(self) -> tuple[Floats, Floats]:
+        """The means and sds of those weights."""
+        return self.each_task.means(), self.each_task.sds()
+
+    def attributes(self) -> dict[str, Any]:
+        """Return the estimator's attributes that describe the shared parameters."""
+        population, shared, form = self.population, self.tasks.shared, self.tasks.model.form
+        scale = population.lines.target_scales(POPULATION).item()
+        variance = shared.noise + shared.occasion_sd**2
+        attributes = {
+            "n_hidden_": shared.units.shape[1],
+            "prior_mean_": population.means()[0],
+            "prior_cov_": population.covariance(),
+            "components_": population.canonical.components.T,
+            "unit_bias_": population.canonical.biases,
+            "direct_coef_": population.direct_path(),
+            "noise_sd_": float(scale * np.sqrt(variance)),
+            "rho_": float(shared.occasion_sd**2 / variance),
+        }
+        if form.free_mean or not form.tanh:
+            line = population.select(per_input=True).means()[0]
+            attributes |= {"intercept_": float(line[0]), "coef_": line[1:]}
+        if (labels := self.fit.problem.reader.occasions) and self.tasks.occasions:
+            attributes["occasions_"] = labels.values
+            attributes["occasion_effects_"] = scale * self.tasks.occasions.mean[:-1]
+        return attributes
+
+    def mean(self, cases: Cases) -> Floats:
+        """Return the predictive mean."""
+        return self.tasks.predict(cases)
+
+    def sd(self, cases: Cases) -> Floats:
+        """Return the sd of a new observation."""
+        return self.tasks.predictive_sd(cases)
+
+    def interval(self, cases: Cases, prob: float, *, noise: bool) -> Floats:
+        """Return the ends of central intervals, with shape (2, rows)."""
+        sd = self.tasks.predictive_sd(cases, noise=noise)
+        return np.array(report.normal_interval(self.mean(cases), sd, prob))
+
+    def log_predictive(self, cases: Cases, target: Floats) -> Floats:
+        """Return the log density of each target on its own."""
+        return self.tasks.log_predictive(cases, target)
+
+    def summary(self, prob: float, settings: Settings) -> Summary:
+        """Return the population's table."""
+        assert isinstance(self.fit, TaskFit)
+        return report.estimate_table(self.fit, self.population, prob)
+
+
+class DrawAnswers(Answers):
+    """Answers averaged over draws. ``tasks`` is at the posterior mean of the shared parameters."""
+
+    @cached_property
+    def each_task(self) -> Readout:
+        with one_blas_thread():
+            moments = self.fit.problem.readout.moments(self._points())
+        return replace(self.population, moments=moments, task=np.arange(len(moments.mean) - 1))
+
+    def mean(self, cases: Cases) -> Floats:
+        model, coefficients = self.tasks.model, self.each_task.moments.mean[cases.task]
+        mean = np.einsum("rk,rk->r", model.columns(cases), coefficients)
+        return model.unscaled_mean(mean, cases.task)
+
+    def sd(self, cases: Cases) -> Floats:
+        sd = np.empty(len(cases.task))
+        for rows, means, sds in self._mixtures(cases):
+            sd[rows] = np.sqrt(means.var(axis=0) + np.mean(sds**2, axis=0))
+        return sd
+
+    def interval(self, cases: Cases, prob: float, *, noise: bool) -> Floats:
+        n_draws, ends = len(self._points()), np.empty((2, len(cases.task)))
+        # Each draw gets another of the normal's quantiles, which is more even than chance would be.
+        scores = ndtri((np.random.default_rng(0).permutation(n_draws) + 0.5) / n_draws)[:, None]
+        levels = [(1 - prob) / 2, (1 + prob) / 2]
+        for rows, means, sds in self._mixtures(cases, noise=noise):
+            ends[:, rows] = np.quantile(means + sds * scores, levels, axis=0, method="hazen")
+        return ends
+
+    def log_predictive(self, cases: Cases, target: Floats) -> Floats:
+        densities = np.empty(len(target))
+        for rows, means, sds in self._mixtures(cases):
+            each = normal_log_density(target[rows], means, sds)
+            densities[rows] = logsumexp(each, axis=0) - np.log(len(each))
+        return densities
+
+    def summary(self, prob: float, settings: Settings) -> Summary:
+        return report.posterior_table(self.fit, self.population, prob, settings)
+
+    def _points(self) -> Floats:
+        weights = thinned(self.fit.draws(), _MOST_DRAWS).weights
+        return weights.reshape(-1, weights.shape[2])
+
+    def _mixtures(self, cases: Cases, *, noise: bool = True) -> Any:
+        return self.fit.problem.readout.mixtures(self._points(), cases, noise=noise)
+
+
+def answers_of(fit: Fit[TaskProblem]) -> Answers | None:
+    """Return a fit's answers, or None for a run that has no draws yet."""
+    if isinstance(fit, TaskFit):
+        return Answers(fit, fit.tasks)
+    if fit.posterior is None or not fit.posterior.n_draws:
+        return None
+    model, weights = fit.problem.model, thinned(fit.draws(), _MOST_DRAWS).weights
+    with one_blas_thread():
+        shared = fit.problem.readout.mean_shared(np.concatenate(weights), fit.mean_weights())
+        return DrawAnswers(fit, TaskPosterior.infer(model, shared, model.likelihood(1)))

@@ -1,0 +1,142 @@
+"""The numbers in a draw of a linear model's shared parameters, and their compiled density."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from leapnet._model.hyperprior import Hyperprior
+from leapnet._model.parameters import Block, Parameters
+from leapnet._multitask.likelihood import NOISE_FLOOR, MarginalLikelihood
+from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.shared_density import SharedDensity
+from leapnet._multitask.task_rows import compress
+from leapnet._typing import Floats, Integers
+
+
+class TaskBlocks(NamedTuple):
+    """Each task's triangle, cut into the rows that its own weights can touch and the rest."""
+
+    blocks: Floats
+    multiplicity: Floats
+    rest: Floats
+    rest_task: Integers
+    total_weight: float
+
+    @classmethod
+    def of(cls, likelihood: MarginalLikelihood, n_random: int) -> "TaskBlocks":
+        """Cut the triangles below so many columns."""
+        rows = likelihood.rows
+        values, starts = compress(rows.values, np.arange(len(rows.values)), rows.starts)
+        task = np.repeat(np.arange(rows.n_tasks), np.diff(starts))
+        line = np.arange(len(values)) - starts[task]
+        top, blocks = line < n_random, np.zeros((rows.n_tasks, n_random, values.shape[1]))
+        blocks[task[top], line[top]] = values[top]
+        return cls(blocks, likelihood.multiplicity, values[~top], task[~top], likelihood.count)
+
+    def take(self, task: Integers) -> "TaskBlocks":
+        """Return the blocks of some tasks, without the rest; task -1 has no rows."""
+        blocks = self.blocks[task] * (task >= 0)[:, None, None]
+        return TaskBlocks(blocks, np.ones(len(task)), self.rest[:0], self.rest_task[:0], 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """A draw is the population's coefficients, a triangle and the log noise sd.
+
+    The tasks' covariance is A A', with A = ``axes`` times the triangle. The axes are those of the
+    empirical Bayes estimate, which makes the posterior nearly Gaussian. The prior does not depend
+    on them.
+
+    Attributes
+    ----------
+    width : float
+        About the least sd between tasks that the data can tell from zero.
+    centre : (size,) float
+        The estimate, with no sd below ``width``.
+    """
+
+    n_hidden: int
+    intercept: bool
+    axes: Floats
+    width: float
+    centre: Floats
+
+    @classmethod
+    def around(cls, estimate: TaskPosterior) -> Self:
+        """Return the coordinates that suit an estimate."""
+        model, shared = estimate.model, estimate.shared
+        first, n_hidden = int(model.form.intercept), shared.units.shape[1]
+        n_random = first + (model.n_random if n_hidden else 0)
+        mean, loadings, _ = estimate.moments()
+        n_tasks = model.rows.n_tasks
+        width = float(np.sqrt(shared.noise * n_tasks / model.rows.counts.sum()) / n_tasks**0.25)
+
+        turn, sds, latents = np.linalg.svd(loadings[first:n_random])
+        axes, triangle = np.eye(n_random), np.zeros((n_random, first + n_hidden))
+        axes[first:, first:] = turn
+        diagonal = np.maximum(sds[:n_hidden], width)
+        triangle[first : first + n_hidden, first:] = np.diag(diagonal)
+        if first:
+            # The part of a task's level that its slopes foretell goes into the axes.
+            level = latents @ loadings[0]
+            axes[0, 1 : 1 + n_hidden] = level[:n_hidden] * sds[:n_hidden] / diagonal**2
+            unexplained = level @ level - np.sum((axes[0, 1 : 1 + n_hidden] * diagonal) ** 2)
+            triangle[0, 0] = np.sqrt(max(unexplained, width**2))
+        places, powers = _entries(n_random, n_hidden, bool(first))
+        entries = triangle.ravel()[places] / width
+        entries[powers == 0] = np.arcsinh(entries[powers == 0])
+        entries[powers > 0] = np.log(entries[powers > 0])
+        centre = np.concatenate([mean[-1], entries, [0.5 * np.log(shared.noise)]])
+        return cls(n_hidden, bool(first), axes, width, centre)
+
+    @property
+    def n_random(self) -> int:
+        """The number of columns whose coefficients differ between tasks."""
+        return len(self.axes)
+
+    @property
+    def n_latent(self) -> int:
+        """The number of a task's own weights."""
+        return self.intercept + self.n_hidden
+
+    @cached_property
+    def entries(self) -> tuple[Integers, Integers]:
+        """The triangle's places and powers, as `SharedDensity` takes them."""
+        return _entries(self.n_random, self.n_hidden, self.intercept)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The parts of a draw. Their prior is not Gaussian, and so is in the density."""
+        cuts = [len(self.centre) - 1 - len(self.entries[0]), len(self.centre) - 1]
+        parts = np.split(np.arange(len(self.centre)), cuts)
+        named = zip(("mean", "triangle", "log_noise_sd"), parts, strict=True)
+        blocks = tuple(Block(name, index, penalty=0.0) for name, index in named)
+        return Parameters(blocks, Hyperprior.independent([np.inf], [1.0]))
+
+    def density(self, tasks: TaskBlocks) -> SharedDensity:
+        """Return the log posterior density of a draw, given these tasks."""
+        rest = tasks.rest * np.sqrt(tasks.multiplicity[tasks.rest_task, None])
+        return SharedDensity(
+            tasks.blocks,
+            tasks.multiplicity,
+            np.asarray(np.linalg.qr(rest, mode="r")),
+            tasks.total_weight,
+            self.axes,
+            *self.entries,
+            self.width,
+            NOISE_FLOOR,
+            self.n_latent,
+            self.intercept,
+        )
+
+
+def _entries(n_random: int, n_hidden: int, intercept: bool) -> tuple[Integers, Integers]:
+    """Lay out a lower triangle for the slopes, under a full row for the intercept."""
+    n_latent = intercept + n_hidden
+    row, column = np.divmod(np.arange(n_random * n_latent), n_latent)
+    in_triangle = (row < intercept) | ((intercept <= column) & (column <= row))
+    # A slope's diagonal entry stands for a sphere in its own and the later columns (Bartlett).
+    powers = np.where(row == column, (row >= intercept) * (n_latent - 1 - column), -1)
+    return np.flatnonzero(in_triangle), powers[in_triangle]
