@@ -27,8 +27,8 @@ extensions = {
   '': ['density'],
   '_core': ['layers', 'likelihood', 'linear', 'simd', 'tiled'],
   '_mcmc': [
-    'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'hmc', 'loop', 'mass', 'nuts', 'prior',
-    'split',
+    'arrow_split', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
+    'mass', 'nuts', 'prior', 'sections', 'split',
   ],
   '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
   '_network': ['marginal', 'network_kernel', 'outputs'],

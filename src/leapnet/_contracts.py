@@ -16,7 +16,7 @@ from leapnet._model.parameters import Parameters
 from leapnet._results.convergence import Convergence
 from leapnet._results.draws import Draws
 from leapnet._results.posterior import Posterior, Readout
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 
 class Plan(Protocol):
@@ -168,6 +168,10 @@ class Fit(ABC, Generic[P]):
     def weight_sds(self) -> Floats:
         """Return the weights' posterior standard deviations, or their standard errors."""
         return self.draws().weights.std(axis=(0, 1))
+
+    def sds_of(self, index: Integers, combinations: Floats) -> Floats:
+        """Return the same for each row of ``combinations`` times the weights at ``index``."""
+        return (self.draws().weights[..., index] @ combinations.T).std(axis=(0, 1))
 
     def convergence(self, settings: Settings) -> Convergence:
         """Return the verdict on the Markov chains."""

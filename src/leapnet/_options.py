@@ -39,7 +39,9 @@ def snapshot(option: Any) -> Any:
         return type(option)(**{name: snapshot(part) for name, part in parts.items()})
     if type(option) in (list, tuple):
         return type(option)(map(snapshot, option))
-    return option.copy() if isinstance(option, np.ndarray | dict) else option
+    if isinstance(option, dict):
+        return {key: snapshot(value) for key, value in option.items()}
+    return option.copy() if isinstance(option, np.ndarray) else option
 
 
 def is_word(value: Any, word: str) -> bool:

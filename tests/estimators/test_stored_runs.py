@@ -103,6 +103,11 @@ def test_format_1_fits_extend_and_keep_their_draws(name):
     assert_array_equal(after.values[:, :8], before)
 
 
+def long_enough(name):
+    # These log hazards have a kurtosis of 20 or more, so a short run misjudges its own error.
+    return 20_000 if name.startswith("survival") else 1500
+
+
 def assert_posterior_is_the_released_one(model, name):
     moments = json.loads((FORMAT_1 / f"{name}.moments").read_text())
     scores = (predictive_draws(model, TABLE) - moments["mean"]) / moments["sd"]
@@ -115,7 +120,7 @@ def assert_posterior_is_the_released_one(model, name):
 @pytest.mark.parametrize("name", LONG_RUNS)
 def test_format_1_chains_extend_to_the_right_posterior(name):
     with warms_up_again():
-        model = load(FORMAT_1 / f"{name}.leapnet").extend(1500)
+        model = load(FORMAT_1 / f"{name}.leapnet").extend(long_enough(name))
     assert_posterior_is_the_released_one(model, name)
 
 
@@ -144,7 +149,7 @@ def test_format_1_checkpoints_resume(name, seed, tmp_path):
 def test_format_1_checkpoints_keep_their_own_posterior(name, case, tmp_path):
     folder = shutil.copytree(FORMAT_1 / name, tmp_path / name)
     with warms_up_again():
-        model = CASES[case].fit(TABLE, checkpoint=folder, n_draws=1500)
+        model = CASES[case].fit(TABLE, checkpoint=folder, n_draws=long_enough(case))
     assert_posterior_is_the_released_one(model, case)
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from leapnet._data.formula import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
@@ -39,7 +40,7 @@ def simulate(coef_prior, n_units, rng):
     outcome = SurvivalOutcome(entry, exit, exit < EDGES[-1], np.ones(N_ROWS), None)
     gamma = Gamma(SHAPE, RATE)
     prior = SurvivalPrior(coef_prior, gamma, gamma, WIDTH, level_mean=0.0, level_sd=LEVEL_SD)
-    model = SurvivalModel(inputs, outcome, EDGES, "exact", n_units, prior)
+    model = SurvivalModel(Rows.plain(inputs), outcome, EDGES, "exact", n_units, prior)
     return model, np.hstack([coef, log_hazard]), precisions
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from leapnet._data.formula import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._survival.model import SurvivalModel
 from leapnet.priors import SurvivalPrior
@@ -19,7 +20,7 @@ def simulated_model(
     entry = exit * rng.random(n_rows) * (rng.random(n_rows) < 0.7) if late else None
     weight = rng.uniform(0.5, 2, n_rows) if late else np.ones(n_rows)
     return SurvivalModel(
-        inputs,
+        Rows.plain(inputs),
         SurvivalOutcome(entry, exit, exit == death, weight),
         np.linspace(0, 2.5, n_intervals + 1),
         options.get("exposure", "exact"),

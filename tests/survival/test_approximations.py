@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
 
+from leapnet._data.formula import Rows
 from leapnet._survival import variational
 from leapnet._survival.cost import SurvivalCost
 from leapnet._survival.elimination import log_bayes_factors
@@ -185,7 +186,7 @@ def test_log_bayes_factors_match_quadrature(kind, fit_model):
     prior = SurvivalPrior(kind, coef_precision=Gamma(1e6, 1e6 / 4))
     model = simulated_model(400, (0.15, 0.0), n_intervals=1, prior=prior)
     found = log_bayes_factors(model, fit_model(model, rng()), [np.array([0]), np.array([1])])
-    reduced = [replace(model, inputs=model.inputs[:, [kept]]) for kept in (1, 0)]
+    reduced = [replace(model, rows=Rows.plain(model.inputs[:, [kept]])) for kept in (1, 0)]
     exact = [log_evidence_by_quadrature(smaller, 4.0) for smaller in reduced]
     assert_allclose(found, np.array(exact) - log_evidence_by_quadrature(model, 4.0), atol=0.1)
 
@@ -193,6 +194,6 @@ def test_log_bayes_factors_match_quadrature(kind, fit_model):
 def test_excluding_an_input_is_the_same_as_not_having_it():
     model = simulated_model(prior=SurvivalPrior("covariance"))
     excluded = fit_survival_laplace(replace(model, excluded=(1,)), rng())
-    absent = fit_survival_laplace(replace(model, inputs=model.inputs[:, [0, 2]]), rng())
+    absent = fit_survival_laplace(replace(model, rows=Rows.plain(model.inputs[:, [0, 2]])), rng())
     assert_allclose(excluded.mean, np.insert(absent.mean, 1, 0.0))
     assert excluded.log_evidence == pytest.approx(absent.log_evidence)

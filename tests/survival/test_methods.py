@@ -13,7 +13,7 @@ from leapnet import SurvivalNetwork, survival_target
 from leapnet._survival import variational
 from leapnet.datasets import load_support, make_crossing_hazards, make_proportional_hazards
 from leapnet.exceptions import ConvergenceWarning, DataWarning
-from leapnet.priors import SurvivalPrior
+from leapnet.priors import Gamma, SurvivalPrior
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 
@@ -105,7 +105,9 @@ def test_maximum_likelihood_names_a_separating_column(kind):
 )
 def test_approximations_are_near_the_stan_posterior(options):
     support, reference = load_support(600), pd.read_csv(REFERENCE / "support600_posterior.csv")[:31]
-    model = SurvivalNetwork(intervals=30, prior=SurvivalPrior("covariance"), **options)
+    model = SurvivalNetwork(
+        intervals=30, prior=SurvivalPrior("covariance", Gamma(1, 0.01)), **options
+    )
     model.set_params(random_state=0).fit(support.data, support.target)
     assert model.converged_
     assert (np.abs(model.coef_ - reference["mean"]) < 0.2 * reference["sd"]).all()

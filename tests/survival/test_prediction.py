@@ -5,22 +5,24 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
+from leapnet._data.formula import Rows
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._survival.predict import Predictor, mean_of_draws, quantiles_of_draws
+from leapnet._results.draws import Draws
+from leapnet._survival.predict import Predictor, all_draws, mean_of_draws, quantiles_of_draws
 from tests.survival.simulated import dense_log_likelihoods, simulated_model
 
 N_ROWS = 9
 
 
-def every_draw(values):
-    return values
+def as_draws(weights):
+    return Draws(weights[None], weights.shape[1], 0)
 
 
 @pytest.fixture(params=[1, 2])
 def case(request):
     model = simulated_model(N_ROWS, n_hidden=request.param, late=True)
     weights = np.random.default_rng(0).normal(-0.2, 0.5, (7, model.parameters.n_weights))
-    return model, weights, Predictor(model, weights)
+    return model, weights, Predictor(model, as_draws(weights))
 
 
 def dense_at(model, weights, start, stop, event=False):
@@ -35,7 +37,7 @@ def test_survival_is_the_likelihood_of_being_censored(case, given):
     model, weights, predictor = case
     times = np.array([4.0, 0.0, 0.5, 0.73, 2.5])
     expected = [dense_at(model, weights, given, np.maximum(time, given)) for time in times]
-    found = predictor.survival(model.inputs, times, given, every_draw)
+    found = predictor.survival(model.rows, times, given, all_draws)
     assert_allclose(found, np.stack(expected, axis=1))
 
 
@@ -45,13 +47,13 @@ def test_hazard_is_the_density_over_the_survival(case):
     expected = [
         dense_at(model, weights, 0, t, True) / dense_at(model, weights, 0, t) for t in times
     ]
-    assert_allclose(predictor.hazard(model.inputs, times, every_draw), np.stack(expected, axis=1))
+    assert_allclose(predictor.hazard(model.rows, times, all_draws), np.stack(expected, axis=1))
 
 
 @pytest.mark.parametrize("given", [np.zeros(N_ROWS), np.linspace(0, 3, N_ROWS)])
 def test_half_survive_to_the_median(case, given):
     model, weights, predictor = case
-    medians = predictor.median(model.inputs, given, every_draw)
+    medians = predictor.median(model.rows, given, all_draws)
     for draw, median in zip(weights, medians.T, strict=True):
         assert_allclose(dense_at(model, draw, given, median), 0.5)
 
@@ -60,15 +62,17 @@ def test_half_survive_to_the_median(case, given):
 def test_restricted_mean_is_the_area_under_the_curve(case, horizon):
     model, _, predictor = case
     given, times = np.linspace(0, 3, N_ROWS), np.linspace(0, horizon, 4001)
-    area = np.trapezoid(predictor.survival(model.inputs, times, given, every_draw), times, axis=1)
-    found = predictor.restricted_mean(model.inputs, horizon, given, every_draw)
+    area = np.trapezoid(predictor.survival(model.rows, times, given, all_draws), times, axis=1)
+    found = predictor.restricted_mean(model.rows, horizon, given, all_draws)
     assert_allclose(found, area, rtol=1e-4)
 
 
 def test_slopes_are_the_derivatives_of_the_log_hazard(case):
     _, _, predictor = case
     times, steps = np.array([0.2, 1.9]), 1e-6 * np.eye(3)
-    ratio = predictor.hazard(steps, times, every_draw) / predictor.hazard(-steps, times, every_draw)
+    ratio = predictor.hazard(Rows.plain(steps), times, all_draws) / predictor.hazard(
+        Rows.plain(-steps), times, all_draws
+    )
     assert_allclose(predictor.log_hazard_slopes(times), np.log(ratio) / 2e-6, atol=1e-7)
 
 
@@ -77,12 +81,12 @@ def test_log_likelihoods_are_averaged_over_draws_and_summed_within_subjects(case
     weights = np.random.default_rng(1).normal(
         0, 0.5, (9000, model.parameters.n_weights)
     )  # several blocks
-    predictor, dense = Predictor(model, weights), dense_log_likelihoods(model, weights)
-    found = predictor.log_predictive(model.inputs, model.outcome)
+    predictor, dense = Predictor(model, as_draws(weights)), dense_log_likelihoods(model, weights)
+    found = predictor.log_predictive(model.rows, model.outcome)
     assert_allclose(found, logsumexp(dense, axis=0) - np.log(len(weights)))
     outcome = replace(model.outcome, subject=np.repeat([0, 2, 5], 3))
     summed = (dense * outcome.weight).reshape(-1, 3, 3).sum(axis=2)
-    assert_allclose(predictor.pointwise(model.inputs, outcome), summed)
+    assert_allclose(predictor.pointwise(model.rows, outcome), summed)
 
 
 def test_blocks_and_threads_do_not_change_predictions():
@@ -90,11 +94,13 @@ def test_blocks_and_threads_do_not_change_predictions():
     weights = np.random.default_rng(0).normal(0, 0.3, (4000, model.parameters.n_weights))
     times, given = np.linspace(0, 3, 4), np.linspace(0, 1, 300)
     one, two = (
-        Predictor(model, weights, n).survival(model.inputs, times, given, mean_of_draws)
+        Predictor(model, as_draws(weights), n).survival(model.rows, times, given, mean_of_draws)
         for n in (1, 2)
     )
     assert_array_equal(one, two)
-    alone = Predictor(model, weights).survival(model.inputs[-1:], times, given[-1:], mean_of_draws)
+    alone = Predictor(model, as_draws(weights)).survival(
+        model.rows.take([-1]), times, given[-1:], mean_of_draws
+    )
     assert_allclose(alone[0], one[-1])
 
 

@@ -1,10 +1,14 @@
 """A factorisation of a cost's curvature that survives singular and indefinite matrices."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack, qr
 
+from leapnet._model.arrow import Arrow
+from leapnet._model.parameters import Parameters
 from leapnet._typing import Floats, Integers
 
 # Curvature this far below the diagonal's cannot be told from rounding error.
@@ -74,3 +78,82 @@ class Curvature:
     def log_determinant(self) -> float:
         """The logarithm of the determinant of A."""
         return 2 * float(np.log(self.lower.diagonal()).sum())
+
+
+class ArrowCurvature:
+    """An :class:`Arrow` with its blocks eliminated, so that its cost is linear in their number.
+
+    The covariance is ``inverse_root.T @ inverse_root`` plus, within each block, the same of its
+    ``local_root``.
+    """
+
+    def __init__(self, arrow: Arrow) -> None:
+        self.arrow = arrow
+        values, vectors = np.linalg.eigh(arrow.blocks)
+        self._values = np.maximum(np.abs(values), np.finfo(float).tiny)
+        self.local_root = vectors.mT / np.sqrt(self._values)[..., None]
+        self._cross = self.local_root @ arrow.cross
+        flat = self._cross.reshape(arrow.local.size, len(arrow.dense))
+        self._corner = Curvature(arrow.corner - flat.T @ flat)
+        self.indefinite = self._corner.indefinite or bool((values < 0).any())
+
+    def solve(self, right: Floats) -> Floats:
+        """Return the inverse of the matrix times a vector."""
+        arrow, result = self.arrow, np.zeros(len(right))
+        local = np.einsum("gij,gj->gi", self.local_root, right[arrow.local])
+        dense = self._corner.solve(right[arrow.dense] - np.tensordot(local, self._cross, 2))
+        result[arrow.dense] = dense
+        result[arrow.local] = np.einsum("gji,gj->gi", self.local_root, local - self._cross @ dense)
+        return result
+
+    @cached_property
+    def inverse_root(self) -> Floats:
+        """The (corner, weights) root of the covariance that the corner brings."""
+        arrow, corner = self.arrow, self._corner.inverse_root
+        if not arrow.local.size:
+            return corner
+        root = np.zeros((len(corner), len(corner) + arrow.local.size))
+        root[:, arrow.dense] = corner
+        root[:, arrow.local] = -np.tensordot(corner, self.local_root.mT @ self._cross, (1, 2))
+        return root
+
+    @cached_property
+    def variances(self) -> Floats:
+        """The diagonal of the inverse."""
+        variances = np.einsum("ij,ij->j", self.inverse_root, self.inverse_root)
+        variances[self.arrow.local] += np.square(self.local_root).sum(axis=1)
+        return variances
+
+    def sparse_local_root(self) -> Any:
+        """Return the local roots as one sparse (local, weights) matrix."""
+        local = self.arrow.local
+        columns = np.broadcast_to(local[:, None], self.local_root.shape).ravel()
+        starts = np.arange(local.size + 1) * local.shape[1]
+        shape = (local.size, self.inverse_root.shape[1])
+        return sparse.csr_array((self.local_root.ravel(), columns, starts), shape=shape)
+
+    def covariance_of(self, index: Integers) -> Floats:
+        """Return some rows and the same columns of the inverse."""
+        dense, local = self.inverse_root[:, index], self.sparse_local_root()[:, index]
+        return dense.T @ dense + (local.T @ local).toarray()
+
+    @property
+    def log_determinant(self) -> float:
+        """The logarithm of the determinant."""
+        return self._corner.log_determinant + float(np.log(self._values).sum())
+
+
+Matrix = Floats | Arrow
+Factorised = Curvature | ArrowCurvature
+
+
+def factorised(matrix: Matrix) -> Factorised:
+    """Factorise a curvature in either form."""
+    return ArrowCurvature(matrix) if isinstance(matrix, Arrow) else Curvature(matrix)
+
+
+def with_prior(matrix: Matrix, parameters: Parameters, precisions: Floats) -> Any:
+    """Add the prior's precision to a likelihood's curvature. An arrow takes only a diagonal one."""
+    if isinstance(matrix, Arrow):
+        return matrix.plus_diagonal(parameters.weight_precisions(precisions))
+    return matrix + parameters.matrix(precisions)

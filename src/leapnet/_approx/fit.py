@@ -15,7 +15,7 @@ from leapnet._options import entropy_from
 from leapnet._results.draws import Draws
 from leapnet._results.posterior import Posterior
 from leapnet._threads import one_blas_thread
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 
 
@@ -51,6 +51,10 @@ class PointFit(Fit[P]):
 
     def weight_sds(self) -> Floats:
         return self.estimate.gaussian.sds()
+
+    def sds_of(self, index: Integers, combinations: Floats) -> Floats:
+        root = self.estimate.gaussian.require_root()
+        return np.linalg.norm(root[:, index] @ combinations.T, axis=0)
 
     def gaussian_draws(self, n_chains: int, n_draws: int) -> Draws:
         """Return draws from the Gaussian, which for a point estimate is Wald's."""

@@ -1,14 +1,16 @@
 """What a fit without sampling leaves: a Gaussian over the weights, and Gamma factors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from leapnet._io.tree import Record, pick
 from leapnet._memory import check_draws_fit
 from leapnet._results.draws import Draws
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 # Draws come in blocks with a seed each, so that a longer table begins with the shorter one.
 _BLOCK = 125
@@ -24,7 +26,8 @@ class Gaussian:
     ----------
     mean : (weights,) float
     root : (free weights, weights) or (weights,) float, or None
-        R with covariance R'R; or the standard deviations; None if there are no error bars.
+        R with covariance R'R; or the standard deviations; None if there are no error bars. A
+        point estimate may have them for its first weights only.
     precisions, precision_shape : (precisions,) float
         The mean and shape of each precision's Gamma factor. An infinite shape fixes it.
     noise : (targets, targets) float
@@ -37,6 +40,8 @@ class Gaussian:
         approximation does. Its draws would fit badly in the network itself.
     class_spread : float
         What the tangent's standard deviations are multiplied by, in the outputs for classes.
+    local, local_root : (blocks, b) int and (blocks, b, b) float, optional
+        Small blocks of weights, and the root of the further covariance within each.
     """
 
     mean: Floats
@@ -48,6 +53,8 @@ class Gaussian:
     full_noise: bool = False
     linearised: bool = False
     class_spread: float = 1.0
+    local: Integers | None = None
+    local_root: Floats | None = None
 
     def record(self) -> Record:
         """Return the constructor's arguments, for a file."""
@@ -55,12 +62,16 @@ class Gaussian:
             self,
             *("mean", "root", "precisions", "precision_shape"),
             *("noise", "noise_shape", "full_noise", "linearised", "class_spread"),
+            *("local", "local_root"),
         )
 
     def sds(self) -> Floats:
         """Return each weight's standard deviation."""
         root = self.require_root()
-        return root if root.ndim == 1 else np.linalg.norm(root, axis=0)
+        variances = root**2 if root.ndim == 1 else np.einsum("ij,ij->j", root, root)
+        if self.local_root is not None:
+            variances[self.local] += np.square(self.local_root).sum(axis=1)
+        return np.sqrt(variances)
 
     def require_root(self) -> Floats:
         """Return ``root``, or explain why there is none."""
@@ -95,6 +106,9 @@ class Gaussian:
         root = self.require_root()
         standard = rng.standard_normal((n, len(root)))
         weights = self.mean + (standard * root if root.ndim == 1 else standard @ root)
+        if self.local_root is not None:
+            scores = rng.standard_normal((n, *self.local_root.shape[:2]))
+            weights[:, self.local] += np.einsum("ngi,gij->ngj", scores, self.local_root)
         precisions = self.precisions * _unit_gamma(self.precision_shape, rng, n)
         if not (size := len(self.noise)):
             return self._table(weights, precisions, self.noise)
@@ -150,6 +164,34 @@ class Estimate:
     figures: dict[str, Any]
     problems: list[str] = field(default_factory=list)
     n_gradients: int = 0
+
+
+def joined(estimates: Sequence[Estimate]) -> Estimate:
+    """Return the estimates of independent models of one shape, without noise, as one."""
+    if len(estimates) == 1:
+        return estimates[0]
+    parts = [estimate.gaussian for estimate in estimates]
+    size, roots = len(parts[0].mean), [part.require_root() for part in parts]
+
+    def stacked(name: str) -> Floats:
+        return np.concatenate([getattr(part, name) for part in parts])
+
+    gaussian = Gaussian(
+        stacked("mean"),
+        block_diag(*(np.pad(root, [(0, 0), (0, size - root.shape[1])]) for root in roots)),
+        stacked("precisions"),
+        stacked("precision_shape"),
+    )
+    if (local := parts[0].local) is not None:
+        places = np.concatenate([local + k * size for k in range(len(parts))])
+        gaussian = replace(gaussian, local=places, local_root=stacked("local_root"))
+    combine: dict[str, Any] = {"converged_": all, "n_iter_": max}
+    figures = {
+        name: combine.get(name, sum)(estimate.figures[name] for estimate in estimates)
+        for name in estimates[0].figures
+    }
+    problems = [problem for estimate in estimates for problem in estimate.problems]
+    return Estimate(gaussian, figures, problems, sum(each.n_gradients for each in estimates))
 
 
 def _unit_gamma(shape: Floats, rng: np.random.Generator, n: int) -> Floats:

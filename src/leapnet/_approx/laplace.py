@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from leapnet._approx.curvature import Curvature
-from leapnet._approx.optimize import CurvedCost, backtrack
+from leapnet._approx.curvature import Factorised, Matrix, factorised, with_prior
+from leapnet._approx.optimize import Cost, backtrack
 from leapnet._model.parameters import Parameters
 from leapnet._typing import Floats
 
@@ -28,7 +28,7 @@ class Mode:
     weights : (weights,) float
     cost : float
         Minus the log-likelihood, plus the prior's penalty.
-    curvature : Curvature
+    curvature : Factorised
         Of that cost.
     is_near, is_settled : bool
         Whether it is good enough to update the precisions from, and good enough to stop at.
@@ -36,9 +36,16 @@ class Mode:
 
     weights: Floats
     cost: float
-    curvature: Curvature
+    curvature: Factorised
     is_near: bool
     is_settled: bool
+
+
+class LikelihoodCost(Cost, Protocol):
+    """Minus a log-likelihood."""
+
+    def curvature(self, point: Floats, /) -> Matrix:
+        """Return the Hessian."""
 
 
 class ModeSearch(Protocol):
@@ -101,7 +108,7 @@ def fit_laplace(
 class Penalised:
     """Minus a log-likelihood, plus the prior's penalty at fixed precisions."""
 
-    cost: CurvedCost
+    cost: LikelihoodCost
     parameters: Parameters
     precisions: Floats
 
@@ -113,14 +120,14 @@ class Penalised:
 
     def curvature(self, point: Floats) -> Floats:
         """Return the penalised curvature."""
-        return self.cost.curvature(point) + self.parameters.matrix(self.precisions)
+        return with_prior(self.cost.curvature(point), self.parameters, self.precisions)
 
 
 class NewtonSearch:
     """One Newton step a round, which settles once it is below ``tolerance`` posterior sds."""
 
     def __init__(
-        self, cost: CurvedCost, parameters: Parameters, start: Floats, tolerance: float
+        self, cost: LikelihoodCost, parameters: Parameters, start: Floats, tolerance: float
     ) -> None:
         self._cost, self._parameters, self._tolerance = cost, parameters, tolerance
         self._point: Floats = np.array(start, dtype=float)
@@ -135,7 +142,7 @@ class NewtonSearch:
         penalty, slope = self._parameters.cost(self._point, precisions)
         value = self._value + penalty
         gradient: Floats = self._gradient + slope
-        curvature = Curvature(self._hessian + self._parameters.matrix(precisions))
+        curvature = factorised(with_prior(self._hessian, self._parameters, precisions))
         step = -curvature.solve(gradient)
         distance = math.sqrt(max(-float(gradient @ step), 0.0))
         fraction, value, gradient = backtrack(posterior, self._point, value, gradient, step)

@@ -21,65 +21,88 @@ cdef Buffer as_tile(matrix):
     return tile
 
 
-cdef class UnitMap:
-    """The same map for each unit: `n_kept` values pass, and the rest x give matrix @ x + offset."""
+cdef class BlockMap:
+    """A block-diagonal matrix, plus `offset`. Each part is a matrix, or the size of an identity."""
 
-    def __cinit__(self, matrix, offset, Py_ssize_t n_units, Py_ssize_t n_kept=0):
-        if n_units < 1 or n_kept < 0:
-            raise ValueError("n_units must be positive and n_kept not negative.")
-        matrix = np.asarray(matrix, dtype=float)
-        self.rows, self.columns = matrix.shape
-        self.offset = checked(offset, (self.rows,), "offset")
-        self.n_units, self.n_kept = n_units, n_kept
-        self.n_in, self.n_out = n_units * (n_kept + self.columns), n_units * (n_kept + self.rows)
-        self.matrix, self.transposed = as_tile(matrix), as_tile(matrix.T)
+    def __cinit__(self, parts, offset):
+        self.parts, self.tiles = list(parts), {}
+        self.n_parts = len(self.parts)
+        self.part_memory = Buffer(self.n_parts * sizeof(Part))
+        cdef Part* part = <Part*>self.part_memory.data
+        for block in self.parts:
+            if np.ndim(block):
+                if id(block) not in self.tiles:  # a matrix that repeats is laid out once
+                    self.tiles[id(block)] = as_tile(block), as_tile(block.T)
+                tile, transposed = self.tiles[id(block)]
+                part[0] = Part(block.shape[0], block.shape[1], (<Buffer>tile).data,
+                               (<Buffer>transposed).data)
+                self.cost += block.size
+                self.longest = max(self.longest, part.rows, part.columns)
+            else:
+                part[0] = Part(max(block, 0), max(block, 0), NULL, NULL)
+            self.n_in += part.columns
+            self.n_out += part.rows
+            part += 1
+        self.shift = self.offset = checked(offset, (self.n_out,), "offset")
         self.simd = primitives(sizeof(double))
 
     cdef Py_ssize_t scratch_bytes(self) noexcept nogil:
-        return 2 * padded(max(self.rows, self.columns) + 1) * sizeof(double)
+        return 2 * padded(self.longest + 1) * sizeof(double)
 
     cdef void apply(self, double* out, const double* values, char* scratch) noexcept nogil:
-        cdef Py_ssize_t _
-        for _ in range(self.n_units):
-            multiply(self, out, self.transposed, values, self.columns, self.rows, scratch)
-            self.simd.add_scaled(out + self.n_kept, out + self.n_kept, 1, &self.offset[0],
-                                 self.rows)
-            out += self.n_kept + self.rows
-            values += self.n_kept + self.columns
+        cdef const Part* parts = <Part*>self.part_memory.data
+        cdef Py_ssize_t k, done = 0
+        for k in range(self.n_parts):
+            multiply(self.simd, out + done, parts[k].transposed, values, parts[k].columns,
+                     parts[k].rows, scratch)
+            done += parts[k].rows
+            values += parts[k].columns
+        self.simd.add_scaled(out, out, 1, &self.shift[0], self.n_out)
 
     cdef void pull_back(self, double* out, const double* gradient, char* scratch) noexcept nogil:
-        cdef Py_ssize_t _
-        for _ in range(self.n_units):
-            multiply(self, out, self.matrix, gradient, self.rows, self.columns, scratch)
-            out += self.n_kept + self.columns
-            gradient += self.n_kept + self.rows
+        cdef const Part* parts = <Part*>self.part_memory.data
+        cdef Py_ssize_t k
+        for k in range(self.n_parts):
+            multiply(self.simd, out, parts[k].matrix, gradient, parts[k].rows, parts[k].columns,
+                     scratch)
+            out += parts[k].columns
+            gradient += parts[k].rows
 
 
-cdef inline void multiply(UnitMap linear, double* out, Buffer tile, const double* values,
-                          Py_ssize_t n_in, Py_ssize_t n_out, char* scratch) noexcept nogil:
-    """Copy the kept values, and weight the tile's rows by the others."""
+cdef inline void multiply(const Primitives* simd, double* out, const char* tile,
+                          const double* values, Py_ssize_t n_in, Py_ssize_t n_out,
+                          char* scratch) noexcept nogil:
+    """Weight the tile's rows by the values, or without a tile copy them."""
     cdef double* result = <double*>scratch
     cdef double* factors = result + padded(n_out)
-    memcpy(out, values, linear.n_kept * sizeof(double))
-    memcpy(factors, values + linear.n_kept, n_in * sizeof(double))
+    if tile == NULL:
+        memcpy(out, values, n_out * sizeof(double))
+        return
+    memcpy(factors, values, n_in * sizeof(double))
     factors[n_in] = 0
-    linear.simd.affine(result, tile.data, factors, n_in, 1, padded(n_out))
-    memcpy(out + linear.n_kept, result, n_out * sizeof(double))
+    simd.affine(result, tile, factors, n_in, 1, padded(n_out))
+    memcpy(out, result, n_out * sizeof(double))
+
+
+def UnitMap(matrix, offset, n_units, n_kept=0):
+    """Return the same map for each unit: `n_kept` values pass, and the rest meet the matrix."""
+    shift = np.append(np.zeros(n_kept), offset)
+    return BlockMap([n_kept, np.asarray(matrix, dtype=float)] * n_units, np.tile(shift, n_units))
 
 
 cdef class MappedLikelihood(Likelihood):
     """A likelihood as a function of the coordinates that `linear` maps to its weights."""
 
     cdef Likelihood inner
-    cdef UnitMap linear
+    cdef BlockMap linear
 
-    def __cinit__(self, Likelihood inner not None, UnitMap linear not None):
+    def __cinit__(self, Likelihood inner not None, BlockMap linear not None):
         if linear.n_out != inner.n_weights:
             raise ValueError(f"The map gives {linear.n_out} weights, not {inner.n_weights}.")
         self.inner, self.linear = inner, linear
         self.n_weights, self.n_targets = linear.n_in, inner.n_targets
         self.total_weight, self.n_blocks = inner.total_weight, inner.n_blocks
-        self.cost = inner.cost + 2.0 * linear.n_units * linear.rows * linear.columns
+        self.cost = inner.cost + 2.0 * linear.cost
 
     def split(self, n_batches):
         return [MappedLikelihood(batch, self.linear) for batch in self.inner.split(n_batches)]

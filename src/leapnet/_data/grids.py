@@ -12,7 +12,7 @@ from leapnet._data.outcomes import SurvivalOutcome, read_times
 from leapnet._data.ties import merge_near_ties, snap
 from leapnet._typing import Floats
 
-_AUTO_INTERVALS = 20
+_AUTO_INTERVALS, _TAIL_INTERVALS = 20, 5
 _EVENTS_PER_INTERVAL = 3
 
 
@@ -24,7 +24,8 @@ def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
     outcome = outcome.take(outcome.weight > 0)
     if isinstance(intervals, str):
         if intervals == "auto":
-            return quantile_edges(outcome, _AUTO_INTERVALS)
+            edges = quantile_edges(outcome, _AUTO_INTERVALS)
+            return edges if outcome.cause is None else _with_finer_tail(edges, outcome)
         if intervals == "observed":
             return outcome.times()
     elif isinstance(intervals, Integral):
@@ -47,6 +48,18 @@ def quantile_edges(outcome: SurvivalOutcome, n_intervals: int) -> Floats:
     inner = weighted_quantiles(times, weight, np.arange(1, count) / count)
     # An edge at the last event would leave the interval that predictions extend without events.
     return np.unique(np.concatenate([[0.0], inner[inner < times.max()], [last]]))
+
+
+def _with_finer_tail(edges: Floats, outcome: SurvivalOutcome) -> Floats:
+    """Halve the last interval's events again and again.
+
+    That interval often spans half the follow-up, over which the causes' shares would be fixed.
+    """
+    late = outcome.take(outcome.event & (outcome.exit > edges[-2]))
+    count = int(np.log2(max(late.weight.sum() / _EVENTS_PER_INTERVAL, 1)))
+    shares = 1 - 0.5 ** np.arange(1, min(count, _TAIL_INTERVALS) + 1)
+    inner = weighted_quantiles(late.exit, late.weight, shares)
+    return np.union1d(edges, inner[inner < late.exit.max()])
 
 
 def _equal_edges(outcome: SurvivalOutcome, count: int) -> Floats:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from leapnet._data.features import Encoding
+from leapnet._data.formula import Design
 from leapnet._data.messages import listing, warn
 from leapnet._data.moments import center_and_scale
 from leapnet._typing import Booleans, Floats, Integers
@@ -18,7 +19,7 @@ _WILD_FACTOR = 1e3
 
 
 def warn_of_leaks(
-    encoding: Encoding,
+    encoding: Encoding | Design,
     inputs: Floats,
     outcomes: Sequence[Floats | Booleans],
     weight: Floats,

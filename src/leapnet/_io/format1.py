@@ -205,7 +205,7 @@ def _run(run: Record) -> Record:
     options, defaults = run["job"]["options"], []
     if hasattr(options.get("prior"), "get_params"):
         for name, part in options["prior"].get_params(deep=False).items():
-            if (vars(part) if hasattr(part, "get_params") else part) == _PRIOR_DEFAULTS[name]:
+            if (vars(part) if hasattr(part, "get_params") else part) == _PRIOR_DEFAULTS.get(name):
                 defaults.append(f"prior.{name}")
     return {
         "options": options,

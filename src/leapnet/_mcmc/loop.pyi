@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable
 
-from leapnet._core.linear import UnitMap
+from leapnet._core.linear import BlockMap
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._typing import Floats
 
@@ -18,7 +18,7 @@ class Callback(Update):
     ) -> None: ...
 
 class Runner:
-    def __new__(cls, sweep: Update, report: UnitMap | None) -> Runner: ...
+    def __new__(cls, sweep: Update, report: BlockMap | None) -> Runner: ...
     @property
     def sweep(self) -> Update: ...
     @property

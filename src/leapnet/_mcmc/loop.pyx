@@ -5,7 +5,7 @@ from cython.parallel cimport prange
 from libc.math cimport pow
 from libc.string cimport memcpy, memset
 
-from leapnet._core.linear cimport UnitMap
+from leapnet._core.linear cimport BlockMap
 from leapnet._core.simd cimport Buffer
 from leapnet._mcmc.chain cimport Chain, Statistics, Update
 
@@ -78,11 +78,11 @@ cdef class Runner:
 
     cdef readonly Update sweep
     cdef Chain chain
-    cdef UnitMap report
+    cdef BlockMap report
     cdef Buffer scratch
     cdef readonly Py_ssize_t width
 
-    def __cinit__(self, Update sweep not None, UnitMap report):
+    def __cinit__(self, Update sweep not None, BlockMap report):
         self.sweep, self.chain, self.report = sweep, sweep.chain, report
         if report is not None and report.n_in != self.chain.n_weights:
             raise ValueError("The report does not fit the chain's weights.")

@@ -11,7 +11,7 @@ cdef class Prior:
     """The prior of `Parameters` whose means are zero and whose penalties are diagonal."""
 
     def __cinit__(self, parameters):
-        if any(block.matrix is not None or block.mean for block in parameters.blocks):
+        if any(block.matrix is not None for block in parameters.blocks) or parameters.mean.any():
             raise ValueError("Chains need coordinates with zero means and diagonal penalties.")
         hyperprior, anchors = parameters.hyperprior, parameters.anchors
         self.n_weights, self.n_precisions = parameters.n_weights, parameters.n_precisions
@@ -24,6 +24,7 @@ cdef class Prior:
         if np.any((parent < -1) | (parent >= np.arange(self.n_precisions))):
             raise ValueError("A precision's parent must come before it.")
         self.group, self.parent, self.penalty = group, parent, penalty
+        self.fixed = checked(parameters.fixed, per_weight, "fixed")
         self.shape = checked(hyperprior.shape, per_node, "shape")
         self.mean = checked(hyperprior.mean, per_node, "mean")
         self.rank = np.bincount(group, penalty > 0, self.n_precisions)
@@ -39,7 +40,7 @@ cdef class Prior:
     cdef void expand(self, double* weight_precision, const double* precisions) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.n_weights):
-            weight_precision[i] = self.penalty[i] * precisions[self.group[i]]
+            weight_precision[i] = self.penalty[i] * precisions[self.group[i]] + self.fixed[i]
 
     cdef double anchor_term(self, const double* weights, double* gradient) noexcept nogil:
         """Return the anchors' log density, and add its gradient unless that is NULL."""

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Protocol
 
 from leapnet._core.likelihood import Likelihood
@@ -21,4 +22,6 @@ class Split(Update):
         fused: bool,
         coupling: _Coupling | None,
         guide: Likelihood,
+        shares: Floats,
+        held: Sequence[int],
     ) -> None: ...

@@ -10,15 +10,15 @@ import numpy as np
 from libc.math cimport INFINITY, cos, exp, isfinite, log, sin, sqrt
 from libc.string cimport memcpy, memset
 
-from leapnet._core.likelihood cimport Likelihood
 from leapnet._core.simd cimport Primitives
-from leapnet._mcmc.chain cimport Chain, Point, Update
+from leapnet._mcmc.chain cimport Chain
 from leapnet._mcmc.dynamics cimport DIVERGENCE
 from leapnet._mcmc.random cimport acceptance_probability, normal, uniform
 
 from leapnet._core.likelihood import checked
 
 cdef enum:
+    MOST_WALKED = 10  # precisions in one proposal, on average
     MARGINAL_STEPS = 8  # random-walk steps on each log precision
     COUPLING_STEPS = 4  # within each step that reads the data
     RETRIES = 2  # of a diverged trajectory, each in steps a quarter as long
@@ -33,35 +33,11 @@ cdef class Split(Update):
     over the data. That rotation is chosen at random, so that the way back is as likely. A
     `coupling` is the part of the remainder that needs no data, and is followed in finer steps. The
     kicks between a trajectory's ends come from the `guide`, whose errors only cost acceptance.
+    `shares` is how far the data determine each weight, and the `held` precisions do not move.
     """
 
-    cdef const double[::1] curvature, slope
-    cdef Py_ssize_t n_steps
-    cdef double angle
-    cdef bint fused
-    cdef Likelihood guide
-    cdef const double[:, ::1] coupling
-    cdef const double[::1] mode
-    cdef Py_ssize_t n_coupled  # rows of `coupling`
-    # The precisions that move, each with a run of the arrays below: its weights' values.
-    cdef const Py_ssize_t[::1] nodes, bounds
-    cdef const double[::1] walk_steps, sorted_penalty, sorted_curvature, sorted_slope_squared
-    cdef double* mean  # of the Gaussian at the present precisions
-    cdef double* sd
-    cdef double* position  # standardised by it
-    cdef double* first_momentum
-    cdef double* momentum
-    cdef double* force
-    cdef double* coupling_force
-    cdef double* from_mode
-    cdef double* proposed_precisions
-    cdef Point proposal, retried
-    cdef double start_energy
-    # Of the present trajectory: its angle, and the share of it done when the precisions change.
-    cdef double turn, change_at
-
     def __init__(self, Chain chain, curvature, slope, Py_ssize_t n_steps, double angle, bint fused,
-                 coupling, Likelihood guide not None):
+                 coupling, Likelihood guide not None, shares, held):
         cdef Py_ssize_t size = chain.n_weights
         curvature = checked(curvature, (size,), "curvature")
         slope = checked(slope, (size,), "slope")
@@ -78,16 +54,16 @@ cdef class Split(Update):
             raise ValueError("The split sampler needs a prior with one level of precisions.")
         group, penalty = np.asarray(chain.prior.group), np.asarray(chain.prior.penalty)
         shape = np.asarray(chain.prior.shape)
-        nodes = np.flatnonzero(np.isfinite(shape))
-        order = np.flatnonzero(np.isfinite(shape)[group] & (penalty > 0))
+        moves = np.isfinite(shape) & ~np.isin(np.arange(len(shape)), held)
+        nodes, order = np.flatnonzero(moves), np.flatnonzero(moves[group] & (penalty > 0))
         order = order[np.argsort(group[order], kind="stable")]
         self.nodes = nodes
         self.bounds = np.append(np.searchsorted(group[order], nodes), len(order))
         self.sorted_penalty, self.sorted_curvature = penalty[order], curvature[order]
         self.sorted_slope_squared = slope[order] ** 2
-        # The coordinates have unit precision at the fitted precisions, so `curvature` is the share
-        # that the data determines, and this is the marginal's Fisher information.
-        information = shape + np.bincount(group[order], curvature[order] ** 2 / 2, len(shape))
+        # The marginal's Fisher information.
+        shares = checked(shares, (size,), "shares")[order]
+        information = shape + np.bincount(group[order], shares ** 2 / 2, len(shape))
         self.walk_steps = 2.4 / np.sqrt(information[nodes])
 
         self.mean, self.sd = self.allocate(size), self.allocate(size)
@@ -95,6 +71,7 @@ cdef class Split(Update):
         self.first_momentum, self.force = self.allocate(size), self.allocate(size)
         self.coupling_force, self.from_mode = self.allocate(size), self.allocate(size)
         self.proposed_precisions = self.allocate(chain.prior.n_precisions)
+        self.walk_work = self.allocate(2 * size)
         self.proposal, self.retried = self.new_point(), self.new_point()
 
     cdef void apply(self) noexcept nogil:
@@ -144,8 +121,8 @@ cdef class Split(Update):
         """Return the density of one log precision, with the Gaussian's weights integrated out."""
         cdef Py_ssize_t i, node = self.nodes[index], first = self.bounds[index]
         cdef Py_ssize_t count = self.bounds[index + 1] - first
-        cdef double* total = self.force
-        cdef double* inverse = self.momentum
+        cdef double* total = self.walk_work
+        cdef double* inverse = self.walk_work + count
         cdef double value = ((self.chain.prior.shape[node] + 0.5 * count) * log(precision)
                              - self.chain.prior.rate(node, self.chain.precisions) * precision)
         if count == 0:
@@ -167,6 +144,9 @@ cdef class Split(Update):
         cdef double density, candidate, candidate_density
         self.copy_precisions(self.proposed_precisions, self.chain.precisions)
         for index in range(self.nodes.shape[0]):
+            if (self.nodes.shape[0] > MOST_WALKED
+                    and uniform(&self.chain.rng) * self.nodes.shape[0] > MOST_WALKED):
+                continue
             precision = self.proposed_precisions + self.nodes[index]
             density = self.log_marginal(index, precision[0])
             for _ in range(MARGINAL_STEPS):
@@ -184,9 +164,10 @@ cdef class Split(Update):
         """Accept or withdraw the proposal, carrying the weights along at their standard scores."""
         self.set_gaussian(self.chain.precisions)
         self.standardise(self.chain.weights)
+        cdef double before = self.remainder(self.chain.current)
         self.set_gaussian(self.proposed_precisions)
         self.evaluate_position(self.chain.likelihood)
-        cdef double gain = self.remainder(self.proposal) - self.remainder(self.chain.current)
+        cdef double gain = self.remainder(self.proposal) - before
         if uniform(&self.chain.rng) < acceptance_probability(gain):
             self.adopt(self.proposal)
         else:
@@ -196,10 +177,13 @@ cdef class Split(Update):
         self.chain.move_to(point)
         self.copy_precisions(self.chain.precisions, self.proposed_precisions)
 
-    cdef void move_weights(self) noexcept nogil:
-        cdef Py_ssize_t i, size = self.chain.n_weights
-        for i in range(size):
+    cdef void draw_momentum(self) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.chain.n_weights):
             self.first_momentum[i] = normal(&self.chain.rng)
+
+    cdef void move_weights(self) noexcept nogil:
+        self.draw_momentum()
         self.turn = self.angle * (1 + JITTER * (2 * uniform(&self.chain.rng) - 1))
         self.change_at = uniform(&self.chain.rng) if self.fused else 0
         cdef double acceptance = 0, error = self.follow(0, backwards=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from leapnet._core.likelihood import Likelihood
-from leapnet._core.linear import UnitMap
+from leapnet._core.linear import BlockMap
 from leapnet._model.parameters import Parameters
 from leapnet._results.draws import STATISTICS, Draws
 from leapnet._typing import Floats
@@ -34,7 +34,7 @@ class Target:
         With means of zero and diagonal penalties.
     start : callable
         Draws a chain's start from a generator.
-    report : UnitMap, optional
+    report : BlockMap, optional
         Maps the chain's weights to the model's own, when a draw is recorded.
     guide : Likelihood, optional
         A cheaper likelihood for trajectories to follow.
@@ -46,7 +46,7 @@ class Target:
     likelihood: Likelihood
     prior: Parameters
     start: Callable[[np.random.Generator], Start]
-    report: UnitMap | None = None
+    report: BlockMap | None = None
     guide: Likelihood | None = None
     hints: tuple[object, ...] = ()
 

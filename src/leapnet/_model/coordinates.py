@@ -16,12 +16,14 @@ _MANY_WEIGHTS = 150
 class Basis(NamedTuple):
     """Each row of a block is its mean plus ``vectors @ coordinates``.
 
-    A vector mixes only weights of one precision, and ``penalty`` is the block's in the new
-    coordinates. What the vectors do not span stays at the mean.
+    The other fields are the block's in the new coordinates. What the vectors do not span stays at
+    the mean.
     """
 
     vectors: Floats
+    precision: Integers | int
     penalty: Floats | float = 1.0
+    fixed: Floats | float = 0.0
 
 
 class Coordinates:
@@ -50,7 +52,10 @@ class Coordinates:
             index = np.searchsorted(used, place)
             if block.name in bases:
                 self._shift[block.index] = block.mean
-                blocks.append(_rebased(block, index, bases[block.name]))
+                _, precision, penalty, fixed = bases[block.name]
+                blocks.append(
+                    Block(block.name, index, precision=precision, penalty=penalty, fixed=fixed)
+                )
             else:
                 blocks.append(replace(block, index=index))
         self.parameters = replace(original, blocks=tuple(blocks))
@@ -69,15 +74,6 @@ class Coordinates:
     def pull_back(self, gradients: Floats) -> Floats:
         """Return gradients with respect to the model's weights as gradients at points."""
         return _mapped(gradients, self._original, self.parameters, self._vectors)
-
-
-def _rebased(block: Block, index: Integers, basis: Basis) -> Block:
-    precision = np.broadcast_to(block.precision, block.index.shape)
-    if basis.vectors.size:
-        precision = precision[..., np.abs(basis.vectors).argmax(axis=0)]
-    return Block(
-        block.name, index, precision=precision[..., : index.shape[-1]], penalty=basis.penalty
-    )
 
 
 def _operator(vectors: Floats) -> Any:

@@ -51,13 +51,16 @@ class Block(Named):
         one precision.
     n_flat : int
         The directions in a row that ``matrix`` leaves to the anchors.
+    fixed : float or array of float
+        For a weight without a penalty, a precision that is not learnt.
     """
 
     precision: Integers | int = 0
     penalty: Floats | float = 1.0
     matrix: Floats | None = None
     n_flat: int = 0
-    mean: float = 0.0
+    fixed: Floats | float = 0.0
+    mean: Floats | float = 0.0
 
 
 class Covariance(Protocol):
@@ -126,6 +129,11 @@ class Parameters:
         return self._joined([b.penalty if b.matrix is None else 0.0 for b in self.blocks], float)
 
     @cached_property
+    def fixed(self) -> Floats:
+        """Each weight's precision that is not learnt."""
+        return self._joined([block.fixed for block in self.blocks], float)
+
+    @cached_property
     def mean(self) -> Floats:
         """Each weight's prior mean."""
         return self._joined([block.mean for block in self.blocks], float)
@@ -140,7 +148,7 @@ class Parameters:
 
     def weight_precisions(self, precisions: Floats) -> Floats:
         """Return each weight's own precision, for precisions of shape (..., precisions)."""
-        return self.penalty * precisions[..., self.group]
+        return self.penalty * precisions[..., self.group] + self.fixed
 
     def matrix(self, precisions: Floats) -> Floats:
         """Return the whole precision matrix."""
@@ -174,6 +182,14 @@ class Parameters:
             traces[self.group[row[0]]] += np.vdot(matrix, gaussian.covariance_of(row))
         return traces
 
+    def expected_cost(self, mean: Floats, precisions: Floats, gaussian: Covariance) -> float:
+        """Return the expectation of :meth:`cost` under a Gaussian."""
+        spread = precisions @ self.traces(gaussian) + self.fixed @ gaussian.variances
+        for anchor in () if self.anchors is None else self.anchors:
+            index = np.flatnonzero(anchor)
+            spread += anchor[index] @ gaussian.covariance_of(index) @ anchor[index]
+        return self.cost(mean, precisions)[0] + float(spread) / 2
+
     def determined(self, precisions: Floats, gaussian: Covariance) -> Floats:
         """Return how many of each precision's weights the data determine (MacKay's gamma)."""
         # A mirrored or indefinite curvature can push the count below zero.
@@ -185,7 +201,8 @@ class Parameters:
 
     @cached_property
     def _unit_log_normaliser(self) -> float:
-        total = np.log(self.penalty[self.penalty > 0] / (2 * math.pi)).sum()
+        own = self.penalty + self.fixed
+        total = np.log(own[own > 0] / (2 * math.pi)).sum()
         for row, matrix, _ in self._tied_rows():
             if self.anchors is not None:
                 matrix = matrix + self.anchors[:, row].T @ self.anchors[:, row]

@@ -11,6 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
+from leapnet._approx.curvature import Factorised
+from leapnet._approx.gaussian import Gaussian
 from leapnet._core.likelihood import Likelihood
 from leapnet._data.moments import weighted_gram
 from leapnet._survival.exposure import Exposure
@@ -19,18 +21,18 @@ from leapnet._typing import Floats
 
 
 class SurvivalCost:
-    """The negative log-likelihood at points in the model's whitened coordinates.
+    """The negative log-likelihood of a plain model, at points in its whitened coordinates.
 
     ``n_passes`` counts gradients and curvatures alike.
     """
 
     def __init__(self, model: SurvivalModel, n_threads: int = 1) -> None:
         self.model, self.coordinates, self.n_threads = model, model.whitened, n_threads
-        self.exposure = Exposure(*model.window(), model.edges)
+        self.exposure = Exposure(*model.window(), model.edges, model.rows.stratum, model.n_strata)
         self.exit_interval = self.exposure.last_interval  # rounding an exit up keeps its interval
         self.events = model.outcome.weight * model.outcome.event
         self.interval_events = np.bincount(
-            self.exit_interval, self.events, model.n_intervals
+            self.exit_interval, self.events, model.n_strata * model.n_intervals
         ).astype(float)
         self.n_passes = 0
 
@@ -71,13 +73,29 @@ class SurvivalCost:
         cross = rates[:, None] * self.exposure.accumulate(self.model.inputs, risk)
         return by_row, arrow_matrix(weighted_gram(self.model.inputs, by_row), cross, by_interval)
 
+    def gaussian(self, mean: Floats, factorised: Factorised, precisions: Floats) -> Gaussian:
+        """Return a Gaussian in these coordinates as one over the model's weights."""
+        coordinates, parameters = self.coordinates, self.coordinates.parameters
+        shapes = parameters.hyperprior.factor_shapes(parameters.ranks)
+        return Gaussian(
+            coordinates.weights(mean),
+            coordinates.push_forward(factorised.inverse_root),
+            precisions,
+            shapes,
+        )
+
+    def locate(self, weights: Floats) -> Floats:
+        """Return the point of one unit's weights."""
+        coef, log_hazard = self.model.split(weights)
+        return np.append(np.linalg.lstsq(self.model.coef_basis.vectors, coef[0])[0], log_hazard)
+
     def null_start(self) -> Floats:
         """Return one unit's point with no effect of any input, and rates near the crude ones."""
         events = self.interval_events
         at_risk = self.exposure.accumulate(self.model.outcome.weight[:, None])[:, 0]
         # One more event, at the overall rate, keeps the rate of an empty interval finite.
         rates = (events + 1) / (at_risk + at_risk.sum() / events.sum())
-        return np.concatenate([np.zeros(self.model.whitening.shape[1]), np.log(rates)])
+        return np.concatenate([np.zeros(self.model.coef_basis.vectors.shape[1]), np.log(rates)])
 
     def spread_start(self, one_unit: Floats, rng: np.random.Generator) -> Floats:
         """Return a start for several units, scattered about a point for one.

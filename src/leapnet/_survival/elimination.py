@@ -1,6 +1,6 @@
 """Backward elimination of the survival network's inputs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,11 +26,15 @@ class Step:
 
 
 def elimination_path(
-    model: SurvivalModel, groups: Mapping[str, Integers], refit: Callable[[SurvivalModel], Estimate]
+    model: SurvivalModel,
+    groups: Mapping[str, Integers],
+    needs: Mapping[str, Collection[str]],
+    refit: Callable[[SurvivalModel], Estimate],
 ) -> Iterator[Step]:
     """Drop the least useful of the named groups of inputs, refit, and so on until none is left.
 
-    Under the covariance prior and for maximum likelihood, no input may be aliased.
+    A group stays while another that ``needs`` it does. Under the covariance prior and for maximum
+    likelihood, no input may be aliased.
     """
     remaining = dict(groups)
     while True:
@@ -38,14 +42,16 @@ def elimination_path(
         if not remaining:
             yield Step(model, fit, None, -np.inf)
             return
+        needed = {other for name in remaining for other in needs.get(name, ())}
+        free = {name: inputs for name, inputs in remaining.items() if name not in needed}
         if model.prior is None:
-            rivals = [_without(model, inputs) for inputs in remaining.values()]
+            rivals = [_without(model, inputs) for inputs in free.values()]
             supports = (
                 np.array([aic(model, fit) - aic(rival, refit(rival)) for rival in rivals]) / 2
             )
         else:
-            supports = log_bayes_factors(model, fit.gaussian, list(remaining.values()))
-        name = list(remaining)[int(supports.argmax())]
+            supports = log_bayes_factors(model, fit.gaussian, list(free.values()))
+        name = list(free)[int(supports.argmax())]
         yield Step(model, fit, name, float(supports.max()))
         model = _without(model, remaining.pop(name))
 
@@ -57,7 +63,7 @@ def log_bayes_factors(model: SurvivalModel, fit: Gaussian, groups: list[Integers
     coefficients at zero over their marginal prior density there.
     """
     whitened = model.whitened.parameters
-    prior_root = model.whitening / np.sqrt(
+    prior_root = model.coef_basis.vectors / np.sqrt(
         whitened["coef"].take(whitened.weight_precisions(fit.precisions))[0]
     )
     means, roots = model.split(fit.mean)[0], model.split(fit.require_root())[0]

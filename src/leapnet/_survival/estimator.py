@@ -9,30 +9,24 @@ import numpy as np
 from sklearn.utils import Tags
 
 from leapnet._approx.fit import PointFit
-from leapnet._data.columns import named_columns
-from leapnet._data.features import Encoding
-from leapnet._data.grids import interval_edges
+from leapnet._data.formula import parse
 from leapnet._data.messages import warn
-from leapnet._data.outcomes import read_survival
-from leapnet._data.plausibility import warn_of_leaks
 from leapnet._options import check_choice, check_count, entropy_from, snapshot
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
-from leapnet._survival import report
-from leapnet._survival.arguments import OutcomeArguments
+from leapnet._survival import notes, report
 from leapnet._survival.elimination import Step, elimination_path
 from leapnet._survival.methods import METHODS, optimise
-from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting import SurvivalPredictions
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.selection import EliminationPath
+from leapnet._survival.proportionality import check_proportionality
+from leapnet._survival.reading import read_problem
+from leapnet._survival.selection import EliminationPath, candidates
+from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.metrics import concordance
 from leapnet.priors import SurvivalPrior
-
-# The Bayesian methods factorise matrices with a row for every log hazard.
-_MAX_LOG_HAZARDS = 5000
 
 
 class SurvivalNetwork(SurvivalPredictions):
@@ -46,6 +40,9 @@ class SurvivalNetwork(SurvivalPredictions):
     ----------
     n_hidden : int
         The number of hidden units.
+    formula : str, optional
+        The terms of the log hazard, as in ``"arm * sex + s(age) + tv(arm) + (1 | centre)"``; see
+        the manual. ``"auto"`` is the choice for prediction. By default every column is linear.
     intervals : "auto", "observed", int or array-like
         ``"auto"`` makes up to 20 intervals with equal numbers of events, an int makes that many
         of equal width, and an array gives the edges. ``"observed"`` puts an edge at every time,
@@ -82,14 +79,16 @@ class SurvivalNetwork(SurvivalPredictions):
 
     Attributes
     ----------
-    coef_, coef_se_ : ndarray of shape (inputs,)
+    coef_, coef_se_ : ndarray of shape (inputs,) or (causes, inputs)
         With one unit, the log hazard ratios, and their posterior sds or standard errors.
     input_names_ : tuple of str
         The inputs after encoding, such as ``"sex=male"``.
     edges_ : ndarray of shape (intervals + 1,)
     posterior_ : mapping
         Draws of ``"coef"``, ``"log_hazard"`` (at the mean input), ``"coef_precision"`` and
-        ``"smoothness"``. Not for ``"map"`` and ``"ml"``.
+        ``"smoothness"``, and of each further term and its precision. Not for ``"map"`` or ``"ml"``.
+    causes_ : tuple
+        After a fit with ``causes``.
     convergence_ : Convergence
         The verdict on the chains, for ``"mcmc"``.
     converged_, n_iter_ : bool, int
@@ -105,6 +104,7 @@ class SurvivalNetwork(SurvivalPredictions):
         self,
         n_hidden: int = 1,
         *,
+        formula: str | None = None,
         intervals: Any = "auto",
         exposure: str = "exact",
         prior: SurvivalPrior | None = None,
@@ -127,6 +127,7 @@ class SurvivalNetwork(SurvivalPredictions):
         unseen: str = "error",
     ) -> None:
         self.n_hidden = n_hidden
+        self.formula = formula
         self.intervals = intervals
         self.exposure = exposure
         self.prior = prior
@@ -159,6 +160,8 @@ class SurvivalNetwork(SurvivalPredictions):
         event_value: Any = None,
         subject: Any = None,
         sample_weight: Any = None,
+        time_upper: Any = None,
+        causes: Any = None,
     ) -> Self:
         """Fit the model to censored outcomes.
 
@@ -177,9 +180,18 @@ class SurvivalNetwork(SurvivalPredictions):
             Ties the rows of one person together, for concordance and cross-validation.
         sample_weight : array-like or column name, optional
             A weight of 2 counts the row twice.
+        time_upper : array-like or column name, optional
+            In place of ``event``: the event lies in ``(time, time_upper]``. Equal times are an
+            exact event, and an infinite or missing one is censored.
+        causes : list, optional
+            The values of ``event`` that are competing risks; all others are censored. Each cause
+            gets a hazard of its own, with the same terms.
         """
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
-        return self._solve(X, y, event_value=event_value, sample_weight=sample_weight, **given)
+        given["time_upper"] = time_upper
+        return self._solve(
+            X, y, event_value=event_value, causes=causes, sample_weight=sample_weight, **given
+        )
 
     def score(
         self,
@@ -192,10 +204,12 @@ class SurvivalNetwork(SurvivalPredictions):
         event_value: Any = None,
         subject: Any = None,
         sample_weight: Any = None,
+        time_upper: Any = None,
     ) -> float:
         """Return Harrell's concordance. The arguments are `fit`'s; its column names are kept."""
         risk = self.predict(X)
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
+        given["time_upper"] = time_upper
         given["sample_weight"] = sample_weight
         return concordance(self._fit.problem.arguments.read(X, y, given, event_value), risk)
 
@@ -210,16 +224,20 @@ class SurvivalNetwork(SurvivalPredictions):
         event_value: Any = None,
         subject: Any = None,
         sample_weight: Any = None,
+        time_upper: Any = None,
     ) -> Floats:
         """Return the log of each row's posterior mean likelihood, times its weight if given.
 
         The arguments are `fit`'s; its column names are kept, but for that of the weights.
+        There is one value for each row even with ``subject``, each given survival to its own
+        entry, so their sum over a subject's rows is not that subject's joint density.
         """
-        inputs = self._inputs(X)
+        rows = self._fit.problem.rows(X)
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
-        given["sample_weight"] = np.ones(len(inputs)) if sample_weight is None else sample_weight
+        given["time_upper"] = time_upper
+        given["sample_weight"] = np.ones(len(rows)) if sample_weight is None else sample_weight
         outcome = self._fit.problem.arguments.read(X, y, given, event_value)
-        values = self._predictor().log_predictive(inputs, outcome)
+        values = self._predictor().log_predictive(rows, outcome.snapped_to(self.edges_))
         return outcome.weight * np.where(outcome.weight > 0, values, 0.0)
 
     def summary(self, prob: float = 0.95) -> Summary:
@@ -230,26 +248,45 @@ class SurvivalNetwork(SurvivalPredictions):
         """
         fit = self._fit
         check_prob(prob)
-        n_hidden = fit.problem.model.n_hidden
-        labels, described = report.describe_effects(fit, prob)
-        notes = [report.data_note(fit.problem)]
-        if "lower" in described:
+        group_sds = report.describe_group_sds(fit, prob)
+        labels, columns = report.table(report.describe_effects(fit, prob), group_sds)
+        words = notes.data_notes(fit.problem)
+        if "lower" in columns:
             kind = "Wald" if fit.posterior is None else "credible"
-            notes[0] += f" Lower and upper bound a {100 * prob:.10g}% {kind} interval on the ratio."
-        if n_hidden > 1:
-            notes.append("Hazard ratios are for small changes about the mean input, at time t.")
-        notes += report.objective_notes(fit) + fit.notes(self._settings())
+            words[0] += f" Lower and upper bound a {100 * prob:.10g}% {kind} interval on the ratio"
+            words[0] += "." if fit.posterior is None else "; predictions default to 90%."
+        words += notes.term_notes(fit, group_sds, prob) + notes.prior_notes(fit)
+        words += notes.objective_notes(fit) + fit.notes(self._settings())
+        n_hidden = fit.problem.model.n_hidden
         units = "1 unit" if n_hidden == 1 else f"{n_hidden} units"
         title = f"Survival network with {units}, by {METHODS[fit.method].title}"
-        return Summary(title, labels, report.hazard_ratio_columns(described), notes, "input")
+        return Summary(title, labels, columns, words, "input")
 
-    def eliminate(self) -> EliminationPath:
+    def check_proportional_hazards(self) -> Summary:
+        """Test each linear term for an effect that changes with time, as R's ``cox.zph`` does.
+
+        Returns
+        -------
+        Summary
+            A row for each term, with the Schoenfeld score test's ``chi_squared``, ``df`` and ``p``.
+            Its notes give the joint test and the remedy.
+        """
+        with one_blas_thread():
+            return check_proportionality(self._fit)
+
+    def eliminate(self, keep: Any = None) -> EliminationPath:
         """Drop the inputs one by one, the least useful first, and select a model on the way.
 
         Variational, Laplace and MAP fits go by Bayes factors, and select the first model for
         which all are below one. Maximum likelihood goes by likelihood ratios, and selects the
-        first whose AIC no drop lowers. A categorical column is dropped as a whole.
+        first whose AIC no drop lowers. A categorical column is dropped as a whole. Of a formula,
+        the linear terms go, each after the interactions that contain it.
         This estimator is not changed.
+
+        Parameters
+        ----------
+        keep : str or list of str, optional
+            Columns or terms that are never dropped, such as a trial's treatment.
         """
         fit, frozen = self._fit, copy.copy(self)
         if not isinstance(fit, PointFit):
@@ -257,14 +294,23 @@ class SurvivalNetwork(SurvivalPredictions):
                 "Elimination needs a fit with method='laplace', 'variational' or 'ml'. Select "
                 "the inputs with one of those, then sample the model that has only them."
             )
+        if fit.problem.causes:
+            raise ValueError(
+                "Each cause may need other inputs. Eliminate for one at a time, after a fit with "
+                "event_value= in place of causes=."
+            )
         problem, seed = fit.problem, entropy_from(self.random_state)
         settings = replace(self._settings(), method=fit.method, random_state=seed)
         encoding, model = problem.encoding, problem.model
-        redundant = np.flatnonzero(encoding.constant | (encoding.aliased & model.drops_aliased))
-        model = replace(model, excluded=tuple(sorted({*model.excluded, *redundant.tolist()})))
-        usable, source = model.varying_inputs(), np.array(encoding.source, dtype=object)
-        groups = {name: usable[source[usable] == name] for name in source[usable]}
-        steps = list(elimination_path(model, groups, lambda rival: optimise(rival, settings)))
+        drops_aliased = model.drops_aliased or problem.design is not None
+        redundant = np.flatnonzero(encoding.constant | (encoding.aliased & drops_aliased))
+        if model.terms is None or model.prior is None:  # a formula's prior leaves them out itself
+            model = replace(model, excluded=tuple(sorted({*model.excluded, *redundant.tolist()})))
+        usable = np.setdiff1d(model.varying_inputs(), redundant)
+        groups, needs, kept = candidates(problem, usable, keep)
+        steps = list(
+            elimination_path(model, groups, needs, lambda rival: optimise(rival, settings))
+        )
         for trouble in [trouble for step in steps for trouble in step.estimate.problems][:1]:
             warn(trouble, ConvergenceWarning)
 
@@ -273,19 +319,21 @@ class SurvivalNetwork(SurvivalPredictions):
             other.prior = snapshot(frozen.prior)
             return other._adopt(fit.of(replace(problem, model=step.model), step.estimate, settings))
 
-        return EliminationPath(steps, fitted, tuple(encoding.names[k] for k in redundant))
+        return EliminationPath(steps, fitted, tuple(encoding.names[k] for k in redundant), kept)
 
     @property
     def coef_(self) -> Floats:
         """The log hazard ratios, per unit of each input."""
         self._require_one_unit("coef_")
-        return self._fit.problem.coef_of(self._fit.mean_weights())
+        coef = self._fit.problem.readout.coef(self._fit.mean_weights())
+        return coef if self._fit.problem.causes else coef[0]
 
     @property
     def coef_se_(self) -> Floats:
         """The posterior standard deviations of `coef_`, or its standard errors."""
         self._require_one_unit("coef_se_")
-        return self._fit.problem.coef_of(self._fit.weight_sds())
+        sds = report.coef_sds(self._fit)
+        return sds if self._fit.problem.causes else sds[0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -295,6 +343,8 @@ class SurvivalNetwork(SurvivalPredictions):
     def _check_options(self) -> None:
         super()._check_options()
         check_count("n_hidden", self.n_hidden)
+        if self.formula is not None:
+            parse(self.formula)
         check_choice("exposure", self.exposure, ("exact", "interval"))
         check_choice("covariance", self.covariance, ("full", "block"))
         _check_prior_type(self.prior)
@@ -305,42 +355,16 @@ class SurvivalNetwork(SurvivalPredictions):
         _check_prior_type(prior)
         return SurvivalPrior()
 
-    def _read(self, X: Any, y: Any, *, event_value: Any = None, **given: Any) -> SurvivalProblem:
-        outcome = read_survival(X, y, **given, event_value=event_value, fitting=True)
-        encoding, inputs = Encoding.fit(
-            X,
-            exclude=named_columns(*given.values()),
-            weight=outcome.weight,
-            missing=self.missing,
-            unseen=self.unseen,
-        )
-        remedy = ", or pass time= and event= as column names, which are then not inputs"
-        warn_of_leaks(encoding, inputs, [outcome.exit, outcome.event], outcome.weight, remedy)
-        if not outcome.weight.all():
-            inputs, outcome = inputs[outcome.weight > 0], outcome.take(outcome.weight > 0)
-        model = SurvivalModel(
-            inputs,
-            outcome,
-            interval_edges(self.intervals, outcome),
-            self.exposure,
-            int(self.n_hidden),
-            prior=snapshot(self.prior or SurvivalPrior()) if self._method.uses_prior else None,
-            input_names=encoding.names,
-        )
-        if model.prior is not None and model.n_hidden * model.n_intervals > _MAX_LOG_HAZARDS:
-            raise ValueError(
-                f"{model.n_intervals:,} intervals in each of {model.n_hidden:,} units are too "
-                f"many for method={self.method!r}, which takes {_MAX_LOG_HAZARDS:,} in all. Use "
-                "intervals='auto', fewer units, or method='ml'."
-            )
-        parameters = model.parameters
+    def _read(self, X: Any, y: Any, **given: Any) -> SurvivalProblem:
+        problem = read_problem(X, y, self.get_params(deep=False), **given)
+        parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
-        return SurvivalProblem(model, encoding, OutcomeArguments.remember(given, event_value))
+        return problem
 
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the weighted log-likelihood, of shape (chain, draw, training row or subject)."""
         model = self._fit.problem.model
-        values = self._predictor().pointwise(model.inputs, model.outcome)
+        values = self._predictor().pointwise(model.rows, model.outcome)
         return values.reshape(self.posterior_.n_chains, self.posterior_.n_draws, -1)
 
     def _observations(self) -> tuple[str, Floats]:

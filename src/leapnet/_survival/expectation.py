@@ -1,13 +1,14 @@
 """The expected negative log-likelihood under a Gaussian distribution of the weights."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from leapnet._approx.curvature import Factorised
 from leapnet._data.moments import weighted_gram
 from leapnet._memory import row_blocks
 from leapnet._survival.cost import SurvivalCost, arrow_matrix, log_sum_and_shares
@@ -56,6 +57,14 @@ class ExpectedCost:
                 np.concatenate(gradients) - events.gradient,
                 block_diag(*curvatures) - events.curvature,
             )
+
+    def in_coordinates(self, mean: Floats, gaussian: Factorised) -> tuple[float, Floats, Any]:
+        """Return the same for a Gaussian in the cost's coordinates."""
+        coordinates = self._cost.coordinates
+        root = coordinates.push_forward(gaussian.inverse_root)
+        value, gradient, curvature = self.expand(coordinates.weights(mean), root.T @ root)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return value, coordinates.pull_back(gradient), self._cost.pull_back_matrix(curvature)
 
     def _exposure_term(self, mean: Floats, covariance: Floats) -> Expansion:
         model, p = self._model, self._model.n_inputs

@@ -3,6 +3,7 @@ from collections.abc import Callable
 from numpy.typing import ArrayLike, DTypeLike
 
 from leapnet._core.tiled import TiledLikelihood
+from leapnet._survival.kernel_terms import KernelTerms
 from leapnet._typing import Floats
 
 def exposure_window(
@@ -22,4 +23,5 @@ class SurvivalLikelihood(TiledLikelihood):
         exposure: str = "exact",
         dtype: DTypeLike = "float64",
         transform: Callable[[Floats], Floats] | None = None,
+        terms: KernelTerms | None = None,
     ) -> SurvivalLikelihood: ...

@@ -2,16 +2,21 @@
 
 Rows are sorted by the intervals that they enter and leave in. A run of rows that agree in both is a
 segment: it shares its whole intervals, and its rows differ only in the exposure at either end.
+
+One unit may have further terms. A stratum has a table of hazards as a unit does, group effects are
+gathered by index, and effects that vary with time take a pass over each row's intervals. An event
+known only to lie in a window is a second, *bracketed* row, whose likelihood is one less the
+probability of surviving it.
 """
 
 import numpy as np
 
 from cython cimport floating
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, expm1, log
 from libc.string cimport memcpy, memset
 
 from leapnet._core.likelihood cimport Evaluation
-from leapnet._core.simd cimport SUM_BYTES, Primitives, aligned_bytes, primitives
+from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
 from leapnet._survival.range_sums cimport (
     bit_length,
@@ -21,6 +26,7 @@ from leapnet._survival.range_sums cimport (
 )
 
 from leapnet._core.likelihood import checked
+from leapnet._survival.kernel_terms import KernelTerms, with_brackets
 
 cdef enum:
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
@@ -31,6 +37,8 @@ cdef struct Segment:
     int count
     int head  # the interval entered part-way, or -1
     int tail  # the interval left
+    int stratum
+    bint is_bracketed
     Py_ssize_t low_cell, high_cell  # the whole intervals between, in the range table
 
 
@@ -46,10 +54,12 @@ cdef struct Mass:
 cdef struct Shared:
     void* coefficients  # (p + 1, H) in the tiles' type; the bias is the unit's largest log hazard
     double* peak  # (H,) that bias
-    double* rate  # (H, n) hazards relative to the peak
-    double* table  # (H, table_size)
-    double* ends  # (n,)
+    double* rate  # (tables, n) hazards relative to the peak, for each unit or stratum
+    double* table  # (tables, table_size)
+    double* ends  # (tables, n)
     Mass* mass  # (segments, H)
+    void* varying  # (c + 1, J) in the tiles' type
+    double* expected  # (rows,) events, if there are groups
 
 
 def exposure_window(entry, exit, edges, exposure):
@@ -80,29 +90,44 @@ def _locate(start, stop, edges):
     return head, tail, in_head, stop - np.maximum(edges[tail], start)
 
 
+cdef Buffer without_bias(matrix, dtype):
+    """Lay out a matrix for `affine`, with biases of zero."""
+    values = np.vstack([matrix, np.zeros(matrix.shape[1])]).astype(dtype)
+    cdef Buffer buffer = Buffer(values.nbytes)
+    buffer.bytes[:] = values.ravel().view(np.uint8)
+    return buffer
+
+
 cdef class SurvivalLikelihood(TiledLikelihood):
     """The likelihood of weights laid out as (unit, [coefficients, log hazards]).
 
     `transform`, if given, maps a chunk of rows of `inputs` to the inputs to use, which spares a
-    transformed copy of the whole matrix.
+    transformed copy of the whole matrix. With `terms`, a `KernelTerms`, the weights are the
+    coefficients, the (c, J) varying ones, each stratum's log hazards, and the groups' effects.
     """
 
     cdef Py_ssize_t p, n, n_hidden, n_levels, table_size, n_segments
-    # Rows of a tile after the inputs; -1 where not needed.
-    cdef Py_ssize_t tail_row, head_row, weight_row, event_row
+    cdef Py_ssize_t n_tables, n_varying, n_waves, n_grouped
+    cdef Py_ssize_t first_hazard, unit_size  # within a unit's weights
+    # Rows of a tile after the inputs and the varying inputs; -1 where not needed.
+    cdef Py_ssize_t tail_row, head_row, weight_row, event_row, offset_row
     cdef const double[::1] widths
     cdef const double[::1] event_sums  # one unit: the event term is this times the weights
+    cdef double event_offset  # and this
     cdef const Py_ssize_t[::1] first_segment  # of each tile
+    cdef const Py_ssize_t[:, ::1] group_weight  # (terms, rows): whose effect each row has
+    cdef const double[:, ::1] group_slope
+    cdef Buffer waves, waves_back  # (J + 1, n) and (n + 1, J) in the tiles' type
     cdef Segment* segments
     cdef unsigned char[::1] segment_memory
     cdef const Primitives* doubles
     cdef tuple arguments
 
     def __cinit__(self, inputs, entry, exit, event, weight, edges, Py_ssize_t n_hidden=1,
-                  exposure="exact", dtype="float64", transform=None):
+                  exposure="exact", dtype="float64", transform=None, terms=None):
         inputs, edges = np.asarray(inputs), np.asarray(edges, dtype=float)
-        if inputs.ndim != 2 or n_hidden < 1:
-            raise ValueError("inputs must be a matrix and n_hidden at least 1.")
+        if inputs.ndim != 2 or n_hidden < 1 or (terms is not None and n_hidden > 1):
+            raise ValueError("inputs must be a matrix, and n_hidden at least 1, or 1 with terms.")
         widths = np.diff(edges)
         if edges.ndim != 1 or len(edges) < 2 or not np.all((widths > 0) & np.isfinite(widths)):
             raise ValueError("edges must be two or more finite, increasing times.")
@@ -111,57 +136,82 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         entry = None if entry is None else checked(entry, shape, "entry")
         weight = np.ones(shape) if weight is None else checked(weight, shape, "weight")
         self.arguments = (inputs, entry, exit, event, weight, edges, n_hidden, exposure, dtype,
-                          transform)
-        transform = transform or np.asarray
+                          transform, terms)
+        transform, terms = transform or np.asarray, (terms or KernelTerms()).filled(shape[0], edges)
         self.p, self.n, self.n_hidden = transform(inputs[:1]).shape[1], len(widths), n_hidden
-        self.n_weights = n_hidden * (self.p + self.n)
+        self.n_varying, self.n_waves = terms.varying.shape[1], len(terms.waves)
+        self.n_tables, self.n_grouped = n_hidden * terms.n_strata, terms.groups.shape[1]
+        self.first_hazard = self.p + self.n_varying * self.n_waves
+        self.unit_size = self.first_hazard + terms.n_strata * self.n
+        self.n_weights = n_hidden * self.unit_size + terms.n_effects
         self.widths, self.doubles = widths, primitives(sizeof(double))
 
-        head, tail, in_head, in_tail = _locate(
-            *exposure_window(entry, exit, edges, exposure), edges
-        )
+        start, stop = exposure_window(entry, exit, edges, exposure)
+        source, start, stop = with_brackets(start, stop, terms.upper)
+        head, tail, in_head, in_tail = _locate(start, stop, edges)
+        events = np.append(weight * event, np.zeros(len(source) - shape[0]))
+        weight, stratum = weight[source], terms.stratum[source]
+        kind = stratum + terms.n_strata * (np.arange(len(source)) >= shape[0])
         order = np.flatnonzero(weight > 0)
-        key = tail[order].astype(np.int64) * (self.n + 1) + head[order] + 1
+        key = (kind[order] * self.n + tail[order]) * (self.n + 1) + head[order] + 1
         # NumPy sorts 16-bit keys by radix, several times faster.
-        order = order[np.argsort(key.astype(np.uint16) if self.n < 255 else key, kind="stable")]
-        del key
+        order = order[np.argsort(key.astype(np.uint16) if key.max(initial=0) < 65536 else key,
+                                 kind="stable")]
+        del key, start, stop
         self.n_levels = 2 + bit_length(self.n - 1) if np.any(head >= 0) else 1
         self.table_size = self.n_levels * self.n + 1
 
-        events = weight * event
         extras = [in_tail]
-        self.tail_row = self.p
+        self.tail_row = self.p + self.n_varying
         self.head_row = self.add_row(extras, in_head, np.any(in_head > 0))
         self.weight_row = self.add_row(extras, weight, np.any(weight[order] != 1))
         self.event_row = self.add_row(extras, events, n_hidden > 1)
+        self.offset_row = self.add_row(extras, terms.offset[source], terms.offset.any())
         input_sums = np.zeros(self.p)
 
         def read(start, stop):
             rows = order[start:stop]
-            chunk = transform(inputs.take(rows, axis=0)).astype(dtype, copy=False)
+            chunk = transform(inputs.take(source[rows], axis=0)).astype(dtype, copy=False)
             input_sums[:] += np.einsum("i,ij->j", events[rows], chunk)
-            return [chunk, *(column[rows, None] for column in extras)]
+            return [chunk, terms.varying[source[rows]], *(column[rows, None] for column in extras)]
 
-        cdef Tiles tiles = Tiles(read, len(order), self.p + len(extras), dtype)
-        self.event_sums = np.concatenate([input_sums, np.bincount(tail, events, self.n)])
-        self.find_segments(head[order], tail[order], tiles)
-        self.cost = n_hidden * (len(order) * (2.0 * self.p + 20) + 20.0 * self.table_size)
+        cdef Tiles tiles = Tiles(read, len(order), self.tail_row + len(extras), dtype)
+        events, own_tail = events[:shape[0]], tail[:shape[0]]
+        self.event_offset = events @ terms.offset
+        self.event_sums = np.concatenate([
+            input_sums,
+            (terms.varying.T * events @ terms.waves.T[own_tail]).ravel(),
+            np.bincount(terms.stratum * self.n + own_tail, events, terms.n_strata * self.n),
+            np.bincount(terms.groups.ravel(), (terms.slopes * events[:, None]).ravel(),
+                        terms.n_effects),
+        ])
+        self.group_weight = np.ascontiguousarray(terms.groups[source[order]].T + self.unit_size)
+        self.group_slope = np.ascontiguousarray(terms.slopes[source[order]].T)
+        self.waves = without_bias(terms.waves, dtype)
+        self.waves_back = without_bias(terms.waves.T, dtype)
+        self.find_segments(head[order], tail[order], kind[order], terms.n_strata, tiles)
+        self.cost = n_hidden * len(order) * (2.0 * self.p + 20)
+        self.cost += 20.0 * self.n_tables * self.table_size
+        cdef Py_ssize_t n_dense = n_hidden * self.first_hazard, n_tile_rows = 2 * n_hidden + 2
+        if self.n_varying:
+            self.cost += len(order) * (2.0 * self.n_waves * (self.n_varying + self.n) + 10 * self.n)
+            n_tile_rows += self.n_waves + self.n
         self.lay_out(
             tiles,
-            n_sums=self.p * n_hidden + 1,
-            shared_bytes=self.carve(NULL, NULL),
-            thread_bytes=(2 * n_hidden + 2) * TILE_BYTES + self.p * n_hidden * SUM_BYTES,
+            n_sums=n_dense + 1 + (self.n_tables * self.n if self.n_varying else 0),
+            shared_bytes=self.carve(NULL, NULL, len(order)),
+            thread_bytes=n_tile_rows * TILE_BYTES + n_dense * SUM_BYTES,
         )
 
     cdef Py_ssize_t add_row(self, list extras, column, bint needed) except -2:
         if not needed:
             return -1
         extras.append(column)
-        return self.p + len(extras) - 1
+        return self.tail_row + len(extras) - 1
 
-    cdef int find_segments(self, head, tail, Tiles tiles) except -1:
+    cdef int find_segments(self, head, tail, kind, int n_strata, Tiles tiles) except -1:
         starts_segment = np.ones(len(head), dtype=bool)
-        starts_segment[1:] = (np.diff(head) != 0) | (np.diff(tail) != 0)
+        starts_segment[1:] = (np.diff(head) != 0) | (np.diff(tail) != 0) | (np.diff(kind) != 0)
         starts_segment[::tiles.width] = True
         bounds = np.append(np.flatnonzero(starts_segment), len(head))
         self.n_segments = len(bounds) - 1
@@ -171,13 +221,14 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.segment_memory = np.zeros((self.n_segments + 1) * sizeof(Segment), dtype=np.uint8)
         self.segments = <Segment*>&self.segment_memory[0]
         cdef const Py_ssize_t[::1] bound = bounds
-        cdef const int[::1] heads = head, tails = tail
+        cdef const int[::1] heads = head, tails = tail, kinds = kind.astype(np.intc)
         cdef Py_ssize_t s, row, low, high
         for s in range(self.n_segments):
             row = bound[s]
             low, high = range_cells(heads[row] + 1, tails[row] - 1, self.n, self.n_levels)
             self.segments[s] = Segment(
-                row % tiles.width, bound[s + 1] - row, heads[row], tails[row], low, high
+                row % tiles.width, bound[s + 1] - row, heads[row], tails[row],
+                kinds[row] % n_strata, kinds[row] >= n_strata, low, high
             )
         return 0
 
@@ -189,69 +240,87 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             for index in range(n_batches)
         ]
 
-    cdef Py_ssize_t carve(self, char* scratch, Shared* shared) noexcept nogil:
+    cdef Py_ssize_t carve(self, char* scratch, Shared* shared, Py_ssize_t n_rows) noexcept nogil:
         """Point `shared` into `scratch`, and return the bytes that it takes."""
-        cdef Py_ssize_t H = self.n_hidden
+        cdef Py_ssize_t H = self.n_hidden, n_cells = self.n_tables * self.n
         cdef Py_ssize_t first = aligned_bytes((self.p + 1) * H * sizeof(double))
-        cdef Py_ssize_t n_doubles = H * (1 + self.n + self.table_size) + self.n
+        cdef Py_ssize_t n_varying = (self.n_varying + 1) * self.n_waves
+        cdef Py_ssize_t n_doubles = (H + 2 * n_cells + self.n_tables * self.table_size + n_varying
+                                     + (n_rows if self.n_grouped else 0))
         if shared != NULL:
             shared.coefficients = scratch
             shared.peak = <double*>(scratch + first)
             shared.rate = shared.peak + H
-            shared.table = shared.rate + H * self.n
-            shared.ends = shared.table + H * self.table_size
-            shared.mass = <Mass*>(shared.ends + self.n)
+            shared.table = shared.rate + n_cells
+            shared.ends = shared.table + self.n_tables * self.table_size
+            shared.mass = <Mass*>(shared.ends + n_cells)
+            shared.varying = shared.mass + self.n_segments * H
+            shared.expected = <double*>shared.varying + n_varying
         return first + n_doubles * sizeof(double) + self.n_segments * H * sizeof(Mass)
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
         cdef Shared shared
         cdef Py_ssize_t i, j, p = self.p, H = self.n_hidden
-        self.carve(at.scratch, &shared)
+        self.carve(at.scratch, &shared, self.tiles.n_rows)
         if self.item_size == 8:
             prepare(self, at.weights, &shared, <double*>shared.coefficients)
         else:
             prepare(self, at.weights, &shared, <float*>shared.coefficients)
 
         cdef double* sums = self.sum_blocks(at)
-        cdef double value = sums[p * H]
+        cdef double value = sums[self.first_hazard * H]
+        memset(at.gradient, 0, self.n_weights * sizeof(double))
         for j in range(H):
-            for i in range(p):
-                at.gradient[j * (p + self.n) + i] = -sums[i * H + j]
-            value -= self.hazard_gradient(&shared, j, at.gradient + j * (p + self.n) + p)
+            for i in range(self.first_hazard):
+                at.gradient[j * self.unit_size + i] = -sums[i * H + j]
+        if self.n_varying:
+            for i in range(self.first_hazard, self.unit_size):
+                at.gradient[i] = -sums[i + 1]
+                value -= sums[i + 1]
+        else:
+            value -= self.hazard_gradient(&shared, at.gradient + p)
+        for j in range(self.n_grouped):
+            for i in range(self.tiles.n_rows):
+                at.gradient[self.group_weight[j, i]] -= self.group_slope[j, i] * shared.expected[i]
         if H == 1:
-            for i in range(p + self.n):
+            value += self.event_offset
+            for i in range(self.n_weights):
                 # An interval without events may have a log hazard of minus infinity.
                 if self.event_sums[i] != 0:
                     value += self.event_sums[i] * at.weights[i]
                     at.gradient[i] += self.event_sums[i]
         return value
 
-    cdef double hazard_gradient(self, Shared* shared, Py_ssize_t unit,
-                                double* gradient) noexcept nogil:
-        """Write a unit's gradient for its log hazards, and return its expected events."""
-        cdef double* table = shared.table + unit * self.table_size
-        cdef const double* rate = shared.rate + unit * self.n
+    cdef double hazard_gradient(self, Shared* shared, double* gradient) noexcept nogil:
+        """Add the gradient for the log hazards, and return the expected events."""
+        cdef Py_ssize_t s, i, j, k, n = self.n, H = self.n_hidden
+        cdef Py_ssize_t stride = self.unit_size if H > 1 else n
+        cdef double* table
         cdef Segment* segment
         cdef Mass* mass
-        cdef Py_ssize_t s, i
         cdef double expected, total = 0
-        memset(table, 0, self.table_size * sizeof(double))
-        memset(shared.ends, 0, self.n * sizeof(double))
-        memset(gradient, 0, self.n * sizeof(double))
+        memset(shared.table, 0, self.n_tables * self.table_size * sizeof(double))
+        memset(shared.ends, 0, self.n_tables * n * sizeof(double))
         for s in range(self.n_segments):
-            segment, mass = &self.segments[s], &shared.mass[s * self.n_hidden + unit]
-            table[segment.low_cell] += mass.whole
-            shared.ends[segment.tail] += mass.tail
-            if segment.head >= 0:
-                table[segment.high_cell] += mass.whole
-                shared.ends[segment.head] += mass.head
-            if self.n_hidden > 1:
-                gradient[segment.tail] += mass.events
-        spread_range_table(table, self.n, self.n_levels)
-        for i in range(self.n):
-            expected = rate[i] * (table[i] * self.widths[i] + shared.ends[i])
-            gradient[i] -= expected
-            total += expected
+            segment = &self.segments[s]
+            for j in range(H):
+                mass, k = &shared.mass[s * H + j], j + segment.stratum
+                table = shared.table + k * self.table_size
+                table[segment.low_cell] += mass.whole
+                shared.ends[k * n + segment.tail] += mass.tail
+                if segment.head >= 0:
+                    table[segment.high_cell] += mass.whole
+                    shared.ends[k * n + segment.head] += mass.head
+                if H > 1:
+                    gradient[k * stride + segment.tail] += mass.events
+        for k in range(self.n_tables):
+            table = shared.table + k * self.table_size
+            spread_range_table(table, n, self.n_levels)
+            for i in range(n):
+                expected = table[i] * self.widths[i] + shared.ends[k * n + i]
+                expected *= shared.rate[k * n + i]
+                gradient[k * stride + i] -= expected
+                total += expected
         return total
 
     cdef void sum_tiles(self, Py_ssize_t first, Py_ssize_t stop, Evaluation* at, char* private,
@@ -266,78 +335,116 @@ cdef void prepare(SurvivalLikelihood model, const double* weights, Shared* share
                   floating* coefficients) noexcept nogil:
     """Move each unit's largest log hazard into its risk, so that no factor overflows alone."""
     cdef Py_ssize_t i, j, p = model.p, n = model.n, H = model.n_hidden
+    cdef Py_ssize_t n_cells = model.unit_size - model.first_hazard
     cdef const double* unit
-    cdef double* rate
+    cdef const double* log_hazard
     cdef double peak
     for j in range(H):
-        unit, rate = weights + j * (p + n), shared.rate + j * n
-        peak = -INFINITY
-        for i in range(n):
-            peak = max(peak, unit[p + i])
+        unit = weights + j * model.unit_size
+        log_hazard, peak = unit + model.first_hazard, -INFINITY
+        for i in range(n_cells):
+            peak = max(peak, log_hazard[i])
         for i in range(p):
             coefficients[i * H + j] = <floating>unit[i]
         coefficients[p * H + j] = <floating>(peak if peak > -INFINITY else 0)
         shared.peak[j] = coefficients[p * H + j]
-        for i in range(n):
-            rate[i] = unit[p + i] - shared.peak[j]
-        model.doubles.exp(rate, n)
-        model.doubles.multiply(shared.ends, rate, &model.widths[0], n)
+        for i in range(n_cells):
+            shared.rate[j * n_cells + i] = log_hazard[i] - shared.peak[j]
+    model.doubles.exp(shared.rate, model.n_tables * n)
+    for j in range(model.n_tables):
+        model.doubles.multiply(shared.ends, shared.rate + j * n, &model.widths[0], n)
         fill_range_table(shared.table + j * model.table_size, shared.ends, n, model.n_levels)
+    memset(shared.varying, 0, (model.n_varying + 1) * model.n_waves * sizeof(double))
+    for i in range(model.n_varying * model.n_waves):
+        (<floating*>shared.varying)[i] = <floating>weights[p + i]
 
 
 cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t stop,
                           Evaluation* at, floating* private, double* sums) noexcept nogil:
-    """Sum minus the coefficients' gradient and, with several units, the event term."""
+    """Sum minus the coefficients' gradient, what the value needs besides the expected events and,
+    if effects vary, the expected events in each interval."""
     cdef const Primitives* simd = model.simd
-    cdef Py_ssize_t tile, width, filled, j, p = model.p, H = model.n_hidden
+    cdef Py_ssize_t tile, width, filled, row, j, r, p = model.p, H = model.n_hidden
+    cdef Py_ssize_t n_dense = model.first_hazard * H
     cdef floating* risk = private
     cdef floating* share = risk + H * model.tiles.width
-    cdef floating* lanes = share + (H + 2) * model.tiles.width
+    cdef floating* by_wave = share + (H + 2) * model.tiles.width
+    cdef char* lanes = <char*>(
+        by_wave + (model.n_waves + model.n if model.n_varying else 0) * model.tiles.width
+    )
     cdef const floating* rows
-    cdef double event_term = 0
     cdef Shared shared
-    model.carve(at.scratch, &shared)
-    memset(lanes, 0, p * H * SUM_BYTES)
+    model.carve(at.scratch, &shared, model.tiles.n_rows)
+    memset(lanes, 0, n_dense * SUM_BYTES)
+    memset(sums + n_dense, 0, (model.n_sums - n_dense) * sizeof(double))
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
-        filled = min(width, model.tiles.n_rows - tile * model.tiles.width)
+        row = tile * model.tiles.width
+        filled = min(width, model.tiles.n_rows - row)
         simd.affine(risk, rows, shared.coefficients, p, H, width)
+        if model.offset_row >= 0:
+            simd.add_scaled(risk, risk, 1, rows + model.offset_row * width, width)
+        for j in range(model.n_grouped):
+            for r in range(filled):
+                risk[r] += (model.group_slope[j, row + r]
+                            * at.weights[model.group_weight[j, row + r]])
         if H > 1:
-            event_term += share_events(model, &shared, at.weights, tile, risk, share)
+            sums[n_dense] += share_events(model, &shared, at.weights, tile, risk, share)
         simd.exp(risk, H * width)
         for j in range(H):
             if model.weight_row >= 0:
                 simd.multiply(risk + j * width, risk + j * width, rows + model.weight_row * width,
                               width)
-            expect_events(model, &shared, tile, j, risk + j * width)
+            if model.n_varying:
+                expect_varying(model, &shared, tile, risk, share, by_wave, sums + n_dense)
+                simd.outer(lanes + p * SUM_BYTES, rows + p * width, by_wave, model.n_varying,
+                           model.n_waves, width)
+            else:
+                sums[n_dense] += expect_events(model, &shared, tile, j, risk + j * width)
             if filled < width:
                 memset(risk + j * width + filled, 0, (width - filled) * sizeof(floating))
+        if model.n_grouped:
+            for r in range(filled):
+                shared.expected[row + r] = risk[r]
         if H > 1:
             simd.add_scaled(risk, risk, -1, share, H * width)
         simd.outer(lanes, rows, risk, p, H, width)
-    simd.fold(sums, lanes, p * H)
-    sums[p * H] = event_term
+    simd.fold(sums, lanes, n_dense)
 
 
-cdef inline void expect_events(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
-                               Py_ssize_t unit, floating* risk) noexcept nogil:
-    """Turn a unit's risks into expected events, and note each segment's mass."""
+cdef inline double bracket(SurvivalLikelihood model, const floating* rows, Py_ssize_t width,
+                           Py_ssize_t r, floating* risk, double hazard) noexcept nogil:
+    """Scale a bracketed row's risk so that it has the gradient of an ordinary censored row.
+
+    Return its log-likelihood, plus the expected events that the caller will then subtract.
+    """
+    cdef double weight = rows[model.weight_row * width + r] if model.weight_row >= 0 else 1
+    cdef double expected = risk[r] * hazard / weight
+    risk[r] = <floating>(-risk[r] / expm1(expected))
+    return weight * log(-expm1(-expected)) + risk[r] * hazard
+
+
+cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
+                                 Py_ssize_t unit, floating* risk) noexcept nogil:
+    """Turn a unit's risks into expected events, note each segment's mass, and sum `bracket`."""
     cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile)
     cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
     cdef const floating* in_tail = rows + model.tail_row * width
     cdef const floating* in_head = rows + max(model.head_row, 0) * width
-    cdef const double* rate = shared.rate + unit * model.n
-    cdef const double* table = shared.table + unit * model.table_size
+    cdef const double* rate
+    cdef const double* table
     cdef const Segment* segment
     cdef Mass* mass
-    cdef double whole, head, tail, hazard, before
+    cdef double whole, head, tail, hazard, before, value = 0
     cdef double sums[2]
     cdef bint has_head
     for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
         segment, mass = &model.segments[s], &shared.mass[s * model.n_hidden + unit]
+        rate = shared.rate + (unit + segment.stratum) * model.n
+        table = shared.table + (unit + segment.stratum) * model.table_size
         before = table[segment.low_cell] + table[segment.high_cell]
         has_head = model.head_row >= 0 and segment.head >= 0
-        if segment.count >= SHORT_SEGMENT and not has_head:
+        if segment.count >= SHORT_SEGMENT and not (has_head or segment.is_bracketed):
             model.simd.sum_and_scale(risk + segment.start, in_tail + segment.start, before,
                                      rate[segment.tail], segment.count, sums)
             mass.whole, mass.head, mass.tail = sums[0], 0, sums[1]
@@ -345,13 +452,72 @@ cdef inline void expect_events(SurvivalLikelihood model, Shared* shared, Py_ssiz
         whole = head = tail = 0
         for r in range(segment.start, segment.start + segment.count):
             hazard = before + rate[segment.tail] * in_tail[r]
+            if has_head:
+                hazard += rate[segment.head] * in_head[r]
+            if segment.is_bracketed:
+                value += bracket(model, rows, width, r, risk, hazard)
             whole += risk[r]
             tail += risk[r] * in_tail[r]
             if has_head:
-                hazard += rate[segment.head] * in_head[r]
                 head += risk[r] * in_head[r]
             risk[r] = <floating>(risk[r] * hazard)
         mass.whole, mass.head, mass.tail = whole, head, tail
+    return value
+
+
+cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile, floating* risk,
+                         floating* hazard, floating* by_wave, double* sums) noexcept nogil:
+    """Turn risks into expected events, and leave their sums against each wave in `by_wave`.
+
+    `sums` gains that of `bracket`, and then the expected events in each interval of each stratum.
+    """
+    cdef const Primitives* simd = model.simd
+    cdef Py_ssize_t s, k, r, start, stop, n = model.n, width = tile_width(model.tiles, tile)
+    cdef Py_ssize_t filled = 0, n_reached = 0
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    cdef const floating* exposure
+    cdef floating* by_interval = by_wave + model.n_waves * width
+    cdef floating* cell
+    cdef const Segment* segment
+    cdef floating rate
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        n_reached = max(n_reached, model.segments[s].tail + 1)
+    simd.affine(by_wave, rows + model.p * width, shared.varying, model.n_varying, model.n_waves,
+                width)
+    simd.affine(by_interval, by_wave, model.waves.data, model.n_waves, n, width)
+    simd.exp(by_interval, n_reached * width)
+    memset(by_interval + n_reached * width, 0, (n - n_reached) * width * sizeof(floating))
+    memset(hazard, 0, width * sizeof(floating))
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment = &model.segments[s]
+        start, stop = segment.start, segment.start + segment.count
+        for k in range(n_reached):
+            cell, rate = by_interval + k * width, <floating>shared.rate[segment.stratum * n + k]
+            if segment.head < k < segment.tail:
+                rate *= model.widths[k]
+                for r in range(start, stop):
+                    cell[r] *= rate
+                    hazard[r] += cell[r]
+            elif k == segment.tail or (k == segment.head and model.head_row >= 0):
+                exposure = rows + (model.tail_row if k == segment.tail else model.head_row) * width
+                for r in range(start, stop):
+                    cell[r] *= rate * exposure[r]
+                    hazard[r] += cell[r]
+            else:
+                memset(cell + start, 0, segment.count * sizeof(floating))
+        if segment.is_bracketed:
+            for r in range(start, stop):
+                sums[0] += bracket(model, rows, width, r, risk, hazard[r])
+        for k in range(max(segment.head, 0), segment.tail + 1):
+            sums[1 + segment.stratum * n + k] += simd.dot(
+                by_interval + k * width + start, risk + start, segment.count
+            )
+        filled = stop
+    memset(risk + filled, 0, (width - filled) * sizeof(floating))
+    for k in range(n_reached):
+        simd.multiply(by_interval + k * width, by_interval + k * width, risk, width)
+    simd.multiply(risk, risk, hazard, width)
+    simd.affine(by_wave, by_interval, model.waves_back.data, n, model.n_waves, width)
 
 
 cdef inline double share_events(SurvivalLikelihood model, Shared* shared, const double* weights,

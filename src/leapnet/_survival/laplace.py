@@ -8,26 +8,27 @@ from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.laplace import Laplace, NewtonSearch, Penalised, fit_laplace
 from leapnet._approx.optimize import levenberg_marquardt
 from leapnet._survival.cost import SurvivalCost
+from leapnet._survival.term_cost import TermCost
 from leapnet._typing import Floats
 
 # In posterior sds: near enough to start from or to precondition a sampler with, and to report.
 LOOSE, _TIGHT = 0.05, 1e-5
+# The precision of a term that the data do not ask for settles slowly, and to no effect.
+_TIGHT_WITH_TERMS = 1e-3
 _N_STARTS = 3
 # Precisions start no higher than this: the data then set them from above, in a step or two.
 _WEAK_PRECISION = 10.0
 
 
-def estimate_by_laplace(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:
+def estimate_by_laplace(cost: SurvivalCost | TermCost, rng: np.random.Generator) -> Estimate:
     """Return the Laplace approximation."""
-    fit = find_mode(cost, rng, _TIGHT)
-    gaussian = model_gaussian(
-        cost, fit.mode.weights, fit.mode.curvature.inverse_root, fit.precisions
-    )
+    fit = find_mode(cost, rng, _TIGHT if cost.model.terms is None else _TIGHT_WITH_TERMS)
+    gaussian = cost.gaussian(fit.mode.weights, fit.mode.curvature, fit.precisions)
     figures = {"log_evidence_": fit.log_evidence}
     return concluded(gaussian, figures, _is_sound(fit), fit.n_rounds, cost.n_passes)
 
 
-def find_mode(cost: SurvivalCost, rng: np.random.Generator, tolerance: float) -> Laplace:
+def find_mode(cost: SurvivalCost | TermCost, rng: np.random.Generator, tolerance: float) -> Laplace:
     """Find the mode and the precisions; with several units, the best from a few starts."""
     parameters = cost.coordinates.parameters
 
@@ -35,7 +36,7 @@ def find_mode(cost: SurvivalCost, rng: np.random.Generator, tolerance: float) ->
         search = NewtonSearch(cost, parameters, start, tolerance)
         return fit_laplace(parameters, search, precisions, 2 * tolerance, max_rounds)
 
-    if cost.model.n_hidden == 1:
+    if isinstance(cost, TermCost) or cost.model.n_hidden == 1:
         return climb(
             cost.null_start(), np.minimum(parameters.hyperprior.mean, _WEAK_PRECISION), 500
         )
@@ -52,13 +53,6 @@ def find_mode(cost: SurvivalCost, rng: np.random.Generator, tolerance: float) ->
         fits.append(climb(start, weak, 150))
     log_prior = parameters.hyperprior.log_density
     return max(fits, key=lambda fit: (_is_sound(fit), fit.log_evidence + log_prior(fit.precisions)))
-
-
-def model_gaussian(cost: SurvivalCost, mean: Floats, root: Floats, precisions: Floats) -> Gaussian:
-    """Return a Gaussian in the cost's coordinates as one over the model's weights."""
-    coordinates = cost.coordinates
-    shapes = coordinates.parameters.hyperprior.factor_shapes(coordinates.parameters.ranks)
-    return Gaussian(coordinates.weights(mean), coordinates.push_forward(root), precisions, shapes)
 
 
 def concluded(

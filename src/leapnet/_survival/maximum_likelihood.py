@@ -26,7 +26,15 @@ class ProfileCost:
     """
 
     def __init__(self, cost: SurvivalCost) -> None:
-        self._model, self._basis, self._exposure = cost.model, cost.model.whitening, cost.exposure
+        offset = 0.0 if cost.model.rows.offset is None else cost.model.rows.offset
+        self._peak = float(np.max(offset))
+        self._weight = cost.model.outcome.weight * np.exp(offset - self._peak)
+        self._event_offset = float(np.sum(cost.events * (offset - self._peak)))
+        self._model, self._basis, self._exposure = (
+            cost.model,
+            cost.model.coef_basis.vectors,
+            cost.exposure,
+        )
         self._event_inputs = cost.events @ cost.model.inputs
         self._used = np.flatnonzero(cost.interval_events)
         self._events = cost.interval_events[self._used]
@@ -38,28 +46,44 @@ class ProfileCost:
         with np.errstate(all="ignore"):
             _, rates, expected = self._profile(coef)
             cost = self._events @ (1 - np.log(rates[self._used])) - self._event_inputs @ coef
-            return float(cost), (expected @ self._model.inputs - self._event_inputs) @ self._basis
+            return float(cost) - self._event_offset, (
+                expected @ self._model.inputs - self._event_inputs
+            ) @ self._basis
 
-    def curvature(self, point: Floats) -> Floats:
-        """Return the Hessian: the inputs' covariance in each risk set, summed over the events."""
-        inputs = self._model.inputs
+    def curvature(self, point: Floats, timing: Floats | None = None) -> Floats:
+        """Return the Hessian: the inputs' covariance in each risk set, summed over the events.
+
+        ``timing`` multiplies each interval's events.
+        """
+        inputs, events = self._model.inputs, self._events
         risk, rates, expected = self._profile(self._basis @ point)
-        means = self._exposure.accumulate(inputs, risk)[self._used]
-        means *= (rates[self._used] / self._events)[:, None]
-        matrix = weighted_gram(inputs, expected) - weighted_gram(means, self._events)
+        means = self._risk_set_means(risk, rates)
+        if timing is not None:
+            expected = risk * self._exposure.integrate((rates * timing)[:, None])[:, 0]
+            events = events * timing[self._used]
+        matrix = weighted_gram(inputs, expected) - weighted_gram(means, events)
         return self._basis.T @ matrix @ self._basis
+
+    def expected_inputs(self, point: Floats, timing: Floats) -> Floats:
+        """Return the sum over events of ``timing`` times the mean input of those at risk."""
+        risk, rates, _ = self._profile(self._basis @ point)
+        return (self._events * timing[self._used]) @ self._risk_set_means(risk, rates)
+
+    def _risk_set_means(self, risk: Floats, rates: Floats) -> Floats:
+        means = self._exposure.accumulate(self._model.inputs, risk)[self._used]
+        return means * (rates[self._used] / self._events)[:, None]
 
     def log_hazard(self, point: Floats) -> Floats:
         """Return the best log rates."""
         with np.errstate(divide="ignore"):
-            return np.log(self._profile(self._basis @ point)[1])
+            return np.log(self._profile(self._basis @ point)[1]) - self._peak
 
     def _profile(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the weighted relative risks, the best rates and each row's expected events."""
         if self._recent and self._recent[0] == coef.tobytes():  # curvature follows evaluate
             return self._recent[1]
-        risk = self._model.outcome.weight * np.exp(self._model.inputs @ coef)
-        rates = np.zeros(self._model.n_intervals)
+        risk = self._weight * np.exp(self._model.inputs @ coef)
+        rates = np.zeros(self._model.n_strata * self._model.n_intervals)
         rates[self._used] = self._events / self._exposure.accumulate(risk[:, None])[self._used, 0]
         expected = risk * self._exposure.integrate(rates[:, None])[:, 0]
         self._recent = coef.tobytes(), (risk, rates, expected)
@@ -91,7 +115,7 @@ def estimate_by_likelihood(cost: SurvivalCost, rng: np.random.Generator) -> Esti
 
 def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
     """Also return the inputs whose coefficient has its optimum at infinity."""
-    profile, basis = ProfileCost(cost), cost.model.whitening
+    profile, basis = ProfileCost(cost), cost.model.coef_basis.vectors
     point: Floats = np.zeros(basis.shape[1])
     root, drifting = basis.T, np.zeros(len(basis), dtype=bool)
     n_iterations, converged = 0, True
@@ -112,7 +136,7 @@ def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
         else:
             point = point + step
     weights = np.concatenate([basis @ point, profile.log_hazard(point)])
-    gaussian = Gaussian(weights, np.hstack([root, np.zeros((len(root), cost.model.n_intervals))]))
+    gaussian = Gaussian(weights, root)
     figures = {"log_likelihood_": -profile.evaluate(point)[0]}
     return concluded(gaussian, figures, converged, n_iterations, cost.n_passes), drifting
 

@@ -1,24 +1,26 @@
 """The ways to fit the survival network."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from leapnet._approx.fit import GaussianFit, PointFit
-from leapnet._approx.gaussian import Estimate
+from leapnet._approx.gaussian import Estimate, joined
 from leapnet._contracts import Fit, Settings
 from leapnet._estimator.sampling import Method
 from leapnet._options import entropy_from
 from leapnet._runs.fit import sample
-from leapnet._survival.cost import SurvivalCost
 from leapnet._survival.laplace import estimate_by_laplace
 from leapnet._survival.maximum_likelihood import estimate_by_likelihood
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.term_cost import cost_of
 from leapnet._survival.variational import estimate_by_elbo
 from leapnet._threads import one_blas_thread
 
-_OPTIMISERS: dict[str, Callable[[SurvivalCost, np.random.Generator, str], Estimate]] = {
+_OPTIMISERS: dict[str, Callable[[Any, np.random.Generator, str], Estimate]] = {
     "variational": estimate_by_elbo,
     "laplace": lambda cost, rng, _: estimate_by_laplace(cost, rng),
     "map": lambda cost, rng, _: estimate_by_laplace(cost, rng),
@@ -30,16 +32,23 @@ def optimise(model: SurvivalModel, settings: Settings) -> Estimate:
     """Fit by any method but MCMC. The seed only scatters the starts of several units."""
     rng = np.random.default_rng(entropy_from(settings.random_state))
     with one_blas_thread():
-        cost = SurvivalCost(model, settings.n_threads)
+        cost = cost_of(model, settings.n_threads)
         return _OPTIMISERS[settings.method](cost, rng, settings.options["covariance"])
 
 
+def _estimate(problem: SurvivalProblem, settings: Settings) -> Estimate:
+    parts = [optimise(model, settings) for model in problem.parts]
+    for k, cause in enumerate(problem.causes):
+        parts[k] = replace(parts[k], problems=[f"{cause}: {text}" for text in parts[k].problems])
+    return joined(parts)
+
+
 def _gaussian(problem: SurvivalProblem, settings: Settings) -> Fit[SurvivalProblem]:
-    return GaussianFit.of(problem, optimise(problem.model, settings), settings)
+    return GaussianFit.of(problem, _estimate(problem, settings), settings)
 
 
 def _point(problem: SurvivalProblem, settings: Settings) -> Fit[SurvivalProblem]:
-    return PointFit.of(problem, optimise(problem.model, settings), settings)
+    return PointFit.of(problem, _estimate(problem, settings), settings)
 
 
 METHODS: dict[str, Method[SurvivalProblem]] = {

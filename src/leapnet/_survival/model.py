@@ -4,32 +4,49 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import toeplitz
 
+from leapnet._data.formula import Rows
 from leapnet._data.moments import weighted_gram
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._model.coordinates import Basis, Coordinates
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Named, Parameters
 from leapnet._survival.hazard_kernel import SurvivalLikelihood, exposure_window
+from leapnet._survival.kernel_terms import KernelTerms
+from leapnet._survival.terms import FIXED, Effect, Terms
 from leapnet._typing import Floats, Integers
 from leapnet.priors import SurvivalPrior
 
 # A direction in which standardised inputs have less variance than this counts as aliased.
 _ALIASED_VARIANCE = 1e-10
+# Fewer weights of groups or strata than this are not worth keeping out of a dense matrix.
+FEW_WEIGHTS = 100
+NO_BLOCKS = np.zeros((0, 1), dtype=np.intp)
+
+
+class Layout(NamedTuple):
+    """Where the kernel has each kind of weight within one unit's."""
+
+    inputs: slice
+    varying: slice
+    hazard: slice
+    groups: slice
 
 
 @dataclass(frozen=True, eq=False)
 class SurvivalModel:
     """A hazard that is constant on intervals: the sum over units of ``exp(v_j . x + q_j[k])``.
 
+    One unit may also have the offsets, strata, varying effects and groups of a formula.
+
     Attributes
     ----------
-    inputs : (rows, inputs) float
-        Centred and standardised, in C order.
+    rows : Rows
     outcome : SurvivalOutcome
     edges : (intervals + 1,) float
     exposure : {"exact", "interval"}
@@ -39,9 +56,11 @@ class SurvivalModel:
     excluded : tuple of int
         Inputs that elimination has dropped. Like constant ones, their coefficients are zero.
     input_names : tuple of str
+    terms : Terms or None
+        A formula's.
     """
 
-    inputs: Floats
+    rows: Rows
     outcome: SurvivalOutcome
     edges: Floats
     exposure: str
@@ -49,90 +68,154 @@ class SurvivalModel:
     prior: SurvivalPrior | None
     excluded: tuple[int, ...] = ()
     input_names: tuple[str, ...] = ()
+    terms: Terms | None = None
+
+    @property
+    def inputs(self) -> Floats:
+        """The standardised linear inputs, and then the columns of smooth and network terms."""
+        return self.rows.inputs
 
     @property
     def n_inputs(self) -> int:
-        """The number of coefficients of each unit."""
+        """The number of those columns."""
         return self.inputs.shape[1]
 
     @property
+    def n_linear(self) -> int:
+        """The number of linear inputs."""
+        return self.n_inputs if self.terms is None else len(self.terms.basis)
+
+    @property
     def n_intervals(self) -> int:
-        """The number of log hazards of each unit."""
+        """The number of log hazards of each unit or stratum."""
         return len(self.edges) - 1
+
+    @property
+    def n_strata(self) -> int:
+        """The number of baseline hazards of a unit."""
+        return 1 if self.terms is None else self.terms.n_strata
+
+    @property
+    def waves(self) -> Floats:
+        """The (J, intervals) functions of time that varying effects combine."""
+        return np.zeros((0, self.n_intervals)) if self.terms is None else self.terms.waves
+
+    def effects(self, kind: str) -> list[Effect]:
+        """Return the formula's effects of one kind."""
+        return [] if self.terms is None else self.terms.of_kind(kind)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Each kind of weight's place within a unit's."""
+        sizes = (
+            self.n_inputs,
+            self.rows.varying.shape[1] * len(self.waves),
+            self.n_strata * self.n_intervals,
+            sum(effect.size for effect in self.effects("group")),
+        )
+        return Layout(*(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the model has nothing but linear terms of prior mean zero, and exact times."""
+        has_more = self.layout.groups.stop > self.n_linear + self.n_intervals
+        has_fixed = self.terms is not None and bool((self.terms.owner == FIXED).any())
+        return (
+            not (has_more or has_fixed) and self.rows.offset is None and self.outcome.upper is None
+        )
+
+    def origins(self, rows: Rows) -> Floats:
+        """Return the first time at which anyone in each row's stratum was at risk.
+
+        The data say nothing of earlier times, so predictions are conditional on reaching it.
+        """
+        entry = self.outcome.entry
+        if entry is None or rows.stratum is None or self.rows.stratum is None:
+            return np.full(len(rows), 0.0 if entry is None else entry.min())
+        first = np.full(self.n_strata, np.inf)
+        np.minimum.at(first, self.rows.stratum, entry)
+        return first[rows.stratum]
+
+    @cached_property
+    def last_time(self) -> float:
+        """The end of the follow-up."""
+        last, upper = self.outcome.exit.max(), self.outcome.upper
+        return float(last if upper is None else upper[np.isfinite(upper)].max(initial=last))
 
     @cached_property
     def parameters(self) -> Parameters:
-        """The blocks ``coef`` and ``log_hazard``, unit by unit as the kernel has them.
+        """The blocks ``coef`` and ``log_hazard``, and one for each further term.
 
-        The prior on ``coef`` is singular where inputs are constant or aliased, so fits work in
-        :attr:`whitened`.
+        The prior on ``coef`` may be singular, and is stated by :attr:`coef_basis`.
         """
-        index = np.arange(self.n_hidden * (self.n_inputs + self.n_intervals))
-        coef_index, hazard_index = np.split(
-            index.reshape(self.n_hidden, -1), [self.n_inputs], axis=1
+        layout, n_intervals = self.layout, self.n_intervals
+        index = np.arange(self.n_hidden * layout.groups.stop).reshape(self.n_hidden, -1)
+        hazard_index = index[:, layout.hazard].reshape(-1, n_intervals)
+        units = {"unit": range(self.n_hidden)}
+        mean = 0.0 if self.terms is None or self.prior is None else self.terms.mean
+        coef = Block(
+            "coef",
+            index[:, : self.n_linear],
+            units | {"input": self.input_names},
+            penalty=0.0,
+            mean=mean,
         )
-        units, inputs = {"unit": range(self.n_hidden)}, {"input": self.input_names}
         if (prior := self.prior) is None:
-            coef = Block("coef", coef_index, units | inputs, penalty=0.0)
             log_hazard = Block("log_hazard", hazard_index, penalty=0.0)
             return Parameters((coef, log_hazard), Hyperprior.independent([np.inf], [1.0]))
 
-        if prior.coef == "ard":
-            shrinkage = Named("coef_precision", np.arange(self.n_inputs), inputs)
-        else:
-            shrinkage = Named("coef_precision", np.array(0))
-        smoothness = Named("smoothness", np.array(shrinkage.index.size))
-        coef = Block(
-            "coef",
-            coef_index,
-            units | inputs,
-            precision=shrinkage.index,
-            penalty=self._variances,
-            matrix=self._covariance if prior.coef == "covariance" else None,
-        )
+        precisions, gammas = self._precisions(prior)
         spans = [f"({start:.10g}, {stop:.10g}]" for start, stop in pairwise(self.edges)]
         level = prior.level_mean
         log_hazard = Block(
             "log_hazard",
             hazard_index,
-            units | {"interval": spans},
-            precision=smoothness.index,
-            matrix=_roughness(self.n_intervals, prior.width),
+            (units if self.n_strata == 1 else {"stratum": range(self.n_strata)})
+            | {"interval": spans},
+            precision=len(gammas) - 1,
+            matrix=_roughness(n_intervals, prior.width),
             n_flat=1,
-            mean=self.log_event_rate() - math.log(self.n_hidden) if level is None else float(level),
+            mean=self._log_event_rate() - math.log(self.n_hidden)
+            if level is None
+            else float(level),
         )
-        # Each unit's average log hazard is Gaussian about that mean.
-        anchors = np.zeros((self.n_hidden, len(index)))
-        np.put_along_axis(anchors, hazard_index, 1 / (self.n_intervals * prior.level_sd), axis=1)
-        gammas = [prior.coef_precision] * shrinkage.index.size + [prior.smoothness]
-        hyperprior = Hyperprior.independent(
-            [gamma.shape for gamma in gammas], [gamma.shape / gamma.rate for gamma in gammas]
-        )
-        return Parameters((coef, log_hazard), hyperprior, (shrinkage, smoothness), anchors)
-
-    @cached_property
-    def whitened(self) -> Coordinates:
-        """The coordinates in which the prior on the coefficients is round."""
-        return Coordinates(
-            self.parameters, coef=Basis(self.whitening, float(self.prior is not None))
+        anchors = None
+        if self.n_strata == 1:  # Each unit's average log hazard is Gaussian about that mean.
+            anchors = np.zeros((self.n_hidden, index.size))
+            np.put_along_axis(anchors, hazard_index, 1 / (n_intervals * prior.level_sd), axis=1)
+        shapes, rates = np.array(gammas, dtype=float).T
+        blocks = (coef, log_hazard, *self._effect_blocks())
+        return Parameters(
+            blocks, Hyperprior.independent(shapes, shapes / rates), precisions, anchors
         )
 
     @cached_property
-    def whitening(self) -> Floats:
-        """B of shape (inputs, rank), such that coefficients are ``B @ u``.
+    def coef_basis(self) -> Basis:
+        """The coordinates in which the prior on the linear coefficients is independent.
 
-        They are then zero for constant inputs and, under the covariance prior or none, in aliased
-        directions. Under ridge and ARD, column k is input ``varying_inputs()[k]``.
+        They leave out constant inputs and, under the covariance prior or none, aliased directions.
         """
-        varying = self.varying_inputs()
+        if self.terms is not None and self.prior is not None:
+            kept = ~self.terms.basis[list(self.excluded)].any(axis=0)
+            owner = self.terms.owner[kept]
+            fixed = 1.0 * (owner == FIXED)
+            return Basis(self.terms.basis[:, kept], np.maximum(owner, 0), 1 - fixed, fixed)
+        varying, weight = self.varying_inputs(), self.outcome.weight
         if self.drops_aliased:
-            variances, vectors = np.linalg.eigh(self._covariance[np.ix_(varying, varying)])
+            covariance = weighted_gram(self.inputs, weight / weight.sum())
+            variances, vectors = np.linalg.eigh(covariance[np.ix_(varying, varying)])
         else:
             variances, vectors = self._variances[varying], np.eye(len(varying))
         kept = variances > _ALIASED_VARIANCE
         basis = np.zeros((self.n_inputs, kept.sum()))
         basis[varying] = vectors[:, kept] / np.sqrt(variances[kept])
-        return basis
+        is_ard = self.prior is not None and self.prior.coef == "ard"
+        return Basis(basis, varying if is_ard else 0, float(self.prior is not None))
+
+    @cached_property
+    def whitened(self) -> Coordinates:
+        """The parameters in :attr:`coef_basis`."""
+        return Coordinates(self.parameters, coef=self.coef_basis)
 
     @property
     def drops_aliased(self) -> bool:
@@ -142,16 +225,55 @@ class SurvivalModel:
     def likelihood(
         self, dtype: str = "float64", transform: Callable[[Floats], Floats] | None = None
     ) -> SurvivalLikelihood:
-        """Return the compiled log-likelihood, of the inputs as ``transform`` maps them."""
-        outcome = self.outcome
-        rows = (self.inputs, outcome.entry, outcome.exit, outcome.event, outcome.weight)
-        return SurvivalLikelihood(*rows, self.edges, self.n_hidden, self.exposure, dtype, transform)
+        """Return the compiled log-likelihood, with the coefficients counted from their prior mean.
 
-    def log_event_rate(self) -> float:
-        """Return the log of the number of events per unit of time at risk."""
-        start, stop = self.window()
-        weight = self.outcome.weight
-        return math.log(weight[self.outcome.event].sum() / (weight * (stop - start)).sum())
+        ``transform`` maps some rows of the inputs to those that the coefficients multiply.
+        """
+        outcome, rows = self.outcome, self.rows
+        terms = None
+        if not self.is_plain:
+            terms = KernelTerms(
+                offset=self.fixed_offset(),
+                stratum=rows.stratum,
+                n_strata=self.n_strata,
+                varying=rows.varying,
+                waves=self.waves,
+                groups=rows.groups + self.first_effects(),
+                slopes=rows.slopes,
+                n_effects=self.layout.groups.stop - self.layout.groups.start,
+                upper=outcome.upper,
+            )
+        data = (self.inputs, outcome.entry, outcome.exit, outcome.event, outcome.weight, self.edges)
+        return SurvivalLikelihood(*data, self.n_hidden, self.exposure, dtype, transform, terms)
+
+    def fixed_offset(self) -> Floats:
+        """Return each row's offset, plus its log risk at the coefficients' prior mean."""
+        mean = self.parameters["coef"].take(self.parameters.mean)[0]
+        return self.inputs[:, : self.n_linear] @ mean + (
+            0 if self.rows.offset is None else self.rows.offset
+        )
+
+    def log_risk(self, rows: Rows, weights: Floats) -> Floats:
+        """Return the part of one unit's log hazard that is constant in time. New groups add 0."""
+        effects = weights[self.layout.groups][rows.groups + self.first_effects()]
+        total = rows.inputs @ weights[self.layout.inputs]
+        total += np.sum(effects * rows.slopes * (rows.groups >= 0), axis=1)
+        return total if rows.offset is None else total + rows.offset
+
+    def local_blocks(self, parameters: Parameters) -> Integers:
+        """Return the largest set of weights that fall into blocks which no row shares."""
+        options = [parameters["log_hazard"].index if self.n_strata > 1 else NO_BLOCKS]
+        effects, groups = self.effects("group"), self.rows.groups
+        for codes in groups.T:
+            alike = [e for e, own in zip(effects, groups.T, strict=True) if (own == codes).all()]
+            options.append(np.column_stack([parameters[effect.name].index for effect in alike]))
+        largest = max(options, key=np.size)
+        return largest if largest.size >= FEW_WEIGHTS else NO_BLOCKS
+
+    def first_effects(self) -> Integers:
+        """Return where each group term's effects start among all of them."""
+        sizes = np.array([effect.size for effect in self.effects("group")], dtype=np.intp)
+        return sizes.cumsum() - sizes
 
     def window(self) -> tuple[Floats, Floats]:
         """Return when each row starts and stops being at risk, under the exposure convention."""
@@ -167,14 +289,63 @@ class SurvivalModel:
         varying[list(self.excluded)] = False
         return np.flatnonzero(varying)
 
+    def _precisions(
+        self, prior: SurvivalPrior
+    ) -> tuple[tuple[Named, ...], list[tuple[float, float]]]:
+        """Name the precisions and give each one's shape and rate. The smoothness comes last."""
+        if self.terms is not None:
+            named = [
+                Named(precision_name(e), np.array(k)) for k, e in enumerate(self.terms.effects)
+            ]
+            gammas = [(effect.shape, effect.rate) for effect in self.terms.effects]
+        else:
+            is_ard = prior.coef == "ard"
+            index = np.arange(self.n_inputs) if is_ard else np.array(0)
+            named = [Named("coef_precision", index, {"input": self.input_names} if is_ard else {})]
+            gammas = [(prior.coef_precision.shape, prior.coef_precision.rate)] * index.size
+        named.append(Named("smoothness", np.array(len(gammas))))
+        return tuple(named), [*gammas, (prior.smoothness.shape, prior.smoothness.rate)]
+
+    def _effect_blocks(self) -> list[Block]:
+        layout, blocks = self.layout, []
+        places = {
+            "columns": self.n_linear,
+            "varying": layout.varying.start,
+            "group": layout.groups.start,
+        }
+        for node, effect in enumerate(() if self.terms is None else self.terms.effects):
+            if effect.kind in places:
+                shape = (
+                    (effect.size, len(self.waves)) if effect.kind == "varying" else (effect.size,)
+                )
+                index = places[effect.kind] + np.arange(math.prod(shape)).reshape(shape)
+                places[effect.kind] += index.size
+                names = (f"{effect.name}_column", "wave")
+                axes = {name: range(size) for name, size in zip(names, shape, strict=False)}
+                blocks.append(Block(effect.name, index, axes, precision=node))
+        return blocks
+
+    def _log_event_rate(self) -> float:
+        """Return the log of the number of events per unit of time at risk, offsets allowed for."""
+        outcome = self.outcome.at_midpoints()
+        start, stop = exposure_window(outcome.entry, outcome.exit, self.edges, self.exposure)
+        offset = np.zeros(1) if self.rows.offset is None else self.rows.offset
+        at_risk = outcome.weight * (stop - start) * np.exp(offset - offset.max())
+        return math.log(outcome.weight[outcome.event].sum() / at_risk.sum()) - offset.max()
+
     @cached_property
     def _variances(self) -> Floats:
         weight = self.outcome.weight
         return np.einsum("r,rk,rk->k", weight, self.inputs, self.inputs) / weight.sum()
 
-    @cached_property
-    def _covariance(self) -> Floats:
-        return weighted_gram(self.inputs, self.outcome.weight / self.outcome.weight.sum())
+
+def precision_name(effect: Effect) -> str:
+    """Return the name of an effect's precision among the draws."""
+    return (
+        effect.name
+        if "precision" in effect.name and effect.kind == "linear"
+        else f"{effect.name}_precision"
+    )
 
 
 def _roughness(n_intervals: int, width: float) -> Floats:

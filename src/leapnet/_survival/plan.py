@@ -9,18 +9,23 @@ from scipy.linalg import block_diag, eigh
 from leapnet._core.linear import MappedLikelihood, UnitMap
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.mass_hint import MassHint
-from leapnet._mcmc.sampler import Sampler, Step, whole_sweep
+from leapnet._mcmc.sampler import Step, whole_sweep
 from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, SplitHMC
 from leapnet._mcmc.target import Start, Target
 from leapnet._model.coordinates import Basis, Coordinates
 from leapnet._survival.cost import SurvivalCost
 from leapnet._survival.laplace import LOOSE, find_mode
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.split_trials import choose_split
+from leapnet._survival.split_trials import (
+    ADAPTIVE_WARMUP,
+    adaptive_sweep,
+    choose_split,
+    sweep_around,
+)
 from leapnet._typing import Floats
-from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
+from leapnet.samplers import Gibbs
 
-_SPLIT_WARMUP, _ADAPTIVE_WARMUP = 30, 400
+_SPLIT_WARMUP = 30
 # Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
 _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 
@@ -30,14 +35,14 @@ class Rotation:
     """One unit's coordinates u = (a, b), each of unit precision at the one-unit Laplace fit.
 
     The unit's coefficients are ``v = coef @ a`` and its log hazards are ``prior mean + hazard @ b
-    - centre @ v``. Centring the inputs on those at risk takes away most of the coupling between
+    - centre @ a``. Centring the inputs on those at risk takes away most of the coupling between
     a and b, and leaves the smoothness prior as it was.
 
     Attributes
     ----------
     coef : (inputs, rank) float
     hazard : (intervals, intervals) float
-    centre : (inputs,) float
+    centre : (rank,) float
     coef_penalty, hazard_penalty : (rank,) and (intervals,) float
     curvature, slope : (rank + intervals,) float
         The Gaussian approximation, as in :class:`QuadraticHint`.
@@ -83,13 +88,15 @@ class SurvivalPlan:
         to_kernel = UnitMap(rotation.hazard, level, n_units, n_kept=rotation.coef.shape[1])
 
         def likelihood(dtype: str) -> MappedLikelihood:
-            kernel = model.likelihood(dtype, lambda rows: (rows - rotation.centre) @ rotation.coef)
+            kernel = model.likelihood(dtype, lambda rows: rows @ rotation.coef - rotation.centre)
             return MappedLikelihood(kernel, to_kernel)
 
         rotated = Coordinates(
             parameters,
-            coef=Basis(rotation.coef, rotation.coef_penalty),
-            log_hazard=Basis(rotation.hazard, rotation.hazard_penalty),
+            coef=Basis(rotation.coef, model.coef_basis.precision, rotation.coef_penalty),
+            log_hazard=Basis(
+                rotation.hazard, parameters["log_hazard"].precision, rotation.hazard_penalty
+            ),
         ).parameters
         assert parameters.anchors is not None
         by_unit = parameters.anchors.reshape(n_units, n_units, -1) @ to_model
@@ -136,17 +143,15 @@ def plan_survival(
     model: SurvivalModel, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
 ) -> SurvivalPlan:
     """Choose the rotation and, for ``sampler="auto"``, the split sampler wherever it works."""
-    chosen = whole_sweep(sampler, _sweep_around)
+    chosen = whole_sweep(sampler, sweep_around)
     # Several units share out the one unit's hazard, so each has the same coordinates about its
     # own mean level.
     single = model if model.n_hidden == 1 else replace(model, n_hidden=1)
     rotation, widest_sd, n_passes = _find_rotation(SurvivalCost(single, n_threads))
     n_steps = int(np.clip(_STEPS_PER_SD * widest_sd, _FEWEST_STEPS, _MOST_STEPS))
-    trajectory = HMC(n_steps, target_accept=0.85, window=2, persistence=0.5, retries=3)
-    adaptive: list[Step] = [Repeat([Gibbs(), Interweave(4), trajectory], 3)]
-    steps = adaptive if chosen is None else chosen
-    plan = SurvivalPlan(model, rotation, dtype, steps, _ADAPTIVE_WARMUP, n_passes)
-    if chosen is not None or model.n_hidden > 1 or np.ndim(model.parameters["coef"].precision):
+    steps = adaptive_sweep(n_steps) if chosen is None else chosen
+    plan = SurvivalPlan(model, rotation, dtype, steps, ADAPTIVE_WARMUP, n_passes)
+    if chosen is not None or model.n_hidden > 1 or model.parameters.n_precisions > 2:
         return plan
 
     split, n_gradients = choose_split(model, plan.target(), seed, n_threads)
@@ -156,20 +161,16 @@ def plan_survival(
     return replace(plan, steps=[Gibbs(), split], n_warmup=_SPLIT_WARMUP)
 
 
-def _sweep_around(sampler: Sampler) -> list[Step]:
-    return [Gibbs(), Interweave(), sampler]
-
-
 def _sheared(coef: Floats, hazard: Floats, centre: Floats) -> Floats:
     matrix = block_diag(coef, hazard)
-    matrix[len(coef) :, : coef.shape[1]] = -centre @ coef
+    matrix[len(coef) :, : coef.shape[1]] = -centre
     return matrix
 
 
 def _find_rotation(cost: SurvivalCost) -> tuple[Rotation, float, int]:
     """Return the rotation, the Laplace fit's largest sd in it, and the passes over the data."""
     fit = find_mode(cost, np.random.default_rng(0), LOOSE)
-    parameters, whitening = fit.parameters, cost.model.whitening
+    parameters, whitening = fit.parameters, cost.model.coef_basis.vectors
     coef, hazard = (parameters[name].index[0] for name in ("coef", "log_hazard"))
     roughness = parameters["log_hazard"].matrix
     assert roughness is not None and parameters.anchors is not None
@@ -204,7 +205,7 @@ def _find_rotation(cost: SurvivalCost) -> tuple[Rotation, float, int]:
     rotation = Rotation(
         coef=whitening @ coef_axes,
         hazard=hazard_axes,
-        centre=whitening @ (centre / (whitening**2).sum(axis=0)),
+        centre=centre @ coef_axes,
         coef_penalty=coef_penalty,
         hazard_penalty=hazard_penalty,
         curvature=diagonal,

@@ -7,17 +7,37 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from leapnet._data.columns import check_aligned, resolve
+from leapnet._data.formula import Rows
+from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.outcomes import read_times
+from leapnet._data.targets import read_weights
+from leapnet._data.ties import snap
 from leapnet._estimator.sampling import SamplingEstimator
-from leapnet._results.summary import check_prob
+from leapnet._options import check_choice
+from leapnet._results.summary import Summary, check_prob
+from leapnet._survival.contrast import QUANTITIES, contrast_table, standardised, with_value
 from leapnet._survival.predict import (
     Predictor,
     Reduction,
+    all_draws,
     mean_of_draws,
     quantiles_of_draws,
 )
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
+
+# A time this far past the follow-up is no more than the chance of who was sampled.
+_FOLLOW_UP_MARGIN = 1.05
+_QUARTILES = [0.25, 0.5, 0.75]
+# The predictions that have draws, with the options of each one's private method.
+_DRAWN = {
+    "survival": ("given",),
+    "hazard": ("cause",),
+    "incidence": ("cause", "given"),
+    "median": ("given",),
+    "rmst": ("given",),
+    "path": ("entry", "time"),
+}
 
 
 class SurvivalCurve:
@@ -26,15 +46,13 @@ class SurvivalCurve:
     As in scikit-survival, ``x`` holds the distinct training times and ``y`` the curve at them.
     """
 
-    def __init__(self, predictor: Predictor, inputs: Floats, x: Floats) -> None:
-        self._predictor, self._inputs, self.x = predictor, inputs[None], x
+    def __init__(self, predictor: Predictor, row: Rows, origin: Floats, x: Floats) -> None:
+        self._predictor, self._row, self._origin, self.x = predictor, row, origin, x
 
     def __call__(self, times: ArrayLike) -> Any:
         """Return the probability of surviving past each time."""
-        values = self._predictor.survival(
-            self._inputs, read_times(times), np.zeros(1), mean_of_draws
-        )[0, :, 0]
-        return values if np.ndim(times) else values[0]
+        curve = self._predictor.survival(self._row, read_times(times), self._origin, mean_of_draws)
+        return curve[0, :, 0] if np.ndim(times) else curve[0, 0, 0]
 
     @cached_property
     def y(self) -> Floats:
@@ -53,13 +71,15 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
     def predict(self, X: Any) -> Floats:
         """Return each row's risk score; higher means an earlier event.
 
-        With one unit it is the log hazard ratio to the mean input. With several it is minus the
-        restricted mean survival time.
+        It is the log hazard ratio to the mean input, within the row's stratum. Where hazards need
+        not be proportional (``tv`` terms, several units or causes), it is minus the restricted
+        mean survival time.
         """
-        model = self._fit.problem.model
-        if model.n_hidden > 1:
+        problem = self._fit.problem
+        model = problem.model
+        if model.n_hidden > 1 or problem.causes or model.effects("varying"):
             return -self.predict_restricted_mean(X)
-        return self._inputs(X) @ model.split(self._fit.mean_weights())[0][0]
+        return model.log_risk(problem.rows(X), self._fit.mean_weights())
 
     def predict_survival(self, X: Any, times: ArrayLike, *, given: Any = None) -> Floats:
         """Return the posterior mean probability of surviving past each time.
@@ -68,13 +88,15 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         ----------
         X : array-like or data frame of shape (rows, inputs)
         times : float or array-like of shape (times,)
-            In any order. Past the last edge, the last hazard continues.
+            In any order. Past the follow-up the last hazard continues, with a warning.
         given : float, array-like of shape (rows,) or column name, optional
-            Condition on survival up to this time. All times stay on the original clock.
+            Condition on survival up to this time. All times stay on the original clock. After
+            delayed entry, every prediction is conditional on at least the first entry time.
 
         Returns
         -------
         ndarray of shape (rows, times)
+            With competing risks, the probability of no event of any cause.
         """
         return self._survival(X, times, given, mean_of_draws)[..., 0]
 
@@ -91,23 +113,61 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         """
         if return_array:
             return self.predict_survival(X, self.unique_times_)
-        inputs, predictor, times = self._inputs(X), self._predictor(), self.unique_times_
-        return np.array([SurvivalCurve(predictor, row, times) for row in inputs], dtype=object)
+        (rows, origins), predictor, times = self._rows(X), self._predictor(), self.unique_times_
+        curves = [
+            SurvivalCurve(predictor, rows.take(slice(k, k + 1)), origins[k : k + 1], times)
+            for k in range(len(rows))
+        ]
+        return np.array(curves, dtype=object)
 
-    def predict_hazard(self, X: Any, times: ArrayLike) -> Floats:
-        """Return the posterior mean hazard, per unit of time, of shape (rows, times)."""
-        return self._predictor().hazard(self._inputs(X), read_times(times), mean_of_draws)[..., 0]
+    def predict_hazard(self, X: Any, times: ArrayLike, *, cause: Any = None) -> Floats:
+        """Return the (rows, times) posterior mean hazard per unit of time, of one cause or all."""
+        return self._hazard(X, times, cause, mean_of_draws)[..., 0]
 
-    def hazard_interval(self, X: Any, times: ArrayLike, prob: float = 0.9) -> tuple[Floats, Floats]:
+    def hazard_interval(
+        self, X: Any, times: ArrayLike, prob: float = 0.9, *, cause: Any = None
+    ) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of central credible intervals on `predict_hazard`."""
-        reduce = self._interval(prob)
-        return _ends(self._predictor().hazard(self._inputs(X), read_times(times), reduce))
+        return _ends(self._hazard(X, times, cause, self._interval(prob)))
+
+    def predict_incidence(
+        self, X: Any, times: ArrayLike, cause: Any = None, *, given: Any = None
+    ) -> Floats:
+        """Return the (rows, times) probability of failing from one cause by each time.
+
+        ``cause`` is one of the ``causes`` of `fit`. The incidences of all causes and
+        `predict_survival` add up to one. ``given`` is as in `predict_survival`.
+        """
+        return self._incidence(X, times, cause, given, mean_of_draws)[..., 0]
+
+    def incidence_interval(
+        self, X: Any, times: ArrayLike, cause: Any = None, prob: float = 0.9, *, given: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of central credible intervals on `predict_incidence`."""
+        return _ends(self._incidence(X, times, cause, given, self._interval(prob)))
+
+    def predict_path(
+        self, X: Any, times: ArrayLike, *, entry: Any = None, time: Any = None
+    ) -> Floats:
+        """Return one subject's survival at each time, along a known path of start/stop rows.
+
+        Each row's inputs hold from its ``entry`` to its ``time``: arrays or column names, by
+        default those of `fit`. The rows must join up. The curve is conditional on survival to the
+        first entry, and the last row's inputs continue past its end.
+        """
+        return self._path(X, times, entry, time, mean_of_draws)[:, 0]
+
+    def path_interval(
+        self, X: Any, times: ArrayLike, prob: float = 0.9, *, entry: Any = None, time: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of central credible intervals on `predict_path`."""
+        return _ends(self._path(X, times, entry, time, self._interval(prob)))
 
     def predict_median(self, X: Any, *, given: Any = None) -> Floats:
         """Return the posterior median of the time at which each row's survival falls to a half.
 
-        A value past the last edge rests on the last hazard; it is infinite if that is zero, as
-        can happen under maximum likelihood. ``given`` is as in `predict_survival`.
+        A value past the follow-up rests on the last hazard, with a warning; it is infinite if that
+        is zero, as can happen under maximum likelihood. ``given`` is as in `predict_survival`.
         """
         return self._median(X, given, quantiles_of_draws(0.5))[:, 0]
 
@@ -123,49 +183,193 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         The default horizon is the last training time. ``given`` is as in `predict_survival`;
         subtract it to get the time that remains.
         """
-        return self._restricted_mean(X, horizon, given, mean_of_draws)[:, 0]
+        return self._rmst(X, horizon, given, mean_of_draws)[:, 0]
 
     def restricted_mean_interval(
         self, X: Any, horizon: Any = None, prob: float = 0.9, *, given: Any = None
     ) -> tuple[Floats, Floats]:
         """Return the ends of central credible intervals on `predict_restricted_mean`."""
-        return _ends(self._restricted_mean(X, horizon, given, self._interval(prob)))
+        return _ends(self._rmst(X, horizon, given, self._interval(prob)))
+
+    def predict_draws(
+        self, X: Any, times: Any = None, *, what: str = "survival", **options: Any
+    ) -> Floats:
+        """Return the draws behind a prediction, from which to form quantities of your own.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (rows, inputs)
+        times : float or array-like, optional
+            For ``"rmst"``, the horizon; ``"median"`` takes none.
+        what : {"survival", "hazard", "incidence", "median", "rmst", "path"}
+        **options
+            That prediction's own: ``given``, ``cause``, or a path's ``entry`` and ``time``.
+
+        Returns
+        -------
+        ndarray of shape (chain, draw, ...)
+            With the shape of the prediction after chain and draw.
+        """
+        check_choice("what", what, list(_DRAWN))
+        if unknown := options.keys() - _DRAWN[what]:
+            raise TypeError(f"what={what!r} takes no {listing(sorted(unknown))}.")
+        if (times is None) != (what == "median") and what != "rmst":
+            raise ValueError(f"what={what!r} {'needs' if times is None else 'takes no'} times.")
+        self._require_draws()
+        arguments = [times] * (what != "median") + [options.get(name) for name in _DRAWN[what]]
+        draws = np.moveaxis(getattr(self, f"_{what}")(X, *arguments, all_draws), -1, 0)
+        return draws.reshape(self.posterior_.n_chains, self.posterior_.n_draws, *draws.shape[1:])
+
+    def contrast(
+        self,
+        X: Any,
+        column: Any,
+        first: Any,
+        second: Any,
+        *,
+        what: str = "rmst",
+        at: Any = None,
+        prob: float = 0.95,
+        cause: Any = None,
+        given: Any = None,
+        sample_weight: Any = None,
+    ) -> Summary:
+        """Compare all rows with a column set to ``second``, against all with it set to ``first``.
+
+        Parameters
+        ----------
+        X : array-like or data frame
+            The population to standardise to, with one row for each subject.
+        column : str, or int for an array
+        first, second : scalar
+        what : {"rmst", "survival", "incidence", "hazard_ratio"}
+            A difference of means over the rows, or the geometric mean of the rows' ratios.
+        at : float or array-like, optional
+            The times or horizons. By default the last training time for ``"rmst"``, and otherwise
+            the quartiles of the event times.
+        prob : float
+            The probability inside the intervals.
+        cause : optional
+            For ``"incidence"``, and for the ratio of one cause's hazard.
+        given : float, array-like or column name, optional
+            As in `predict_survival`.
+        sample_weight : array-like or column name, optional
+            The rows' weights in the means.
+
+        Returns
+        -------
+        Summary
+            A row for each time, with the columns ``estimate`` (the posterior median), ``lower``,
+            ``upper`` and ``p_greater``: the probability that it exceeds 0, or 1 for a ratio.
+        """
+        check_choice("what", what, list(QUANTITIES))
+        check_prob(prob)
+        self._require_draws()
+        problem, model = self._fit.problem, self._fit.problem.model
+        if cause is not None and what in ("rmst", "survival"):
+            raise ValueError(f"what={what!r} is for all causes together. Use what='incidence'.")
+        index = None if cause is None and what != "incidence" else problem.cause_index(cause)
+        if at is None:
+            at = model.last_time if what == "rmst" else model.outcome.event_quantiles(_QUARTILES)
+        times = self._times(at, "at")
+        sides = [with_value(problem, X, column, value) for value in (first, second)]
+        if not (n_rows := len(sides[0])):
+            raise ValueError("X has no rows to average over.")
+        start = np.max([_read_given(given, X, n_rows), *map(model.origins, sides)], axis=0)
+        weight, predictor = read_weights(sample_weight, X), self._predictor()
+        means = [standardised(predictor, rows, weight, what, times, start, index) for rows in sides]
+        notes = [f"Standardised over {n_rows:,} rows."]
+        if start.any() and what != "hazard_ratio":
+            notes.append(f"Given survival to {start.min():.6g}{' or later' * bool(np.ptp(start))}.")
+        comparison = f"{column}={second} against {first}" + f", for {cause}" * (cause is not None)
+        return contrast_table(what, comparison, times, means[1] - means[0], prob, notes)
 
     @property
     def unique_times_(self) -> Floats:
         """The distinct times at which training rows left."""
-        return np.unique(self._fit.problem.model.outcome.exit)
+        outcome = self._fit.problem.model.outcome
+        return np.unique(outcome.exit) if outcome.upper is None else outcome.times()[1:]
 
     def _survival(self, X: Any, times: ArrayLike, given: Any, reduce: Reduction) -> Floats:
-        inputs = self._inputs(X)
-        start = _read_given(given, X, len(inputs))
-        return self._predictor().survival(inputs, read_times(times), start, reduce)
+        rows, start = self._rows(X, given)
+        return self._predictor().survival(rows, self._times(times), start, reduce)
+
+    def _hazard(self, X: Any, times: ArrayLike, cause: Any, reduce: Reduction) -> Floats:
+        index = None if cause is None else self._fit.problem.cause_index(cause)
+        (rows, origins), grid = self._rows(X), self._times(times)
+        if grid.size and origins.size and grid.min() < origins.max():
+            warn(
+                f"Nobody was at risk before {origins.max():.6g}, so the hazard at "
+                f"{grid.min():.6g} rests on later ones alone."
+            )
+        return self._predictor().hazard(rows, grid, reduce, index)
+
+    def _incidence(
+        self, X: Any, times: ArrayLike, cause: Any, given: Any, reduce: Reduction
+    ) -> Floats:
+        index, (rows, start) = self._fit.problem.cause_index(cause), self._rows(X, given)
+        return self._predictor().incidence(rows, self._times(times), start, index, reduce)
 
     def _median(self, X: Any, given: Any, reduce: Reduction) -> Floats:
-        inputs = self._inputs(X)
-        return self._predictor().median(inputs, _read_given(given, X, len(inputs)), reduce)
+        medians = self._predictor().median(*self._rows(X, given), reduce)
+        last = self._fit.problem.model.last_time
+        if reduce is not all_draws and (is_late := medians[:, 0] > last).any():
+            warn(
+                f"The median lies past the last follow-up, {last:.6g}, {in_rows(is_late)}. There "
+                "it assumes that the last hazard continues. Use predict_restricted_mean instead."
+            )
+        return medians
 
-    def _restricted_mean(self, X: Any, horizon: Any, given: Any, reduce: Reduction) -> Floats:
-        inputs = self._inputs(X)
-        end = read_times(self.unique_times_[-1] if horizon is None else horizon, "horizon")
+    def _rmst(self, X: Any, horizon: Any, given: Any, reduce: Reduction) -> Floats:
+        rows, start = self._rows(X, given)
+        end = self._times(self.unique_times_[-1] if horizon is None else horizon, "horizon")
         if len(end) != 1:
             raise ValueError(f"horizon must be one time, not {len(end)}.")
-        start = _read_given(given, X, len(inputs))
-        return self._predictor().restricted_mean(inputs, float(end[0]), start, reduce)
+        return self._predictor().restricted_mean(rows, float(end[0]), start, reduce)
 
-    def _inputs(self, X: Any) -> Floats:
-        return self._fit.problem.encoding.transform(X)
+    def _path(self, X: Any, times: ArrayLike, entry: Any, time: Any, reduce: Reduction) -> Floats:
+        (rows, origins), named = self._rows(X), self._fit.problem.arguments.columns
+        start, stop = (
+            _read_path_end(X, role, named.get(role) if ends is None else ends)
+            for role, ends in (("entry", entry), ("time", time))
+        )
+        order = _path_order(start, stop)
+        start, stop = (
+            np.maximum(start[order], origins[order[0]]),
+            np.append(stop[order[:-1]], np.inf),
+        )
+        return self._predictor().along_path(
+            rows.take(order), start, np.maximum(start, stop), self._times(times), reduce
+        )
+
+    def _rows(self, X: Any, given: Any = None) -> tuple[Rows, Floats]:
+        """Return the rows, and the time to which each is taken to have survived."""
+        rows = self._fit.problem.rows(X)
+        origins = self._fit.problem.model.origins(rows)
+        return rows, np.maximum(_read_given(given, X, len(rows)), origins)
+
+    def _times(self, times: ArrayLike, role: str = "times") -> Floats:
+        values, last = read_times(times, role), self._fit.problem.model.last_time
+        if (latest := values.max(initial=0)) > _FOLLOW_UP_MARGIN * last:
+            warn(
+                f"{role} reaches {latest:.6g}, past the last follow-up, {last:.6g}. There the "
+                "prediction assumes that the last hazard continues. Check the unit of time."
+            )
+        return snap(values, self._fit.problem.model.edges)
 
     def _predictor(self) -> Predictor:
-        return Predictor(self._fit.problem.model, self._fit.draws().weights, self._threads())
+        return Predictor(self._fit.problem.model, self._fit.draws(), self._threads())
 
-    def _interval(self, prob: float) -> Reduction:
-        check_prob(prob)
+    def _require_draws(self) -> None:
         if self._fit.posterior is None:
             raise ValueError(
                 f"method={self._fit.method!r} is a point estimate, and gives no intervals on "
                 "predictions. Fit with method='laplace', which is about as fast, or 'mcmc'."
             )
+
+    def _interval(self, prob: float) -> Reduction:
+        check_prob(prob)
+        self._require_draws()
         return quantiles_of_draws((1 - prob) / 2, (1 + prob) / 2)
 
 
@@ -177,6 +381,24 @@ def _read_given(given: Any, X: Any, n_rows: int) -> Floats:
     if np.ndim(given):
         check_aligned(X=X, given=given)
     return np.broadcast_to(read_times(given, "given"), n_rows)
+
+
+def _read_path_end(X: Any, role: str, ends: Any) -> Floats:
+    if ends is None:
+        raise ValueError(f"A path needs {role}=: the start and the stop of each of its rows.")
+    check_aligned(X=X, **{role: ends})
+    return read_times(resolve(X, ends, role), role)
+
+
+def _path_order(start: Floats, stop: Floats) -> Integers:
+    order = np.argsort(start, kind="stable")
+    joins_up = np.allclose(start[order[1:]], stop[order[:-1]], rtol=1e-8, atol=0)
+    if not (len(order) and joins_up and (start < stop).all()):
+        raise ValueError(
+            "A path is one subject's rows, each of which starts when the one before it stops. "
+            "These have gaps, overlaps or several subjects."
+        )
+    return order
 
 
 def _ends(bounds: Floats) -> tuple[Floats, Floats]:

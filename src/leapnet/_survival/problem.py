@@ -1,114 +1,175 @@
-"""The survival model of a user's table: its named draws, its diagnostics and its stored form."""
+"""The survival model of a user's table: its causes, its diagnostics and its stored form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from leapnet._contracts import Plan
 from leapnet._data.features import Encoding
+from leapnet._data.formula import Design, Rows
+from leapnet._data.formula.syntax import spelled
+from leapnet._data.messages import listing
 from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._data.text import label_text
 from leapnet._io.tree import Record, pick
-from leapnet._model.parameters import Axes, Parameters
-from leapnet._results.draws import Draws
+from leapnet._model.joining import side_by_side
+from leapnet._model.parameters import Parameters
 from leapnet._results.posterior import Posterior
 from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.plan import SurvivalPlan, plan_survival
-from leapnet._survival.predict import Predictor
+from leapnet._survival.planning import make_plan, stored_plan
+from leapnet._survival.predict import Predictor, all_draws
+from leapnet._survival.readout import SurvivalReadout
+from leapnet._survival.terms import Terms
 from leapnet._typing import Floats
 
 _MONITORED_ROWS = 12
-
-
-@dataclass(frozen=True, eq=False)
-class SurvivalReadout:
-    """Undoes the scaling of the inputs. Their centring stays: log hazards are at the mean input."""
-
-    parameters: Parameters
-    input_scale: Floats
-
-    @property
-    def names(self) -> list[str]:
-        """The quantities on offer."""
-        return [part.name for part in (*self.parameters.blocks, *self.parameters.precisions)]
-
-    def read(self, name: str, draws: Draws) -> Floats:
-        """Return one quantity, with shape (chain, draw, ...)."""
-        if name in self.parameters.named_precisions:
-            return self.parameters.named_precisions[name].take(draws.precisions)
-        weights = self.parameters[name].take(draws.weights)
-        return weights / self.input_scale if name == "coef" else weights
-
-    def dims(self, name: str) -> Axes:
-        """Return the name and the labels of each axis after chain and draw."""
-        return self.parameters.axes(name)
+# Of thousands of groups, some would fail a test of convergence by chance alone.
+_MONITORED_WEIGHTS = 200
+_TERM_ROWS = ("varying", "offset", "stratum", "groups", "slopes")
 
 
 @dataclass(frozen=True, eq=False)
 class SurvivalProblem:
-    """A survival model, and how its inputs and outcomes were read."""
+    """A survival model, and how its inputs and outcomes were read.
+
+    ``imputed`` holds for each column with gaps their number and the value that filled them.
+    """
 
     model: SurvivalModel
-    encoding: Encoding
+    encoding: Encoding | Design
     arguments: OutcomeArguments
+    imputed: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     @property
+    def design(self) -> Design | None:
+        """The formula's terms, if there is a formula."""
+        return self.encoding if isinstance(self.encoding, Design) else None
+
+    @property
+    def causes(self) -> list[str]:
+        """The competing risks, as text."""
+        return [label_text(cause) for cause in self.arguments.causes or ()]
+
+    @cached_property
+    def parts(self) -> list[SurvivalModel]:
+        """The model, or a copy for each cause that counts the other causes as censored."""
+        model, causes = self.model, range(len(self.causes))
+        return [replace(model, outcome=model.outcome.for_cause(k)) for k in causes] or [model]
+
+    @cached_property
     def parameters(self) -> Parameters:
-        return self.model.parameters
+        if not self.causes:
+            return self.model.parameters
+        return side_by_side([part.parameters for part in self.parts], {"cause": self.causes})
 
     @cached_property
     def readout(self) -> SurvivalReadout:
-        return SurvivalReadout(self.parameters, self.encoding.scale)
+        return SurvivalReadout(self.parameters, self.model, self.encoding)
 
-    def coef_of(self, weights: Floats) -> Floats:
-        """Return the first unit's coefficients, per unit of each input."""
-        return self.parameters["coef"].take(weights)[0] / self.encoding.scale
+    def rows(self, X: Any) -> Rows:
+        """Return what the model needs of new rows."""
+        rows = self.encoding.transform(X)
+        return rows if isinstance(rows, Rows) else Rows.plain(rows)
+
+    def cause_index(self, cause: Any) -> int:
+        """Return the position of a cause that the user names."""
+        if not self.causes:
+            raise ValueError(
+                "This model has one kind of event, whose incidence is 1 - survival. For competing "
+                "risks, fit with causes=[...]."
+            )
+        if cause is None or label_text(cause) not in self.causes:
+            raise ValueError(f"cause must be one of {listing(self.causes, 12)}, not {cause!r}.")
+        return self.causes.index(label_text(cause))
+
+    def unmodelled_recurrence(self) -> str | None:
+        """Say so if subjects have several events and no frailty of their own."""
+        outcome, rows = self.model.outcome, self.model.rows
+        if outcome.subject is None:
+            return None
+        counts = np.bincount(outcome.subject, outcome.event | outcome.bracketed)
+        if counts.max() < 2:
+            return None
+        for groups, slopes in zip(rows.groups.T, rows.slopes.T, strict=True):
+            n_pairs = np.unique([groups, outcome.subject], axis=1).shape[1]
+            if (slopes == 1).all() and n_pairs == len(np.unique(groups)):
+                return None
+        column = spelled(self.arguments.columns.get("subject", "id"))
+        return (
+            f"{np.count_nonzero(counts > 1):,} subjects have several events, which the model takes "
+            f"as independent, so its intervals are too narrow. Add a frailty: (1 | {column}) in "
+            "formula=."
+        )
 
     def fitted_attributes(self) -> dict[str, Any]:
         own = {"input_names_": self.encoding.names, "edges_": self.model.edges.copy()}
-        return self.encoding.fitted_attributes() | own
+        causes = {"causes_": tuple(self.arguments.causes)} if self.arguments.causes else {}
+        return self.encoding.fitted_attributes() | own | causes
 
-    def plan(
-        self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
-    ) -> SurvivalPlan:
-        return plan_survival(self.model, sampler, dtype, seed, n_threads)
+    def plan(self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int) -> Plan:
+        return make_plan(self.parts, sampler, dtype, seed, n_threads)
 
-    def plan_from(self, record: Record) -> SurvivalPlan:
-        return SurvivalPlan.from_record(self.model, record)
+    def plan_from(self, record: Record) -> Plan:
+        return stored_plan(self.parts, record)
 
     def monitored(self, posterior: Posterior, n_threads: int) -> Mapping[str, Floats]:
-        model = self.model
+        model, parameters = self.model, self.parameters
         if model.n_hidden == 1:
-            precisions = self.parameters.named_precisions
-            return {name: np.log(v) if name in precisions else v for name, v in posterior.items()}
+            weights = {block.name: posterior[block.name] for block in parameters.blocks}
+            logs = {name: np.log(posterior[name]) for name in parameters.named_precisions}
+            if not model.is_plain:
+                weights = {name: v if name == "coef" else _some(v) for name, v in weights.items()}
+            return weights | logs
         # Several units can swap labels, so they are never judged by their weights.
-        weights = posterior.draws.weights
-        inputs = model.inputs[:: max(len(model.inputs) // _MONITORED_ROWS, 1)][:_MONITORED_ROWS]
+        step = max(len(model.rows) // _MONITORED_ROWS, 1)
+        rows = model.rows.take(slice(0, step * _MONITORED_ROWS, step))
         times = model.outcome.event_quantiles([0.15, 0.5, 0.85])
-        survival = Predictor(model, weights).survival(
-            inputs, times, np.zeros(len(inputs)), lambda draws: draws
+        survival = Predictor(model, posterior.draws).survival(
+            rows, times, model.origins(rows), all_draws
         )
+        shape = (posterior.n_chains, posterior.n_draws, len(rows), -1)
         return {
-            "survival": np.moveaxis(survival, -1, 0).reshape(*weights.shape[:2], len(inputs), -1),
+            "survival": np.moveaxis(survival, -1, 0).reshape(shape),
             "log_likelihood": posterior.statistics["log_likelihood"],
         }
 
     def record(self) -> Record:
-        outcome = pick(self.model.outcome, "entry", "exit", "event", "weight", "subject")
-        return {
-            "encoding": {"inputs": self.encoding.record()},
-            "arguments": pick(self.arguments, "columns", "event_values"),
-            "data": {"inputs": self.model.inputs, **outcome},
-            "model": pick(self.model, "edges", "exposure", "n_hidden", "prior", "excluded"),
+        model, outcome = self.model, self.model.outcome
+        data = pick(outcome, "entry", "exit", "event", "weight", "subject")
+        data |= {name: v for name, v in pick(outcome, "upper", "cause").items() if v is not None}
+        record = {
+            "encoding": {"design" if self.design else "inputs": self.encoding.record()},
+            "arguments": pick(self.arguments, "columns", "event_values", "causes"),
+            "data": {"inputs": model.inputs, **data},
+            "model": pick(model, "edges", "exposure", "n_hidden", "prior", "excluded"),
+            "imputed": self.imputed,
         }
+        if model.terms is not None:
+            record["data"]["rows"] = pick(model.rows, *_TERM_ROWS)
+            record["model"]["terms"] = model.terms.record()
+        return record
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        encoding, data = Encoding(**record["encoding"]["inputs"]), dict(record["data"])
-        inputs = data.pop("inputs")
-        model = SurvivalModel(
-            inputs, SurvivalOutcome(**data), **record["model"], input_names=encoding.names
-        )
-        return cls(model, encoding, OutcomeArguments(**record["arguments"]))
+        data, options = dict(record["data"]), dict(record["model"])
+        encoding: Encoding | Design
+        if "design" in record["encoding"]:
+            encoding = Design.from_record(record["encoding"]["design"])
+            rows = Rows(data.pop("inputs"), **data.pop("rows"))
+            options["terms"] = Terms.from_record(options["terms"])
+        else:
+            encoding = Encoding(**record["encoding"]["inputs"])
+            rows = Rows.plain(data.pop("inputs"))
+        model = SurvivalModel(rows, SurvivalOutcome(**data), **options, input_names=encoding.names)
+        arguments = OutcomeArguments(**record["arguments"])
+        return cls(model, encoding, arguments, record.get("imputed", {}))
+
+
+def _some(values: Floats) -> Floats:
+    flat = values.reshape(*values.shape[:2], -1)
+    step = -(-flat.shape[2] // _MONITORED_WEIGHTS)
+    return values if step <= 1 else flat[..., ::step]

@@ -1,64 +1,77 @@
-"""The contents of a survival network's summary."""
+"""The table of a survival network's summary."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import gammainccinv, ndtr, ndtri
 
+from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit
 from leapnet._results.summary import describe
 from leapnet._survival.predict import Predictor
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats
 
-_OBJECTIVES = {
-    "log_likelihood_": "Log-likelihood",
-    "log_evidence_": "Log evidence",
-    "elbo_": "ELBO",
-}
+Described = tuple[list[str], dict[str, Floats]]
 
 
-def describe_effects(fit: Fit[SurvivalProblem], prob: float) -> tuple[list[str], dict[str, Floats]]:
+def coef_sds(fit: Fit[SurvivalProblem]) -> Floats:
+    """Return the (causes, linear) posterior sds or standard errors of one unit's coefficients."""
+    readout, scale = fit.problem.readout, fit.problem.encoding.scale
+    if (trend := readout.trend) is None:
+        return fit.weight_sds()[readout.input_index[:, : len(scale)]] / scale
+    return np.array([fit.sds_of(index, trend) for index in readout.input_index]) / scale
+
+
+def describe_effects(fit: Fit[SurvivalProblem], prob: float) -> Described:
     """Return labels, and the columns of :func:`describe` for the log hazard ratios."""
-    model, encoding, posterior = fit.problem.model, fit.problem.encoding, fit.posterior
+    problem, posterior = fit.problem, fit.posterior
+    model, encoding = problem.model, problem.encoding
     if model.n_hidden == 1:
-        if posterior is not None and fit.has_chains:
-            return list(encoding.names), describe(posterior["coef"], prob, chains=True)
-        coef, sd = (fit.problem.coef_of(part) for part in (fit.mean_weights(), fit.weight_sds()))
-        return list(encoding.names), _wald_columns(coef, sd, prob, test=model.prior is None)
+        labels = by_cause(problem, list(encoding.names))
+        if posterior is not None and fit.has_chains and labels:
+            return labels, describe(posterior["coef"], prob, chains=True)
+        coef, sd = problem.readout.coef(fit.mean_weights()).ravel(), coef_sds(fit).ravel()
+        return labels, _wald_columns(coef, sd, prob, test=model.prior is None)
     times = model.outcome.event_quantiles([0.25, 0.75])
     labels = [f"{name}, t={time:.6g}" for name in encoding.names for time in times]
-    slopes = Predictor(model, fit.draws().weights).log_hazard_slopes(times)
+    slopes = Predictor(model, fit.draws()).log_hazard_slopes(times)
     slopes /= encoding.scale[:, None, None]
-    if posterior is None:
+    if posterior is None or not labels:
         return labels, {"mean": slopes.ravel()}
     draws = slopes.reshape(len(labels), -1).T.reshape(posterior.n_chains, -1, len(labels))
     return labels, describe(draws, prob, chains=fit.has_chains)
 
 
-def hazard_ratio_columns(described: dict[str, Floats]) -> dict[str, Floats]:
-    """Turn the description of log hazard ratios into the summary's columns."""
-    rest = dict(described)
+def describe_group_sds(fit: Fit[SurvivalProblem], prob: float) -> Described:
+    """Return the same for the sd of each group term's effects."""
+    if not (sds := fit.problem.readout.group_sds):
+        return [], {}
+    labels = by_cause(fit.problem, list(sds))
+    index = np.stack([index for index, _ in sds.values()], axis=-1)
+    scale = np.array([scale for _, scale in sds.values()])
+    if not isinstance(fit, PointFit):
+        draws = fit.draws().precisions[..., index] ** -0.5 / scale
+        return labels, describe(draws, prob, chains=fit.has_chains)
+    gaussian = fit.estimate.gaussian
+    sd = (gaussian.precisions[index] ** -0.5 / scale).ravel()
+    shape = gaussian.precision_shape[index].ravel()
+    lower, upper = (sd * np.sqrt(shape / gammainccinv(shape, (1 + s * prob) / 2)) for s in (-1, 1))
+    return labels, {"mean": sd, "sd": sd / (2 * np.sqrt(shape)), "lower": lower, "upper": upper}
+
+
+def table(*parts: Described) -> Described:
+    """Join descriptions of log hazard ratios into the summary's rows and columns."""
+    filled = [part for part in parts if part[0]] or parts[:1]
+    rest = {name: np.concatenate([part[1][name] for part in filled]) for name in filled[0][1]}
     columns = {"coef": rest.pop("mean")} | ({"sd": rest.pop("sd")} if "sd" in rest else {})
     with np.errstate(over="ignore"):
         columns["hazard_ratio"] = np.exp(columns["coef"])
         columns |= {end: np.exp(rest.pop(end)) for end in ("lower", "upper") if end in rest}
-    return columns | rest
+    return [label for part in filled for label in part[0]], columns | rest
 
 
-def data_note(problem: SurvivalProblem) -> str:
-    """Say what was fitted."""
-    outcome, n_intervals = problem.model.outcome, problem.model.n_intervals
-    return f"{len(outcome):,} rows, {int(outcome.event.sum()):,} events, {n_intervals:,} intervals."
-
-
-def objective_notes(fit: Fit[SurvivalProblem]) -> list[str]:
-    """Give an optimiser's objective and verdict."""
-    figures = fit.figures
-    return [
-        f"{words} {figures[name]:.2f}. {'Converged' if figures['converged_'] else 'Not converged'} "
-        f"after {figures['n_iter_']} iterations."
-        for name, words in _OBJECTIVES.items()
-        if name in figures
-    ]
+def by_cause(problem: SurvivalProblem, labels: list[str]) -> list[str]:
+    """Return the labels once for each cause."""
+    return [f"{cause}: {label}" for cause in problem.causes for label in labels] or labels
 
 
 def _wald_columns(coef: Floats, sd: Floats, prob: float, *, test: bool) -> dict[str, Floats]:

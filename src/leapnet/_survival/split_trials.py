@@ -10,15 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
+from leapnet._mcmc.sampler import Sampler, Step
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Target
 from leapnet._memory import row_blocks
 from leapnet._results.draws import Draws
 from leapnet._survival.model import SurvivalModel
-from leapnet.samplers import Gibbs
+from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
 
-_CHAINS, _SWEEPS = 4, 50
+ADAPTIVE_WARMUP = 400
+_CHAINS, _SWEEPS, _ARROW_SWEEPS = 4, 50, 25
 _MOST_AUTOCORRELATION = 0.6
 
 
@@ -44,6 +46,33 @@ _CANDIDATES = (
     # Here the chain makes rare visits to weak priors, which a trial cannot see and where it sticks.
     Candidate(SplitHMC(3), (0, 5), 0, 0.94),
 )
+# The same under an arrow, whose Gaussian holds every coupling: a sampler and its least acceptance.
+_ARROW_CANDIDATES = ((SplitHMC(2, fused=True), 0.8), (SplitHMC(3), 0.75), (SplitHMC(8), 0.7))
+
+
+def sweep_around(sampler: Sampler) -> list[Step]:
+    """Return the usual sweep around a sampler of the weights."""
+    return [Gibbs(), Interweave(), sampler]
+
+
+def adaptive_sweep(n_steps: int) -> list[Step]:
+    """Return the sweep for a posterior that is far from any Gaussian."""
+    trajectory = HMC(n_steps, target_accept=0.85, window=2, persistence=0.5, retries=3)
+    return [Repeat([Gibbs(), Interweave(4), trajectory], 3)]
+
+
+def choose_arrow_split(
+    target: Target, around: list[Step], seed: np.random.SeedSequence, n_threads: int
+) -> tuple[SplitHMC | None, int]:
+    """Return the cheapest split update that does well after ``around``, and the gradients spent."""
+    n_gradients = 0
+    for split, least_acceptance in _ARROW_CANDIDATES:
+        sweep = _sweep(target, [*around, split], seed, n_threads)
+        statistics = sweep.run(_ARROW_SWEEPS).statistics
+        n_gradients += sweep.n_gradients
+        if statistics["acceptance"].mean() >= least_acceptance:
+            return clone(split), n_gradients
+    return None, n_gradients
 
 
 def choose_split(
@@ -57,18 +86,20 @@ def choose_split(
     for split, (low, high), least_on_rarest, least_acceptance in _CANDIDATES:
         if not (low <= per_input < high and on_rarest_input >= least_on_rarest):
             continue
-        sweep = Sweep(
-            target,
-            [Gibbs(), split],
-            n_chains=_CHAINS,
-            random_state=seed.spawn(_CHAINS),
-            n_threads=n_threads,
-        )
+        sweep = _sweep(target, [Gibbs(), split], seed, n_threads)
         draws = sweep.run(_SWEEPS)
         n_gradients += sweep.n_gradients
         if draws.statistics["acceptance"].mean() >= least_acceptance and not _creeps(draws):
             return clone(split), n_gradients
     return None, n_gradients
+
+
+def _sweep(
+    target: Target, steps: list[Step], seed: np.random.SeedSequence, n_threads: int
+) -> Sweep:
+    return Sweep(
+        target, steps, n_chains=_CHAINS, random_state=seed.spawn(_CHAINS), n_threads=n_threads
+    )
 
 
 def _largest_kurtosis(model: SurvivalModel) -> float:

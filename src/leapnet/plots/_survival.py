@@ -1,13 +1,16 @@
 """Survival curves and the baseline hazard."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leapnet._data.columns import Table, is_table
+from leapnet._data.formula import Rows
 from leapnet._data.outcomes import SurvivalOutcome, read_times
 from leapnet._data.targets import read_groups
 from leapnet._results.summary import check_prob
+from leapnet._survival.contrast import standardised
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._survival.predict import Predictor, mean_of_draws
 from leapnet._typing import Floats, Integers
@@ -20,7 +23,6 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 20
 # A curve costs rows x times x draws, and this many draws place a band to a line's width.
 _CURVE_DRAWS = 400
-_BLOCK_VALUES = 2_000_000
 
 
 def survival_curves(
@@ -58,7 +60,7 @@ def survival_curves(
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
     check_prob(prob)
-    inputs = model._inputs(X)
+    inputs = model._fit.problem.rows(X)
     if not len(inputs):
         raise ValueError("X has no rows to draw.")
     has_outcome = y is not None or (
@@ -82,7 +84,7 @@ def survival_curves(
     ax = axes_or_new(ax)
     for number, label in enumerate(labels):
         rows = groups == number
-        curves = _mean_curves(model, inputs[rows], weight[rows], grid)
+        curves = _mean_curves(model, inputs.take(rows), weight[rows], grid)
         color = ax.plot(grid, curves.mean(axis=1), label=literal(label))[0].get_color()
         if model._fit.posterior is not None:
             ends = np.quantile(curves, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
@@ -120,7 +122,7 @@ def baseline_hazard(
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
     check_prob(prob)
     edges, predictor = model.edges_, model._predictor()
-    mean_input = np.zeros((1, model._fit.problem.model.n_inputs))
+    mean_input = Rows.plain(np.zeros((1, model._fit.problem.model.n_inputs)))
     rates = predictor.hazard(mean_input, edges[1:], mean_of_draws)[0, :, 0]
 
     ax = axes_or_new(ax)
@@ -151,19 +153,12 @@ def _default_times(model: SurvivalNetwork) -> Floats:
     return np.union1d(shares * exits[-1], np.quantile(exits, shares))
 
 
-def _mean_curves(model: SurvivalNetwork, inputs: Floats, weight: Floats, times: Floats) -> Floats:
+def _mean_curves(model: SurvivalNetwork, rows: Rows, weight: Floats, times: Floats) -> Floats:
     """Return the rows' mean survival under each of some evenly spaced draws: (times, draws)."""
-    weights = model._fit.draws().weights
-    weights = weights.reshape(-1, weights.shape[-1])
-    weights = weights[:: max(len(weights) // _CURVE_DRAWS, 1)]
-    predictor = Predictor(model._fit.problem.model, weights, model._threads())
-    total = np.zeros((len(times), len(weights)))
-    step = max(_BLOCK_VALUES // total.size, 1)
-    for first in range(0, len(inputs), step):
-        block = inputs[first : first + step]
-        curves = predictor.survival(block, times, np.zeros(len(block)), lambda draws: draws)
-        total += np.tensordot(weight[first : first + step], curves, axes=1)
-    return total / weight.sum()
+    draws, fitted = model._fit.draws(), model._fit.problem.model
+    step = max(draws.values.shape[0] * draws.values.shape[1] // _CURVE_DRAWS, 1)
+    predictor = Predictor(fitted, replace(draws, values=draws.values[:, ::step]), model._threads())
+    return standardised(predictor, rows, weight, "survival", times, fitted.origins(rows))
 
 
 def _kaplan_meier(outcome: SurvivalOutcome, start: float, stop: float) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from leapnet.priors._gamma import Gamma
 from leapnet.priors._network import NetworkPrior, WeightPrior
+from leapnet.priors._normal import Normal
 from leapnet.priors._survival import SurvivalPrior
 
-__all__ = ["Gamma", "NetworkPrior", "SurvivalPrior", "WeightPrior"]
+__all__ = ["Gamma", "NetworkPrior", "Normal", "SurvivalPrior", "WeightPrior"]

@@ -9,11 +9,12 @@ from sklearn.base import BaseEstimator
 
 from leapnet._options import option_class
 from leapnet.priors._gamma import Gamma
+from leapnet.priors._normal import Normal
 
 _COEF_PRIORS = ("ridge", "covariance", "ard")
 # Below this the tie between neighbouring intervals, exp(-1 / width), is too weak to smooth.
 _MIN_WIDTH = 0.1
-_DEFAULT_PRECISION = Gamma(1.0, 0.01)
+_COEF_PRECISION, _SMOOTHNESS = Gamma(1.0, 0.5), Gamma(1.0, 0.01)
 
 
 @option_class("survival_prior")
@@ -27,7 +28,9 @@ class SurvivalPrior(BaseEstimator):
         for each input. ``"covariance"``, the prior of Heskes, Bakker and Kappen, shrinks the
         variance of the log relative risk over the training rows.
     coef_precision : Gamma
-        The prior on that precision. A large shape, as in ``Gamma(1e6, 1e6 / value)``, fixes it.
+        The prior on that precision. The default leaves a real effect nearly unshrunk;
+        ``Gamma(1, 0.01)`` ranks patients a little better, but pulls every ratio towards 1. A large
+        shape, as in ``Gamma(1e6, 1e6 / value)``, fixes the precision.
     smoothness : Gamma
         The prior on the precision of the differences between log hazards of nearby intervals.
     width : float
@@ -37,16 +40,22 @@ class SurvivalPrior(BaseEstimator):
         the overall event rate, shared out among the units.
     level_sd : float
         The prior standard deviation of that average.
+    terms : dict, optional
+        Priors of their own. A column or a linear term, such as ``"arm"`` or ``"arm:sex"``, takes a
+        :class:`Normal` on each of its coefficients, in your units. Any other term of a formula,
+        such as ``"s(age)"`` or ``"(1 | centre)"``, takes a :class:`Gamma` on its precision.
     """
 
     def __init__(
         self,
         coef: str = "ridge",
-        coef_precision: Gamma = _DEFAULT_PRECISION,
-        smoothness: Gamma = _DEFAULT_PRECISION,
+        coef_precision: Gamma = _COEF_PRECISION,
+        smoothness: Gamma = _SMOOTHNESS,
         width: float = 4.0,
         level_mean: float | None = None,
         level_sd: float = 2.0,
+        *,
+        terms: dict[str, Normal | Gamma] | None = None,
     ) -> None:
         self.coef = coef
         # Each prior gets its own copy of the default, or set_params would change it for all.
@@ -55,6 +64,7 @@ class SurvivalPrior(BaseEstimator):
         self.width = width
         self.level_mean = level_mean
         self.level_sd = level_sd
+        self.terms = terms
 
     def _check(self) -> None:
         if not (isinstance(self.coef, str) and self.coef in _COEF_PRIORS):
@@ -77,10 +87,26 @@ class SurvivalPrior(BaseEstimator):
             raise ValueError(
                 f"The prior's level_mean must be None or a finite number, not {self.level_mean!r}."
             )
+        if not isinstance(self.terms, dict | None):
+            raise TypeError(
+                "The prior's terms must be a dict, as in {'arm': Normal(0, 0.35)}, "
+                f"not {self.terms!r}."
+            )
+        for term, prior in (self.terms or {}).items():
+            if not (isinstance(term, str) and isinstance(prior, Normal | Gamma)):
+                raise TypeError(
+                    "The prior's terms map names to a Normal or a Gamma, "
+                    f"not {term!r} to {prior!r}."
+                )
+            prior._check(f"the prior on {term!r}")
 
 
 def _unshared(precision: Gamma) -> Gamma:
-    return copy.copy(precision) if precision is _DEFAULT_PRECISION else precision
+    return (
+        copy.copy(precision)
+        if precision is _COEF_PRECISION or precision is _SMOOTHNESS
+        else precision
+    )
 
 
 def _is_finite(value: Any) -> bool:

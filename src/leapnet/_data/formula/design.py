@@ -17,6 +17,7 @@ from leapnet._data.formula.syntax import parse
 from leapnet._data.formula.terms import Symbol, check_names
 from leapnet._data.formula.variables import Variable, as_column, logarithm
 from leapnet._data.messages import listing, warn
+from leapnet._data.oddities import warn_of_new_codes
 from leapnet._data.targets import match_groups, read_numbers
 from leapnet._data.vectors import Vector
 from leapnet._io.tree import Record, pick
@@ -113,13 +114,15 @@ class Design:
             )
             values = [variable.values(encoded) for variable in self.variables]
         groups = [match_groups(vectors[term.column], term.levels, "group") for term in self.groups]
-        return self._rows(
+        rows = self._rows(
             linear_columns(self.products, self.variables, values, table.n_rows),
             values,
             _offset(self.offsets, vectors, None),
             self.stratification.match(vectors) if self.stratification else None,
             groups,
         )
+        warn_of_new_codes(self.names, rows.inputs[:, : len(self.names)], self.center, self.scale)
+        return rows
 
     @property
     def source(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from leapnet._data.formula.terms import Term, expand
 from leapnet._data.formula.variables import Source, as_column, locate_variables
 from leapnet._data.messages import listing, warn
 from leapnet._data.moments import aliased_columns, center_and_scale
+from leapnet._data.oddities import warn_of_lopsided_inputs
 from leapnet._data.targets import read_groups
 from leapnet._typing import Booleans, Floats, Integers
 
@@ -97,6 +98,10 @@ class Learner:
         else:
             aliased = aliased_columns(self.linear, self.weight, center, scale, constant)
         _warn_of_redundancy(names, constant | aliased, encoding)
+        # A smooth works on ranks, to which a few extreme values are no matter.
+        smoothed = {term.symbols[0].column for term in self.of_kind("s")}
+        titles = [None if name in smoothed else f"Column {name!r}" for name in names]
+        warn_of_lopsided_inputs(titles, self.linear, self.weight, center, scale)
         return {
             "names": names,
             "center": center,

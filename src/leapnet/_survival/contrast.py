@@ -1,0 +1,97 @@
+"""Standardised contrasts: all rows with a column at one value, against all at another."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from leapnet._data.columns import Table
+from leapnet._data.formula import Rows
+from leapnet._data.formula.variables import as_column
+from leapnet._data.messages import listing
+from leapnet._memory import row_blocks
+from leapnet._results.summary import Summary
+from leapnet._survival.predict import Predictor, all_draws
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._typing import Floats
+
+QUANTITIES = {
+    "rmst": "Difference in restricted mean survival time",
+    "survival": "Difference in survival",
+    "incidence": "Difference in cumulative incidence",
+    "hazard_ratio": "Hazard ratio",
+}
+_BLOCK_VALUES = 1 << 22
+
+
+def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Rows:
+    """Return the rows of ``X`` with one column set to a value."""
+    table, used = Table(X), problem.encoding.columns
+    is_position = isinstance(column, int | np.integer) and not table.is_named
+    name = f"x{column}" if is_position else str(column)
+    if name not in used:
+        raise ValueError(f"The model does not use a column {name!r}. It uses {listing(used, 12)}.")
+    if np.ndim(value):
+        raise ValueError(f"Give one value of {name!r} for all rows, not {value!r}.")
+    if not table.is_named:
+        changed = np.array(X, dtype=object)
+        changed[:, table.names.index(name) if name in table.names else used.index(name)] = value
+        return problem.rows(changed)
+    columns = {
+        other: as_column(table.column(index)) if other in used else np.zeros(table.n_rows)
+        for index, other in enumerate(table.names)
+    }
+    return problem.rows(columns | {name: np.full(table.n_rows, value)})
+
+
+def mean_over_rows(predict: Callable[[slice], Floats], weight: Floats, width: int) -> Floats:
+    """Return the weighted mean of what ``predict`` gives, ``width`` numbers a row, for all rows."""
+    parts = row_blocks(len(weight), width, size=_BLOCK_VALUES)
+    return sum(np.tensordot(weight[part], predict(part), 1) for part in parts) / weight.sum()
+
+
+def standardised(
+    predictor: Predictor,
+    rows: Rows,
+    weight: Floats,
+    what: str,
+    times: Floats,
+    given: Floats,
+    cause: int | None = None,
+) -> Floats:
+    """Return (times, draws) means over the rows of a quantity; of the log hazard, for a ratio."""
+
+    def predict(part: slice) -> Floats:
+        some, start = rows.take(part), given[part]
+        if what == "rmst":
+            return np.stack(
+                [predictor.restricted_mean(some, t, start, all_draws) for t in times], 1
+            )
+        if what == "survival":
+            return predictor.survival(some, times, start, all_draws)
+        if what == "incidence":
+            assert cause is not None
+            return predictor.incidence(some, times, start, cause, all_draws)
+        return np.log(predictor.hazard(some, times, all_draws, cause))
+
+    return mean_over_rows(predict, weight, len(times) * predictor.n_draws)
+
+
+def contrast_table(
+    what: str, comparison: str, times: Floats, difference: Floats, prob: float, notes: list[str]
+) -> Summary:
+    """Describe (times, draws) differences, which for a hazard ratio are on the log scale."""
+    is_ratio = what == "hazard_ratio"
+    ends = np.quantile(difference, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
+    columns = dict(
+        zip(("estimate", "lower", "upper"), np.exp(ends) if is_ratio else ends, strict=True)
+    )
+    columns["p_greater"] = (difference > 0).mean(axis=1)
+    benefit = "p_greater" if what in ("rmst", "survival") else "1 - p_greater"
+    legend = (
+        f"The estimate is the posterior median, in a {100 * prob:.10g}% credible interval. "
+        f"p_greater is the probability that it exceeds {int(is_ratio)}; if the event is harmful, "
+        f"the probability of benefit is {benefit}."
+    )
+    index = [int(time) if time.is_integer() else time for time in times.tolist()]
+    return Summary(f"{QUANTITIES[what]}, {comparison}", index, columns, [legend, *notes], "time")

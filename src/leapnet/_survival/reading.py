@@ -1,0 +1,85 @@
+"""From a user's table and options to a survival problem, within the stated limits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from leapnet._data.columns import Table, named_columns
+from leapnet._data.features import Encoding
+from leapnet._data.formula import Design, Rows
+from leapnet._data.grids import interval_edges
+from leapnet._data.messages import warn
+from leapnet._data.outcomes import read_survival
+from leapnet._data.plausibility import warn_of_leaks
+from leapnet._options import snapshot
+from leapnet._survival.arguments import OutcomeArguments
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.support import check_supported
+from leapnet._survival.terms import Terms
+from leapnet.priors import SurvivalPrior
+
+
+def read_problem(
+    X: Any,
+    y: Any,
+    options: Mapping[str, Any],
+    *,
+    event_value: Any = None,
+    causes: Any = None,
+    **given: Any,
+) -> SurvivalProblem:
+    """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
+    outcome = read_survival(X, y, **given, event_value=event_value, causes=causes, fitting=True)
+    uses_prior = options["method"] != "ml"
+    prior = snapshot(options["prior"] if uses_prior and options["prior"] else SurvivalPrior())
+    formula = "." if options["formula"] is None and prior.terms else options["formula"]
+    reading = {name: options[name] for name in ("missing", "unseen")}
+    reading |= {"exclude": named_columns(*given.values()), "weight": outcome.weight}
+    encoding: Encoding | Design
+    if formula is None:
+        encoding, inputs = Encoding.fit(X, **reading)
+        rows = Rows.plain(inputs)
+    else:
+        encoding, rows = Design.fit(formula, X, **reading)
+    remedy = ", or pass time= and event= as column names, which are then not inputs"
+    linear = rows.inputs[:, : len(encoding.names)]
+    warn_of_leaks(encoding, linear, [outcome.exit, outcome.event], outcome.weight, remedy)
+    imputed = _imputed(X, encoding, outcome.weight > 0)
+    if not outcome.weight.all():
+        rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
+
+    edges = interval_edges(options["intervals"], outcome)
+    terms = (
+        Terms.of(encoding, rows, outcome, edges, prior) if isinstance(encoding, Design) else None
+    )
+    model = SurvivalModel(
+        rows,
+        outcome,
+        edges,
+        options["exposure"],
+        int(options["n_hidden"]),
+        prior=prior if uses_prior else None,
+        input_names=encoding.names,
+        terms=terms,
+    )
+    check_supported(model, options["method"], options["covariance"])
+    arguments = OutcomeArguments.remember(given, event_value, causes)
+    problem = SurvivalProblem(model, encoding, arguments, imputed)
+    if (recurrence := problem.unmodelled_recurrence()) is not None:
+        warn(recurrence)
+    return problem
+
+
+def _imputed(X: Any, encoding: Encoding | Design, counted: Any) -> dict[str, tuple[int, str]]:
+    """Return for each column with gaps their number, and the value that fills them."""
+    reader = encoding.encoding if isinstance(encoding, Design) else encoding
+    if reader is None or reader.fill is None:
+        return {}
+    table, imputed = Table(X), {}
+    position = {name: index for index, name in enumerate(table.names)}
+    for column, levels, fill in zip(reader.columns, reader.levels, reader.fill, strict=True):
+        if n_gaps := int(np.count_nonzero(table.column(position[column]).gaps() & counted)):
+            imputed[column] = n_gaps, f"{fill:.6g}" if levels is None else levels[int(fill)]
+    return imputed

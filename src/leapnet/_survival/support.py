@@ -1,0 +1,91 @@
+"""The combinations of terms, outcomes and methods that are refused, and the limits on size."""
+
+from leapnet._data.messages import listing
+from leapnet._survival.model import SurvivalModel
+
+# The Bayesian methods factorise a matrix with a row for every log hazard of a stratum, and for
+# every weight that is not a stratum's or one of the largest group term's.
+MAX_LOG_HAZARDS = 5000
+MAX_SHARED_WEIGHTS = 6000
+MAX_STRATIFIED_HAZARDS, MAX_STRATIFIED_HAZARDS_BY_ML = 40_000, 5_000_000
+MAX_VARYING_INTERVALS = 200
+# A model with terms keeps each row's exposure in each interval, and ties each group to the rest.
+MAX_CELLS = 200_000_000
+MAX_CAUSES = 100
+
+
+def check_supported(model: SurvivalModel, method: str, covariance: str) -> None:
+    """Refuse a model that the method cannot fit, and say why."""
+    _check_combination(model, method, covariance)
+    _check_size(model, method)
+
+
+def _check_combination(model: SurvivalModel, method: str, covariance: str) -> None:
+    outcome, effects = model.outcome, () if model.terms is None else model.terms.effects
+    if model.n_hidden > 1 and not (model.is_plain and outcome.cause is None):
+        raise ValueError(
+            "Several hidden units take only linear terms under the shared prior, exact times and "
+            "one kind of event: a term or a cause belongs to the log hazard, which is no longer a "
+            "sum. Use n_hidden=1, with tv(x) for an effect that changes with time."
+        )
+    if outcome.upper is not None:
+        if method in ("ml", "variational"):
+            raise ValueError(
+                f"method={method!r} needs exact event times: an interval's likelihood has neither "
+                "a profile nor a Gaussian average in closed form. Use 'laplace', 'map' or 'mcmc'."
+            )
+        if model.exposure != "exact":
+            raise ValueError("Interval-censored times need exposure='exact'.")
+    if model.prior is None:
+        if learnt := [e.name for e in effects if e.name != "coef_precision"]:
+            raise ValueError(
+                f"method='ml' has no prior, which {listing(learnt)} cannot do without. It takes "
+                "linear terms, offsets and strata. Use method='laplace', which is about as fast."
+            )
+    elif model.terms is not None and model.prior.coef == "covariance":
+        raise ValueError(
+            "The 'covariance' prior shrinks all inputs as one, so it takes no formula and no "
+            "priors on terms. Use SurvivalPrior(coef='ridge') or 'ard'."
+        )
+    if method == "variational" and covariance == "block" and not model.is_plain:
+        raise ValueError(
+            "covariance='block' is for linear terms alone: beside other terms it would make the "
+            "intervals too narrow. Use covariance='full'."
+        )
+
+
+def _check_size(model: SurvivalModel, method: str) -> None:
+    n_intervals, n_strata = model.n_intervals, model.n_strata
+    fewer = "Use intervals='auto' or a smaller number"
+    if model.outcome.cause is not None and model.outcome.cause.max() >= MAX_CAUSES:
+        raise ValueError(f"The limit is {MAX_CAUSES} causes. Merge the rare ones.")
+    most = MAX_STRATIFIED_HAZARDS_BY_ML if model.prior is None else MAX_STRATIFIED_HAZARDS
+    if n_strata > 1 and n_strata * n_intervals > most:
+        raise ValueError(
+            f"{n_strata:,} strata of {n_intervals:,} intervals are too many for "
+            f"method={method!r}, which takes {most:,} in all. {fewer}, or (1 | g) for strata(g)."
+        )
+    if model.prior is None:
+        return
+    if model.n_hidden * n_intervals > MAX_LOG_HAZARDS:
+        raise ValueError(
+            f"{n_intervals:,} intervals in each of {model.n_hidden:,} units are too many for "
+            f"method={method!r}, which takes {MAX_LOG_HAZARDS:,} in all. Use intervals='auto', "
+            "fewer units, or method='ml'."
+        )
+    if model.effects("varying") and n_intervals > MAX_VARYING_INTERVALS:
+        raise ValueError(
+            f"tv() takes at most {MAX_VARYING_INTERVALS} intervals, not {n_intervals:,}. {fewer}."
+        )
+    n_weights, n_local = model.parameters.n_weights, model.local_blocks(model.parameters).size
+    if (n_shared := n_weights - n_local) > MAX_SHARED_WEIGHTS and not model.is_plain:
+        raise ValueError(
+            f"The terms need {n_shared:,} weights, beside those of the largest set of groups or "
+            f"strata, and the limit is {MAX_SHARED_WEIGHTS:,}. Use fewer terms or levels."
+        )
+    n_cells = max(len(model.outcome) * n_intervals, n_local * n_shared)
+    if not model.is_plain and n_cells > MAX_CELLS:
+        raise ValueError(
+            f"Rows times intervals, and groups times the other weights, are limited to "
+            f"{MAX_CELLS:,} in a model with these terms, and reach {n_cells:,}. {fewer}."
+        )

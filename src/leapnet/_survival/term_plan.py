@@ -1,0 +1,233 @@
+"""Sampling one unit with many precisions: split HMC on an arrow, and small groups one by one."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from leapnet._approx.curvature import ArrowCurvature
+from leapnet._approx.laplace import Laplace
+from leapnet._io.tree import Record, pick
+from leapnet._mcmc.group_wise import CountGroups, GroupsHint, GroupWise
+from leapnet._mcmc.mass_hint import MassHint
+from leapnet._mcmc.sampler import Step, whole_sweep
+from leapnet._mcmc.split_hmc import ArrowHint
+from leapnet._mcmc.target import Start, Target
+from leapnet._model.arrow import Arrow
+from leapnet._model.parameters import Parameters
+from leapnet._survival.laplace import LOOSE, find_mode
+from leapnet._survival.model import FEW_WEIGHTS, NO_BLOCKS, SurvivalModel
+from leapnet._survival.split_trials import (
+    ADAPTIVE_WARMUP,
+    adaptive_sweep,
+    choose_arrow_split,
+    sweep_around,
+)
+from leapnet._survival.term_basis import TermBasis
+from leapnet._survival.term_cost import Hessian, TermCost
+from leapnet._typing import Floats, Integers
+from leapnet.samplers import Gibbs, Interweave
+
+_WARMUP = 60
+# Each sweep factorises the corner, so it takes in no further term of more weights than this.
+_MOST_IN_CORNER = 250
+_FALLBACK_STEPS = 40
+_VARIATIONAL_STEPS = 5
+# A direction with a slope but no curvature would draw the walk towards precisions of zero.
+_IGNORANCE = 0.85
+# In sds of a log precision given the other weights, which are narrower than its marginal ones.
+_WALK_SCALE = 3.5
+
+
+@dataclass(frozen=True)
+class TermPlan:
+    """The model's basis, its Gaussian approximation there, and its sweep."""
+
+    basis: TermBasis
+    hint: ArrowHint
+    groups: list[CountGroups]
+    mode: Floats
+    precisions: Floats
+    dtype: str
+    steps: list[Step]
+    n_warmup: int
+    n_gradients: int
+
+    def target(self) -> Target:
+        """Return the posterior over the basis's coordinates."""
+        prior, hint = self.basis.coordinates.parameters, self.hint
+        precision = hint.diagonal + prior.weight_precisions(self.precisions)
+
+        def start(rng: np.random.Generator) -> Start:
+            return Start(
+                self.mode + rng.standard_normal(len(precision)) / np.sqrt(precision),
+                self.precisions,
+            )
+
+        return Target(
+            self.basis.likelihood(self.dtype),
+            prior,
+            start,
+            report=self.basis.report(),
+            hints=(MassHint(hint.diagonal), hint, GroupsHint(self.groups)),
+        )
+
+    def locate(self, weights: Floats) -> Floats:
+        """Return the chains' coordinates of the model's weights."""
+        return self.basis.locate(weights)
+
+    def record(self) -> Record:
+        """Return what :meth:`from_record` needs."""
+        return pick(
+            self, "groups", "mode", "precisions", "dtype", "steps", "n_warmup", "n_gradients"
+        ) | {
+            "basis": pick(self.basis, "coef", "hazard", "roughness"),
+            "hint": vars(self.hint) | {"arrow": vars(self.hint.arrow)},
+        }
+
+    @classmethod
+    def from_record(cls, model: SurvivalModel, record: Record) -> Self:
+        """Return a stored plan."""
+        hint: Record = record["hint"] | {"arrow": Arrow(**record["hint"]["arrow"])}
+        groups = [CountGroups(*term) for term in record["groups"]]
+        fields: Record = {
+            "basis": TermBasis(model, **record["basis"]),
+            "hint": ArrowHint(**hint),
+            "groups": groups,
+        }
+        return cls(**record | fields)
+
+
+def plan_terms(
+    model: SurvivalModel, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
+) -> TermPlan:
+    """Expand the likelihood at the Laplace fit and, for ``sampler="auto"``, choose the sweep."""
+    chosen = whole_sweep(sampler, sweep_around)
+    cost = TermCost(model, n_threads)
+    fit = find_mode(cost, np.random.default_rng(0), LOOSE)
+    parameters = fit.parameters
+    mode, gradient, hessian = _expansion(cost, fit, fit.precisions)
+    diagonal = np.maximum(np.append(hessian.dense.diagonal(), hessian.indexed.diagonal()), 0)
+    local, left_out = _partition(model, parameters, cost.local)
+    arrow = hessian.arrow(local, left_out)
+    if model.outcome.upper is not None:  # The only likelihood here that is not log-concave.
+        arrow = arrow.without_negative_curvature()
+    slope = arrow @ mode - gradient
+    slope[left_out] += (diagonal * mode)[left_out]
+
+    curvature, walk_slope = _marginals(arrow, diagonal, mode, parameters, fit.precisions)
+    shares = curvature / np.maximum(
+        curvature + parameters.weight_precisions(fit.precisions), 1e-300
+    )
+    groups = _count_groups(cost, fit, mode, shares)
+    held = [int(parameters.group[term.first]) for term in groups if term.first not in arrow.dense]
+    hint = ArrowHint(
+        arrow=arrow,
+        diagonal=diagonal,
+        slope=slope,
+        walk_curvature=curvature,
+        walk_slope=walk_slope,
+        shares=shares,
+        held_precisions=held,
+    )
+    steps = adaptive_sweep(_FALLBACK_STEPS) if chosen is None else chosen
+    plan = TermPlan(
+        cost.basis, hint, groups, mode, fit.precisions, dtype, steps, ADAPTIVE_WARMUP, cost.n_passes
+    )
+    if chosen is not None:
+        return plan
+
+    around: list[Step] = [Gibbs(), *[GroupWise()] * bool(groups)]
+    if len(groups) < len(model.effects("group")):
+        around.append(Interweave(2))
+    split, n_gradients = choose_arrow_split(plan.target(), around, seed, n_threads)
+    plan = replace(plan, n_gradients=cost.n_passes + n_gradients)
+    if split is None:
+        return replace(plan, steps=[*around[1:], *steps])
+    return replace(plan, steps=[*around, split], n_warmup=_WARMUP)
+
+
+def _expansion(cost: TermCost, fit: Laplace, precisions: Floats) -> tuple[Floats, Floats, Hessian]:
+    """Return a centre, with the cost's gradient and Hessian there.
+
+    The mode of many uncertain groups lies far from their mean, so with groups the three are
+    averages over a Gaussian, after a few variational steps at these precisions.
+    """
+    model, centre, gaussian = cost.model, fit.mode.weights, fit.mode.curvature
+    if not model.effects("group") or model.outcome.upper is not None:
+        return centre, cost.evaluate(centre)[1], cost.hessian(centre, _IGNORANCE)
+    assert isinstance(gaussian, ArrowCurvature)
+    prior = fit.parameters.weight_precisions(precisions)
+    change = prior - fit.parameters.weight_precisions(fit.precisions)
+    gaussian = ArrowCurvature(gaussian.arrow.plus_diagonal(change))
+    best: tuple[float, Floats, Floats, Hessian] | None = None
+    for _ in range(_VARIATIONAL_STEPS):
+        value, gradient, hessian = cost.averaged(centre, gaussian)
+        value += float(prior @ (centre**2 + gaussian.variances) + gaussian.log_determinant) / 2
+        if not value < (1e100 if best is None else best[0]):
+            break
+        best = value, centre, gradient, hessian
+        gaussian = ArrowCurvature(hessian.arrow(cost.local).plus_diagonal(prior))
+        centre = centre - gaussian.solve(gradient + prior * centre)
+    return (centre, cost.evaluate(centre)[1], cost.hessian(centre)) if best is None else best[1:]
+
+
+def _partition(
+    model: SurvivalModel, parameters: Parameters, local: Integers
+) -> tuple[Integers, Integers]:
+    """Return the arrow's blocks, and the weights that are too many for its corner."""
+    if model.n_strata > 1 and (hazard := parameters["log_hazard"].index).size >= FEW_WEIGHTS:
+        local = hazard if hazard.size > _MOST_IN_CORNER else local
+    terms = (parameters[effect.name].index for effect in model.effects("group"))
+    large = [index for index in terms if index.size > _MOST_IN_CORNER and index[0] not in local]
+    return local, np.concatenate([NO_BLOCKS.ravel(), *large])
+
+
+def _marginals(
+    arrow: Arrow, diagonal: Floats, mode: Floats, parameters: Parameters, precisions: Floats
+) -> tuple[Floats, Floats]:
+    """Return each precision's likelihood with the other weights integrated out, as a diagonal."""
+    prior = parameters.weight_precisions(precisions)
+    inside = np.sort(np.append(arrow.dense, arrow.local))
+    renumbered = replace(
+        arrow,
+        dense=np.searchsorted(inside, arrow.dense),
+        local=np.searchsorted(inside, arrow.local),
+    )
+    gaussian = ArrowCurvature(renumbered.plus_diagonal(prior[inside]))
+    # Outside the corner, the correlations between a precision's weights are ignored.
+    total = diagonal + prior
+    total[inside] = 1 / gaussian.variances
+    slope = total * mode
+    for node in range(parameters.n_precisions):
+        own = np.flatnonzero((parameters.group == node) & (parameters.penalty > 0))
+        if len(own) > 1 and np.isin(own, arrow.dense).all():
+            root = np.sqrt(parameters.penalty[own])
+            scaled = gaussian.inverse_root[:, np.searchsorted(inside, own)] * root
+            variances, axes = np.linalg.eigh(scaled.T @ scaled)
+            variances = np.maximum(variances, 1e-14 * variances[-1])
+            total[own], slope[own] = (
+                root**2 / variances,
+                root * (mode[own] * root @ axes) / variances,
+            )
+    return np.maximum(total - prior, 0.0), slope
+
+
+def _count_groups(
+    cost: TermCost, fit: Laplace, centre: Floats, shares: Floats
+) -> list[CountGroups]:
+    """Return the group terms whose likelihood is Poisson in their events: the plain frailties."""
+    rows, outcome, terms = cost.model.rows, cost.model.outcome, []
+    for k, effect in enumerate(cost.model.effects("group")):
+        if outcome.upper is not None or (rows.slopes[:, k] != 1).any():
+            continue
+        index = fit.parameters[effect.name].index
+        counts = np.bincount(rows.groups[:, k], outcome.weight * outcome.event, effect.size)
+        step = _WALK_SCALE / np.sqrt(effect.shape + shares[index] @ shares[index] / 2)
+        node, tighter = fit.parameters.group[index[0]], fit.precisions.copy()
+        tighter[node] *= 2
+        change = np.log1p(1 / tighter[node]) - np.log1p(1 / fit.precisions[node])
+        shear = (_expansion(cost, fit, tighter)[0] - centre) / change
+        shear[index] = 0
+        terms.append(CountGroups(int(index[0]), counts.astype(float), float(step), shear))
+    return terms
