@@ -12,11 +12,13 @@ from scipy.special import logsumexp
 from sklearn.exceptions import NotFittedError
 
 from leapnet import MultitaskRegressor, load
+from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._multitask.coordinates import Coordinates, TaskBlocks
 from leapnet._multitask.fitting import fit_shared
 from leapnet._multitask.plan import plan_tasks
 from leapnet._multitask.solve import Solver
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
+from leapnet.samplers import NUTS
 from leapnet.sweep import Sweep, model_target
 from tests.multitask.dense import build_model, joint, log_density, simulate
 
@@ -148,7 +150,7 @@ def test_drawn_task_weights_agree_with_their_moments_and_intervals(options):
 @pytest.mark.parametrize(("n_slopes", "n_hidden"), [(1, 1), (3, 2), (3, 3)])
 def test_without_rows_the_chains_give_the_documented_prior(n_slopes, n_hidden):
     coordinates, tasks = sampled_form(simulate(10, 8, n_slopes, 1), n_hidden)
-    plan = plan_tasks(coordinates, tasks, "auto")
+    plan = plan_tasks(coordinates, tasks, "auto", np.random.SeedSequence(0))
     plan = replace(plan, tasks=tasks.take(np.array([-1])), matrix=np.eye(len(plan.matrix)))
     sweep = Sweep(plan.target(), plan.steps, n_chains=1, n_warmup=200, random_state=0, n_threads=1)
     points = sweep.run(600, thin=3).weights[0]
@@ -178,7 +180,7 @@ def test_truths_drawn_from_the_prior_have_uniform_ranks():
         mean, own = rng.normal(0, 10, 4), rng.normal(size=(8, 3)) @ loadings.T
         y = np.sum(columns * (mean + own[design.task]), axis=1) + noise_sd * rng.normal(size=48)
         coordinates, tasks = sampled_form(design._replace(y=y), 2)
-        plan = plan_tasks(coordinates, tasks, "auto")
+        plan = plan_tasks(coordinates, tasks, "auto", np.random.SeedSequence(0))
         sweep = Sweep(plan.target(), plan.steps, n_chains=1, n_warmup=60, random_state=rng)
         points, density = sweep.run(39).weights[0], coordinates.density(tasks)
         roots, sds = density.unpack(points)
@@ -214,6 +216,19 @@ def test_many_tasks_agree_with_empirical_bayes_and_converge():
     for name in ("components_", "prior_cov_", "prior_mean_", "direct_coef_", "noise_sd_"):
         assert_allclose(getattr(model, name), getattr(estimate, name), atol=0.04)
     assert_allclose(model.task_coef_, estimate.task_coef_, atol=0.1)
+
+
+def test_split_trajectories_sample_the_same_posterior_as_nuts():
+    data = simulate(60, 12, 2, equal=True)
+    split, nuts = (fit(data, n_draws=2000, n_warmup="auto", sampler=s) for s in ("auto", NUTS()))
+    assert isinstance(split._fit.run.plan.steps[0], SplitHMC)
+    for name in ("coef", "task_sd", "noise_sd"):
+        ours, theirs = (np.concatenate(model.posterior_[name]) for model in (split, nuts))
+        # With an ESS of 2,000 each, these are four standard errors.
+        assert_allclose(
+            (ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0), 0, atol=0.13
+        )
+        assert_allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.09)
 
 
 def test_runs_extend_resume_and_travel_with_the_same_bits(tmp_path):

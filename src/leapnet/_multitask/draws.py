@@ -17,7 +17,7 @@ from leapnet._results.draws import Draws
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats, Integers
 
-_BLOCK_ENTRIES = 2**19
+_BLOCK_ENTRIES = 2**17
 _TASKS_AT_ONCE = 16
 
 
@@ -54,7 +54,7 @@ class DrawReader:
         values = np.empty(shape)
         for chain, points in enumerate(draws.weights):
             # A chain's first draw is the seed, so a saved or longer run draws the same again.
-            rng = np.random.default_rng(np.array(points[0]).view(np.uint32))
+            rng = np.random.Generator(np.random.SFC64(np.array(points[0]).view(np.uint32)))
             for part in row_blocks(len(points), values[0, 0].size, size=_BLOCK_ENTRIES):
                 with one_blas_thread():
                     values[chain, part] = self._read(name, points[part], rng)

@@ -1,34 +1,43 @@
-"""Sampling the shared parameters: short trajectories, whitened by the curvature at the estimate."""
+"""Sampling the shared parameters: short trajectories, whitened by the curvature at the estimate.
 
-from dataclasses import dataclass
+With many tasks that clearly differ the posterior is nearly Gaussian, and split HMC then needs one
+to three gradients a draw. Otherwise a sweep is a few leapfrog trajectories with retries.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from leapnet._core.likelihood import Likelihood
 from leapnet._core.linear import MappedLikelihood, UnitMap
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.sampler import Step, whole_sweep
+from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
+from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._multitask.coordinates import Coordinates, TaskBlocks
 from leapnet._typing import Floats
 from leapnet.samplers import HMC, Repeat
 
-_WARMUP = 300
-# In units of a rough posterior sd.
-_PROBE = 1e-3
-# The posterior is near enough to a Gaussian for one short trajectory a sweep when each of a task's
-# weights has this many tasks to learn from, and an sd of this many times the least that shows.
+_WARMUP, _SPLIT_WARMUP = 300, 50
+_PROBE = 1e-3  # in units of a rough posterior sd
+# The posterior is near a Gaussian when each of a task's weights has this many tasks to learn from,
+# and an sd of this many times the least that shows.
 _TASKS_PER_WEIGHT, _CLEAR_SD = 15, 2.0
-# Otherwise a sweep has several, and more for a few tasks, whose gradient is cheap and tails heavy.
+_NEWTON_STEPS = 5
+_SPLIT_STEPS, _TRIAL_SWEEPS, _LEAST_ACCEPTANCE = (1, 2, 3), 100, 0.85
+# Otherwise a sweep has several trajectories: most for a few tasks, whose tails are the heaviest.
 _TRAJECTORIES, _FEW_TASKS, _TRAJECTORIES_FOR_FEW = 3, 10, 9
 
 
 @dataclass(frozen=True, eq=False)
 class TaskPlan:
-    """Chains run in u, and a draw is ``coordinates.centre + matrix @ u``."""
+    """Chains run in u, which is roughly standard normal, and a draw is ``centre + matrix @ u``."""
 
     coordinates: Coordinates
     tasks: TaskBlocks
+    centre: Floats
     matrix: Floats
     steps: list[Step]
     n_warmup: int = _WARMUP
@@ -36,42 +45,70 @@ class TaskPlan:
 
     def target(self) -> Target:
         """Return the posterior in the chains' coordinates."""
-        linear = UnitMap(self.matrix, self.coordinates.centre, 1)
+        linear, size = UnitMap(self.matrix, self.centre, 1), len(self.centre)
         return Target(
             MappedLikelihood(self.coordinates.density(self.tasks), linear),
             self.coordinates.parameters,
-            lambda rng: Start(rng.uniform(-2, 2, len(self.matrix)), np.ones(1)),
+            lambda rng: Start(rng.uniform(-2, 2, size), np.ones(1)),
             report=linear,
+            hints=(QuadraticHint(np.ones(size), np.zeros(size)),),
         )
 
     def locate(self, weights: Floats) -> Floats:
         """Return the chains' coordinates of a draw."""
-        return np.linalg.solve(self.matrix, weights - self.coordinates.centre)
+        return np.linalg.solve(self.matrix, weights - self.centre)
 
     def record(self) -> Record:
         """Return the constructor's arguments after the coordinates and the tasks."""
-        return pick(self, "matrix", "steps", "n_warmup")
+        return pick(self, "centre", "matrix", "steps", "n_warmup")
 
 
-def plan_tasks(coordinates: Coordinates, tasks: TaskBlocks, sampler: Any) -> TaskPlan:
-    """Whiten the posterior, and choose the sweep. Nothing is drawn."""
-    steps = whole_sweep(sampler, lambda lone: [lone]) or _default_sweep(coordinates, tasks)
-    matrix = _whitening(coordinates, tasks)
-    return TaskPlan(coordinates, tasks, matrix, steps, n_gradients=2 * len(matrix))
+def plan_tasks(
+    coordinates: Coordinates, tasks: TaskBlocks, sampler: Any, seed: np.random.SeedSequence
+) -> TaskPlan:
+    """Whiten the posterior, and choose the sweep."""
+    steps, density = whole_sweep(sampler, lambda lone: [lone]), coordinates.density(tasks)
+    centre, n_tasks = coordinates.centre, tasks.multiplicity.sum()
+    matrix, trajectory = _whitening(coordinates, tasks, centre), HMC(target_accept=0.9, retries=4)
+    plan = TaskPlan(coordinates, tasks, centre, matrix, [trajectory], n_gradients=2 * len(centre))
+    if steps is not None:
+        return replace(plan, steps=steps)
+    diagonal = coordinates.parameters["triangle"].take(centre)[coordinates.entries[1] >= 0]
+    if diagonal.min() < np.arcsinh(_CLEAR_SD) or n_tasks < _TASKS_PER_WEIGHT * coordinates.n_latent:
+        times = _TRAJECTORIES if n_tasks > _FEW_TASKS else _TRAJECTORIES_FOR_FEW
+        return replace(plan, steps=[Repeat([trajectory], times)])
+    return _split_if_it_suits(_at_the_mode(plan, density), seed)
 
 
-def _default_sweep(coordinates: Coordinates, tasks: TaskBlocks) -> list[Step]:
-    entries = coordinates.parameters["triangle"].take(coordinates.centre)
-    is_clear = entries[coordinates.entries[1] >= 0].min() > np.arcsinh(_CLEAR_SD)
-    n_tasks, trajectory = tasks.multiplicity.sum(), HMC(target_accept=0.9, retries=4)
-    if is_clear and n_tasks >= _TASKS_PER_WEIGHT * coordinates.n_latent:
-        return [trajectory]
-    return [Repeat([trajectory], _TRAJECTORIES if n_tasks > _FEW_TASKS else _TRAJECTORIES_FOR_FEW)]
+def _at_the_mode(plan: TaskPlan, density: Likelihood) -> TaskPlan:
+    """Move the centre uphill, and take the curvature there."""
+    centre, (value, gradient) = plan.centre, density.evaluate(plan.centre)
+    spent = plan.n_gradients + 2 * len(centre) + 1
+    for _ in range(_NEWTON_STEPS):
+        point, spent = centre + plan.matrix @ (gradient @ plan.matrix), spent + 1
+        if not (found := density.evaluate(point))[0] > value:
+            break
+        centre, (value, gradient) = point, found
+    matrix = _whitening(plan.coordinates, plan.tasks, centre)
+    return replace(plan, centre=centre, matrix=matrix, n_gradients=spent)
 
 
-def _whitening(coordinates: Coordinates, tasks: TaskBlocks) -> Floats:
+def _split_if_it_suits(plan: TaskPlan, seed: np.random.SeedSequence) -> TaskPlan:
+    """Take the shortest split trajectory that a trial accepts often enough, if there is one."""
+    target = plan.target()
+    for n_steps in _SPLIT_STEPS:
+        steps: list[Step] = [SplitHMC(n_steps)]
+        trial = Sweep(target, steps, n_chains=1, random_state=[seed], n_threads=1)
+        acceptance = trial.run(_TRIAL_SWEEPS).statistics["acceptance"].mean()
+        plan = replace(plan, n_gradients=plan.n_gradients + trial.n_gradients)
+        if acceptance >= _LEAST_ACCEPTANCE:
+            return replace(plan, steps=steps, n_warmup=_SPLIT_WARMUP)
+    return plan
+
+
+def _whitening(coordinates: Coordinates, tasks: TaskBlocks, centre: Floats) -> Floats:
     """Return a root of the inverse curvature, which is taken from differences of gradients."""
-    density, centre, parts = coordinates.density(tasks), coordinates.centre, coordinates.parameters
+    density, parts = coordinates.density(tasks), coordinates.parameters
     loadings, noise_sd = density.unpack(centre[None])
     # Where the density is flat, or bends the wrong way, no step should be much longer than these.
     longest = np.ones(len(centre))

@@ -61,7 +61,7 @@ class TaskProblem:
     def plan(
         self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
     ) -> TaskPlan:
-        return plan_tasks(*self._sampled(pool=True), sampler)
+        return plan_tasks(*self._sampled(pool=True), sampler, seed)
 
     def plan_from(self, record: Record) -> TaskPlan:
         return TaskPlan(*self._sampled(pool=True), **record)

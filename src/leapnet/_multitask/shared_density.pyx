@@ -12,6 +12,7 @@ from libc.math cimport cosh, exp, log, log1p, sinh, sqrt
 from libc.string cimport memset
 
 from leapnet._core.likelihood cimport Evaluation, Likelihood
+from leapnet._core.simd cimport primitives
 
 from leapnet._core.likelihood import checked
 
@@ -68,6 +69,14 @@ cdef inline void spread(Lanes* out, double value) noexcept nogil:
     cdef Py_ssize_t t
     for t in range(LANES):
         out.at[t] = value
+
+
+cdef inline void invert(Lanes* out, const Lanes* values) noexcept nogil:
+    cdef Py_ssize_t t
+    cdef Lanes inverse
+    for t in range(LANES):
+        inverse.at[t] = 1.0 / values.at[t]
+    out[0] = inverse
 
 
 cdef inline double fold(const Lanes* values) noexcept nogil:
@@ -279,12 +288,12 @@ cdef class SharedDensity(Likelihood):
             for t in range(LANES):
                 # Only rounding makes it negative.
                 value.at[t] = 1.0 + (0.0 if value.at[t] < 0.0 else value.at[t])
-            for t in range(LANES):
-                product.at[t] *= value.at[t]
-                w.pivot[k].at[t] = 1.0 / value.at[t]
+            add_dot(&product, NULL, 1, &product, 0, &value, 0, 1)
+            invert(w.pivot + k, &value)
             if k == K - 1 or k % PIVOTS_PER_LOG == PIVOTS_PER_LOG - 1:
+                primitives(sizeof(double)).log(product.at, LANES)
                 for t in range(LANES):
-                    w.cost.at[t] += log(product.at[t])
+                    w.cost.at[t] += product.at[t]
                 spread(&product, 1.0)
 
         for a in range(r):
