@@ -63,7 +63,7 @@ class MultitaskRegressor(RegressorMixin, SamplingEstimator[TaskProblem]):
         Whiten the inputs within each task. This changes the model, and with linear units makes
         the cost of a step independent of the number of tasks of each size.
     solver : {"auto", "direct", "em"}, default="auto"
-        "direct" is L-BFGS after three EM steps. "auto" then also looks for better optima among
+        "direct" is L-BFGS after a few EM steps. "auto" then also looks for better optima among
         other sets of linear units.
     n_init : int, default=1
         The number of starts. The first is read off the data, and the others are random.
@@ -231,7 +231,8 @@ class MultitaskRegressor(RegressorMixin, SamplingEstimator[TaskProblem]):
         sample_weight : str or array of shape (rows,), optional
             How many times each row counts.
         """
-        return self._solve(X, y, task=task, occasion=occasion, sample_weight=sample_weight)
+        with one_blas_thread():
+            return self._solve(X, y, task=task, occasion=occasion, sample_weight=sample_weight)
 
     def partial_fit(
         self, X: Any, y: Any, *, task: Any = None, occasion: Any = None, sample_weight: Any = None

@@ -109,7 +109,8 @@ class MultitaskModel:
         )
         scaling = form.scaling(rows)
         columns = form.scaled(rows, scaling)[:, :-1]
-        is_random = ~np.isin(np.arange(columns.shape[1] - 1), form.shared_inputs)
+        is_random = np.ones(columns.shape[1] - 1, dtype=bool)
+        is_random[list(form.shared_inputs)] = False
         basis, n_random = input_basis(columns, is_random, center=not form.through_origin)
         return cls(form, rows, scaling, basis, basis.shape[1] - n_random)
 

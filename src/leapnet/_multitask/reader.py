@@ -253,7 +253,8 @@ class Reader:
 
 def _warn_of_two_values(target: Floats) -> None:
     low, high = target.min(), target.max()
-    if len(target) >= _ROWS_TO_CALL_BINARY and low < high and np.isin(target, [low, high]).all():
+    is_binary = low < high and not np.any((low < target) & (target < high))
+    if is_binary and len(target) >= _ROWS_TO_CALL_BINARY:
         warn(
             f"y takes only the values {low:g} and {high:g}, and this model has Gaussian noise: "
             "its coefficients are differences in means, and its predictions and intervals can "

@@ -98,19 +98,24 @@ def input_basis(columns: Floats, is_random: Booleans, *, center: bool) -> tuple[
     triangle = triangle / np.abs(triangle[0, 0])
     mean = center * triangle[0, 1:] * triangle[0, 0]
     triangle[0] *= not center
-    inputs, basis, ranks = triangle[:, 1:], np.zeros((len(mean), 0)), []
+    inputs = triangle[:, 1:]
     least = max(_NO_SPREAD, 1e-13 * np.abs(inputs).max(initial=0.0))
-    for chosen in (is_random, ~is_random):
-        spanned = inputs @ basis
-        overlap = spanned.T @ inputs[:, chosen]
-        _, spread, axes = np.linalg.svd(inputs[:, chosen] - spanned @ overlap, full_matrices=False)
-        own = axes[spread > least].T / spread[spread > least]
-        own *= column_signs(own)
-        more = -basis @ (overlap @ own)
-        more[chosen] += own
-        basis = np.hstack([basis, more])
-        ranks.append(own.shape[1])
-    return np.vstack([-mean @ basis, basis]), ranks[0]
+    basis = _whitener(inputs, is_random, least)
+    n_random = basis.shape[1]
+    if not is_random.all():
+        overlap = basis @ ((inputs @ basis).T @ inputs)
+        others = _whitener(inputs - inputs @ overlap, ~is_random, least)
+        basis = np.hstack([basis, others - overlap @ others])
+    return np.vstack([-mean @ basis, basis]), n_random
+
+
+def _whitener(inputs: Floats, chosen: Booleans, least: float) -> Floats:
+    """Return the map of the chosen columns onto their principal axes, at unit size."""
+    _, spread, axes = np.linalg.svd(inputs[:, chosen], full_matrices=False)
+    kept = spread > least
+    basis = np.zeros((len(chosen), kept.sum()))
+    basis[chosen] = axes[kept].T / spread[kept]
+    return basis * column_signs(basis)
 
 
 def varies_within_tasks(inputs: Floats, task: Integers) -> Booleans:

@@ -12,7 +12,8 @@ from leapnet._multitask.starts import random_start, with_extra_unit, without_uni
 
 SOLVERS = ("auto", "em", "direct")
 
-_EM_WARMUP = 3
+# While each gain is under this share of the last, as with long tasks, EM is the quicker way.
+_RAPID = 0.03
 _ROUND_STEPS = 30
 # Tanh units can creep for ever towards a line or a step, for gains that no prediction shows.
 _TANH_TOLERANCE_FACTOR = 1e4
@@ -68,7 +69,9 @@ class Solver:
             solution = better
         return solution
 
-    def _em(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def _em(
+        self, likelihood: MarginalLikelihood, start: Shared, *, while_rapid: bool = False
+    ) -> Solution:
         costs: list[float] = []
         steps = em_steps(likelihood, start)
         for _ in range(self.max_iter):
@@ -78,12 +81,18 @@ class Solver:
             if len(costs) > 2:
                 # Gains shrink geometrically, so it is the sum of those to come that must be small.
                 earlier, gain = costs[-3] - costs[-2], costs[-2] - costs[-1]
-                if gain < self.tol and gain**2 <= self.tol * max(earlier - gain, 0.0):
+                is_rapid = 0 < gain < _RAPID * earlier and not likelihood.can_turn(start.units)
+                if while_rapid and not is_rapid:
+                    break
+                is_small = gain < self.tol / (_RAPID if is_rapid else 1.0)
+                if is_small and gain**2 <= self.tol * max(earlier - gain, 0.0):
                     return Solution(shared, costs, converged=True)
         return Solution(shared, costs, converged=False)
 
     def _direct(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
-        warm = replace(self, max_iter=min(_EM_WARMUP, self.max_iter))._em(likelihood, start)
+        warm = self._em(likelihood, start, while_rapid=True)
+        if warm.converged:
+            return warm
         shared, costs = warm.shared, warm.costs
         least_gain = self.tol * (_TANH_TOLERANCE_FACTOR if likelihood.tanh else 1.0)
         while (left := self.max_iter - len(costs)) > 0:
