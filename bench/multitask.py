@@ -166,7 +166,7 @@ def main():
         subparser.set_defaults(study=study)
         return subparser
 
-    command("statsmodels", against_statsmodels).add_argument("--repeats", type=int, default=3)
+    command("statsmodels", against_statsmodels).add_argument("--repeats", type=int, default=2)
     growth = command("scaling", scaling)
     growth.add_argument("--tasks", type=int, nargs="+", default=[10_000, 30_000, 100_000])
     growth.add_argument("--repeats", type=int, default=1)
