@@ -44,16 +44,18 @@ def simulate(coef_prior, n_units, rng):
     return model, np.hstack([coef, log_hazard]), precisions
 
 
-def drift(coef_prior, n_units, updates, shape_error=0.0):
+def drift(coef_prior, n_units, updates, shape_error=0.0, n_sweeps=200):
+    """With `updates` of None, test those that the plan chooses."""
+
     def replicate(rng):
         model, units, precisions = simulate(coef_prior, n_units, rng)
-        plan = plan_survival(model, NUTS(), "float64", None, 1)
+        plan = plan_survival(model, NUTS() if updates else "auto", "float64", None, 1)
         start = Start(plan.locate(units.ravel()), precisions)
         target = replace(plan.target(), start=lambda _: start)
         shape = target.prior.hyperprior.shape + shape_error
         planted = Hyperprior.independent(shape, shape / RATE)
         target = replace(target, prior=replace(target.prior, hyperprior=planted))
-        draws = Sweep(target, updates, n_chains=1, random_state=rng).run(200)
+        draws = Sweep(target, updates or plan.steps, n_chains=1, random_state=rng).run(n_sweeps)
         outcome = model.outcome
         data = (model.inputs, outcome.entry, outcome.exit, outcome.event, outcome.weight, EDGES)
 
@@ -89,6 +91,11 @@ ONE_STEP, TWO_STEPS = [SplitHMC(1, fused=True, coupled=True)], [SplitHMC(2, fuse
 )
 def test_the_sweep_keeps_the_joint_distribution(case):
     assert drift(*case) < LIMIT
+
+
+@pytest.mark.parametrize("case", [("ridge", 2), pytest.param(("ard", 1), marks=pytest.mark.slow)])
+def test_the_adaptive_default_keeps_the_joint_distribution(case):
+    assert drift(*case, None, n_sweeps=30) < LIMIT
 
 
 @pytest.mark.slow

@@ -42,8 +42,10 @@ class KernelTerms:
             value = getattr(self, name)
             return np.zeros(shape, dtype) if value is None else checked(value, shape, name, dtype)
 
-        n_varying = 0 if self.varying is None else np.shape(self.varying)[1]
-        n_terms = 0 if self.groups is None else np.shape(self.groups)[1]
+        n_varying = 0 if self.varying is None else np.shape(self.varying)[-1]
+        n_terms = 0 if self.groups is None else np.shape(self.groups)[-1]
+        if n_varying and self.waves is None:
+            raise ValueError("varying needs waves.")
         stratum, groups = (
             array("stratum", (n_rows,), np.intp),
             array("groups", (n_rows, n_terms), np.intp),
