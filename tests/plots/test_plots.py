@@ -1,4 +1,3 @@
-import io
 import subprocess
 import sys
 
@@ -25,14 +24,6 @@ from leapnet import (
 
 SHORT = {"n_chains": 2, "n_draws": 200, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
-
-
-@pytest.fixture
-def ax():
-    """Give an Axes, and afterwards check that what was drawn on it can be rendered."""
-    figure = Figure(figsize=(4, 3), dpi=30)
-    yield figure.subplots()
-    figure.savefig(io.BytesIO())
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ from scipy.special import betaincinv
 
 from leapnet import metrics
 from leapnet._data.columns import check_aligned
+from leapnet._data.outcomes import read_time
 from leapnet._data.targets import match_classes, single_target
 from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.classifier import NetworkClassifier
@@ -14,8 +15,9 @@ from leapnet._network.regressor import NetworkRegressor
 from leapnet._options import check_count
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
+from leapnet._survival.predict import mean_of_draws
 from leapnet._typing import Booleans, Floats
-from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted
+from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted, wrapped
 from leapnet.plots._regression import real_targets
 from leapnet.plots._survival import read_outcome
 
@@ -36,6 +38,9 @@ def calibration(
     n_bins: int = 10,
     prob: float = 0.95,
     label: str | None = None,
+    cause: Any = None,
+    given: Any = None,
+    slope: bool = True,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw what was observed against what the model predicted. Use held-out rows.
@@ -59,6 +64,13 @@ def calibration(
         The coverage of the error bars on what was observed.
     label : str, optional
         For the legend, when several models share the Axes.
+    cause : optional
+        Compare this competing risk's incidence with the Aalen-Johansen estimate.
+    given : float, optional
+        Condition both predictions and observations on survival to this time. It is at least the
+        first entry at fit, in every stratum; by default, the first entry of these rows too.
+    slope : bool
+        Write a survival model's calibration slope in a corner.
     ax : matplotlib Axes, optional
 
     Returns
@@ -70,10 +82,11 @@ def calibration(
     check_prob(prob)
     check_count("n_bins", n_bins)
     check_aligned(X=X, y=y)
+    options, fitted_slope = {"time": time, "cause": cause, "given": given}, np.nan
     if isinstance(model, SurvivalNetwork):
-        xlabel, ylabel, series = _of_survival(model, X, y, time, n_bins, prob)
-    elif time is not None:
-        raise ValueError(f"time applies to survival models, not to {type(model).__name__}.")
+        (xlabel, ylabel, series), fitted_slope = _of_survival(model, X, y, n_bins, prob, **options)
+    elif unused := [name for name, value in options.items() if value is not None]:
+        raise ValueError(f"{unused[0]} applies to survival models, not to {type(model).__name__}.")
     elif isinstance(model, NetworkClassifier):
         xlabel, ylabel, series = _of_classes(model, X, y, n_bins, prob)
     else:
@@ -85,19 +98,60 @@ def calibration(
         text = literal(", ".join(filter(None, [label, name if len(series) > 1 else None])))
         (line,) = ax.plot(predicted, observed, "o-", markersize=4, linewidth=1, label=text)
         ax.vlines(predicted, lower, upper, color=line.get_color(), alpha=0.5)
-    ax.set(xlabel=literal(xlabel), ylabel=ylabel, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    if slope and np.isfinite(fitted_slope):
+        rise = 8 + 14 * sum(text.get_gid() == "slope" for text in ax.texts)
+        place: Any = (1, 0), (-8, rise), "axes fraction", "offset points"
+        ax.annotate(
+            f"slope {fitted_slope:.2f}", *place, ha="right", color=line.get_color(), gid="slope"
+        )
+    top = 1.0
+    if cause is not None:  # An incidence is often small. Earlier models' bars must stay in view.
+        bars = [bar for c in ax.collections for bar in getattr(c, "get_segments", list)()]
+        top = min(1.05 * float(np.max(bars)), top) or top
+    limits = -0.02 * top, 1.02 * top
+    ax.set(xlabel=wrapped(xlabel, 60), ylabel=ylabel, xlim=limits, ylim=limits)
     add_legend(ax)
     return ax
 
 
 def _of_survival(
-    model: SurvivalNetwork, X: Any, y: Any, time: Any, n_bins: int, prob: float
-) -> _Table:
-    time = model._fit.problem.model.outcome.event_quantiles([0.5])[0] if time is None else time
-    outcome, survival = read_outcome(model, X, y), model.predict_survival(X, time)
-    table = metrics.calibration(outcome, survival, time, n_bins=n_bins, prob=prob)
-    rows = np.array([table.predicted, table.observed, table.lower, table.upper])
-    return f"predicted survival at time {table.time:.4g}", "Kaplan-Meier estimate", {"": rows}
+    model: SurvivalNetwork,
+    X: Any,
+    y: Any,
+    n_bins: int,
+    prob: float,
+    time: Any,
+    cause: Any,
+    given: Any,
+) -> tuple[_Table, float]:
+    problem, fitted = model._fit.problem, model._fit.problem.model
+    index = None if cause is None else problem.cause_index(cause)
+    outcome, rows = read_outcome(model, X, y), problem.rows(X)
+    if not len(rows):
+        raise ValueError("X has no rows to draw.")
+    if given is None:
+        given = 0.0 if outcome.entry is None else outcome.entry[outcome.weight > 0].min()
+    given = max(read_time(given, "given"), fitted.origins(rows).max())
+    if time is None:
+        later = fitted.outcome.at_midpoints()
+        if not (later := later.take(later.exit > given)).event.any():
+            raise ValueError(f"No training event follows given={given:.6g}; use an earlier time.")
+        time = later.event_quantiles([0.5])[0]
+    time = read_time(time, "time")
+    predictor, arguments = model._predictor(), (rows, np.array([time]), np.full(len(rows), given))
+    if index is None:
+        predicted = predictor.survival(*arguments, mean_of_draws)
+        name, estimate = "event-free " * bool(problem.causes) + "survival", "Kaplan-Meier"
+    else:
+        predicted = predictor.incidence(*arguments, index, mean_of_draws)
+        name, estimate = f"incidence of {cause}", "Aalen-Johansen"
+    table = metrics.calibration(
+        outcome, predicted[..., 0], time, n_bins=n_bins, prob=prob, given=given, cause=index
+    )
+    xlabel = f"predicted {name} at time {time:.4g}" + " (extrapolated)" * (time > fitted.last_time)
+    xlabel += f", given survival to {given:.4g}" * bool(given)
+    points = np.array([table.predicted, table.observed, table.lower, table.upper])
+    return (xlabel, f"{estimate} estimate", {"": points}), table.slope
 
 
 def _of_classes(model: NetworkClassifier, X: Any, y: Any, n_bins: int, prob: float) -> _Table:

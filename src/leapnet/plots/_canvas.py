@@ -1,19 +1,33 @@
 """What the plots share: the Axes, the check of the model, and users' labels."""
 
+import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
+
+from leapnet._typing import Floats, Integers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
 GUIDE: dict[str, Any] = {"color": "0.5", "linestyle": ":", "linewidth": 1}
+# A figure of the default width has room for labels this long, and a character takes these inches.
+_SHORT_LABEL, _CHARACTER_WIDTH = 16, 0.08
 
 
-def axes_or_new(ax: "Axes | None", n_rows: int = 0) -> "Axes":
-    """Return ``ax``, or the Axes of a new figure that is tall enough for ``n_rows`` labels."""
+def axes_or_new(
+    ax: "Axes | None",
+    n_rows: int = 0,
+    *,
+    labels: Sequence[str] = (),
+    wider: float = 0.0,
+    taller: float = 0.0,
+) -> "Axes":
+    """Return ``ax``, or a new figure's, with room for ``n_rows`` labels and some inches more."""
     try:
         from matplotlib.axes import Axes
     except ImportError as error:
@@ -26,7 +40,8 @@ def axes_or_new(ax: "Axes | None", n_rows: int = 0) -> "Axes":
 
         width, height = pyplot.rcParams["figure.figsize"]
         height = min(1.4 + 0.24 * n_rows, 40) if n_rows else height
-        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+        wider += _CHARACTER_WIDTH * np.clip(max(map(len, labels), default=0) - _SHORT_LABEL, 0, 300)
+        return pyplot.subplots(figsize=(width + wider, height + taller), layout="constrained")[1]
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one matplotlib Axes or None, not {type(ax).__name__}.")
     return ax
@@ -49,6 +64,31 @@ def literal(label: Any) -> str:
     text = str(label).replace("$", r"\$")
     # A legend passes over labels that start with an underscore.
     return f" {text}" if text.startswith("_") else text
+
+
+def wrapped(label: str, width: int = 40) -> str:
+    """Return a user's label as :func:`literal` does, in lines of at most ``width`` characters."""
+    return literal(label if len(label) <= width else textwrap.fill(label, width))
+
+
+def evenly(count: int, most: int) -> Integers:
+    """Return all positions up to ``count``, or ``most`` of them from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def steps_from(edges: Floats, start: float) -> tuple[Floats, Integers]:
+    """Return the corners of a step function from ``start``, and the interval of each."""
+    intervals = np.flatnonzero(edges[1:] > start)
+    corners = np.column_stack([np.maximum(edges[intervals], start), edges[intervals + 1]])
+    return corners.ravel(), np.repeat(intervals, 2)
+
+
+def mark_extrapolation(ax: "Axes", start: float, stop: float) -> None:
+    """Shade a stretch of the horizontal axis that the training rows do not cover, if any."""
+    if stop - start > 1e-9 * np.ptp(ax.get_xlim()):
+        label = None if "extrapolated" in ax.get_legend_handles_labels()[1] else "extrapolated"
+        style = {"facecolor": "0.95", "edgecolor": "0.8", "hatch": "//", "linewidth": 0}
+        ax.axvspan(start, stop, label=label, zorder=0, **style)  # type: ignore[arg-type]
 
 
 def add_legend(ax: "Axes") -> None:

@@ -1,4 +1,4 @@
-"""Survival curves and the baseline hazard."""
+"""Survival and incidence curves, over what was observed."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -6,16 +6,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leapnet._data.columns import Table, is_table
-from leapnet._data.formula import Rows
-from leapnet._data.outcomes import SurvivalOutcome, read_times
+from leapnet._data.outcomes import SurvivalOutcome, read_time, read_times
 from leapnet._data.targets import read_groups
 from leapnet._results.summary import check_prob
 from leapnet._survival.contrast import standardised
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.predict import Predictor, mean_of_draws
-from leapnet._typing import Floats, Integers
-from leapnet.metrics._risk_sets import risk_table
-from leapnet.plots._canvas import BAND, add_legend, axes_or_new, literal, percent, require_fitted
+from leapnet._survival.predict import Predictor
+from leapnet._typing import Booleans, Floats
+from leapnet.plots import _observed
+from leapnet.plots._canvas import (
+    BAND,
+    add_legend,
+    axes_or_new,
+    literal,
+    mark_extrapolation,
+    percent,
+    require_fitted,
+    wrapped,
+)
+from leapnet.plots._margins import add_rows_below
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,6 +32,8 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 20
 # A curve costs rows x times x draws, and this many draws place a band to a line's width.
 _CURVE_DRAWS = 400
+_OBSERVED: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
+_NO_ESTIMATE = "no Kaplan-Meier: interval\ncensoring with late entry"
 
 
 def survival_curves(
@@ -33,9 +44,14 @@ def survival_curves(
     by: Any = None,
     times: Any = None,
     prob: float = 0.9,
+    given: Any = None,
+    at_risk: Any = True,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw the mean survival curve of groups of rows, with credible bands, over Kaplan-Meier.
+
+    With competing risks it is event-free survival. Interval-censored rows get Turnbull's estimate
+    in place of Kaplan-Meier's, or none if they also enter late.
 
     Parameters
     ----------
@@ -49,9 +65,15 @@ def survival_curves(
         Each row's group. By default all rows are one group. For a curve per patient, give each
         row its own label.
     times : array-like, optional
-        Where the curves are evaluated; by default from 0 to the last training time.
+        Where the curves are evaluated; by default from the first entry to the last training time.
+        Later times are marked as extrapolation.
     prob : float
         The probability inside the bands.
+    given : float, optional
+        Start the model's curves and the observed ones from survival to this time. It is at least
+        the first entry at fit; with strata, the latest of those among a group's rows.
+    at_risk : bool or array-like
+        Write the numbers at risk under the ticks, or at these times. They need the outcomes.
     ax : matplotlib Axes, optional
 
     Returns
@@ -59,81 +81,47 @@ def survival_curves(
     Axes
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
-    check_prob(prob)
-    inputs = model._fit.problem.rows(X)
-    if not len(inputs):
-        raise ValueError("X has no rows to draw.")
-    has_outcome = y is not None or (
-        is_table(X) and model._fit.problem.arguments.columns.get("time") in Table(X).names
-    )
-    outcome = read_outcome(model, X, y) if has_outcome else None
-    weight = np.ones(len(inputs)) if outcome is None else outcome.weight
-    groups: Integers
-    if by is None:
-        groups, labels = np.zeros(len(inputs), dtype=np.intp), ["model"]
-    else:
-        groups, levels = read_groups(by, "by", X, weight)
-        labels = [f"{by}={level}" if isinstance(by, str) else level for level in levels]
-    if len(labels) > _MOST_GROUPS:
-        raise ValueError(
-            f"by makes {len(labels)} groups, and at most {_MOST_GROUPS} can be drawn. Cut a "
-            "number into ranges first, as with pandas.qcut."
-        )
-    grid = _default_times(model) if times is None else np.unique(read_times(times))
-
-    ax = axes_or_new(ax)
-    for number, label in enumerate(labels):
-        rows = groups == number
-        curves = _mean_curves(model, inputs.take(rows), weight[rows], grid)
-        color = ax.plot(grid, curves.mean(axis=1), label=literal(label))[0].get_color()
-        if model._fit.posterior is not None:
-            ends = np.quantile(curves, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
-            ax.fill_between(grid, *ends, color=color, **BAND)
-        if outcome is not None:
-            steps = _kaplan_meier(outcome.take(rows), grid[0], grid[-1])
-            ax.step(*steps, where="post", color=color, linestyle="--", linewidth=1)
-    if outcome is not None and "Kaplan-Meier" not in ax.get_legend_handles_labels()[1]:
-        ax.plot([], [], color="0.3", linestyle="--", linewidth=1, label="Kaplan-Meier")
-    band = f", {percent(prob)} band" if model._fit.posterior is not None else ""
-    ax.set(xlabel=_time_name(model), ylabel=f"survival probability{band}", ylim=(0, 1.02))
-    add_legend(ax)
+    name = "event-free survival" if model._fit.problem.causes else "survival probability"
+    ax = _draw_curves(model, X, y, by, times, prob, given, at_risk, ax, name, None)
+    ax.set_ylim(0, 1.02)
     return ax
 
 
-def baseline_hazard(
-    model: SurvivalNetwork, *, prob: float = 0.9, label: str | None = None, ax: "Axes | None" = None
+def incidence(
+    model: SurvivalNetwork,
+    X: Any,
+    y: Any = None,
+    *,
+    cause: Any = None,
+    by: Any = None,
+    times: Any = None,
+    prob: float = 0.9,
+    given: Any = None,
+    at_risk: Any = True,
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the hazard at the mean input, on a log scale, with a credible band.
+    """Draw the mean cumulative incidence of groups of rows, with bands, over Aalen-Johansen.
 
     Parameters
     ----------
     model : SurvivalNetwork
-        Point estimates get no band. A rate of zero, as maximum likelihood can give, leaves a gap.
-    prob : float
-        The probability inside the band.
-    label : str, optional
-        For the legend, when several models share the Axes.
-    ax : matplotlib Axes, optional
+        With one kind of event, the incidence is one minus survival.
+    X, y, by, times, prob, given, at_risk, ax
+        As in :func:`survival_curves`.
+    cause : optional
+        One of the ``causes`` of ``fit``; by default each gets a curve.
 
     Returns
     -------
     Axes
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
-    check_prob(prob)
-    edges, predictor = model.edges_, model._predictor()
-    mean_input = Rows.plain(np.zeros((1, model._fit.problem.model.n_inputs)))
-    rates = predictor.hazard(mean_input, edges[1:], mean_of_draws)[0, :, 0]
-
-    ax = axes_or_new(ax)
-    x, heights = np.repeat(edges, 2)[1:-1], np.repeat(np.where(rates > 0, rates, np.nan), 2)
-    color = ax.plot(x, heights, label=label and literal(label))[0].get_color()
-    if model._fit.posterior is not None:
-        ends = predictor.hazard(mean_input, edges[1:], model._interval(prob))[0]
-        ax.fill_between(x, *np.repeat(ends, 2, axis=0).T, color=color, **BAND)
-    band = f", {percent(prob)} band" if model._fit.posterior is not None else ""
-    ax.set(xlabel=_time_name(model), ylabel=f"hazard at the mean input{band}", yscale="log")
-    add_legend(ax)
+    problem, name = model._fit.problem, "cumulative incidence"
+    causes: list[int | None] = [*range(len(problem.causes))] or [None]
+    if cause is not None:
+        causes, name = [problem.cause_index(cause)], f"{name} of {cause}"
+    ax = _draw_curves(model, X, y, by, times, prob, given, at_risk, ax, name, causes)
+    ax.set_ylim(0, min(1.1 * ax.dataLim.y1, 1.02) if ax.dataLim.y1 > 0 else 1.02)
     return ax
 
 
@@ -143,29 +131,143 @@ def read_outcome(model: SurvivalNetwork, X: Any, y: Any) -> SurvivalOutcome:
     return model._fit.problem.arguments.read(X, y, given, None)
 
 
-def _time_name(model: SurvivalNetwork) -> str:
-    return literal(model._fit.problem.arguments.columns.get("time", "time"))
+def time_name(model: SurvivalNetwork) -> str:
+    """Return the label of an axis of time."""
+    columns = model._fit.problem.arguments.columns
+    # Of two columns that bracket the event, neither names the axis.
+    return "time" if "time_upper" in columns else literal(columns.get("time", "time"))
 
 
-def _default_times(model: SurvivalNetwork) -> Floats:
-    """Return even steps, and the quantiles of the training times, where the curves bend most."""
-    exits, shares = model.unique_times_, np.linspace(0, 1, 41)
-    return np.union1d(shares * exits[-1], np.quantile(exits, shares))
+def _draw_curves(
+    model: SurvivalNetwork,
+    X: Any,
+    y: Any,
+    by: Any,
+    times: Any,
+    prob: float,
+    given: Any,
+    at_risk: Any,
+    ax: "Axes | None",
+    quantity: str,
+    causes: list[int | None] | None,
+) -> "Axes":
+    """Draw survival, or the incidence of each of ``causes``, where None is any event."""
+    check_prob(prob)
+    problem, fitted = model._fit.problem, model._fit.problem.model
+    if not len(inputs := problem.rows(X)):
+        raise ValueError("X has no rows to draw.")
+    has_outcome = y is not None or (
+        is_table(X) and problem.arguments.columns.get("time") in Table(X).names
+    )
+    outcome = read_outcome(model, X, y) if has_outcome else None
+    weight = np.ones(len(inputs)) if outcome is None else outcome.weight
+    groups = _read_by(by, X, weight)
+    origins = np.maximum(fitted.origins(inputs), 0 if given is None else read_time(given, "given"))
+    starts = [float(origins[rows].max()) for _, rows in groups]
+    grids = [_grid(model, times, start) for start in starts]
+    marks = None if isinstance(at_risk, bool | np.bool_) else read_times(at_risk, "at_risk")
+    estimate = _estimate_name(outcome, causes)
+
+    is_counted = outcome is not None and (marks is not None or at_risk)
+    ax = axes_or_new(ax, taller=0.16 * (len(groups) + 1) * is_counted)
+    predictor, colors, drawn = _thinned(model), [], causes or [None]
+    for (level, rows), start, grid in zip(groups, starts, grids, strict=True):
+        some, landmark = inputs.take(rows), np.full(rows.sum(), start)
+        for cause in drawn:
+            names = [] if by is None else [level]
+            names += [problem.causes[cause]] if cause is not None and len(drawn) > 1 else []
+            what = "survival" if cause is None else "incidence"
+            curves = standardised(predictor, some, weight[rows], what, grid, landmark, cause)
+            curves = 1 - curves if causes == [None] else curves
+            label = wrapped(", ".join(names) or "model")
+            color = ax.plot(grid, curves.mean(axis=1), label=label)[0].get_color()
+            if model._fit.posterior is not None:
+                ends = np.quantile(curves, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
+                ax.fill_between(grid, *ends, color=color, **BAND)
+            if outcome is not None and estimate != _NO_ESTIMATE:
+                own, window = outcome.take(rows), (start, grid[0], grid[-1])
+                if outcome.upper is None:
+                    x, risk = _observed.observed_incidence(own, cause, *window)
+                else:
+                    x, risk = _observed.turnbull_incidence(own, *window)
+                steps = "steps-post" if outcome.upper is None else "default"
+                ax.plot(x, risk if causes else 1 - risk, color=color, drawstyle=steps, **_OBSERVED)
+        colors.append(color if len(drawn) == 1 else None)
+
+    if estimate and estimate not in ax.get_legend_handles_labels()[1]:
+        color = "none" if estimate == _NO_ESTIMATE else "0.3"
+        ax.plot([], [], color=color, label=estimate, **_OBSERVED)
+    mark_extrapolation(ax, fitted.last_time, max(grid[-1] for grid in grids))
+    quantity += f", {percent(prob)} band" * (model._fit.posterior is not None)
+    ax.set(xlabel=time_name(model), ylabel=wrapped(quantity, 45))
+    if max(starts) > 0:
+        landmarks = "each curve's start" if np.ptp(starts) else f"{starts[0]:.6g}"
+        ax.set_ylabel(f"{ax.get_ylabel()}\ngiven survival to {landmarks}")
+    add_legend(ax)
+    if outcome is not None and is_counted:
+        marks = _set_ticks(ax, marks, min(grid[0] for grid in grids))
+        table = [
+            (level, color, _observed.at_risk(outcome.take(rows), marks))
+            for (level, rows), color in zip(groups, colors, strict=True)
+        ]
+        heading = "at risk" if outcome.upper is None else "known to be event-free"
+        add_rows_below(ax, heading + ", weighted" * bool((weight != 1).any()), marks, table)
+    return ax
 
 
-def _mean_curves(model: SurvivalNetwork, rows: Rows, weight: Floats, times: Floats) -> Floats:
-    """Return the rows' mean survival under each of some evenly spaced draws: (times, draws)."""
+def _read_by(by: Any, X: Any, weight: Floats) -> list[tuple[str, Booleans]]:
+    if by is None:
+        return [("", np.ones(len(weight), dtype=bool))]
+    codes, levels = read_groups(by, "by", X, weight)
+    if len(levels) > _MOST_GROUPS:
+        raise ValueError(
+            f"by makes {len(levels)} groups, and at most {_MOST_GROUPS} can be drawn. Cut a "
+            "number into ranges first, as with pandas.qcut."
+        )
+    prefix = f"{by}=" if isinstance(by, str) else ""
+    return [(f"{prefix}{level}", codes == number) for number, level in enumerate(levels)]
+
+
+def _grid(model: SurvivalNetwork, times: Any, start: float) -> Floats:
+    """Return the times from ``start``; by default even steps, and quantiles where curves bend."""
+    if times is None:
+        exits, shares = model.unique_times_, np.linspace(0, 1, 41)
+        grid = np.append(
+            np.linspace(min(start, exits[-1]), exits[-1], 41), np.quantile(exits, shares)
+        )
+    else:
+        grid = read_times(times)
+    if not (grid >= start).any():
+        raise ValueError(f"The curves start at {start:.6g}. Pass times= that reach past it.")
+    return np.unique(np.maximum(grid, start))
+
+
+def _thinned(model: SurvivalNetwork) -> Predictor:
+    """Return the predictions under some evenly spaced draws."""
     draws, fitted = model._fit.draws(), model._fit.problem.model
     step = max(draws.values.shape[0] * draws.values.shape[1] // _CURVE_DRAWS, 1)
-    predictor = Predictor(fitted, replace(draws, values=draws.values[:, ::step]), model._threads())
-    return standardised(predictor, rows, weight, "survival", times, fitted.origins(rows))
+    return Predictor(fitted, replace(draws, values=draws.values[:, ::step]), model._threads())
 
 
-def _kaplan_meier(outcome: SurvivalOutcome, start: float, stop: float) -> tuple[Floats, Floats]:
-    """Return the corners of the estimate from ``start`` until ``stop`` or the end of follow-up."""
-    event_times, events, rest = risk_table(outcome)
-    survival = np.cumprod(np.append(1.0, rest / (rest + events)))
-    stop = min(stop, outcome.exit.max())
-    corners = np.union1d(event_times, [start, stop])
-    corners = corners[(start <= corners) & (corners <= stop)]
-    return corners, survival[np.searchsorted(event_times, corners, "right")]
+def _estimate_name(outcome: SurvivalOutcome | None, causes: list[int | None] | None) -> str:
+    if outcome is None:
+        return ""
+    if outcome.upper is not None:
+        is_late = outcome.entry is not None and np.ptp(outcome.entry) > 0
+        return _NO_ESTIMATE if is_late else "Turnbull (interval-censored)"
+    if causes is None:
+        return "Kaplan-Meier"
+    return "1 - Kaplan-Meier" if causes == [None] else "Aalen-Johansen"
+
+
+def _set_ticks(ax: "Axes", times: Floats | None, start: float) -> Floats:
+    """Put the ticks at some times, or at round ones that no resizing moves, and return them."""
+    from matplotlib import ticker
+
+    if times is not None:
+        ax.set_xticks(times)
+        return times
+    if ax.get_xscale() == "linear":
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(8, steps=[1, 2, 5, 10]))
+    ticks = ax.get_xticks()
+    return ticks[(start <= ticks) & (ticks <= ax.get_xlim()[1])]
