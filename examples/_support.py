@@ -15,11 +15,13 @@ from leapnet import SurvivalNetwork
 from leapnet.datasets import load_support
 from leapnet.exceptions import DataWarning
 from leapnet.metrics import relative_error
-from leapnet.priors import SurvivalPrior
+from leapnet.priors import Gamma, SurvivalPrior
 
 SUPPORT = load_support(929)
 TRAINING_SIZES = (120, 200, 600)
-PUBLISHED_PRIOR = SurvivalPrior("covariance")
+# These experiments score predictions, which gain from more shrinkage than the default gives.
+STRONG_SHRINKAGE = Gamma(1, 0.01)
+PUBLISHED_PRIOR = SurvivalPrior("covariance", STRONG_SHRINKAGE)
 
 # In a small training set a rare diagnosis can be absent, which is part of the experiment.
 warnings.simplefilter("ignore", DataWarning)

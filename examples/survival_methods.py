@@ -4,7 +4,7 @@ import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
-from _support import TRAINING_SIZES, mean_and_error, read_options, save, splits
+from _support import STRONG_SHRINKAGE, TRAINING_SIZES, mean_and_error, read_options, save, splits
 
 from leapnet.priors import SurvivalPrior
 
@@ -13,7 +13,7 @@ FITS = {
     "MCMC": ("mcmc", {}),
     "variational": ("variational", {}),
     "Laplace": ("laplace", {}),
-    "MCMC, ridge": ("mcmc", {"prior": SurvivalPrior()}),
+    "MCMC, ridge": ("mcmc", {"prior": SurvivalPrior("ridge", STRONG_SHRINKAGE)}),
 }
 
 options = read_options(__doc__)

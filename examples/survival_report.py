@@ -20,16 +20,20 @@ train = {name: column[:split] for name, column in support.columns.items()}
 test = {name: column[split:] for name, column in support.columns.items()}
 
 model = SurvivalNetwork(random_state=0).fit(train, time="time", event="event")
+curved = SurvivalNetwork(formula=". + s(meanbp) + tv(dz_coma)", method="laplace", random_state=0)
+curved.fit(train, time="time", event="event")
 path = SurvivalNetwork(method="laplace").fit(train, time="time", event="event").eliminate()
 risk = model.predict(test)
 third = 1 + np.digitize(risk, np.quantile(risk, [1 / 3, 2 / 3]))
 
-layout = [["ratios", "path", "curves"], ["ratios", "path", "calibration"]]
-figure, axes = plt.subplot_mosaic(layout, figsize=(14, 8), layout="constrained")
+layout = [["ratios", "path", "curves", "smooth"], ["ratios", "path", "calibration", "varying"]]
+figure, axes = plt.subplot_mosaic(layout, figsize=(20, 9), layout="constrained")
 plots.hazard_ratios(model, per_sd=True, ax=axes["ratios"])
 plots.elimination_path(path, ax=axes["path"])
 plots.survival_curves(model, test, by=[f"risk group {k}" for k in third], ax=axes["curves"])
 plots.calibration(model, test, time=180, n_bins=8, ax=axes["calibration"])
+plots.effect(curved, "meanbp", ax=axes["smooth"])
+plots.effect(curved, "dz_coma", ax=axes["varying"])
 axes["curves"].set(title="Held-out patients", xlabel="days")
 
 options.output.mkdir(parents=True, exist_ok=True)
