@@ -70,7 +70,7 @@ def model_target(estimator: Any, X: Any, y: Any = None, **fit_arguments: Any) ->
 
     Parameters
     ----------
-    estimator : NetworkRegressor, NetworkClassifier, HybridNetwork or SurvivalNetwork
+    estimator : any of leapnet's estimators
         Its options define the model, whatever its ``method``. It is not changed.
     X, y, **fit_arguments
         As for its ``fit``.
@@ -83,10 +83,7 @@ def model_target(estimator: Any, X: Any, y: Any = None, **fit_arguments: Any) ->
         draws into a fitted estimator.
     """
     if not isinstance(estimator, SamplingEstimator):
-        raise TypeError(
-            "model_target takes a NetworkRegressor, NetworkClassifier, HybridNetwork or "
-            f"SurvivalNetwork, not {estimator!r}."
-        )
+        raise TypeError(f"model_target takes one of leapnet's estimators, not {estimator!r}.")
     estimator = clone(estimator).set_params(method="mcmc")
     estimator._check_options()
     problem, settings = estimator._read(X, y, **fit_arguments), estimator._settings()

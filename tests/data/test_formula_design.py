@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import rankdata
+from scipy.stats import norm, rankdata
 
 from leapnet._data.features import Encoding
 from leapnet._data.formula import Design, Rows
@@ -217,25 +217,30 @@ def test_row_order_is_irrelevant_and_weights_are_repeats(n):
     assert_same_rows(weighted.transform(NEW), Design.fit("auto", repeated)[0].transform(NEW), 1e-8)
 
 
+def stretched_ranks(values):
+    ranks = (rankdata(values) - 0.5) / len(values)
+    return 0.3 * ranks + 0.7 * (1 + norm.ppf(np.clip(ranks, 0.001, 0.999)) / norm.ppf(0.999)) / 2
+
+
 def test_a_smooth_is_cosines_of_ranks_and_flat_outside_the_data():
     table = X[:80].round({"age": 0})
     design, rows = Design.fit("s(age) + s(ecog)", table)
-    j = np.arange(1, 9)
-    expected = np.cos(np.pi * j * (rankdata(table.age)[:, None] - 0.5) / 80) * j**-1.5
+    j = np.arange(1, 11)
+    expected = np.cos(np.pi * j * stretched_ranks(table.age)[:, None]) * j**-1.5
     expected -= expected.mean(axis=0)
     assert_allclose(
-        rows.inputs[:, 2:10], expected / np.sqrt(expected.var(axis=0).sum()), atol=1e-12
+        rows.inputs[:, 2:12], expected / np.sqrt(expected.var(axis=0).sum()), atol=1e-12
     )
-    assert design.bases[1].columns == slice(10, 13)
+    assert design.bases[1].columns == slice(12, 15)
     far = design.transform({"age": [-1234.5, 1234.5], "ecog": [0, 0]}).inputs
-    assert_allclose(far[:, 2:10], rows.inputs[[table.age.argmin(), table.age.argmax()], 2:10])
+    assert_allclose(far[:, 2:12], rows.inputs[[table.age.argmin(), table.age.argmax()], 2:12])
 
 
 def test_few_knots_follow_the_ranks_of_a_skewed_input():
     dose = make_table(5000).dose.to_numpy()
     design, rows = Design.fit("s(dose)", {"dose": dose})
     assert len(design.basis_makers[0].features[0].knots) <= 101
-    exact = np.cos(np.pi * (rankdata(dose) - 0.5) / 5000)
+    exact = np.cos(np.pi * stretched_ranks(dose))
     assert np.corrcoef(rows.inputs[:, 1], exact)[0, 1] > 0.9999
 
 

@@ -8,8 +8,8 @@ from leapnet.priors import Gamma, SurvivalPrior
 def test_changing_one_prior_leaves_the_defaults_alone():
     changed = clone(SurvivalPrior()).set_params(smoothness__rate=5.0)
     SurvivalPrior().set_params(coef_precision__shape=3.0)
-    assert (changed.smoothness.rate, changed.coef_precision.rate) == (5.0, 0.5)
-    assert SurvivalPrior().coef_precision.get_params() == {"shape": 1.0, "rate": 0.5}
+    assert (changed.smoothness.rate, changed.coef_precision.rate) == (5.0, 1.5)
+    assert SurvivalPrior().coef_precision.get_params() == {"shape": 1.0, "rate": 1.5}
 
 
 @pytest.mark.parametrize(

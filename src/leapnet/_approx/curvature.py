@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack, qr
+from scipy.linalg import lapack
 
 from leapnet._model.arrow import Arrow
 from leapnet._model.parameters import Parameters
@@ -13,6 +13,8 @@ from leapnet._typing import Floats, Integers
 
 # Curvature this far below the diagonal's cannot be told from rounding error.
 _RESOLUTION = 1e-13
+# LAPACK is quickest when called directly, but holds Python's lock: no Ctrl-C, and no other thread.
+_SMALL = 1500
 
 
 class Curvature:
@@ -32,8 +34,7 @@ class Curvature:
 
     def __init__(self, matrix: Floats) -> None:
         self.singular = self.indefinite = False
-        # LAPACK is called directly: on small matrices SciPy's checks cost more than the algebra.
-        self.lower, failed = lapack.dpotrf(matrix, lower=True)
+        self.lower, failed = _cholesky(matrix)
         if failed or not (self.lower.diagonal() ** 2 > _RESOLUTION * matrix.diagonal()).all():
             self._repair(matrix)
 
@@ -47,7 +48,7 @@ class Curvature:
         self.singular = bool((np.abs(values) < floor).any())
         self.indefinite = bool(values[0] <= -floor)
         root = vectors * np.sqrt(np.maximum(np.abs(values), floor))
-        (upper,) = qr(root.T, mode="r")
+        upper = np.asarray(np.linalg.qr(root.T, mode="r"))
         self.lower = scale[:, None] * upper.T * np.sign(upper.diagonal())
 
     def solve(self, right: Floats) -> Floats:
@@ -57,7 +58,7 @@ class Curvature:
     @cached_property
     def inverse_root(self) -> Floats:
         """The lower triangular R = inv(L), so that inv(A) = R'R."""
-        return lapack.dtrtri(self.lower, lower=True)[0]
+        return _triangular_inverse(self.lower)
 
     @cached_property
     def inverse(self) -> Floats:
@@ -157,3 +158,24 @@ def with_prior(matrix: Matrix, parameters: Parameters, precisions: Floats) -> An
     if isinstance(matrix, Arrow):
         return matrix.plus_diagonal(parameters.weight_precisions(precisions))
     return matrix + parameters.matrix(precisions)
+
+
+def _cholesky(matrix: Floats) -> tuple[Floats, bool]:
+    """Return the lower factor, and whether there is none."""
+    if len(matrix) <= _SMALL:
+        return lapack.dpotrf(matrix, lower=True)
+    try:
+        return np.linalg.cholesky(matrix.T, upper=True).T, False
+    except np.linalg.LinAlgError:
+        return matrix, True
+
+
+def _triangular_inverse(lower: Floats) -> Floats:
+    if len(lower) <= _SMALL:
+        return lapack.dtrtri(lower, lower=True)[0] if len(lower) else lower
+    half = len(lower) // 2
+    inverse = np.zeros_like(lower)
+    first = inverse[:half, :half] = _triangular_inverse(lower[:half, :half])
+    second = inverse[half:, half:] = _triangular_inverse(lower[half:, half:])
+    inverse[half:, :half] = -second @ lower[half:, :half] @ first
+    return inverse

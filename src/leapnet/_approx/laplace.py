@@ -159,5 +159,6 @@ class NewtonSearch:
             value,
             curvature,
             is_near=distance <= _NEAR or fraction == 0,
-            is_settled=is_fresh and (distance < self._tolerance or fraction == 0),
+            # A step may fail by rounding at the mode, or by overflow far from it.
+            is_settled=is_fresh and distance < (self._tolerance if fraction else _STALE),
         )

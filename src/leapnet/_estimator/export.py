@@ -61,9 +61,7 @@ class ArvizExport:
     def _groups(self, log_likelihood: bool, needs: str) -> dict[str, Any]:
         check_is_fitted(self)
         if not hasattr(self, "posterior_"):
-            raise ValueError(
-                "A point estimate has no draws to export. Fit with method='laplace' or 'mcmc'."
-            )
+            raise ValueError("A point estimate has no draws to export. Fit with method='mcmc'.")
         arviz.require(needs)
         if not log_likelihood:
             return arviz.make_groups(self.posterior_, None, self._log_scale())

@@ -91,7 +91,7 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         check_is_fitted(self)
         raise AttributeError(
             "This fit is a point estimate (method='map' or 'ml'), so it has no posterior_. For "
-            "draws, fit with method='laplace', which is about as fast, or 'mcmc'."
+            "draws, fit with method='mcmc' or, where there is one, the faster 'laplace'."
         )
 
     @property

@@ -110,10 +110,10 @@ def judge(
     n_chains, n_draws = draws.values.shape[:2]
     n_divergences, moves, stalls = _tally(draws)
     stuck, problems = _stuck_chains(moves, stalls * thin, n_draws * thin)
-    share = n_divergences / (n_chains * n_draws * thin)
-    if share > LIMITS.divergent_share:
+    n_sweeps = n_chains * n_draws * thin
+    if n_divergences / n_sweeps > LIMITS.divergent_share:
         problems.append(
-            f"{n_divergences:,} trajectories diverged after warm-up ({share:.1%} of sweeps), so "
+            f"{n_divergences:,} trajectories diverged in {n_sweeps:,} sweeps after warm-up, so "
             "the draws may miss part of the posterior. Take smaller steps with "
             "sampler=HMC(target_accept=0.95, retries=4), lengthen n_warmup, or use a tighter prior."
         )

@@ -17,6 +17,7 @@ from leapnet._results.draws import Draws
 from leapnet._results.paging import thinned
 from leapnet._results.posterior import Posterior
 from leapnet._runs.checkpoint import Checkpoint
+from leapnet._runs.patience import finished_by
 from leapnet._runs.run import Position, Run
 from leapnet._runs.tables import MemoryTable
 from leapnet._runs.workers import LocalChains, RemoteChains, uses_workers
@@ -30,6 +31,8 @@ _FIRST_CHECK = 100
 _CHECK_GROWTH = 1.25
 # R-hat and ESS are computed from at most this many evenly spaced draws of each chain.
 _DIAGNOSED_DRAWS = 10_000
+# Set-up that is cut short is lost, so it always has this long. With few weights it is never cut.
+_LEAST_SETUP_SECONDS, _MANY_WEIGHTS = 2.0, 500
 
 
 def diagnosed(problem: Problem, draws: Draws, settings: Settings) -> Posterior:
@@ -120,6 +123,8 @@ class Driver:
             return True
         # Each call does at least one round, so that even a tiny limit gets a run further.
         if self._chains is None:
+            if self._run.plan is None and not self._plan():
+                return False
             self._chains = self._start_chains()
             progress.total = self._run.sweeps_for(self._most)
         elif time.monotonic() >= self._deadline:
@@ -138,14 +143,13 @@ class Driver:
 
     def _start_chains(self) -> LocalChains | RemoteChains:
         settings = self._settings
-        if self._run.plan is None:
-            self._plan()
         if uses_workers(settings.n_jobs):
             n_threads = settings.options["n_threads"]
             return RemoteChains(self._run, n_threads, settings.n_jobs, self._deadline)
         return LocalChains(self._run, settings.n_threads)
 
-    def _plan(self) -> None:
+    def _plan(self) -> bool:
+        """Give the run its plan; return False if the time ran out first."""
         if self._position.n_gradients:
             warn(
                 "This run was stored by a version of leapnet whose sampler differs. Its model and "
@@ -153,11 +157,19 @@ class Driver:
                 "again from where they were before they add more.",
                 ResumeWarning,
             )
-        with one_blas_thread():
-            run = self._run.planned(self._problem, self._settings.n_threads)
+
+        @one_blas_thread()
+        def planned() -> Run:
+            return self._run.planned(self._problem, self._settings.n_threads)
+
+        deadline = max(self._deadline, time.monotonic() + _LEAST_SETUP_SECONDS)
+        is_large = self._problem.parameters.n_weights > _MANY_WEIGHTS
+        if (run := finished_by(deadline, planned) if is_large else planned()) is None:
+            return False
         if self._checkpoint is not None:
             self._checkpoint.write_setup(setup_content(self._problem, run, self._settings))
         self._run = run
+        return True
 
     def _memory_table(self) -> MemoryTable:
         run = self._run

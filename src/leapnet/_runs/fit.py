@@ -126,6 +126,13 @@ class ChainFit(DrawsFit[P]):
                 "on disk.",
                 ConvergenceWarning,
             )
+        if self.run.plan is None and self.ending == "time":
+            warn(
+                f"max_time={settings.max_time} ran out during the sampler's set-up, which cannot "
+                "be resumed, so there are no draws. Raise max_time, or use a smaller model.",
+                ConvergenceWarning,
+            )
+            return
         if not self.posterior.n_draws:
             warn(
                 f"max_time={settings.max_time} ran out during warm-up, so there are no draws yet. "

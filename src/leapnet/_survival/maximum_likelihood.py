@@ -1,6 +1,7 @@
 """Maximum likelihood for the survival network; with one unit, Cox regression on a grid."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ _MAX_NEWTON_WEIGHTS = 400
 _QUASI_NEWTON_STEPS = 8
 
 
+class _Profile(NamedTuple):
+    """Weighted risks and best rates, both relative to the peak log risk, and expected events."""
+
+    risk: Floats
+    rates: Floats
+    expected: Floats
+    peak: float
+
+
 class ProfileCost:
     """One unit's negative log-likelihood in whitened coefficients, at the best rates for them.
 
@@ -25,30 +35,24 @@ class ProfileCost:
     a row and a column for each interval.
     """
 
-    def __init__(self, cost: SurvivalCost) -> None:
-        offset = 0.0 if cost.model.rows.offset is None else cost.model.rows.offset
-        self._peak = float(np.max(offset))
-        self._weight = cost.model.outcome.weight * np.exp(offset - self._peak)
-        self._event_offset = float(np.sum(cost.events * (offset - self._peak)))
-        self._model, self._basis, self._exposure = (
-            cost.model,
-            cost.model.coef_basis.vectors,
-            cost.exposure,
-        )
+    def __init__(self, cost: SurvivalCost, basis: Floats | None = None) -> None:
+        self._offset = 0.0 if cost.model.rows.offset is None else cost.model.rows.offset
+        self._row_events = cost.events
+        self._model, self._exposure = cost.model, cost.exposure
+        self._basis = cost.model.coef_basis.vectors if basis is None else basis
         self._event_inputs = cost.events @ cost.model.inputs
         self._used = np.flatnonzero(cost.interval_events)
         self._events = cost.interval_events[self._used]
-        self._recent: tuple[bytes, tuple[Floats, Floats, Floats]] | None = None
+        self._recent: tuple[bytes, _Profile] | None = None
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
         coef = self._basis @ point
         with np.errstate(all="ignore"):
-            _, rates, expected = self._profile(coef)
-            cost = self._events @ (1 - np.log(rates[self._used])) - self._event_inputs @ coef
-            return float(cost) - self._event_offset, (
-                expected @ self._model.inputs - self._event_inputs
-            ) @ self._basis
+            _, rates, expected, peak = self._profile(coef)
+            cost = self._events @ (1 + peak - np.log(rates[self._used]))
+            cost -= self._event_inputs @ coef + np.sum(self._row_events * self._offset)
+            return float(cost), (expected @ self._model.inputs - self._event_inputs) @ self._basis
 
     def curvature(self, point: Floats, timing: Floats | None = None) -> Floats:
         """Return the Hessian: the inputs' covariance in each risk set, summed over the events.
@@ -56,7 +60,7 @@ class ProfileCost:
         ``timing`` multiplies each interval's events.
         """
         inputs, events = self._model.inputs, self._events
-        risk, rates, expected = self._profile(self._basis @ point)
+        risk, rates, expected, _ = self._profile(self._basis @ point)
         means = self._risk_set_means(risk, rates)
         if timing is not None:
             expected = risk * self._exposure.integrate((rates * timing)[:, None])[:, 0]
@@ -66,7 +70,7 @@ class ProfileCost:
 
     def expected_inputs(self, point: Floats, timing: Floats) -> Floats:
         """Return the sum over events of ``timing`` times the mean input of those at risk."""
-        risk, rates, _ = self._profile(self._basis @ point)
+        risk, rates, _, _ = self._profile(self._basis @ point)
         return (self._events * timing[self._used]) @ self._risk_set_means(risk, rates)
 
     def _risk_set_means(self, risk: Floats, rates: Floats) -> Floats:
@@ -76,18 +80,20 @@ class ProfileCost:
     def log_hazard(self, point: Floats) -> Floats:
         """Return the best log rates."""
         with np.errstate(divide="ignore"):
-            return np.log(self._profile(self._basis @ point)[1]) - self._peak
+            _, rates, _, peak = self._profile(self._basis @ point)
+            return np.log(rates) - peak
 
-    def _profile(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the weighted relative risks, the best rates and each row's expected events."""
+    def _profile(self, coef: Floats) -> _Profile:
         if self._recent and self._recent[0] == coef.tobytes():  # curvature follows evaluate
             return self._recent[1]
-        risk = self._weight * np.exp(self._model.inputs @ coef)
+        log_risk = self._model.inputs @ coef + self._offset
+        peak = float(log_risk.max())
+        risk = self._model.outcome.weight * np.exp(log_risk - peak)
         rates = np.zeros(self._model.n_strata * self._model.n_intervals)
         rates[self._used] = self._events / self._exposure.accumulate(risk[:, None])[self._used, 0]
         expected = risk * self._exposure.integrate(rates[:, None])[:, 0]
-        self._recent = coef.tobytes(), (risk, rates, expected)
-        return risk, rates, expected
+        self._recent = coef.tobytes(), _Profile(risk, rates, expected, peak)
+        return self._recent[1]
 
 
 def estimate_by_likelihood(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:
@@ -125,20 +131,35 @@ def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
         is_usable = np.isfinite(np.hstack(profile.evaluate(rough.point))).all()
         tolerance = 1e-5 * cost.model.outcome.weight.mean()  # the scale of the weights is no matter
         minimum = newton(profile, rough.point if is_usable else point, tolerance=tolerance)
-        point, converged = minimum.point, minimum.converged
-        n_iterations = len(rough.costs) + len(minimum.costs) - 2
-        information = Curvature(profile.curvature(point))
-        root = information.inverse_root @ basis.T
-        # The matrix for the standard errors gives one more Newton step for free.
-        step = -information.solve(profile.evaluate(point)[1])
+        information, step = _last_step(profile, minimum.point)
         if replace(minimum, step=step).drifting.any():
-            drifting = np.abs(basis @ step) > 0.05 * np.abs(basis @ step).max()
-        else:
-            point = point + step
+            # A few extreme values of an input also keep the steps long, but not for ever. Nor may
+            # that input be mixed with the others: its curvature would be lost in their rounding.
+            varying = cost.model.varying_inputs()
+            axes = np.eye(len(basis))[:, varying] if len(varying) == len(point) else basis
+            unmixed, start = (
+                ProfileCost(cost, axes),
+                np.linalg.lstsq(axes, basis @ minimum.point)[0],
+            )
+            further = newton(unmixed, start, tolerance=1e-4 * tolerance)
+            there = _last_step(unmixed, further.point)
+            if not replace(further, step=there[1]).drifting.any():
+                profile, basis, minimum, (information, step) = unmixed, axes, further, there
+            else:
+                drifting = np.abs(basis @ step) > 0.05 * np.abs(basis @ step).max()
+        point, converged = minimum.point + step * (not drifting.any()), minimum.converged
+        n_iterations = len(rough.costs) + len(minimum.costs) - 2
+        root = information.inverse_root @ basis.T
     weights = np.concatenate([basis @ point, profile.log_hazard(point)])
     gaussian = Gaussian(weights, root)
     figures = {"log_likelihood_": -profile.evaluate(point)[0]}
     return concluded(gaussian, figures, converged, n_iterations, cost.n_passes), drifting
+
+
+def _last_step(profile: ProfileCost, point: Floats) -> tuple[Curvature, Floats]:
+    """Return the matrix for the standard errors, and the Newton step that it gives for free."""
+    information = Curvature(profile.curvature(point))
+    return information, -information.solve(profile.evaluate(point)[1])
 
 
 def _fit_several_units(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:

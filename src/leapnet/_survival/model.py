@@ -24,6 +24,7 @@ from leapnet.priors import SurvivalPrior
 
 # A direction in which standardised inputs have less variance than this counts as aliased.
 _ALIASED_VARIANCE = 1e-10
+_LOOSEST_TIE = 0.1
 # Fewer weights of groups or strata than this are not worth keeping out of a dense matrix.
 FEW_WEIGHTS = 100
 NO_BLOCKS = np.zeros((0, 1), dtype=np.intp)
@@ -58,6 +59,9 @@ class SurvivalModel:
     input_names : tuple of str
     terms : Terms or None
         A formula's.
+    loosens_long_ties : bool
+        Whether the hazard may change more into an unusually long interval. Competing risks need
+        that: a rare cause would else keep its early share through the long, sparse tail.
     """
 
     rows: Rows
@@ -69,6 +73,7 @@ class SurvivalModel:
     excluded: tuple[int, ...] = ()
     input_names: tuple[str, ...] = ()
     terms: Terms | None = None
+    loosens_long_ties: bool = False
 
     @property
     def inputs(self) -> Floats:
@@ -173,7 +178,7 @@ class SurvivalModel:
             (units if self.n_strata == 1 else {"stratum": range(self.n_strata)})
             | {"interval": spans},
             precision=len(gammas) - 1,
-            matrix=_roughness(n_intervals, prior.width),
+            matrix=_roughness(self._tie_scales(), prior.width),
             n_flat=1,
             mean=self._log_event_rate() - math.log(self.n_hidden)
             if level is None
@@ -325,6 +330,14 @@ class SurvivalModel:
                 blocks.append(Block(effect.name, index, axes, precision=node))
         return blocks
 
+    def _tie_scales(self) -> Floats:
+        """Return factors on the ties. Under a steady trend, a step grows with its length."""
+        widths = np.diff(self.edges)
+        if not self.loosens_long_ties:
+            return np.ones_like(widths)
+        widths[0] -= min(self.origins(self.rows).min(), widths[0] * (1 - 1e-9))
+        return np.clip(np.median(widths) / widths, _LOOSEST_TIE, 1)
+
     def _log_event_rate(self) -> float:
         """Return the log of the number of events per unit of time at risk, offsets allowed for."""
         outcome = self.outcome.at_midpoints()
@@ -348,11 +361,11 @@ def precision_name(effect: Effect) -> str:
     )
 
 
-def _roughness(n_intervals: int, width: float) -> Floats:
+def _roughness(scales: Floats, width: float) -> Floats:
     """Return the graph Laplacian of the ties between intervals, which is flat along their mean."""
-    ties = np.exp(-(np.arange(n_intervals) ** 2) / width)
+    ties = np.exp(-(np.arange(len(scales)) ** 2) / width)
     # Far ties are lost in rounding anyway, and as subnormal numbers they would slow BLAS.
     ties[ties < 1e-30] = ties[0] = 0.0
-    matrix = -toeplitz(ties)
+    matrix = -toeplitz(ties) * scales * scales[:, None]
     np.fill_diagonal(matrix, -matrix.sum(axis=1))
     return matrix

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import block_diag, eigh
+from scipy.linalg import block_diag
 
+from leapnet._approx.curvature import Curvature
+from leapnet._approx.laplace import Laplace
 from leapnet._core.linear import MappedLikelihood, UnitMap
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.mass_hint import MassHint
@@ -20,6 +22,7 @@ from leapnet._survival.split_trials import (
     ADAPTIVE_WARMUP,
     adaptive_sweep,
     choose_split,
+    has_long_tail,
     sweep_around,
 )
 from leapnet._typing import Floats
@@ -147,15 +150,19 @@ def plan_survival(
     # Several units share out the one unit's hazard, so each has the same coordinates about its
     # own mean level.
     single = model if model.n_hidden == 1 else replace(model, n_hidden=1)
-    rotation, widest_sd, n_passes = _find_rotation(SurvivalCost(single, n_threads))
+    cost = SurvivalCost(single, n_threads)
+    fit = find_mode(cost, np.random.default_rng(0), LOOSE)
+    rotation, widest_sd = _find_rotation(cost, fit)
+    may_split = chosen is None and model.n_hidden == 1 and model.parameters.n_precisions <= 2
+    may_split = may_split and not has_long_tail(cost, fit)
     n_steps = int(np.clip(_STEPS_PER_SD * widest_sd, _FEWEST_STEPS, _MOST_STEPS))
     steps = adaptive_sweep(n_steps) if chosen is None else chosen
-    plan = SurvivalPlan(model, rotation, dtype, steps, ADAPTIVE_WARMUP, n_passes)
-    if chosen is not None or model.n_hidden > 1 or model.parameters.n_precisions > 2:
+    plan = SurvivalPlan(model, rotation, dtype, steps, ADAPTIVE_WARMUP, cost.n_passes)
+    if not may_split:
         return plan
 
     split, n_gradients = choose_split(model, plan.target(), seed, n_threads)
-    plan = replace(plan, n_gradients=n_passes + n_gradients)
+    plan = replace(plan, n_gradients=cost.n_passes + n_gradients)
     if split is None:
         return plan
     return replace(plan, steps=[Gibbs(), split], n_warmup=_SPLIT_WARMUP)
@@ -167,9 +174,8 @@ def _sheared(coef: Floats, hazard: Floats, centre: Floats) -> Floats:
     return matrix
 
 
-def _find_rotation(cost: SurvivalCost) -> tuple[Rotation, float, int]:
-    """Return the rotation, the Laplace fit's largest sd in it, and the passes over the data."""
-    fit = find_mode(cost, np.random.default_rng(0), LOOSE)
+def _find_rotation(cost: SurvivalCost, fit: Laplace) -> tuple[Rotation, float]:
+    """Return the rotation, and the Laplace fit's largest sd in it."""
     parameters, whitening = fit.parameters, cost.model.coef_basis.vectors
     coef, hazard = (parameters[name].index[0] for name in ("coef", "log_hazard"))
     roughness = parameters["log_hazard"].matrix
@@ -214,7 +220,7 @@ def _find_rotation(cost: SurvivalCost) -> tuple[Rotation, float, int]:
         mode=mode,
         precisions=fit.precisions,
     )
-    return rotation, least_precision**-0.5, cost.n_passes
+    return rotation, least_precision**-0.5
 
 
 def _diagonalise(penalty: Floats, curvature: Floats, precision: Floats) -> tuple[Floats, Floats]:
@@ -224,5 +230,6 @@ def _diagonalise(penalty: Floats, curvature: Floats, precision: Floats) -> tuple
     """
     if not len(penalty):
         return np.zeros(0), np.zeros((0, 0))
-    shares, axes = eigh(penalty, curvature + precision * penalty, check_finite=False)
-    return np.maximum(shares, np.finfo(float).tiny), axes
+    root = Curvature(curvature + precision * penalty).inverse_root
+    shares, axes = np.linalg.eigh(root @ penalty @ root.T)
+    return np.maximum(shares, np.finfo(float).tiny), root.T @ axes

@@ -112,7 +112,9 @@ class Predictor:
         self._effects = units[:, layout.groups]
         shape = (len(units), model.n_strata, model.n_intervals, self.n_draws)
         self._log_rates = np.ascontiguousarray(units[:, layout.hazard]).reshape(shape)
-        self._rates = _capped_exp(self._log_rates)
+        # The risks carry the level: at a skewed input's mean, the rates themselves may vanish.
+        self._level = np.maximum(self._log_rates.max(axis=(1, 2), keepdims=True), -1e300)
+        self._rates = np.exp(self._log_rates - self._level)
         self._before = self._integrated(self._rates)
         self._new_effects = _new_effects(model, draws, len(units))
 
@@ -289,7 +291,7 @@ class Predictor:
         return self._over_rows(block, rows)
 
     def _hazards(self, rows: Rows) -> Hazards:
-        log_risk = rows.inputs @ self._coef
+        log_risk = rows.inputs @ self._coef + self._level[:, 0]
         if rows.offset is not None:
             log_risk += rows.offset[:, None]
         for k, first in enumerate(self._model.first_effects()):
@@ -306,7 +308,7 @@ class Predictor:
         waves = self._model.waves
         by_wave = rows.varying @ self._varying.reshape(self._n_units, rows.varying.shape[1], -1)
         rates = waves.T @ by_wave.reshape(self._n_units, len(rows), len(waves), self.n_draws)
-        rates += self._log_rates[:, strata]
+        rates += self._log_rates[:, strata] - self._level
         np.exp(np.minimum(rates, _LARGEST_LOG, out=rates), out=rates)
         return Hazards(_capped_exp(log_risk), rates, self._integrated(rates), self._edges)
 

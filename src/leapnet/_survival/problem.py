@@ -148,6 +148,8 @@ class SurvivalProblem:
             "model": pick(model, "edges", "exposure", "n_hidden", "prior", "excluded"),
             "imputed": self.imputed,
         }
+        if model.loosens_long_ties:
+            record["model"]["loosens_long_ties"] = True
         if model.terms is not None:
             record["data"]["rows"] = pick(model.rows, *_TERM_ROWS)
             record["model"]["terms"] = model.terms.record()

@@ -63,6 +63,7 @@ def read_problem(
         prior=prior if uses_prior else None,
         input_names=encoding.names,
         terms=terms,
+        loosens_long_ties=outcome.cause is not None,
     )
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes)

@@ -10,18 +10,24 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
+from leapnet._approx.laplace import Laplace, Penalised
 from leapnet._mcmc.sampler import Sampler, Step
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Target
 from leapnet._memory import row_blocks
 from leapnet._results.draws import Draws
+from leapnet._survival.cost import SurvivalCost
 from leapnet._survival.model import SurvivalModel
+from leapnet._survival.term_cost import TermCost
 from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
 
 ADAPTIVE_WARMUP = 400
 _CHAINS, _SWEEPS, _ARROW_SWEEPS = 4, 50, 25
 _MOST_AUTOCORRELATION = 0.6
+# So many sds out, the log posterior must have fallen by this share of the Gaussian's fall.
+_PROBE_SDS, _LEAST_DROP = 4.0, 0.6
+_PROBED_ROWS, _LEAST_PROBED_VARIANCE = 4, 0.2
 
 
 class Candidate(NamedTuple):
@@ -61,12 +67,38 @@ def adaptive_sweep(n_steps: int) -> list[Step]:
     return [Repeat([Gibbs(), Interweave(4), trajectory], 3)]
 
 
+def has_long_tail(cost: SurvivalCost | TermCost, fit: Laplace) -> bool:
+    """Tell whether the risk of some rows can fall much further than the Gaussian allows.
+
+    So it is for a rare category without events. Long steps stick out there, and a short trial
+    seldom goes that far. This probes the posterior below the least certain rows.
+    """
+    model, posterior = cost.model, Penalised(cost, fit.parameters, fit.precisions)
+    root = fit.mode.curvature.inverse_root
+    inputs = model.inputs[:, : model.n_linear]
+    to_scores = model.coef_basis.vectors @ root[:, fit.parameters["coef"].index[0]].T
+    covariance, variances = to_scores @ to_scores.T, np.empty(len(inputs))
+    for rows in row_blocks(len(inputs), model.n_linear, at_least=256):
+        variances[rows] = np.einsum("rk,rk->r", inputs[rows] @ covariance, inputs[rows])
+    for row in np.argsort(-variances)[:_PROBED_ROWS]:
+        if variances[row] > _LEAST_PROBED_VARIANCE:
+            step = _PROBE_SDS * (inputs[row] @ to_scores @ root) / np.sqrt(variances[row])
+            drop = posterior.evaluate(fit.mode.weights - step)[0] - fit.mode.cost
+            if drop < _LEAST_DROP * _PROBE_SDS**2 / 2:
+                return True
+    return False
+
+
 def choose_arrow_split(
-    target: Target, around: list[Step], seed: np.random.SeedSequence, n_threads: int
+    target: Target,
+    around: list[Step],
+    is_skewed: bool,
+    seed: np.random.SeedSequence,
+    n_threads: int,
 ) -> tuple[SplitHMC | None, int]:
     """Return the cheapest split update that does well after ``around``, and the gradients spent."""
     n_gradients = 0
-    for split, least_acceptance in _ARROW_CANDIDATES:
+    for split, least_acceptance in _ARROW_CANDIDATES[-1 if is_skewed else 0 :]:
         sweep = _sweep(target, [*around, split], seed, n_threads)
         statistics = sweep.run(_ARROW_SWEEPS).statistics
         n_gradients += sweep.n_gradients

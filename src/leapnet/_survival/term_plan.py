@@ -21,6 +21,7 @@ from leapnet._survival.split_trials import (
     ADAPTIVE_WARMUP,
     adaptive_sweep,
     choose_arrow_split,
+    has_long_tail,
     sweep_around,
 )
 from leapnet._survival.term_basis import TermBasis
@@ -140,7 +141,8 @@ def plan_terms(
     around: list[Step] = [Gibbs(), *[GroupWise()] * bool(groups)]
     if len(groups) < len(model.effects("group")):
         around.append(Interweave(2))
-    split, n_gradients = choose_arrow_split(plan.target(), around, seed, n_threads)
+    is_skewed = has_long_tail(cost, fit)
+    split, n_gradients = choose_arrow_split(plan.target(), around, is_skewed, seed, n_threads)
     plan = replace(plan, n_gradients=cost.n_passes + n_gradients)
     if split is None:
         return replace(plan, steps=[*around[1:], *steps])

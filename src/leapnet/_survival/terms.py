@@ -20,14 +20,14 @@ from leapnet.priors import Gamma, Normal, SurvivalPrior
 # posterior can switch it off. `python -m bench.neutral` measures those that "auto" uses.
 PRECISION_PRIORS = {
     "ridge": Gamma(1.0, 0.01),
-    "s": Gamma(0.1, 1e-4),
+    "s": Gamma(0.5, 0.002),
     "net": Gamma(0.1, 1e-4),
     "tv(.)": Gamma(0.1, 1e-5),
     "tv": Gamma(0.5, 0.005),
     "group": Gamma(0.5, 0.02),
 }
 # An effect varies as a sum of cosines in time, whose sds fall with frequency as a random walk's do.
-# Many such effects get fewer cosines each.
+# Many such effects get fewer cosines each. `tv(.)` gets one: more made its predictions worse.
 _MOST_WAVES, _FEWEST_WAVES, _VARYING_WEIGHTS = 8, 2, 40
 FIXED = -1
 
@@ -123,7 +123,13 @@ class Terms:
                     group_name(group.label), "group", len(group.levels), PRECISION_PRIORS["group"]
                 )
             )
-        waves = _waves(rows.varying.shape[1], outcome.at_midpoints(), edges)
+        n_waves = 0
+        if design.varying:
+            n_waves = min(
+                max(_VARYING_WEIGHTS // rows.varying.shape[1], _FEWEST_WAVES), _MOST_WAVES
+            )
+            n_waves = 1 if [term.label for term in design.varying] == ["tv(.)"] else n_waves
+        waves = _waves(n_waves, outcome.at_midpoints(), edges)
         return cls(basis, mean, owner, tuple(effects), waves, max(len(design.strata), 1))
 
     def of_kind(self, kind: str) -> list[Effect]:
@@ -147,16 +153,15 @@ def group_name(label: str) -> str:
     return f"(0 + {label})" if " | " in label else f"(1 | {label})"
 
 
-def _waves(n_varying: int, outcome: SurvivalOutcome, edges: Floats) -> Floats:
+def _waves(count: int, outcome: SurvivalOutcome, edges: Floats) -> Floats:
     """Return cosines of the share of events so far, of mean zero and total variance one."""
     n_intervals = len(edges) - 1
-    if not n_varying:
+    if not count:
         return np.zeros((0, n_intervals))
     events = np.bincount(
         interval_of(outcome.exit, edges), outcome.weight * outcome.event, n_intervals
     )
     shares = events / events.sum()
-    count = int(np.clip(_VARYING_WEIGHTS // n_varying, _FEWEST_WAVES, _MOST_WAVES))
     frequencies = np.arange(1, max(min(count, n_intervals - 1), 1) + 1)[:, None]
     waves = np.cos(np.pi * frequencies * (shares.cumsum() - shares / 2)) / frequencies
     waves -= (waves @ shares)[:, None]

@@ -14,7 +14,7 @@ from leapnet.priors._normal import Normal
 _COEF_PRIORS = ("ridge", "covariance", "ard")
 # Below this the tie between neighbouring intervals, exp(-1 / width), is too weak to smooth.
 _MIN_WIDTH = 0.1
-_COEF_PRECISION, _SMOOTHNESS = Gamma(1.0, 0.5), Gamma(1.0, 0.01)
+_COEF_PRECISION, _SMOOTHNESS = Gamma(1.0, 1.5), Gamma(1.0, 0.01)
 
 
 @option_class("survival_prior")

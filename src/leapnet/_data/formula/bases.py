@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from leapnet._data.moments import center_and_scale, weighted_quantiles
 from leapnet._memory import row_blocks
@@ -21,19 +22,22 @@ class Tuning:
     n_knots: int = 101  # of the map from values to ranks
     values_for_smooth: int = 3  # different values that s(x) needs
     values_for_dotted_smooth: int = 5  # and that s(.) looks for
-    n_cosines: int = 8
+    tail_share: float = 0.7  # of a smooth's axis that is normal scores, which give the tails room
+    n_cosines: int = 10
     cosine_decay: float = 1.5  # the sd of cosine j is j ** -decay
     n_units: int = 400
+    inputs_per_unit: int = 3  # real interactions are of few variables at a time
     gain: float = 1.5  # the sd of a unit's weighted sum
-    bias_sd: float = 0.7
+    bias_sd: float = 1.0
     seed: int = 0
-    n_components: int = 80
+    n_components: int = 100
     rows_for_components: int = 2000
     rows_per_input: float = 1.5  # with fewer, removing the linear part inflates new rows' values
     negligible: float = 1e-6  # a component's share of the units' variance
 
 
 TUNING = Tuning()
+_THINNEST_TAIL = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +115,10 @@ class BasisBuilder:
         self._rank_maps: dict[int, tuple[Floats, Floats]] = {}
 
     def smooth(self, variable: int) -> Basis | None:
-        """Return cosines of a numeric variable's ranks."""
+        """Return cosines of a numeric variable's ranks, stretched in the tails."""
         knots, ranks = self._rank_map(variable)
+        scores = ndtri(np.clip(ranks, _THINNEST_TAIL, 1 - _THINNEST_TAIL)) / -ndtri(_THINNEST_TAIL)
+        ranks = (1 - TUNING.tail_share) * ranks + TUNING.tail_share * (1 + scores) / 2
         n_cosines = min(TUNING.n_cosines, len(knots) - 1)
         cosines = _expanded(self._values[variable], knots, ranks, n_cosines)
         center, sd, constant = center_and_scale(cosines, self._weight)
@@ -138,8 +144,14 @@ class BasisBuilder:
         rng = np.random.default_rng(TUNING.seed)
         biases = rng.normal(0, TUNING.bias_sd, TUNING.n_units)
         weights = rng.normal(0, TUNING.gain / len(features) ** 0.5, (inputs.shape[1], len(biases)))
+        direction = weights[:, 0].copy()
+        if (k := TUNING.inputs_per_unit) < len(features):
+            is_used = rng.random((len(features), len(biases))).argsort(axis=0) < k
+            weights *= (
+                np.repeat(is_used, [f.width for f in features], axis=0) * (len(features) / k) ** 0.5
+            )
 
-        sample, share = self._sample(inputs, weights[:, 0])
+        sample, share = self._sample(inputs, direction)
         if len(sample) < TUNING.rows_per_input * inputs.shape[1]:
             return None
         units = np.tanh(sample @ weights + biases)
