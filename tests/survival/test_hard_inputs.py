@@ -23,7 +23,7 @@ def outcome(log_risk, rng):
 
 @pytest.mark.filterwarnings("error::leapnet.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("spread", [3, 4, 5])
+@pytest.mark.parametrize("spread", [3, 4, 5, 6])
 def test_cox_finds_the_effect_of_a_very_skewed_input(seed, spread):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.lognormal(0, spread, 2000), rng.standard_normal(2000)])

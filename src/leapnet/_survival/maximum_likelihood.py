@@ -17,6 +17,8 @@ from leapnet._typing import Booleans, Floats
 # With more weights than this, Newton's matrices cost more than quasi-Newton's extra steps.
 _MAX_NEWTON_WEIGHTS = 400
 _QUASI_NEWTON_STEPS = 8
+# A drift ends far short of this. A larger coefficient has long steps by rounding alone.
+_FURTHEST_DRIFT = 1e3
 
 
 class _Profile(NamedTuple):
@@ -143,7 +145,8 @@ def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
             )
             further = newton(unmixed, start, tolerance=1e-4 * tolerance)
             there = _last_step(unmixed, further.point)
-            if not replace(further, step=there[1]).drifting.any():
+            relative = there[1] / np.maximum(np.abs(further.point) / _FURTHEST_DRIFT, 1)
+            if not replace(further, step=relative).drifting.any():
                 profile, basis, minimum, (information, step) = unmixed, axes, further, there
             else:
                 drifting = np.abs(basis @ step) > 0.05 * np.abs(basis @ step).max()
