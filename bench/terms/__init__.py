@@ -1,0 +1,1 @@
+"""Survival formulas, interval censoring and competing risks against their peers."""
