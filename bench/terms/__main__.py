@@ -14,7 +14,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--core", type=int, help="by default the last")
-    parser.add_argument("--draws", type=int, default=3000, help="a NumPyro chain's, for agreement")
+    parser.add_argument("--draws", type=int, default=5000, help="a NumPyro chain's, for agreement")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--agreement", action="store_true", help="compare long runs' posteriors")
     mode.add_argument("--search", action="store_true", help="try the peers' other settings")
