@@ -33,7 +33,7 @@ extensions = {
   '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
   '_network': ['marginal', 'network_kernel', 'outputs'],
   '_results': ['ranks'],
-  '_survival': ['hazard_kernel'],
+  '_survival': ['curves', 'hazard_kernel'],
 }
 sources = []
 foreach package, modules : extensions

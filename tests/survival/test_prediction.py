@@ -63,7 +63,9 @@ def test_restricted_mean_is_the_area_under_the_curve(case, horizon):
     model, _, predictor = case
     given, times = np.linspace(0, 3, N_ROWS), np.linspace(0, horizon, 4001)
     area = np.trapezoid(predictor.survival(model.rows, times, given, all_draws), times, axis=1)
-    found = predictor.restricted_mean(model.rows, horizon, given, all_draws)
+    found = predictor.restricted_means(model.rows, np.array([9, horizon, 0.1]), given, all_draws)[
+        :, 1
+    ]
     assert_allclose(found, area, rtol=1e-4)
 
 
@@ -109,3 +111,18 @@ def test_quantiles_match_numpy_and_keep_infinity():
     expected = np.quantile(values, [0.03, 0.5, 0.96], axis=1).T
     assert_allclose(quantiles_of_draws(0.03, 0.5, 0.96)(values), expected)
     assert quantiles_of_draws(0.5)(np.array([np.inf])) == np.inf
+
+
+@pytest.mark.parametrize("level", [-30, -3, 0, 4, 40])
+@pytest.mark.parametrize("n_hidden", [1, 2])
+def test_the_mean_curve_at_many_times_is_the_mean_of_the_draws(level, n_hidden):
+    model, rng = simulated_model(N_ROWS, n_hidden=n_hidden), np.random.default_rng(0)
+    weights = rng.normal(0, 0.5, (37, model.parameters.n_weights))
+    weights[:, model.parameters["log_hazard"].index] += level
+    predictor, given = Predictor(model, as_draws(weights)), np.linspace(0, 3, N_ROWS)
+    times = np.concatenate([rng.uniform(0, 6, 300), model.edges, model.edges, given])
+    expected = predictor.survival(model.rows, times, given, all_draws).mean(axis=-1)
+    found = predictor.survival(model.rows, times, given, mean_of_draws)[..., 0]
+    # At the highest level, the draws' own curves lose their digits to the time already survived.
+    is_clear = (level < 40) | (np.abs(times - given[:, None]) > 1e-3)
+    assert_allclose(found[is_clear], expected[is_clear], rtol=1e-9, atol=1e-300)

@@ -64,9 +64,7 @@ def standardised(
     def predict(part: slice) -> Floats:
         some, start = rows.take(part), given[part]
         if what == "rmst":
-            return np.stack(
-                [predictor.restricted_mean(some, t, start, all_draws) for t in times], 1
-            )
+            return predictor.restricted_means(some, times, start, all_draws)
         if what == "survival":
             return predictor.survival(some, times, start, all_draws)
         if what == "incidence":

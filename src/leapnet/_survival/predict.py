@@ -18,6 +18,7 @@ from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._memory import row_blocks
 from leapnet._results.draws import Draws
 from leapnet._survival.cost import log_sum_and_shares
+from leapnet._survival.curves import Curves
 from leapnet._survival.exposure import interval_of
 from leapnet._survival.hazard_kernel import exposure_window
 from leapnet._survival.model import SurvivalModel
@@ -31,6 +32,8 @@ Reduction = Callable[[Floats], Floats]
 _LARGEST_LOG = 300.0
 _SMALLEST_HAZARD = 1e-150
 _BLOCKS_PER_THREAD = 4
+# The compiled curves are vectorised over the draws.
+_MANY_DRAWS = 16
 
 
 def mean_of_draws(values: Floats) -> Floats:
@@ -120,6 +123,16 @@ class Predictor:
 
     def survival(self, rows: Rows, times: Floats, given: Floats, reduce: Reduction) -> Floats:
         """Return the probability of surviving past each time: (rows, times, statistics)."""
+        is_dear = self._varying.size or len(times) > self._model.n_intervals
+        if reduce is mean_of_draws and self.n_draws >= _MANY_DRAWS and is_dear:
+            ordered, positions = np.unique(times, return_inverse=True)
+
+            def means(part: slice) -> Floats:
+                return self._curves(rows.take(part), given[part]).mean_survival(ordered)[
+                    :, positions
+                ]
+
+            return self._in_blocks(means, len(rows), 1 + len(self._model.waves))[..., None]
 
         def block(part: slice, hazards: Hazards) -> Floats:
             conditional = given[part].any()
@@ -219,27 +232,18 @@ class Predictor:
 
         return self._over_rows(block, rows)
 
-    def restricted_mean(
-        self, rows: Rows, horizon: float, given: Floats, reduce: Reduction
+    def restricted_means(
+        self, rows: Rows, horizons: Floats, given: Floats, reduce: Reduction
     ) -> Floats:
-        """Return the mean of the survival time, cut off at the horizon: (rows, statistics)."""
-        ends = np.minimum(np.append(self._edges[1:-1], np.inf), horizon)
+        """Return the mean survival time, cut off at each horizon: (rows, horizons, statistics)."""
+        ordered, positions = np.unique(horizons, return_inverse=True)
 
-        def block(part: slice, hazards: Hazards) -> Floats:
-            start, alive = np.minimum(given[part, None], horizon), np.ones(hazards.risk.shape[1:])
-            total = start * alive
-            for k in np.flatnonzero(self._edges[:-1] < horizon):
-                hazard = _over_units(hazards.risk, hazards.rates[:, :, k])
-                hazard += _SMALLEST_HAZARD
-                change = hazard * np.minimum(np.maximum(start, self._edges[k]) - ends[k], 0.0)
-                np.expm1(change, out=change)
-                change *= alive
-                alive += change
-                change /= hazard
-                total -= change
-            return reduce(total)
+        def block(part: slice) -> Floats:
+            return reduce(self._curves(rows.take(part), given[part]).restricted_means(ordered))
 
-        return self._over_rows(block, rows)
+        return self._in_blocks(block, len(rows), len(ordered) + len(self._model.waves))[
+            :, positions
+        ]
 
     def log_hazard_slopes(self, times: Floats) -> Floats:
         """Return the log hazard's gradient in the inputs at their mean: (inputs, times, draws)."""
@@ -290,27 +294,40 @@ class Predictor:
 
         return self._over_rows(block, rows)
 
-    def _hazards(self, rows: Rows) -> Hazards:
+    def _risk(self, rows: Rows) -> Floats:
         log_risk = rows.inputs @ self._coef + self._level[:, 0]
         if rows.offset is not None:
             log_risk += rows.offset[:, None]
         for k, first in enumerate(self._model.first_effects()):
             codes = rows.groups[:, k]
-            effects = np.where(
-                codes[:, None] < 0, self._new_effects[k], self._effects[:, first + codes]
+            known = self._effects[:, first + codes]
+            log_risk += rows.slopes[:, k, None] * np.where(
+                codes[:, None] < 0, self._new_effects[k], known
             )
-            log_risk += rows.slopes[:, k, None] * effects
+        return _capped_exp(log_risk)
+
+    def _by_wave(self, rows: Rows) -> Floats:
+        """Return each row's (units, rows, waves, draws) weights on the functions of time."""
+        n_waves = len(self._model.waves)
+        weights = self._varying.reshape(
+            self._n_units, rows.varying.shape[1], n_waves * self.n_draws
+        )
+        return (rows.varying @ weights).reshape(self._n_units, len(rows), n_waves, self.n_draws)
+
+    def _curves(self, rows: Rows, given: Floats) -> Curves:
+        stratum = np.zeros(len(rows), dtype=np.intp) if rows.stratum is None else rows.stratum
+        varying = self._by_wave(rows), self._model.waves
+        return Curves(self._risk(rows), self._rates, stratum, *varying, self._edges, given)
+
+    def _hazards(self, rows: Rows) -> Hazards:
         strata = slice(None) if rows.stratum is None else rows.stratum
         if not self._varying.size:
             return Hazards(
-                _capped_exp(log_risk), self._rates[:, strata], self._before[:, strata], self._edges
+                self._risk(rows), self._rates[:, strata], self._before[:, strata], self._edges
             )
-        waves = self._model.waves
-        by_wave = rows.varying @ self._varying.reshape(self._n_units, rows.varying.shape[1], -1)
-        rates = waves.T @ by_wave.reshape(self._n_units, len(rows), len(waves), self.n_draws)
-        rates += self._log_rates[:, strata] - self._level
-        np.exp(np.minimum(rates, _LARGEST_LOG, out=rates), out=rates)
-        return Hazards(_capped_exp(log_risk), rates, self._integrated(rates), self._edges)
+        rates = _capped_exp(self._model.waves.T @ self._by_wave(rows))
+        rates *= self._rates[:, strata]
+        return Hazards(self._risk(rows), rates, self._integrated(rates), self._edges)
 
     def _integrated(self, rates: Floats) -> Floats:
         before = np.zeros_like(rates)
@@ -325,22 +342,27 @@ class Predictor:
         self, block: Callable[[slice, Hazards], Floats], rows: Rows, per_interval: bool = False
     ) -> Floats:
         """Join the results of ``block(part, the hazards of that part of the rows)``."""
+        has_tables = per_interval or self._varying.size or rows.stratum is not None
+        depth = max(self._model.n_intervals // 4, 1) if has_tables else 1
+        return self._in_blocks(
+            lambda part: block(part, self._hazards(rows.take(part))), len(rows), depth
+        )
+
+    def _in_blocks(self, block: Callable[[slice], Floats], n_rows: int, depth: int) -> Floats:
+        """Join the results for parts of the rows, which need ``depth`` numbers a unit and draw."""
 
         def run(part: slice) -> Floats:
             with np.errstate(over="ignore"):
-                return block(part, self._hazards(rows.take(part)))
+                return block(part)
 
         def store(part: slice) -> None:
             result[part] = run(part)
 
-        width = self._n_units * self.n_draws
-        if per_interval or self._varying.size or rows.stratum is not None:
-            width *= max(self._model.n_intervals // 4, 1)
-        first, *parts = row_blocks(max(len(rows), 1), width)
+        first, *parts = row_blocks(max(n_rows, 1), self._n_units * self.n_draws * depth)
         n_threads = min(self._n_threads, len(parts) // _BLOCKS_PER_THREAD)
         with one_blas_thread():
             head = run(first)
-            result = np.empty((len(rows), *head.shape[1:]))
+            result = np.empty((n_rows, *head.shape[1:]))
             result[first] = head
             if n_threads <= 1:
                 for part in parts:

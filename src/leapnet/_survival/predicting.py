@@ -325,7 +325,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         end = self._times(self.unique_times_[-1] if horizon is None else horizon, "horizon")
         if len(end) != 1:
             raise ValueError(f"horizon must be one time, not {len(end)}.")
-        return self._predictor().restricted_mean(rows, float(end[0]), start, reduce)
+        return self._predictor().restricted_means(rows, end, start, reduce)[:, 0]
 
     def _path(self, X: Any, times: ArrayLike, entry: Any, time: Any, reduce: Reduction) -> Floats:
         (rows, origins), named = self._rows(X), self._fit.problem.arguments.columns
