@@ -1,4 +1,4 @@
-"""Cross-validate the default survival network against ridge Cox and a random survival forest.
+"""Cross-validate three survival networks against ridge Cox and a random survival forest.
 
     python -m bench.clinical
 
@@ -41,7 +41,11 @@ DATA_SETS = {
     "actg": "HIV",
 }
 PEERS = ("ridge", "forest")
-METHODS = ("mcmc", "variational", "laplace")
+METHODS = {
+    "default": {},
+    "shrunk": {"formula": "ridge(.)"},
+    "auto": {"formula": "auto", "method": "laplace"},
+}
 PENALTIES = np.geomspace(100, 1e-3, 21)
 
 
@@ -68,7 +72,8 @@ def fit_ridge(X, y):
 def predict(name, X, y, X_test, times):
     """Fit one model, and return its risks and survival curves for the test rows."""
     if name in METHODS:
-        model = SurvivalNetwork(method=name, random_state=0, n_threads=1, progress=False).fit(X, y)
+        model = SurvivalNetwork(**METHODS[name], random_state=0, n_threads=1, progress=False)
+        model.fit(X, y)
         return model.predict(X_test), model.predict_survival(X_test, times)
     if name == "ridge":
         model = fit_ridge(X, y)
@@ -102,7 +107,9 @@ def cross_validate(data_set, models, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--models", nargs="+", default=METHODS + PEERS, choices=METHODS + PEERS)
+    parser.add_argument(
+        "--models", nargs="+", default=[*METHODS, *PEERS], choices=[*METHODS, *PEERS]
+    )
     parser.add_argument("--sets", nargs="+", default=list(DATA_SETS), choices=list(DATA_SETS))
     parser.add_argument("--repeats", type=int, default=2, help="of five-fold cross-validation")
     options = parser.parse_args()
@@ -113,7 +120,7 @@ def main():
     for score in ("concordance", "brier"):
         table = results.pivot_table(score, "data set", "model", sort=False)
         print(f"\n{score}\n{pd.concat([table, table.mean().to_frame('mean').T]).round(4)}")
-        for ours in table.columns.intersection(METHODS):
+        for ours in table.columns.intersection(list(METHODS)):
             for peer in table.columns.intersection(PEERS):
                 gap = table[ours] - table[peer]
                 print(f"{ours} - {peer}: {gap.mean():+.4f} (se over data sets {gap.sem():.4f})")
