@@ -12,7 +12,7 @@ probability of surviving it.
 import numpy as np
 
 from cython cimport floating
-from libc.math cimport INFINITY, expm1, log
+from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
 from leapnet._core.likelihood cimport Evaluation
@@ -30,6 +30,9 @@ from leapnet._survival.kernel_terms import KernelTerms, with_brackets
 
 cdef enum:
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
+    MOST_ROWS = TILE_BYTES // 4  # in a tile
+
+cdef double FEW_EVENTS = 3e-3  # below this, 1 - exp(-events) needs its series
 
 
 cdef struct Segment:
@@ -412,16 +415,62 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
     simd.fold(sums, lanes, n_dense)
 
 
-cdef inline double bracket(SurvivalLikelihood model, const floating* rows, Py_ssize_t width,
-                           Py_ssize_t r, floating* risk, double hazard) noexcept nogil:
-    """Scale a bracketed row's risk so that it has the gradient of an ordinary censored row.
+cdef double bracket(SurvivalLikelihood model, Py_ssize_t tile, Py_ssize_t start, Py_ssize_t stop,
+                    floating* risk, const double* hazard) noexcept nogil:
+    """Scale bracketed rows' risks so that they have the gradient of ordinary censored rows.
 
-    Return its log-likelihood, plus the expected events that the caller will then subtract.
+    Return their log-likelihood, plus the expected events that the caller will then subtract.
     """
-    cdef double weight = rows[model.weight_row * width + r] if model.weight_row >= 0 else 1
-    cdef double expected = risk[r] * hazard / weight
-    risk[r] = <floating>(-risk[r] / expm1(expected))
-    return weight * log(-expm1(-expected)) + risk[r] * hazard
+    cdef Py_ssize_t r, size = stop - start, width = tile_width(model.tiles, tile)
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    cdef double[MOST_ROWS] weight, expected, survival, failure
+    cdef double m, value = 0
+    risk, hazard = risk + start, hazard + start
+    for r in range(size):
+        weight[r] = rows[model.weight_row * width + start + r] if model.weight_row >= 0 else 1
+        expected[r] = risk[r] * hazard[r]
+    if model.weight_row >= 0:
+        for r in range(size):
+            expected[r] /= weight[r]
+    for r in range(size):
+        survival[r] = -expected[r]
+    model.doubles.exp(survival, size)
+    for r in range(size):
+        m = expected[r]
+        failure[r] = (1 - survival[r] if not m < FEW_EVENTS
+                      else m * (1 - m * (0.5 - m * (1.0 / 6 - m * (1.0 / 24 - m * (1.0 / 120))))))
+    for r in range(size):
+        risk[r] = <floating>(-risk[r] * survival[r] / failure[r])
+    for r in range(size):
+        value += risk[r] * hazard[r]
+    model.doubles.log(failure, size)
+    return value + model.doubles.dot(weight, failure, size)
+
+
+cdef inline double bracket_steady(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
+                                  floating* risk) noexcept nogil:
+    """Apply `bracket` to a tile whose effects do not vary. Its bracketed rows come last."""
+    cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile), start = width, stop = 0
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    cdef const floating* in_tail = rows + model.tail_row * width
+    cdef const floating* in_head = rows + max(model.head_row, 0) * width
+    cdef const Segment* segment
+    cdef const double* table
+    cdef double[MOST_ROWS] hazard
+    cdef double before, head, tail
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment = &model.segments[s]
+        if not segment.is_bracketed:
+            continue
+        table = shared.table + segment.stratum * model.table_size
+        before, head = table[segment.low_cell] + table[segment.high_cell], 0
+        tail = shared.rate[segment.stratum * model.n + segment.tail]
+        if model.head_row >= 0 and segment.head >= 0:
+            head = shared.rate[segment.stratum * model.n + segment.head]
+        start, stop = min(start, segment.start), segment.start + segment.count
+        for r in range(segment.start, stop):
+            hazard[r] = before + tail * in_tail[r] + head * in_head[r]
+    return bracket(model, tile, start, stop, risk, hazard)
 
 
 cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
@@ -438,13 +487,15 @@ cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ss
     cdef double whole, head, tail, hazard, before, value = 0
     cdef double sums[2]
     cdef bint has_head
+    if model.segments[model.first_segment[tile + 1] - 1].is_bracketed:
+        value = bracket_steady(model, shared, tile, risk)
     for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
         segment, mass = &model.segments[s], &shared.mass[s * model.n_hidden + unit]
         rate = shared.rate + (unit + segment.stratum) * model.n
         table = shared.table + (unit + segment.stratum) * model.table_size
         before = table[segment.low_cell] + table[segment.high_cell]
         has_head = model.head_row >= 0 and segment.head >= 0
-        if segment.count >= SHORT_SEGMENT and not (has_head or segment.is_bracketed):
+        if segment.count >= SHORT_SEGMENT and not has_head:
             model.simd.sum_and_scale(risk + segment.start, in_tail + segment.start, before,
                                      rate[segment.tail], segment.count, sums)
             mass.whole, mass.head, mass.tail = sums[0], 0, sums[1]
@@ -454,8 +505,6 @@ cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ss
             hazard = before + rate[segment.tail] * in_tail[r]
             if has_head:
                 hazard += rate[segment.head] * in_head[r]
-            if segment.is_bracketed:
-                value += bracket(model, rows, width, r, risk, hazard)
             whole += risk[r]
             tail += risk[r] * in_tail[r]
             if has_head:
@@ -480,6 +529,7 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     cdef floating* cell
     cdef const Segment* segment
     cdef floating rate
+    cdef double[MOST_ROWS] own_hazard
     for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
         n_reached = max(n_reached, model.segments[s].tail + 1)
     simd.affine(by_wave, rows + model.p * width, shared.varying, model.n_varying, model.n_waves,
@@ -507,7 +557,8 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
                 memset(cell + start, 0, segment.count * sizeof(floating))
         if segment.is_bracketed:
             for r in range(start, stop):
-                sums[0] += bracket(model, rows, width, r, risk, hazard[r])
+                own_hazard[r] = hazard[r]
+            sums[0] += bracket(model, tile, start, stop, risk, own_hazard)
         for k in range(max(segment.head, 0), segment.tail + 1):
             sums[1 + segment.stratum * n + k] += simd.dot(
                 by_interval + k * width + start, risk + start, segment.count
