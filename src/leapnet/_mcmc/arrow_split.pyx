@@ -11,7 +11,7 @@ whole log posterior less the Gaussian and that product, so neither approximation
 import numpy as np
 
 from libc.math cimport NAN, log, sqrt
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from leapnet._core.cholesky cimport cholesky
 from leapnet._core.likelihood cimport Likelihood
@@ -21,6 +21,9 @@ from leapnet._mcmc.random cimport normal
 from leapnet._mcmc.split cimport Split
 
 from leapnet._core.likelihood import checked
+
+cdef enum:
+    PANEL = 32  # columns of a tile
 
 
 # The Gaussian at one set of precisions. Vectors over the weights run corner, blocks, rest.
@@ -45,6 +48,7 @@ cdef class ArrowSplit(Split):
     cdef Factor[2] factors  # the present one, and the one before
     cdef double* held_scores
     cdef double* work
+    cdef double* panels
 
     def __init__(self, Chain chain, hint, Py_ssize_t n_steps, double angle, bint fused,
                  Likelihood guide not None):
@@ -75,6 +79,7 @@ cdef class ArrowSplit(Split):
                 self.allocate(size), 0,
             )
         self.held_scores, self.work = self.allocate(size), self.allocate(size)
+        self.panels = self.allocate((self.d + PANEL) * self.d)
 
     cdef void set_gaussian(self, const double* precisions) noexcept nogil:
         cdef size_t n_bytes = self.chain.prior.n_precisions * sizeof(double)
@@ -86,11 +91,10 @@ cdef class ArrowSplit(Split):
 
     cdef void factorise(self, Factor* factor) noexcept nogil:
         cdef const Primitives* simd = self.chain.simd
-        cdef Py_ssize_t i, j, node, d = self.d, b = self.b, n_local = self.n_local
+        cdef Py_ssize_t i, node, d = self.d, b = self.b, n_local = self.n_local
         cdef Py_ssize_t size = self.chain.n_weights
         cdef const double* prior = factor.weight_precision
-        cdef double* row
-        cdef double value, precision
+        cdef double precision
         self.chain.prior.expand(factor.weight_precision, factor.precisions)
         for i in range(self.n_rest):
             factor.root[i] = sqrt(self.diagonal[i] + prior[self.order[d + n_local + i]])
@@ -109,15 +113,7 @@ cdef class ArrowSplit(Split):
             self.work[d + i] = factor.blocks[i * b + i % b]
         for i in range(d):
             solve_blocks(factor.blocks, factor.cross + i * n_local, n_local, b)
-            row = factor.corner + i * d
-            for j in range(i + 1):
-                value = self.corner[i * d + j] - simd.dot(row, factor.corner + j * d, j)
-                if n_local:
-                    value -= simd.dot(factor.cross + i * n_local, factor.cross + j * n_local,
-                                      n_local)
-                row[j] = (value / factor.corner[j * d + j] if j < i
-                          else sqrt(value + prior[self.order[i]]))
-            self.work[i] = row[i]
+        self.factorise_corner(factor)
 
         simd.log(self.work, size)
         factor.constant = 0
@@ -133,6 +129,39 @@ cdef class ArrowSplit(Split):
             )
         memcpy(factor.shift, &self.linear[0], size * sizeof(double))
         self.solve(factor, factor.shift)
+
+    cdef void factorise_corner(self, Factor* factor) noexcept nogil:
+        """Go column by column. `panels` has the finished ones as rows, for `affine` to combine."""
+        cdef const Primitives* simd = self.chain.simd
+        cdef Py_ssize_t i, j, first, d = self.d, n_local = self.n_local
+        cdef const double* source
+        cdef double* row
+        cdef double* column
+        cdef double scale = 0
+        for j in range(d):
+            row, source = factor.corner + j * d, &self.corner[j * d]
+            row[j] = 0  # `affine` reads it as a bias
+            first = j - j % PANEL
+            while first < d:
+                column = self.panels + first * d + j * PANEL
+                simd.affine(column, self.panels + first * d, row, j, 1, PANEL)
+                if n_local:
+                    for i in range(max(first, j), min(first + PANEL, d)):
+                        column[i - first] += simd.dot(factor.cross + i * n_local,
+                                                      factor.cross + j * n_local, n_local)
+                if first <= j:
+                    self.work[j] = sqrt(source[j] - column[j - first]
+                                        + factor.weight_precision[self.order[j]])
+                    scale = 1 / self.work[j]
+                    memset(column, 0, (j + 1 - first) * sizeof(double))
+                for i in range(max(first, j + 1), min(first + PANEL, d)):
+                    column[i - first] = (source[i] - column[i - first]) * scale
+                    factor.corner[i * d + j] = column[i - first]
+                # A failure's NaN must not stay in the padding.
+                for i in range(d, first + PANEL):
+                    column[i - first] = 0
+                first += PANEL
+            row[j] = self.work[j]
 
     cdef void solve(self, const Factor* factor, double* values) noexcept nogil:
         """Multiply by the factor's inverse. It eliminates the blocks first."""

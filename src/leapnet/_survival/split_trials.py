@@ -92,13 +92,13 @@ def has_long_tail(cost: SurvivalCost | TermCost, fit: Laplace) -> bool:
 def choose_arrow_split(
     target: Target,
     around: list[Step],
-    is_skewed: bool,
+    n_skipped: int,
     seed: np.random.SeedSequence,
     n_threads: int,
 ) -> tuple[SplitHMC | None, int]:
     """Return the cheapest split update that does well after ``around``, and the gradients spent."""
     n_gradients = 0
-    for split, least_acceptance in _ARROW_CANDIDATES[-1 if is_skewed else 0 :]:
+    for split, least_acceptance in _ARROW_CANDIDATES[n_skipped:]:
         sweep = _sweep(target, [*around, split], seed, n_threads)
         statistics = sweep.run(_ARROW_SWEEPS).statistics
         n_gradients += sweep.n_gradients

@@ -96,12 +96,8 @@ class TermCost:
         """Return the Hessian."""
         return self.hessian(point).arrow(self.local)
 
-    def hessian(self, point: Floats, ignorance: float = 1.0) -> Hessian:
-        """Return the Hessian before any choice of blocks.
-
-        Not knowing where in its bracket an event lies takes curvature away. ``ignorance`` is the
-        share of that loss to count.
-        """
+    def hessian(self, point: Floats) -> Hessian:
+        """Return the Hessian before any choice of blocks."""
         self.n_passes += 1
         expected = self._expected(self._log_hazards(point))
         if not self._is_bracketed.any():
@@ -109,13 +105,11 @@ class TermCost:
         # A bracketed row's cost is -log(1 - exp(-m)) for its expected events m.
         bracketed = np.flatnonzero(self._is_bracketed)
         own = expected[bracketed]
-        mass = np.maximum(own.sum(axis=1), 1e-300)
         with np.errstate(over="ignore"):
-            odds = 1 / np.expm1(mass)
-        expected[bracketed] *= -ignorance * odds[:, None]
+            odds = 1 / np.expm1(np.maximum(own.sum(axis=1), 1e-300))
+        expected[bracketed] *= -odds[:, None]
         first = self._sum_of_squares(expected * self._weight[:, None])
-        factor = np.maximum(1 + odds - (1 - ignorance) / mass, 0)
-        own *= (np.sqrt(self._weight[bracketed] * odds) * np.sqrt(factor))[:, None]
+        own *= (np.sqrt(self._weight[bracketed] * odds) * np.sqrt(1 + odds))[:, None]
         dense, indexed = self._row_sums(own, bracketed)
         return Hessian(
             first.dense + dense.T @ dense,

@@ -33,9 +33,10 @@ _WARMUP = 60
 # Each sweep factorises the corner, so it takes in no further term of more weights than this.
 _MOST_IN_CORNER = 250
 _FALLBACK_STEPS = 40
-_VARIATIONAL_STEPS = 5
-# A direction with a slope but no curvature would draw the walk towards precisions of zero.
-_IGNORANCE = 0.85
+_VARIATIONAL_STEPS = 3
+# A slope with no curvature would draw the walk towards precisions of zero. So the Gaussian may rise
+# above its centre by at most half this for each weight.
+_MOST_GAIN = 2.0
 # In sds of a log precision given the other weights, which are narrower than its marginal ones.
 _WALK_SCALE = 3.5
 
@@ -113,6 +114,8 @@ def plan_terms(
     arrow = hessian.arrow(local, left_out)
     if model.outcome.upper is not None:  # The only likelihood here that is not log-concave.
         arrow = arrow.without_negative_curvature()
+        pull = np.outer(gradient[arrow.dense], gradient[arrow.dense])
+        arrow = replace(arrow, corner=arrow.corner + pull / (_MOST_GAIN * len(pull)))
     slope = arrow @ mode - gradient
     slope[left_out] += (diagonal * mode)[left_out]
 
@@ -141,8 +144,9 @@ def plan_terms(
     around: list[Step] = [Gibbs(), *[GroupWise()] * bool(groups)]
     if len(groups) < len(model.effects("group")):
         around.append(Interweave(2))
-    is_skewed = has_long_tail(cost, fit)
-    split, n_gradients = choose_arrow_split(plan.target(), around, is_skewed, seed, n_threads)
+    # The groups' moves cost more than the steps that the cheapest candidate saves.
+    n_skipped = 2 if has_long_tail(cost, fit) else int(bool(groups))
+    split, n_gradients = choose_arrow_split(plan.target(), around, n_skipped, seed, n_threads)
     plan = replace(plan, n_gradients=cost.n_passes + n_gradients)
     if split is None:
         return replace(plan, steps=[*around[1:], *steps])
@@ -157,7 +161,7 @@ def _expansion(cost: TermCost, fit: Laplace, precisions: Floats) -> tuple[Floats
     """
     model, centre, gaussian = cost.model, fit.mode.weights, fit.mode.curvature
     if not model.effects("group") or model.outcome.upper is not None:
-        return centre, cost.evaluate(centre)[1], cost.hessian(centre, _IGNORANCE)
+        return centre, cost.evaluate(centre)[1], cost.hessian(centre)
     assert isinstance(gaussian, ArrowCurvature)
     prior = fit.parameters.weight_precisions(precisions)
     change = prior - fit.parameters.weight_precisions(fit.precisions)
