@@ -34,6 +34,8 @@ _WARMUP = 60
 _MOST_IN_CORNER = 250
 _FALLBACK_STEPS = 40
 _VARIATIONAL_STEPS = 3
+# The smoothness has a long upper tail, in which chains stick if the centre is too rough.
+_SMOOTHER = 2.0
 # A slope with no curvature would draw the walk towards precisions of zero. So the Gaussian may rise
 # above its centre by at most half this for each weight.
 _MOST_GAIN = 2.0
@@ -119,7 +121,7 @@ def plan_terms(
     slope = arrow @ mode - gradient
     slope[left_out] += (diagonal * mode)[left_out]
 
-    curvature, walk_slope = _marginals(arrow, diagonal, mode, parameters, fit.precisions)
+    curvature, walk_slope = _marginals(arrow, diagonal, slope, parameters, fit.precisions)
     shares = curvature / np.maximum(
         curvature + parameters.weight_precisions(fit.precisions), 1e-300
     )
@@ -163,7 +165,7 @@ def _expansion(cost: TermCost, fit: Laplace, precisions: Floats) -> tuple[Floats
     if not model.effects("group") or model.outcome.upper is not None:
         return centre, cost.evaluate(centre)[1], cost.hessian(centre)
     assert isinstance(gaussian, ArrowCurvature)
-    prior = fit.parameters.weight_precisions(precisions)
+    prior = fit.parameters.weight_precisions(np.append(precisions[:-1], _SMOOTHER * precisions[-1]))
     change = prior - fit.parameters.weight_precisions(fit.precisions)
     gaussian = ArrowCurvature(gaussian.arrow.plus_diagonal(change))
     best: tuple[float, Floats, Floats, Hessian] | None = None
@@ -190,7 +192,7 @@ def _partition(
 
 
 def _marginals(
-    arrow: Arrow, diagonal: Floats, mode: Floats, parameters: Parameters, precisions: Floats
+    arrow: Arrow, diagonal: Floats, linear: Floats, parameters: Parameters, precisions: Floats
 ) -> tuple[Floats, Floats]:
     """Return each precision's likelihood with the other weights integrated out, as a diagonal."""
     prior = parameters.weight_precisions(precisions)
@@ -203,7 +205,8 @@ def _marginals(
     gaussian = ArrowCurvature(renumbered.plus_diagonal(prior[inside]))
     # Outside the corner, the correlations between a precision's weights are ignored.
     total = diagonal + prior
-    total[inside] = 1 / gaussian.variances
+    mode = linear / total
+    total[inside], mode[inside] = 1 / gaussian.variances, gaussian.solve(linear[inside])
     slope = total * mode
     for node in range(parameters.n_precisions):
         own = np.flatnonzero((parameters.group == node) & (parameters.penalty > 0))
