@@ -9,7 +9,7 @@ import pytest
 from leapnet import SurvivalNetwork, survival_target
 from leapnet._results.diagnostics import diagnose
 from leapnet.datasets import load_support, make_proportional_hazards
-from leapnet.priors import SurvivalPrior
+from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave, RandomWalk
 
 SUPPORT = load_support(600)
@@ -36,7 +36,11 @@ def quantities(model):
 def test_matches_a_long_stan_run(options, n_draws):
     reference = pd.read_csv(Path(__file__).parents[1] / "reference" / "support600_posterior.csv")
     model = SurvivalNetwork(
-        intervals=30, prior=SurvivalPrior("covariance"), n_draws=n_draws, random_state=0, **options
+        intervals=30,
+        prior=SurvivalPrior("covariance", Gamma(1, 0.01)),
+        n_draws=n_draws,
+        random_state=0,
+        **options,
     )
     values = quantities(model.fit(SUPPORT.data, SUPPORT.target))
     assert diagnose(values)[1].min() > 2000
