@@ -9,6 +9,7 @@ from leapnet._data.columns import Table
 from leapnet._data.formula import Rows
 from leapnet._data.formula.variables import as_column
 from leapnet._data.messages import listing
+from leapnet._data.text import label_text
 from leapnet._memory import row_blocks
 from leapnet._results.summary import Summary
 from leapnet._survival.predict import Predictor, all_draws
@@ -33,6 +34,7 @@ def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Row
         raise ValueError(f"The model does not use a column {name!r}. It uses {listing(used, 12)}.")
     if np.ndim(value):
         raise ValueError(f"Give one value of {name!r} for all rows, not {value!r}.")
+    _check_level(problem, name, value)
     if not table.is_named:
         changed = np.array(X, dtype=object)
         changed[:, table.names.index(name) if name in table.names else used.index(name)] = value
@@ -42,6 +44,18 @@ def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Row
         for index, other in enumerate(table.names)
     }
     return problem.rows(columns | {name: np.full(table.n_rows, value)})
+
+
+def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
+    """Refuse a misspelt category or group, which predictions may average over in silence."""
+    design = problem.design
+    if design is None:
+        known = dict(zip(problem.encoding.columns, problem.encoding.levels, strict=True))  # type: ignore[union-attr]
+    else:
+        known = {term.column: tuple(map(label_text, term.levels)) for term in design.groups}
+        known |= {variable.column: variable.levels for variable in design.variables}
+    if (levels := known.get(name)) is not None and label_text(value) not in levels:
+        raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
 
 
 def mean_over_rows(predict: Callable[[slice], Floats], weight: Floats, width: int) -> Floats:

@@ -271,11 +271,14 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         index = None if cause is None and what != "incidence" else problem.cause_index(cause)
         if at is None:
             at = model.last_time if what == "rmst" else model.outcome.event_quantiles(_QUARTILES)
-        times = self._times(at, "at")
+        if not len(times := self._times(at, "at")):
+            raise ValueError("at must hold at least one time.")
         sides = [with_value(problem, X, column, value) for value in (first, second)]
         if not (n_rows := len(sides[0])):
             raise ValueError("X has no rows to average over.")
         start = np.max([_read_given(given, X, n_rows), *map(model.origins, sides)], axis=0)
+        if what == "hazard_ratio":
+            _warn_if_before_entry(times, np.concatenate([model.origins(rows) for rows in sides]))
         weight, predictor = read_weights(sample_weight, X), self._predictor()
         means = [standardised(predictor, rows, weight, what, times, start, index) for rows in sides]
         notes = [f"Standardised over {n_rows:,} rows."]
@@ -297,11 +300,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
     def _hazard(self, X: Any, times: ArrayLike, cause: Any, reduce: Reduction) -> Floats:
         index = None if cause is None else self._fit.problem.cause_index(cause)
         (rows, origins), grid = self._rows(X), self._times(times)
-        if grid.size and origins.size and grid.min() < origins.max():
-            warn(
-                f"Nobody was at risk before {origins.max():.6g}, so the hazard at "
-                f"{grid.min():.6g} rests on later ones alone."
-            )
+        _warn_if_before_entry(grid, origins)
         return self._predictor().hazard(rows, grid, reduce, index)
 
     def _incidence(
@@ -371,6 +370,14 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         check_prob(prob)
         self._require_draws()
         return quantiles_of_draws((1 - prob) / 2, (1 + prob) / 2)
+
+
+def _warn_if_before_entry(times: Floats, origins: Floats) -> None:
+    if times.size and origins.size and times.min() < origins.max():
+        warn(
+            f"Nobody was at risk before {origins.max():.6g}, so the hazard at "
+            f"{times.min():.6g} rests on later ones alone."
+        )
 
 
 def _read_given(given: Any, X: Any, n_rows: int) -> Floats:

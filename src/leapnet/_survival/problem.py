@@ -91,12 +91,15 @@ class SurvivalProblem:
         outcome, rows = self.model.outcome, self.model.rows
         if outcome.subject is None:
             return None
-        counts = np.bincount(outcome.subject, outcome.event | outcome.bracketed)
+        # One event of each cause, as a relapse and then a death, is no recurrence.
+        events = (part.outcome.event | outcome.bracketed for part in self.parts)
+        counts = np.max([np.bincount(outcome.subject, own) for own in events], axis=0)
         if counts.max() < 2:
             return None
+        n_subjects = len(np.unique(outcome.subject))
         for groups, slopes in zip(rows.groups.T, rows.slopes.T, strict=True):
             n_pairs = np.unique([groups, outcome.subject], axis=1).shape[1]
-            if (slopes == 1).all() and n_pairs == len(np.unique(groups)):
+            if (slopes == 1).all() and n_pairs == len(np.unique(groups)) == n_subjects:
                 return None
         column = spelled(self.arguments.columns.get("subject", "id"))
         return (

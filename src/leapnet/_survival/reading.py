@@ -68,6 +68,12 @@ def read_problem(
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes)
     problem = SurvivalProblem(model, encoding, arguments, imputed)
+    for cause, part in zip(problem.causes, problem.parts, strict=False):
+        if not part.outcome.event.any():
+            raise ValueError(
+                f"Every event of the cause {cause!r} has a weight of 0, so its hazard cannot be "
+                "estimated. Leave it out of causes=."
+            )
     if (recurrence := problem.unmodelled_recurrence()) is not None:
         warn(recurrence)
     return problem

@@ -1,6 +1,7 @@
 """The result of backward elimination."""
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +94,8 @@ class Candidates(NamedTuple):
 def candidates(problem: SurvivalProblem, usable: Integers, keep: Any) -> Candidates:
     """Sort the linear terms. One stays with a term that contains it, or with a prior of its own."""
     source, design = np.array(problem.encoding.source, dtype=object), problem.design
-    names = [] if keep is None else [keep] if isinstance(keep, str) else list(map(str, keep))
+    given = [] if keep is None else [keep] if np.isscalar(keep) else keep
+    names = [f"x{k}" if isinstance(k, Integral) and str(k) not in source else str(k) for k in given]
     if unknown := [name for name in names if name not in source]:
         known = listing(dict.fromkeys(source), 12)
         raise ValueError(f"keep names {listing(unknown)}, but the inputs are {known}.")

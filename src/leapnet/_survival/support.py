@@ -77,15 +77,22 @@ def _check_size(model: SurvivalModel, method: str) -> None:
         raise ValueError(
             f"tv() takes at most {MAX_VARYING_INTERVALS} intervals, not {n_intervals:,}. {fewer}."
         )
+    if model.is_plain:
+        return
+    # This comes first, since the parameters of many intervals take a second to set up.
+    if (n_cells := len(model.outcome) * n_intervals) > MAX_CELLS:
+        raise ValueError(
+            f"Rows times intervals are limited to {MAX_CELLS:,} in a model with these terms, and "
+            f"reach {n_cells:,}. {fewer}."
+        )
     n_weights, n_local = model.parameters.n_weights, model.local_blocks(model.parameters).size
-    if (n_shared := n_weights - n_local) > MAX_SHARED_WEIGHTS and not model.is_plain:
+    if (n_shared := n_weights - n_local) > MAX_SHARED_WEIGHTS:
         raise ValueError(
             f"The terms need {n_shared:,} weights, beside those of the largest set of groups or "
             f"strata, and the limit is {MAX_SHARED_WEIGHTS:,}. Use fewer terms or levels."
         )
-    n_cells = max(len(model.outcome) * n_intervals, n_local * n_shared)
-    if not model.is_plain and n_cells > MAX_CELLS:
+    if (n_cells := n_local * n_shared) > MAX_CELLS:
         raise ValueError(
-            f"Rows times intervals, and groups times the other weights, are limited to "
-            f"{MAX_CELLS:,} in a model with these terms, and reach {n_cells:,}. {fewer}."
+            f"Groups times the other weights are limited to {MAX_CELLS:,}, and reach {n_cells:,}. "
+            f"{fewer}, or fewer terms."
         )
