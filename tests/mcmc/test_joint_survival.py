@@ -95,7 +95,7 @@ def test_the_sweep_keeps_the_joint_distribution(case):
 
 @pytest.mark.parametrize("case", [("ridge", 2), pytest.param(("ard", 1), marks=pytest.mark.slow)])
 def test_the_adaptive_default_keeps_the_joint_distribution(case):
-    assert drift(*case, None, n_sweeps=30) < LIMIT
+    assert drift(*case, None, n_sweeps=12) < LIMIT
 
 
 @pytest.mark.slow

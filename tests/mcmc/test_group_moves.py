@@ -1,0 +1,62 @@
+"""The group-wise update alone, against quadrature.
+
+It moves the other weights only along a line, by the precision. Along that line the groups are
+independent, so the precision's marginal is a product of integrals over one effect each.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from leapnet._mcmc.group_wise import GroupWise
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Start
+from leapnet._survival.planning import make_plan
+from leapnet.priors import Gamma, SurvivalPrior
+from leapnet.samplers import NUTS
+from tests.kernels.term_twin import log_hazards, overlaps, row_log_likelihoods
+from tests.mcmc.joint import LIMIT
+from tests.survival.trials import EXACT, problem_of, terms_of, trial
+
+# Wide frailties on single rows are skewed, which is where the update has most to get right.
+SHAPE, RATE, N_GROUPS = 2.0, 8.0, 20
+
+
+def test_group_moves_sample_their_conditional():
+    prior = SurvivalPrior(terms={"(1 | centre)": Gamma(SHAPE, RATE)})
+    table = trial(N_GROUPS, n_centres=N_GROUPS)
+    outcome = EXACT | {"sample_weight": np.where(table.index % 5, 1, 2)}
+    model = problem_of(table, outcome, formula="age + (1 | centre)", intervals=3, prior=prior).model
+    plan = make_plan([model], NUTS(), "float64", None, 1)
+    (groups,), outcome = plan.groups, model.outcome
+    # Any direction is valid, and this one runs up against the other weights' prior.
+    shear = groups.shear + 0.5 * (np.arange(len(plan.mode)) < groups.first)
+    start = Start(plan.mode, plan.precisions)
+    target = replace(plan, groups=[groups._replace(shear=shear)]).target()
+    target, node = replace(target, start=lambda _: start), target.prior.group[groups.first]
+    draws = Sweep(target, [GroupWise()], n_chains=1, n_warmup=100, random_state=0).run(100_000)
+
+    precisions, effects = np.geomspace(1e-3, 30, 120), np.linspace(-60, 20, 1601)
+    counts, terms = outcome.weight * outcome.event, terms_of(model, model.rows)
+    at_risk = overlaps(0 * outcome.exit, outcome.exit, model.edges) * outcome.weight[:, None]
+    densities, moments = [], []
+    for precision in precisions:
+        point = plan.mode + shear * (np.log1p(1 / precision) - np.log1p(1 / plan.precisions[node]))
+        point[groups.first :] = 0
+        log_hazard = log_hazards(plan.basis.coordinates.weights(point), model.inputs, 3, terms)
+        expected = (np.exp(log_hazard) * at_risk).sum(axis=1)
+        rows = row_log_likelihoods(log_hazard, None, outcome.exit, outcome.event, model.edges)
+        each = np.outer(counts, effects) - np.outer(expected, np.expm1(effects))
+        each += (np.log(precision) - precision * effects**2) / 2
+        density = outcome.weight @ rows + logsumexp(each, axis=1).sum()
+        density -= target.prior.weight_precisions(plan.precisions) @ point**2 / 2
+        densities.append(density + SHAPE * np.log(precision) - RATE * precision)
+        shares = softmax(each, axis=1).mean(axis=0)
+        moments.append([*np.log(precision) ** [1, 2], shares @ effects, shares @ effects**2])
+
+    logs, drawn = np.log(draws.precisions[0, :, node]), draws.weights[0, :, -N_GROUPS:]
+    values = np.array([logs, logs**2, drawn.mean(axis=1), np.square(drawn).mean(axis=1)])
+    batches = values.reshape(4, 100, -1).mean(axis=2)
+    errors = batches.mean(axis=1) - softmax(densities) @ moments
+    assert max(abs(errors) / batches.std(axis=1, ddof=1) * 10) < LIMIT
