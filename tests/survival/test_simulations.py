@@ -5,11 +5,9 @@ import pandas as pd
 import pytest
 
 from leapnet import SurvivalNetwork
-from leapnet.priors import Gamma, SurvivalPrior
 
 EXACT = {"time": "time", "event": "event"}
 VISITS = {"time": "lower", "time_upper": "upper"}
-LOOSE = {"tv(arm)": Gamma(1, 0.1)}
 ARMS = pd.DataFrame({"arm": [0, 1]})
 
 
@@ -32,18 +30,11 @@ def delayed_effect(rng, n_rows=600):
 
 
 @pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize(
-    ("method", "terms"),
-    [
-        ("laplace", LOOSE),
-        pytest.param("mcmc", LOOSE, marks=pytest.mark.slow),
-        pytest.param("laplace", None, marks=pytest.mark.xfail(reason="covers 1 in 15 of 20")),
-    ],
-)
-def test_a_varying_effect_recovers_both_phases_of_a_delayed_one(method, terms):
+@pytest.mark.parametrize("method", ["laplace", pytest.param("mcmc", marks=pytest.mark.slow)])
+def test_a_varying_effect_recovers_both_phases_of_a_delayed_one(method):
     rng, found = np.random.default_rng(0), []
     for _ in range(20):
-        model = fit(delayed_effect(rng), "tv(arm)", method=method, prior=SurvivalPrior(terms=terms))
+        model = fit(delayed_effect(rng), "tv(arm)", method=method)
         ratios = model.contrast(ARMS, "arm", 0, 1, what="hazard_ratio", at=[2, 12])
         found.append([ratios[column] for column in ("estimate", "lower", "upper")])
     estimate, lower, upper = np.moveaxis(found, 1, 0)

@@ -18,12 +18,13 @@ from leapnet.priors import Gamma, Normal, SurvivalPrior
 # The default prior of each kind of term's precision. But for `ridge` and groups, a precision is one
 # over the term's mean square. Shapes near zero are nearly flat in the term's log size, so that the
 # posterior can switch it off. `python -m bench.neutral` measures those that "auto" uses.
+# A named `tv` is shrunk less: under a tighter prior, a delayed effect seems to start at once.
 PRECISION_PRIORS = {
     "ridge": Gamma(1.0, 0.01),
     "s": Gamma(0.5, 0.002),
     "net": Gamma(0.1, 1e-4),
     "tv(.)": Gamma(0.1, 1e-5),
-    "tv": Gamma(0.5, 0.005),
+    "tv": Gamma(1.0, 0.1),
     "group": Gamma(0.5, 0.02),
 }
 # An effect varies as a sum of cosines in time, whose sds fall with frequency as a random walk's do.
