@@ -13,7 +13,7 @@ _Class = TypeVar("_Class", bound=type)
 OPTION_CLASSES: dict[str, type] = {}
 
 # Counts must fit the compiled code's integers, but for those that only cap a loop.
-_LARGEST_COUNT = 1_000_000_000
+_LARGEST_COUNT = 10**15
 _CAPS = ("n_draws", "max_iter", "max_lag", "top")
 
 

@@ -141,7 +141,7 @@ def test_awkward_names_get_a_cause_or_a_fit():
     [
         {"intervals": 10**8},
         {"thin": 2**63},
-        {"n_warmup": 2**40},
+        {"n_warmup": 2**60},
         {"n_chains": 10**8},
         {"n_draws": 2**70},
     ],

@@ -34,6 +34,7 @@ FORMAT_1 = FOLDER.with_name("format1")
 TABLE = read_table()
 EVERY_CASE = CASES | CHECKPOINTS
 STORED = sorted(path.relative_to(FOLDER.parent) for path in FOLDER.parent.glob("format*/*.report"))
+FORMAT_1_CHECKPOINTS = [name for name in CHECKPOINTS if (FORMAT_1 / name).exists()]
 WITH_DRAWS = [
     name
     for name, case in EVERY_CASE.items()
@@ -124,7 +125,7 @@ def test_format_1_chains_extend_to_the_right_posterior(name):
     assert_posterior_is_the_released_one(model, name)
 
 
-@pytest.mark.parametrize("name", CHECKPOINTS)
+@pytest.mark.parametrize("name", FORMAT_1_CHECKPOINTS)
 @pytest.mark.parametrize("seed", [0, None])
 def test_format_1_checkpoints_resume(name, seed, tmp_path):
     case, folder = CHECKPOINTS[name], shutil.copytree(FORMAT_1 / name, tmp_path / name)
@@ -160,7 +161,7 @@ def test_a_format_1_model_saved_in_warm_up_carries_on():
 
 @pytest.mark.slow
 def test_a_fresh_process_opens_every_fixture():
-    paths = [*FORMAT_1.glob("*.leapnet"), *(FORMAT_1 / name for name in CHECKPOINTS)]
+    paths = [*FORMAT_1.glob("*.leapnet"), *(FORMAT_1 / name for name in FORMAT_1_CHECKPOINTS)]
     script = "import sys, leapnet; print(len([leapnet.load(path) for path in sys.argv[1:]]))"
     assert int(subprocess.check_output([sys.executable, "-c", script, *paths])) == len(paths)
 

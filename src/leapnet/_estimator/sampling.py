@@ -91,7 +91,7 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         check_is_fitted(self)
         raise AttributeError(
             "This fit is a point estimate (method='map' or 'ml'), so it has no posterior_. For "
-            "draws, fit with method='mcmc' or, where there is one, the faster 'laplace'."
+            "draws, fit with method='mcmc', or the faster method='laplace' where there is one."
         )
 
     @property

@@ -26,6 +26,8 @@ _BENDS = ((0.3, 0.1), (1.0, 0.5))
 _STRAYING, _STRAIGHT_REACH = 0.06, (0.003, 0.1)
 # Keeps nearly equal units from being given large weights that cancel.
 _RIDGE = 0.05
+# Exact copies of a unit would be parted by rounding, and the fit would then depend on that.
+_UNLIKENESS = 1e-6
 
 
 class Guess(NamedTuple):
@@ -86,6 +88,7 @@ def _imitation(
         centre = share @ sums
         spread = np.sqrt(share @ (sums - centre) ** 2)
         gain = reach / np.where(spread > 1e-8, spread, np.inf)
+        gain *= 1 + _UNLIKENESS * np.linspace(-1, 1, len(gain))
         offsets = reach * rng.standard_normal(len(gain)) if scatter else 0.0
         layer[:-1], layer[-1] = gain * mixed, offsets - gain * centre
         values = np.tanh(gain * sums + layer[-1])
