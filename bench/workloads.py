@@ -31,6 +31,7 @@ class SurvivalWorkload:
     def estimator(self, **options):
         precision = Gamma(1, 0.01)
         prior = SurvivalPrior("covariance", precision, precision, width=4, level_sd=2)
+        prior = None if options.get("method") == "ml" else prior
         return SurvivalNetwork(intervals=self.n_intervals, prior=prior, **options)
 
     def quantities(self, fitted):

@@ -356,7 +356,7 @@ class SurvivalNetwork(SurvivalPredictions):
         return SurvivalPrior()
 
     def _read(self, X: Any, y: Any, **given: Any) -> SurvivalProblem:
-        problem = read_problem(X, y, self.get_params(deep=False), **given)
+        problem = read_problem(X, y, vars(self), **given)
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
         return problem

@@ -33,7 +33,7 @@ def read_problem(
     """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
     outcome = read_survival(X, y, **given, event_value=event_value, causes=causes, fitting=True)
     uses_prior = options["method"] != "ml"
-    prior = snapshot(options["prior"] if uses_prior and options["prior"] else SurvivalPrior())
+    prior = snapshot(options["prior"]) if uses_prior and options["prior"] else SurvivalPrior()
     formula = "." if options["formula"] is None and prior.terms else options["formula"]
     reading = {name: options[name] for name in ("missing", "unseen")}
     reading |= {"exclude": named_columns(*given.values()), "weight": outcome.weight}
