@@ -75,9 +75,10 @@ def kill_during_third_batch(monkeypatch, pick_process):
 @pytest.mark.slow
 def test_a_local_worker_process_may_die(monkeypatch):
     local = fit(n_chains=4, n_draws=2000)
-    killed = kill_during_third_batch(
-        monkeypatch, lambda: joblib.Parallel(n_jobs=2)([joblib.delayed(os.getpid)()])[0]
-    )
+    # With other options than the fit's, joblib would replace its pool, and a kill during that
+    # shutdown can leave the surviving worker waiting for ever.
+    pool = joblib.Parallel(n_jobs=2, mmap_mode="c")
+    killed = kill_during_third_batch(monkeypatch, lambda: pool([joblib.delayed(os.getpid)()])[0])
     assert_same_draws(fit(n_chains=4, n_draws=2000, n_jobs=2), local)
     assert killed
 
