@@ -7,6 +7,7 @@ matplotlib is imported on first use; it comes with the ``plot`` extra.
 from leapnet.plots._baseline import baseline_hazard
 from leapnet.plots._calibration import calibration
 from leapnet.plots._chains import autocorrelation, trace
+from leapnet.plots._dependence import partial_dependence
 from leapnet.plots._effect import effect
 from leapnet.plots._forest import hazard_ratios, relevance
 from leapnet.plots._paths import elimination_path, pruning_path
@@ -22,6 +23,7 @@ __all__ = [
     "elimination_path",
     "hazard_ratios",
     "incidence",
+    "partial_dependence",
     "predictive_bands",
     "pruning_path",
     "relevance",

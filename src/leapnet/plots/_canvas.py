@@ -17,6 +17,9 @@ BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
 GUIDE: dict[str, Any] = {"color": "0.5", "linestyle": ":", "linewidth": 1}
 # A figure of the default width has room for labels this long, and a character takes these inches.
 _SHORT_LABEL, _CHARACTER_WIDTH = 16, 0.08
+# A curve leaves out this share of the rows at each end, whose values would squeeze the rest.
+TAIL = 0.005
+_MOST_MARKS = 200
 
 
 def axes_or_new(
@@ -89,6 +92,25 @@ def mark_extrapolation(ax: "Axes", start: float, stop: float) -> None:
         label = None if "extrapolated" in ax.get_legend_handles_labels()[1] else "extrapolated"
         style = {"facecolor": "0.95", "edgecolor": "0.8", "hatch": "//", "linewidth": 0}
         ax.axvspan(start, stop, label=label, zorder=0, **style)  # type: ignore[arg-type]
+
+
+def draw_rug(ax: "Axes", observed: Floats, values: Floats) -> None:
+    """Mark the training values, or evenly spaced quantiles of them, and shade what lies outside."""
+    observed = np.sort(observed)
+    marks = observed[evenly(len(observed), _MOST_MARKS)]
+    marks = marks[(values[0] <= marks) & (marks <= values[-1])]
+    bottom = ax.get_xaxis_transform()
+    ax.plot(marks, np.full(len(marks), 0.015), "|", color="0.3", alpha=0.4, transform=bottom)
+    mark_extrapolation(ax, values[0], observed[0])
+    mark_extrapolation(ax, observed[-1], values[-1])
+
+
+def mean_and_ends(draws: Floats, prob: float | None) -> Floats:
+    """Return the means of (points, draws), and with a probability the ends of their intervals."""
+    ends: Any = (
+        [] if prob is None else np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
+    )
+    return np.array([draws.mean(axis=-1), *ends])
 
 
 def add_legend(ax: "Axes") -> None:

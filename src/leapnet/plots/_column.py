@@ -8,11 +8,11 @@ import numpy as np
 from leapnet._data.formula import Design, Rows
 from leapnet._data.formula.linear import linear_columns
 from leapnet._data.messages import listing
-from leapnet._data.text import label_text
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._survival.exposure import interval_of
 from leapnet._survival.predict import all_draws
 from leapnet._typing import Floats
+from leapnet.plots._values import read_values, rounded
 
 # Interactions are averaged over at most this many training rows.
 _MOST_ROWS = 1000
@@ -43,23 +43,11 @@ class Column:
         self._place = np.flatnonzero([source == name for source in encoding.source])
         self.levels = encoding.levels[encoding.columns.index(name)]
         if self.levels is None:
-            self.observed = _rounded(self._unscaled(self._place)[:, 0])
+            self.observed = rounded(self._unscaled(self._place)[:, 0])
 
     def read(self, values: Any, role: str) -> Floats:
         """Return the user's numbers, or the positions of the user's levels."""
-        values = np.atleast_1d(np.asarray(values, dtype=object)).ravel().tolist()
-        if self.levels is not None:
-            if not values or not {*map(label_text, values)} <= {*self.levels}:
-                raise ValueError(f"{role} must be among the levels {listing(self.levels, 12)}.")
-            return np.array([self.levels.index(label_text(value)) for value in values], float)
-        try:
-            numbers = np.array(values, dtype=float)
-        except (TypeError, ValueError):
-            numbers = np.empty(0)
-        if not (len(numbers) and np.isfinite(numbers).all()) or (self.is_log and min(numbers) <= 0):
-            kind = "positive" if self.is_log else "finite"
-            raise ValueError(f"{role} must hold {kind} numbers for {self.name!r}.")
-        return numbers
+        return read_values(values, role, self.name, self.levels, positive=self.is_log)
 
     def label(self, value: float) -> str:
         """Word a value."""
@@ -107,7 +95,7 @@ class Column:
                 if variable.is_log:
                     self._values[variable.column] = np.exp(values)
                 else:
-                    self._values.setdefault(variable.column, _rounded(values))
+                    self._values.setdefault(variable.column, rounded(values))
         needed = self.partners + [name] * (self.levels is None)
         if lost := [column for column in needed if column not in self._values]:
             raise ValueError(
@@ -149,12 +137,6 @@ class Column:
         for term in encoding.linear:
             inputs[:, term.columns] *= self.name in term.variables
         return replace(Rows.plain(inputs), varying=varying)
-
-
-def _rounded(values: Floats) -> Floats:
-    """Remove the errors that standardising left, so that a 0 or a 60 is one again."""
-    size = np.abs(values).max(initial=1e-280)
-    return values.round(13 - int(np.ceil(np.log10(size))))
 
 
 def _made(design: Design, columns: dict[str, Floats]) -> Rows:

@@ -17,10 +17,13 @@ from leapnet._typing import Floats
 from leapnet.plots._canvas import (
     BAND,
     GUIDE,
+    TAIL,
     add_legend,
     axes_or_new,
+    draw_rug,
     evenly,
     mark_extrapolation,
+    mean_and_ends,
     percent,
     require_fitted,
     steps_from,
@@ -29,13 +32,12 @@ from leapnet.plots._canvas import (
 from leapnet.plots._column import Column
 from leapnet.plots._forest import draw_forest, ratios_of, tick_ratios
 from leapnet.plots._survival import time_name
+from leapnet.plots._values import column_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LINES, _MOST_LABELS, _MOST_BARS, _MOST_MARKS = 10, 60, 200, 200
-# A curve leaves out this share of the rows at each end, whose values would squeeze the rest.
-_TAIL = 0.005
+_MOST_LINES, _MOST_LABELS, _MOST_BARS = 10, 60, 200
 
 
 def effect(
@@ -85,9 +87,7 @@ def effect(
         check_choice("over", over, ("values", "time"))
     problem = model._fit.problem
     index = problem.cause_index(cause) if problem.causes or cause is not None else 0
-    name = str(column)
-    if isinstance(column, int | np.integer) and name not in problem.encoding.columns:
-        name = f"x{column}"
+    name = column_name(column, problem.encoding.columns)
     ratio = "hazard ratio" + f" for {cause}" * (cause is not None)
     band = None if model._fit.posterior is None else prob
     if (term := _group_term(problem, name)) is not None:
@@ -111,7 +111,7 @@ def effect(
     times = problem.model.outcome.event_quantiles([0.5]) if problem.model.n_hidden > 1 else None
     if own.is_varying:
         ratio += ", time average" if times is None else f", at time {times[0]:.4g}"
-    logs = _described(own.log_ratios(values, base, times, index)[:, 0], band)
+    logs = mean_and_ends(own.log_ratios(values, base, times, index)[:, 0], band)
     if not is_curve:
         return _of_levels([*map(own.label, values)], logs, len(values), name, ratio, band, ax)
     ax = axes_or_new(ax)
@@ -121,7 +121,8 @@ def effect(
         lines = ratios_of(own.log_ratios(values, base, times, index).mean(axis=-1)).T
         for time, line, style in zip(times, lines, ("--", "-."), strict=False):
             ax.plot(values, line, style, color=color, linewidth=1, label=f"at time {time:.4g}")
-    _draw_rug(ax, own, values)
+    assert own.observed is not None
+    draw_rug(ax, own.observed, values)
     ax.set(xscale="log" if own.is_log else "linear")
     if own.is_log:
         tick_ratios(ax.xaxis)
@@ -165,7 +166,7 @@ def _read_values(
         raise ValueError(f"{column.name!r} has one value in the training rows, so no effect.")
     base, is_curve = default[0], observed is not None and len(default) > 2
     if observed is not None and is_curve:
-        marks = weighted_quantiles(observed, weight, np.linspace(_TAIL, 1 - _TAIL, 41))
+        marks = weighted_quantiles(observed, weight, np.linspace(TAIL, 1 - TAIL, 41))
         base, *quartiles = weighted_quantiles(observed, weight, [0.5, 0.25, 0.75])
         ends = marks[[0, -1]] if np.ptp(marks) else default[[0, -1]]
         if over == "time":
@@ -204,7 +205,7 @@ def _over_time(
     ax = axes_or_new(ax)
     for value, own in zip(values, draws, strict=True):
         label = wrapped(f"{column.name}={column.label(value)}")
-        _draw_band(ax, x, _described(own, prob)[:, intervals], label)
+        _draw_band(ax, x, mean_and_ends(own, prob)[:, intervals], label)
     mark_extrapolation(ax, fitted.last_time, x[-1])
     return _finish(ax, time_name(model), ratio, prob)
 
@@ -221,7 +222,7 @@ def _of_groups(
     draws = fit.draws().weights[..., index[shown]].reshape(-1, len(shown)).T / term.scale
     ratio += f" per unit of {term.slope}" * (term.slope is not None) + " against a typical group"
     labels = [label_text(level) for level in term.levels[shown]]
-    logs = _described(draws, prob)
+    logs = mean_and_ends(draws, prob)
     order = np.argsort(logs[0], kind="stable")
     labels = [labels[position] for position in order]
     return _of_levels(labels, logs[:, order], len(index), term.column, ratio, prob, ax)
@@ -255,32 +256,12 @@ def _of_levels(
     return ax
 
 
-def _described(draws: Floats, prob: float | None) -> Floats:
-    """Return the means of (points, draws), and with a probability the ends of their intervals."""
-    ends: Any = (
-        [] if prob is None else np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
-    )
-    return np.array([draws.mean(axis=-1), *ends])
-
-
 def _draw_band(ax: "Axes", x: Floats, logs: Floats, label: str | None) -> Any:
     ratios = ratios_of(logs)
     color = ax.plot(x, ratios[0], label=label)[0].get_color()
     if len(ratios) > 1:
         ax.fill_between(x, ratios[1], ratios[2], color=color, **BAND)
     return color
-
-
-def _draw_rug(ax: "Axes", column: Column, values: Floats) -> None:
-    """Mark the training values, or evenly spaced quantiles of them, and shade what lies outside."""
-    assert column.observed is not None
-    observed = np.sort(column.observed)
-    marks = observed[evenly(len(observed), _MOST_MARKS)]
-    marks = marks[(values[0] <= marks) & (marks <= values[-1])]
-    bottom = ax.get_xaxis_transform()
-    ax.plot(marks, np.full(len(marks), 0.015), "|", color="0.3", alpha=0.4, transform=bottom)
-    mark_extrapolation(ax, values[0], observed[0])
-    mark_extrapolation(ax, observed[-1], values[-1])
 
 
 def _finish(ax: "Axes", xlabel: str, ratio: str, prob: float | None) -> "Axes":

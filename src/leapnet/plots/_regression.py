@@ -10,15 +10,26 @@ from leapnet._data.targets import read_numbers, read_real_targets, target_column
 from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.regressor import NetworkRegressor
 from leapnet._typing import Floats
-from leapnet.plots._canvas import add_legend, axes_or_new, literal, percent, require_fitted
+from leapnet.plots._canvas import (
+    add_legend,
+    axes_or_new,
+    draw_rug,
+    literal,
+    percent,
+    require_fitted,
+)
+from leapnet.plots._training import TrainingTable
+from leapnet.plots._values import target_position
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_N_POINTS = 200
+
 
 def predictive_bands(
     model: Any,
-    X: Any,
+    X: Any = None,
     y: Any = None,
     *,
     along: Any = None,
@@ -26,19 +37,20 @@ def predictive_bands(
     prob: float = 0.9,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the predictions at the rows of ``X``, with bands for the mean and for a new target.
+    """Draw the predictions along one input, with bands for the mean and for a new target.
 
     Parameters
     ----------
     model : NetworkRegressor or MultitaskRegressor
         A multitask model has only the band for a new target.
-    X : data frame or array of shape (rows, inputs)
-        Usually a grid of one input, with the others held fixed, or the rows of a time series.
-        For a multitask model, with the column of tasks that ``fit`` named.
+    X : data frame or array of shape (rows, inputs), optional
+        The rows to predict, such as those of a time series. By default a grid over the training
+        values of ``along``, with the other inputs at their medians or commonest levels. A
+        multitask model needs it, with the column of tasks that ``fit`` named.
     y : array-like, optional
         Targets of those rows, drawn as dots.
     along : column name, column number or array of shape (rows,), optional
-        The horizontal axis; by default the only column of ``X``.
+        The horizontal axis; by default the only input.
     target : str or int, optional
         The name or number of the target to draw, if there are several.
     prob : float
@@ -50,10 +62,13 @@ def predictive_bands(
     Axes
     """
     require_fitted(model, (NetworkRegressor, MultitaskRegressor), "a regressor")
-    x, xlabel = _read_axis(X, along)
-    is_network = isinstance(model, NetworkRegressor)
+    is_network, observed = isinstance(model, NetworkRegressor), None
+    if X is None:
+        X, x, xlabel, observed = _grid(model, y, along)
+    else:
+        x, xlabel = _read_axis(X, along)
     names = list(model._fit.problem.targets.names) if is_network else ["y"]
-    column, order = _target_position(target, names), np.argsort(x, kind="stable")
+    column, order = target_position(target, names), np.argsort(x, kind="stable")
 
     def ordered(values: Floats) -> Floats:
         return values.reshape(len(x), -1)[order, column]
@@ -71,6 +86,8 @@ def predictive_bands(
         ax.fill_between(x[order], *ends, color=color, alpha=alpha, linewidth=0, label=label)
     if dots is not None:
         ax.plot(x[order], dots, ".", color="0.2", markersize=4, label="observed")
+    if observed is not None:
+        draw_rug(ax, observed, x)
     ax.set(xlabel=literal(xlabel), ylabel=literal(names[column]))
     add_legend(ax)
     return ax
@@ -84,6 +101,23 @@ def real_targets(model: Any, X: Any, y: Any) -> tuple[Floats, tuple[str, ...]]:
     targets = model._fit.problem.targets
     real = targets.transform(*target_columns(y, X)[:2])
     return real * targets.scale + targets.center, targets.names
+
+
+def _grid(model: Any, y: Any, along: Any) -> tuple[Any, Floats, str, Floats]:
+    """Return typical rows over a grid of one input, that grid, its label and the data's values."""
+    if not isinstance(model, NetworkRegressor):
+        raise ValueError("A multitask model predicts within a task: pass one task's rows as X.")
+    if y is not None:
+        raise ValueError("y holds the targets of the rows of X: pass X too, or leave y out.")
+    training = TrainingTable(model)
+    name = training.find(along, "along")
+    if training.levels[name] is not None:
+        raise ValueError(f"{name!r} is categorical: use plots.partial_dependence for its levels.")
+    observed = training.columns[name]
+    x = np.linspace(observed.min(), observed.max(), _N_POINTS)
+    rows = {other: np.full(len(x), value) for other, value in training.typical().items()}
+    label = name + ", with the other inputs at typical values" * (len(rows) > 1)
+    return training.table(rows | {name: x}), x, label, observed
 
 
 def _read_axis(X: Any, along: Any) -> tuple[Floats, str]:
@@ -101,13 +135,3 @@ def _read_axis(X: Any, along: Any) -> tuple[Floats, str]:
     check_aligned(X=X, along=along)
     name = along if isinstance(along, str) else getattr(along, "name", None)
     return read_numbers(resolve(X, along, "along"), "along"), str(name or "")
-
-
-def _target_position(target: str | int | None, names: list[str]) -> int:
-    if target is None and len(names) == 1:
-        return 0
-    if isinstance(target, str) and target in names:
-        return names.index(target)
-    if isinstance(target, int | np.integer) and 0 <= target < len(names):
-        return int(target)
-    raise ValueError(f"target must be the name or number of one of {listing(names, 12)}.")
