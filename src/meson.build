@@ -25,7 +25,7 @@ py.extension_module(
 
 extensions = {
   '': ['density'],
-  '_core': ['layers', 'likelihood', 'linear', 'simd', 'tiled'],
+  '_core': ['layers', 'likelihood', 'linear', 'openmp', 'simd', 'tiled'],
   '_mcmc': [
     'arrow_split', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
     'mass', 'nuts', 'prior', 'sections', 'split',

@@ -13,8 +13,10 @@ PACKAGE = TESTS.parent / "src" / "leapnet"
 # A layer may import only from the layers before it.
 LAYERS = [
     "_typing _version exceptions density",
-    "_options _memory _threads _core",
-    "_progress _io priors",
+    "_core",
+    "_openmp",
+    "_options _memory _threads",
+    "_about _progress _io priors",
     "_data _model",
     "_results",
     "metrics datasets",

@@ -1,5 +1,10 @@
+import _thread
 import multiprocessing
 import os
+import subprocess
+import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -7,8 +12,13 @@ import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from leapnet._threads import one_blas_thread, resolve_threads
-from tests.runs.fits import assert_same_draws, fit
+from leapnet import _threads, build_info
+from leapnet._core import openmp
+from leapnet._mcmc import sweep
+from leapnet._threads import map_on_threads, one_blas_thread, resolve_threads, threads_for_rows
+from leapnet.samplers import HMC
+from leapnet.sweep import Sweep, model_target
+from tests.runs.fits import assert_same_draws, build, data, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 
@@ -63,21 +73,112 @@ def test_joblib_processes_share_the_cores(monkeypatch):
     assert shares == [max(joblib.cpu_count() // 2, 1)] * 2
 
 
-def test_blas_is_limited_until_its_last_user_leaves():
-    blas = ThreadpoolController().select(user_api="blas")
+def blas_limits():
+    libraries = ThreadpoolController().select(user_api="blas").info()
+    return {library["num_threads"] for library in libraries}
 
-    def counts():
-        return [library["num_threads"] for library in blas.info()]
 
+@pytest.fixture
+def other_thread():
+    """Call functions on one thread that lives through the test."""
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def test_blas_is_limited_until_its_last_user_leaves(other_thread):
     with threadpool_limits(2, user_api="blas"):
-        before = counts()
         first, second = one_blas_thread(), one_blas_thread()
         first.__enter__()
-        second.__enter__()
+        other_thread(second.__enter__)
         first.__exit__(None, None, None)
-        assert counts() == [1] * len(before)
-        second.__exit__(None, None, None)
-        assert counts() == before
+        assert other_thread(blas_limits) == {1}
+        other_thread(second.__exit__, None, None, None)
+        assert blas_limits() == {2}
+
+
+def test_a_fit_leaves_blas_to_the_limits_of_other_threads(other_thread):
+    def limited():
+        with threadpool_limits(3, user_api="blas"):
+            return blas_limits()
+
+    with one_blas_thread():
+        pass
+    assert other_thread(limited) == {3}
+
+
+def test_blas_is_limited_while_another_thread_holds_it(other_thread):
+    with threadpool_limits(2, user_api="blas"):
+        assert other_thread(one_blas_thread()(blas_limits)) == {1}
+        assert blas_limits() == {2}
+
+
+def test_items_are_mapped_at_once_and_in_order():
+    together = threading.Barrier(2, timeout=60)
+
+    def square(number):
+        together.wait()
+        return number**2
+
+    assert map_on_threads(square, range(6), 2) == [0, 1, 4, 9, 16, 25]
+
+
+def test_a_map_raises_the_error_of_an_item():
+    with pytest.raises(ZeroDivisionError):
+        map_on_threads(lambda number: 1 / number, [1, 0, 2], 2)
+
+
+def test_an_interrupted_map_waits_for_the_item_in_hand_and_begins_no_other():
+    stop, done = threading.Event(), []
+
+    def work(item):
+        _thread.interrupt_main()
+        assert stop.wait(60)
+        time.sleep(0.02)
+        done.append(item)
+
+    with pytest.raises(KeyboardInterrupt):
+        map_on_threads(work, "ab", 1, interrupt=stop.set)
+    assert done == ["a"]
+
+
+def test_a_map_does_without_threads_that_the_system_refuses(monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert map_on_threads(abs, [-1, -2], 2) == [1, 2]
+
+
+def test_chains_run_on_python_threads_with_equal_bits(monkeypatch):
+    target, together, met = model_target(build(), *data()), threading.Barrier(2, timeout=60), []
+
+    def draws(n_threads):
+        return Sweep(target, [HMC()], n_chains=2, random_state=0, n_threads=n_threads).run(5).values
+
+    class MeetingRunner(sweep.Runner):
+        def advance(self, *arguments):
+            met.append(together.wait())
+            return super().advance(*arguments)
+
+    expected = draws(1)
+    monkeypatch.setattr(sweep, "Runner", MeetingRunner)
+    np.testing.assert_array_equal(draws(2), expected)
+    assert met
+
+
+@pytest.mark.filterwarnings("error")
+def test_cores_left_idle_for_want_of_openmp_are_reported(monkeypatch):
+    monkeypatch.setattr(_threads, "HAS_OPENMP", False)
+    assert threads_for_rows(8, n_chains=8, n_blocks=64) == 1
+    assert threads_for_rows(8, n_chains=1, n_blocks=4) == 1
+    with pytest.warns(RuntimeWarning, match="without OpenMP.* only 2 of 8"):
+        assert threads_for_rows(8, n_chains=2, n_blocks=64) == 1
+
+
+def test_the_build_says_whether_a_team_has_several_threads():
+    team = set()
+    openmp.on_team(lambda: team.add(threading.get_ident()), 2)
+    assert len(team) == (2 if build_info()["openmp"] else 1)
 
 
 def test_fits_in_several_python_threads_equal_fits_in_turn():
@@ -100,3 +201,60 @@ def test_a_forked_child_does_not_hang():
     expected = fit_in_child()  # This starts OpenMP's threads in the parent.
     with multiprocessing.get_context("fork").Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(fit_in_child).get(120), expected)
+
+
+def printed_by(script, **environment):
+    command, environment = [sys.executable, "-c", script], os.environ | environment
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0 and done.stdout, done.stderr
+    return done.stdout.split()
+
+
+BOUND = """
+import os
+cores = os.sched_getaffinity(0)
+import sklearn.ensemble
+from leapnet._core.openmp import on_team
+from leapnet._threads import map_on_threads, resolve_threads
+
+def masks(_):
+    found = []
+    on_team(lambda: found.append(os.sched_getaffinity(0)), 2)
+    return found
+
+print(resolve_threads(None))
+print(all(mask == cores for team in map_on_threads(masks, "ab", 2, team=2) for mask in team))
+print(len(set.union(*masks(0))))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux pins threads.")
+def test_threads_spread_though_openmp_pinned_the_importing_thread(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    n_threads, are_free, team_cores = printed_by(BOUND, OMP_PROC_BIND="true")
+    assert (int(n_threads), are_free) == (joblib.cpu_count(), "True")
+    assert int(team_cores) >= min(joblib.cpu_count(), 1 + build_info()["openmp"])
+
+
+IMPORTED_AFTER_A_FORK = """
+import ctypes, os, signal, sys
+for path in os.environ["RUNTIMES"].split(os.pathsep):
+    nothing = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+    ctypes.CDLL(path).GOMP_parallel(nothing, None, 2, 0)
+if os.fork():
+    sys.exit(os.wait()[1] != 0)
+signal.alarm(100)
+from leapnet._core.openmp import on_team
+from leapnet._threads import resolve_threads
+on_team(print, resolve_threads(2))
+print("finished")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Only GNU OpenMP hangs.")
+def test_a_child_that_imports_after_its_parent_used_openmp_does_not_hang():
+    runtimes = ThreadpoolController().select(prefix="libgomp").info()
+    paths = os.pathsep.join(runtime["filepath"] for runtime in runtimes)
+    assert printed_by(IMPORTED_AFTER_A_FORK, RUNTIMES=paths) == ["finished"]

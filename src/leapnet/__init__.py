@@ -1,6 +1,10 @@
 """Bayesian neural networks with compiled samplers."""
 
+from leapnet import _openmp  # noqa: F401  It must come before every extension.
+
+# isort: split
 from leapnet import datasets, exceptions, metrics, plots, priors, results, samplers, sweep
+from leapnet._about import build_info
 from leapnet._data.outcomes import survival_target
 from leapnet._loading import load
 from leapnet._multitask.estimator import MultitaskRegressor
@@ -17,6 +21,7 @@ __all__ = [
     "NetworkRegressor",
     "SurvivalNetwork",
     "__version__",
+    "build_info",
     "datasets",
     "exceptions",
     "load",

@@ -1,26 +1,36 @@
-"""How many threads a fit may use, and keeping BLAS out of their way."""
+"""How many threads a fit may use, running work on them, and keeping BLAS out of their way."""
 
 import os
 import sys
 import threading
-from collections.abc import Iterator
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cache
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before the one scan below.
 from joblib.parallel import get_active_backend
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
+
+from leapnet._openmp import HAS_OPENMP, unpin_team, unpinned, would_hang
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # OpenMP aborts the process when it cannot start a thread, so absurd requests are trimmed.
 _MOST_THREADS = max(os.cpu_count() or 1, 16)
+# With this many blocks of rows a gradient is dear enough for idle cores to be a real loss.
+_BLOCKS_WORTH_A_WARNING = 32
+_POLL_SECONDS = 0.05
 
-_forked = False
 _blas_lock = threading.Lock()
 _blas_users = 0
-_blas_limit: Any = None
+_process_limits: dict[LibController, int] = {}
 
 
 def resolve_threads(n_threads: int | None) -> int:
@@ -33,12 +43,93 @@ def resolve_threads(n_threads: int | None) -> int:
         raise ValueError(
             f"n_threads must be a positive integer, or None for all cores, not {n_threads!r}."
         )
-    if _forked:
-        # GNU OpenMP's threads do not survive a fork, and a child that asks for them hangs.
+    if would_hang():
         return 1
     if n_threads is None or n_threads == -1:
         return _usable_cores()
     return min(int(n_threads), _MOST_THREADS)
+
+
+def threads_for_rows(n_threads: int, n_chains: int, n_blocks: int) -> int:
+    """Return the threads for each gradient's blocks of rows: what the chains leave over."""
+    wanted = max(1, min(n_threads // n_chains, n_blocks))
+    if HAS_OPENMP:
+        return wanted
+    if wanted > 1 and n_blocks >= _BLOCKS_WORTH_A_WARNING:
+        warnings.warn(
+            f"leapnet was built without OpenMP, so each chain has one thread, and only {n_chains} "
+            f"of {n_threads} are used. Raise n_chains, or reinstall with a compiler that has "
+            "OpenMP.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return 1
+
+
+def map_on_threads(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_threads: int,
+    *,
+    interrupt: Callable[[], object] | None = None,
+    team: int = 1,
+) -> list[Result]:
+    """Return ``function`` of each item, from threads that take the items in turn.
+
+    BLAS has one thread throughout. After an error or Ctrl-C no more items are begun, and those in
+    hand are waited for. A function that may be long gives an ``interrupt`` that ends it early, and
+    one that starts OpenMP teams gives their size. Unlike an executor, this still works once the
+    main thread has ended.
+    """
+    waiting = deque(enumerate(items))
+    results: list[Any] = [None] * len(waiting)
+    errors: list[BaseException] = []
+    n_threads = min(n_threads, len(waiting))
+
+    def take_items() -> None:
+        with one_blas_thread():
+            while waiting:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:  # Another thread took the last.
+                    return
+                results[index] = function(item)
+
+    def work(busy: threading.Lock) -> None:
+        with busy:
+            try:
+                unpin_team(team)
+                take_items()
+            except BaseException as error:
+                waiting.clear()
+                errors.append(error)
+
+    # Only the calling thread sees Ctrl-C, so it leaves long work to others.
+    locks = [threading.Lock() for _ in range(n_threads if n_threads > 1 or interrupt else 0)]
+    threads = [
+        threading.Thread(target=copy_context().run, args=(work, busy), name="leapnet")
+        for busy in locks
+    ]
+    try:
+        with suppress(RuntimeError):  # The system may refuse a thread.
+            for thread in threads:
+                thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(_POLL_SECONDS)
+    except BaseException:
+        waiting.clear()
+        if interrupt is not None:
+            interrupt()
+        # After an interrupted start or join, only the lock tells whether a thread is at work.
+        for busy in locks:
+            with busy:
+                pass
+        raise
+    if errors:
+        raise errors[0]
+    take_items()
+    return results
 
 
 def in_joblib_worker() -> bool:
@@ -54,7 +145,8 @@ def in_joblib_worker() -> bool:
 
 
 def _usable_cores() -> int:
-    cores = joblib.cpu_count()  # Within the CPU affinity and the cgroup's quota.
+    with unpinned():
+        cores = joblib.cpu_count()  # Within the CPU affinity and the cgroup's quota.
     setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     allowed = int(setting) if setting.isdecimal() and int(setting) > 0 else None
     if in_joblib_worker():
@@ -81,12 +173,16 @@ def _libraries() -> ThreadpoolController:
 def one_blas_thread() -> Iterator[None]:
     """Run BLAS on one thread, so that results do not depend on the number of cores.
 
-    The limit belongs to the process, so it is lifted only when its last user leaves.
+    A limit that belongs to the process is lifted only when its last user leaves.
     """
-    global _blas_users, _blas_limit
+    global _blas_users
+    own_limits: dict[LibController, int] = {}
     with _blas_lock:
-        if _blas_users == 0:
-            _blas_limit = _libraries().select(user_api="blas").limit(limits=1)
+        for library in _libraries().lib_controllers:
+            if library.user_api == "blas" and (before := library.num_threads) != 1:
+                limits = own_limits if _limits_each_thread(library) else _process_limits
+                limits[library] = before
+                _set_limit(library, 1)
         _blas_users += 1
     try:
         yield
@@ -94,12 +190,26 @@ def one_blas_thread() -> Iterator[None]:
         with _blas_lock:
             _blas_users -= 1
             if _blas_users == 0:
-                _blas_limit.restore_original_limits()
+                own_limits |= _process_limits
+                _process_limits.clear()
+            for library, before in own_limits.items():
+                _set_limit(library, before)
+
+
+def _limits_each_thread(library: LibController) -> bool:
+    if library.internal_api == "openblas":
+        return library.threading_layer == "openmp"
+    return "MKL_Set_Num_Threads_Local" in getattr(library, "check_symbols", ())
+
+
+def _set_limit(library: LibController, n_threads: int) -> None:
+    # threadpoolctl 3.8 gives OpenBLAS to the first thread that limits it, and ignores all others.
+    # A fit must neither take it from the user nor be ignored.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(n_threads)
 
 
 def _after_fork() -> None:
-    global _forked, _blas_lock
-    _forked = True
+    global _blas_lock
     _blas_lock = threading.Lock()  # Another thread may have held it at the fork.
 
 

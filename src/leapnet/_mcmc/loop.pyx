@@ -1,7 +1,6 @@
 """The loop that applies a sweep's updates to its chains, and the updates that steer it."""
 
 from cpython.ref cimport PyObject
-from cython.parallel cimport prange
 from libc.math cimport pow
 from libc.string cimport memcpy, memset
 
@@ -91,6 +90,14 @@ cdef class Runner:
                       + self.chain.prior.n_precisions + self.chain.n_targets * self.chain.n_targets
                       + sizeof(Statistics) // sizeof(double))
 
+    def advance(self, Py_ssize_t n_sweeps, Py_ssize_t thin, double[:, ::1] records not None):
+        """Sweep the chain without the GIL, and fill in its (draw, column) table of records."""
+        cdef Py_ssize_t n_rows = records.shape[0]
+        if thin < 1 or records.shape[1] != self.width:
+            raise ValueError("thin must be positive, and the records as wide as the chain's draws.")
+        with nogil:
+            self.run(n_sweeps, thin, &records[0, 0] if n_rows else NULL, n_rows)
+
     cdef void run(self, Py_ssize_t n_sweeps, Py_ssize_t thin, double* row,
                   Py_ssize_t n_rows) noexcept nogil:
         cdef Py_ssize_t _, past_warmup
@@ -122,30 +129,3 @@ cdef class Runner:
         memcpy(row, self.chain.precisions, n_precisions * sizeof(double))
         memcpy(row + n_precisions, self.chain.noise, noise_size * sizeof(double))
         memcpy(row + n_precisions + noise_size, &self.chain.counters.recent, sizeof(Statistics))
-
-
-def advance(list runners not None, Py_ssize_t n_sweeps, Py_ssize_t thin,
-            double[:, :, ::1] records not None, int n_threads):
-    """Sweep every runner's chain, filling in its (draw, column) slice of `records`."""
-    cdef Py_ssize_t index, n_chains = len(runners), n_rows = records.shape[1]
-    cdef Buffer memory = Buffer(n_chains * sizeof(PyObject*))
-    cdef PyObject** borrowed = <PyObject**>memory.data
-    cdef Runner runner
-    if thin < 1 or records.shape[0] != n_chains:
-        raise ValueError("thin must be positive, and each chain needs a table of records.")
-    for index, runner in enumerate(runners):
-        if runner is None or runner.width != records.shape[2]:
-            raise ValueError("The records are not as wide as the chain's draws.")
-        borrowed[index] = <PyObject*>runner
-    n_threads = max(1, min(n_threads, n_chains))
-    with nogil:
-        if n_threads == 1:
-            for index in range(n_chains):
-                (<Runner>borrowed[index]).run(
-                    n_sweeps, thin, &records[index, 0, 0] if n_rows else NULL, n_rows
-                )
-        else:
-            for index in prange(n_chains, num_threads=n_threads, schedule="dynamic"):
-                (<Runner>borrowed[index]).run(
-                    n_sweeps, thin, &records[index, 0, 0] if n_rows else NULL, n_rows
-                )

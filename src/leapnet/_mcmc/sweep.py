@@ -2,28 +2,27 @@
 
 import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from leapnet._mcmc.chain import Chain
 from leapnet._mcmc.custom import PythonDensity
-from leapnet._mcmc.loop import Runner, advance
+from leapnet._mcmc.loop import Runner
 from leapnet._mcmc.prior import Prior
 from leapnet._mcmc.sampler import ChainView, Compiler, check_steps
 from leapnet._mcmc.target import Start, Target
 from leapnet._memory import check_draws_fit
 from leapnet._options import check_count, entropy_from
 from leapnet._results.draws import Draws
-from leapnet._threads import one_blas_thread, resolve_threads
+from leapnet._threads import map_on_threads, one_blas_thread, resolve_threads, threads_for_rows
 from leapnet._typing import Floats
 
 # The chains return to Python about this often, for progress, checkpoints and time limits.
 ROUND_SECONDS = 0.2
 _ROUND_GROWTH = 16
 _ROUND_BYTES = 1 << 22
-_POLL_SECONDS = 0.05
 _START_ATTEMPTS = 20
 
 State = dict[str, Any]
@@ -73,8 +72,7 @@ class Sweep:
         check_count("n_warmup", n_warmup, least=0)
         self._target, self._n_warmup = target, n_warmup
         self._n_threads = resolve_threads(n_threads)
-        # Threads go to chains first, and what is left over to each gradient's blocks of rows.
-        self._row_threads = max(1, min(self._n_threads // n_chains, target.likelihood.n_blocks))
+        self._row_threads = threads_for_rows(self._n_threads, n_chains, target.likelihood.n_blocks)
         self._stop = np.zeros(1, dtype=np.intc)
         self._round_length = 1
 
@@ -139,47 +137,36 @@ class Sweep:
         """Advance all chains together a little at a time, and yield each round's kept draws."""
         goal = self.iteration + n_sweeps
         most = max(1, thin * _ROUND_BYTES // (8 * len(self._chains) * self._target.record_width))
-        with ThreadPoolExecutor(len(self._chains), "leapnet") as pool:
-            while (done := self.iteration) < goal:
-                length = min(self._round_length, goal - done, most)
-                before, after = (max(i - self._n_warmup, 0) // thin for i in (done, done + length))
-                draws = self._target.empty_draws(len(self._chains), after - before)
-                state = self.get_state()
-                started = time.perf_counter()
-                try:
-                    self._advance(length, thin, draws.values, pool)
-                except BaseException:
-                    self.set_state(state)
-                    raise
-                seconds = time.perf_counter() - started
-                growth = min(ROUND_SECONDS / max(seconds, 1e-9), _ROUND_GROWTH)
-                self._round_length = max(1, int(length * growth))
-                yield draws
+        while (done := self.iteration) < goal:
+            length = min(self._round_length, goal - done, most)
+            before, after = (max(i - self._n_warmup, 0) // thin for i in (done, done + length))
+            draws = self._target.empty_draws(len(self._chains), after - before)
+            state = self.get_state()
+            started = time.perf_counter()
+            try:
+                self._advance(length, thin, draws.values)
+            except BaseException:
+                self.set_state(state)
+                raise
+            seconds = time.perf_counter() - started
+            growth = min(ROUND_SECONDS / max(seconds, 1e-9), _ROUND_GROWTH)
+            self._round_length = max(1, int(length * growth))
+            yield draws
 
-    def _advance(self, n_sweeps: int, thin: int, values: Floats, pool: ThreadPoolExecutor) -> None:
+    def _advance(self, n_sweeps: int, thin: int, values: Floats) -> None:
+        def advance(chain: int) -> None:
+            self._runners[chain].advance(n_sweeps, thin, values[chain])
+
         self._stop[0] = 0
+        chains = range(len(self._runners))
         if self._compiler.calls_python or isinstance(self._target.likelihood, PythonDensity):
             # Python code takes turns anyway, and it sees Ctrl-C by itself.
-            advance(self._runners, n_sweeps, thin, values, 1)
+            for chain in chains:
+                advance(chain)
             self._raise_pending()
-            return
-        shares = [(self._runners, values, self._n_threads)]
-        if self._row_threads > 1:
-            # Nested OpenMP teams would be started anew for every gradient.
-            shares = [([one], values[k : k + 1], 1) for k, one in enumerate(self._runners)]
-        # Only this thread sees signals, so it waits while others work.
-        tasks = []
-        try:
-            for runners, table, n_threads in shares:
-                tasks.append(pool.submit(advance, runners, n_sweeps, thin, table, n_threads))
-            while wait(tasks, _POLL_SECONDS).not_done:
-                pass
-        except BaseException:
-            self._stop[0] = 1
-            pool.shutdown()
-            raise
-        for task in tasks:
-            task.result()
+        else:
+            stop = partial(self._stop.fill, 1)
+            map_on_threads(advance, chains, self._n_threads, interrupt=stop, team=self._row_threads)
 
     def _raise_pending(self) -> None:
         """Raise what the user's Python code raised inside the compiled loop."""

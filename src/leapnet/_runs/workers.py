@@ -15,6 +15,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
+from leapnet._openmp import unpinned
 from leapnet._runs.run import Position, Run
 from leapnet._threads import in_joblib_worker, one_blas_thread
 from leapnet._typing import Floats
@@ -78,7 +79,8 @@ class RemoteChains:
         # Workers need at most the last draws, to warm up from.
         self._run = replace(run, draws=run.draws.select(slice(-1, None)))
         self._n_threads, self._deadline = n_threads, deadline
-        self._n_tasks = max(1, min(run.n_chains, effective_n_jobs(n_jobs)))
+        with unpinned():
+            self._n_tasks = max(1, min(run.n_chains, effective_n_jobs(n_jobs)))
         self._batch = _FIRST_BATCH
         self._overhead = np.inf
 
@@ -108,10 +110,11 @@ class RemoteChains:
         # One job would run in this process, even if the backend is a cluster of one worker.
         parallel = Parallel(n_jobs=max(n_tasks, 2), batch_size=1, mmap_mode="c")
         try:
-            return parallel(
-                delayed(_advance)(self._run, chains, iteration, self._n_threads)
-                for chains in shares
-            )
+            with unpinned():
+                return parallel(
+                    delayed(_advance)(self._run, chains, iteration, self._n_threads)
+                    for chains in shares
+                )
         except (BrokenExecutor, CancelledError):
             # A worker died, or took its copy of the arguments with it.
             if attempts == 1:
