@@ -3,6 +3,8 @@
 from leapnet._memory import check_fits
 
 MAX_INPUTS = 1_000_000
+# A weight for each of many more inputs than this takes minutes to fit, however few the rows.
+MAX_WIDE_INPUTS = 3000
 MAX_LEVELS = 10_000
 MAX_CELLS_OF_A_COLUMN = 500_000_000
 MAX_INTERVALS = 1_000_000
@@ -14,6 +16,17 @@ def check_n_inputs(title: str, count: int) -> None:
         raise ValueError(
             f"{title} has {count:,} columns, and the limit is {MAX_INPUTS:,}. Select some, or "
             "transpose it if its rows and columns are swapped."
+        )
+
+
+def check_n_wide_inputs(n_inputs: int, n_rows: int) -> None:
+    """Refuse too many inputs that need a weight each, if they outnumber the rows."""
+    if n_inputs > max(n_rows, MAX_WIDE_INPUTS):
+        raise ValueError(
+            f"{n_inputs:,} inputs on {n_rows:,} rows would need a weight each, and with more "
+            f"inputs than rows the limit is {MAX_WIDE_INPUTS:,}. Any number of plain columns can "
+            "share the 'ridge' or 'covariance' prior, or ridge(.) in a formula; not so under "
+            "'ard', method='ml' or eliminate(). Use one of those priors, or select inputs first."
         )
 
 

@@ -16,8 +16,10 @@ from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._model.coordinates import Basis, Coordinates
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Named, Parameters
+from leapnet._results.draws import Draws
 from leapnet._survival.hazard_kernel import SurvivalLikelihood, exposure_window
 from leapnet._survival.kernel_terms import KernelTerms
+from leapnet._survival.span import ProjectedRows, Span
 from leapnet._survival.terms import FIXED, Effect, Terms
 from leapnet._typing import Floats, Integers
 from leapnet.priors import SurvivalPrior
@@ -62,6 +64,8 @@ class SurvivalModel:
     loosens_long_ties : bool
         Whether the hazard may change more into an unusually long interval. Competing risks need
         that: a rare cause would else keep its early share through the long, sparse tail.
+    span : Span or None
+        With more inputs than rows, how they became the narrow ones of ``rows``.
     """
 
     rows: Rows
@@ -74,6 +78,7 @@ class SurvivalModel:
     input_names: tuple[str, ...] = ()
     terms: Terms | None = None
     loosens_long_ties: bool = False
+    span: Span | None = None
 
     @property
     def inputs(self) -> Floats:
@@ -81,8 +86,13 @@ class SurvivalModel:
         return self.rows.inputs
 
     @property
+    def all_inputs(self) -> Floats:
+        """Those columns before any reduction to their span."""
+        return self.inputs if self.span is None else self.span.inputs
+
+    @property
     def n_inputs(self) -> int:
-        """The number of those columns."""
+        """The number of columns of `inputs`."""
         return self.inputs.shape[1]
 
     @property
@@ -210,7 +220,9 @@ class SurvivalModel:
             covariance = weighted_gram(self.inputs, weight / weight.sum())
             variances, vectors = np.linalg.eigh(covariance[np.ix_(varying, varying)])
         else:
-            variances, vectors = self._variances[varying], np.eye(len(varying))
+            # To standardise a span's coordinates would change their prior.
+            variances = self._variances[varying] if self.span is None else np.ones(len(varying))
+            vectors = np.eye(len(varying))
         kept = variances > _ALIASED_VARIANCE
         basis = np.zeros((self.n_inputs, kept.sum()))
         basis[varying] = vectors[:, kept] / np.sqrt(variances[kept])
@@ -264,6 +276,34 @@ class SurvivalModel:
         total = rows.inputs @ weights[self.layout.inputs]
         total += np.sum(effects * rows.slopes * (rows.groups >= 0), axis=1)
         return total if rows.offset is None else total + rows.offset
+
+    def projected(self, rows: Rows) -> Rows:
+        """Return new rows, which have all the inputs, as the model sees them."""
+        return rows if self.span is None else self.span.project(rows)
+
+    @property
+    def span_precision(self) -> int:
+        """The position of the wide inputs' precision."""
+        if self.terms is None or self.span is None:
+            return 0
+        return int(self.terms.owner[self.terms.basis[self.span.places[0]].argmax()])
+
+    def outside_sds(self, draws: Draws) -> Floats:
+        """Return the (chain, draw, units or causes) sd of the coefficients outside the span."""
+        shape = (*draws.values.shape[:2], draws.n_weights // self.layout.groups.stop)
+        if self.drops_aliased:
+            return np.zeros(shape)
+        precisions = draws.precisions[..., self.span_precision :: self.parameters.n_precisions]
+        return np.broadcast_to(precisions**-0.5, shape)
+
+    def outside_risk(self, rows: Rows, draws: Draws) -> Floats | float:
+        """Return the (units or causes, rows, draws) log risk from inputs outside the span.
+
+        Training rows have none, and nor has a point estimate.
+        """
+        if not isinstance(rows, ProjectedRows) or draws.values.shape[:2] == (1, 1):
+            return 0.0
+        return rows.remainders.log_risks(self.outside_sds(draws))[:, rows.positions]
 
     def local_blocks(self, parameters: Parameters) -> Integers:
         """Return the largest set of weights that fall into blocks which no row shares."""

@@ -61,6 +61,13 @@ def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> 
     problem, notes = fit.problem, []
     if problem.model.n_hidden > 1:
         notes.append("Hazard ratios are for small changes about the mean input, at time t.")
+    if (span := problem.model.span) is not None:
+        notes.append(
+            f"The rows span {len(span.places):,} directions among {len(span.wide):,} inputs, and "
+            "say nothing of the others."
+            + " Each of these inputs shows the worst R-hat and ESS of any direction."
+            * fit.has_chains
+        )
     if problem.causes:
         notes.append("Ratios are of cause-specific hazards. For risks, see predict_incidence.")
     if sizes := term_sizes(fit):
@@ -91,7 +98,7 @@ def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> 
 
 def term_sizes(fit: Fit[SurvivalProblem]) -> dict[str, np.ndarray]:
     """Return draws of the root mean square of each term's nonlinear or time-varying part."""
-    problem, design = fit.problem, fit.problem.design
+    problem, design = fit.problem, fit.problem.readout.design
     if design is None or not (design.bases or design.varying):
         return {}
     model, sizes = problem.model, []
@@ -154,7 +161,7 @@ def _moved(fit: Fit[SurvivalProblem]) -> list[str]:
     problem, moved = fit.problem, []
     if problem.model.n_hidden > 1:
         return []
-    if (unshrunk := unshrunk_coefficients(fit)) is None:
+    if problem.model.span is not None or (unshrunk := unshrunk_coefficients(fit)) is None:
         return ["There are too many coefficients to compare them with estimates without a prior."]
     labels = by_cause(problem, list(problem.encoding.names))
     for label, coef, shift, error in zip(labels, *unshrunk, strict=True):

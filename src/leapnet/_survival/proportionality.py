@@ -114,6 +114,11 @@ def _as_cox(model: SurvivalModel, weights: Floats) -> SurvivalModel:
 def _check_testable(model: SurvivalModel) -> None:
     if model.n_hidden > 1:
         raise ValueError("Several units do not assume proportional hazards. Check n_hidden=1.")
+    if model.span is not None:
+        raise ValueError(
+            "The test is made in Cox's model, which needs more rows than inputs. Check a model of "
+            "the few inputs that matter, or of this one's risk score on new rows."
+        )
     if model.outcome.upper is not None:
         raise ValueError(
             "The test needs exact event times. With interval censoring, add tv(x) to the formula "

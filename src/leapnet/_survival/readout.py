@@ -1,6 +1,7 @@
 """A survival model's draws under the user's names and in the user's units."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from leapnet._data.features import Encoding
 from leapnet._data.formula import Design
 from leapnet._data.formula.design import GroupTerm
 from leapnet._data.text import label_text
+from leapnet._memory import check_fits
 from leapnet._model.parameters import Axes, Parameters
 from leapnet._results.draws import Draws
 from leapnet._survival.model import SurvivalModel
+from leapnet._survival.reduction import narrow_design
 from leapnet._survival.terms import group_name
 from leapnet._typing import Floats, Integers
 
@@ -47,22 +50,32 @@ class SurvivalReadout:
         index = np.arange(self.parameters.n_weights).reshape(-1, self.model.layout.groups.stop)
         return index[:, self.model.layout.inputs]
 
+    @cached_property
+    def design(self) -> Design | None:
+        """A formula's terms, at their places among the model's inputs."""
+        is_formula = isinstance(self.encoding, Design)
+        return narrow_design(self.encoding, self.model.span) if is_formula else None  # type: ignore[arg-type]
+
     @property
     def trend(self) -> Floats | None:
         """With smooths, the map from those weights to the standardised linear coefficients."""
-        has_smooths = isinstance(self.encoding, Design) and self.encoding.trends
-        return self.encoding.trend if has_smooths else None  # type: ignore[union-attr]
+        return self.design.trend if self.design is not None and self.design.trends else None
+
+    def model_coef(self, weights: Floats) -> Floats:
+        """Return the (..., units or causes, linear) coefficients of the model's own inputs."""
+        if (trend := self.trend) is None:
+            return weights[..., self.input_index[:, : self.model.n_linear]]
+        return weights[..., self.input_index] @ trend.T
 
     def coef(self, weights: Floats) -> Floats:
         """Return the (..., units or causes, linear) coefficients, per unit of each input."""
-        if (trend := self.trend) is None:
-            return weights[..., self.input_index[:, : self.model.n_linear]] / self.encoding.scale
-        return weights[..., self.input_index] @ trend.T / self.encoding.scale
+        coef, span, scale = self.model_coef(weights), self.model.span, self.encoding.scale
+        return (coef if span is None else span.widen(coef, len(scale))) / scale
 
     def read(self, name: str, draws: Draws) -> Floats:
         """Return one quantity, with shape (chain, draw, ...)."""
         if name == "coef":
-            return self.coef(draws.weights)
+            return self.coef(draws.weights) if self.model.span is None else self._wide_coef(draws)
         if name in self.parameters.named_precisions:
             return self.parameters.named_precisions[name].take(draws.precisions)
         if name in self.group_sds:
@@ -77,12 +90,26 @@ class SurvivalReadout:
         axes = dict(self.parameters.axes("smoothness" if name in self.group_sds else name))
         if "cause" in axes:
             axes.pop("unit", None)
+        if name == "coef":
+            axes["input"] = self.encoding.names
         if "stratum" in axes and isinstance(self.encoding, Design):
             axes["stratum"] = self.encoding.strata
         if name in self._groups:
             axes[f"{name}_level"] = [label_text(level) for level in self._groups[name].levels]
             del axes[f"{name}_column"]
         return axes
+
+    def _wide_coef(self, draws: Draws) -> Floats:
+        """Return the coefficients in the span, plus draws from their prior outside it."""
+        span, sds, scale = self.model.span, self.model.outside_sds(draws), self.encoding.scale
+        assert span is not None
+        what = f"{sds.size:,} draws of {len(scale):,} coefficients"
+        check_fits(8 * sds.size * len(scale), what, "Use coef_, coef_se_ or summary().")
+        coef = np.empty((*sds.shape, len(scale)))
+        for some, from_prior in span.prior_draws(sds):
+            coef[some] = self.coef(draws.weights[some])
+            coef[some][..., span.wide] += span.outside(from_prior) / scale[span.wide]
+        return coef
 
     @property
     def _groups(self) -> dict[str, GroupTerm]:

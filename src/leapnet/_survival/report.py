@@ -8,6 +8,7 @@ from leapnet._contracts import Fit
 from leapnet._results.summary import describe
 from leapnet._survival.predict import Predictor
 from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.span_report import describe_wide, describe_wide_slopes, wide_sds
 from leapnet._typing import Floats
 
 Described = tuple[list[str], dict[str, Floats]]
@@ -16,6 +17,8 @@ Described = tuple[list[str], dict[str, Floats]]
 def coef_sds(fit: Fit[SurvivalProblem]) -> Floats:
     """Return the (causes, linear) posterior sds or standard errors of one unit's coefficients."""
     readout, scale = fit.problem.readout, fit.problem.encoding.scale
+    if fit.problem.model.span is not None:
+        return wide_sds(fit) / scale
     if (trend := readout.trend) is None:
         return fit.weight_sds()[readout.input_index[:, : len(scale)]] / scale
     return np.array([fit.sds_of(index, trend) for index in readout.input_index]) / scale
@@ -28,11 +31,17 @@ def describe_effects(fit: Fit[SurvivalProblem], prob: float) -> Described:
     if model.n_hidden == 1:
         labels = by_cause(problem, list(encoding.names))
         if posterior is not None and fit.has_chains and labels:
-            return labels, describe(posterior["coef"], prob, chains=True)
+            if model.span is None:
+                return labels, describe(posterior["coef"], prob, chains=True)
+            coef = problem.readout.model_coef(posterior.draws.weights)
+            columns = describe_wide(fit, coef, model.outside_sds(posterior.draws), prob)
+            return labels, {name: values.ravel() for name, values in columns.items()}
         coef, sd = problem.readout.coef(fit.mean_weights()).ravel(), coef_sds(fit).ravel()
         return labels, _wald_columns(coef, sd, prob, test=model.prior is None)
     times = model.outcome.event_quantiles([0.25, 0.75])
     labels = [f"{name}, t={time:.6g}" for name in encoding.names for time in times]
+    if model.span is not None:
+        return labels, describe_wide_slopes(fit, times, prob)
     slopes = Predictor(model, fit.draws()).log_hazard_slopes(times)
     slopes /= encoding.scale[:, None, None]
     if posterior is None or not labels:

@@ -84,7 +84,7 @@ class Terms:
         prior: SurvivalPrior,
     ) -> Self:
         """Give each term its prior."""
-        given = _checked(prior.terms or {}, design)
+        given = checked_priors(prior.terms or {}, design)
         fixed = {label: normal for label, normal in given.items() if isinstance(normal, Normal)}
 
         def effect(name: str, kind: str, size: int, default: Gamma) -> Effect:
@@ -170,7 +170,9 @@ def _waves(count: int, outcome: SurvivalOutcome, edges: Floats) -> Floats:
     return waves / np.sqrt(variance) if variance > 1e-12 else 0 * waves
 
 
-def _checked(given: Mapping[str, Normal | Gamma], design: Design) -> dict[str, Normal | Gamma]:
+def checked_priors(
+    given: Mapping[str, Normal | Gamma], design: Design
+) -> dict[str, Normal | Gamma]:
     """Return the priors by the design's own labels, and refuse one that has no term."""
     wants: dict[str, type] = {term.label: Normal for term in design.linear}
     wants |= {term.label: Gamma for term in design.bases} | {t.label: Gamma for t in design.varying}
