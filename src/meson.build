@@ -26,6 +26,7 @@ py.extension_module(
 extensions = {
   '': ['density'],
   '_core': ['layers', 'likelihood', 'linear', 'openmp', 'simd', 'tiled'],
+  '_data': ['passes'],
   '_mcmc': [
     'arrow_split', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
     'mass', 'nuts', 'prior', 'sections', 'split',

@@ -1,19 +1,29 @@
 """Tables of any kind, and arguments that are either arrays or names of their columns."""
 
-from collections import Counter
-from collections.abc import Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+from narwhals.dependencies import (
+    is_pandas_dataframe,
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+    is_polars_dataframe,
+)
 from numpy.typing import NDArray
 from scipy import sparse
 
 from leapnet._data.limits import check_n_inputs
-from leapnet._data.messages import in_rows, listing
+from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.vectors import Vector, as_array, read_vector
+
+# From this many columns of one type, copying them out of a frame together saves time.
+_MANY_COLUMNS = 100
+_PLAIN_NUMBERS = re.compile(r"(float|u?int)(8|16|32|64)|bool", re.IGNORECASE)
 
 
 class Table:
@@ -46,11 +56,67 @@ class Table:
     def column(self, position: int) -> Vector:
         """Read the column at a position."""
         if self._keys is None:
-            return read_vector(self._source[:, position], f"Column {position} of {self.title}")
+            return read_vector(self._source[:, position], self._title_of(position))
         key = self._keys[position]
         is_frame = isinstance(self._source, nw.DataFrame)
         data = self._source.get_column(key) if is_frame else self._source[key]
-        return read_vector(data, f"Column {self.names[position]!r}")
+        return read_vector(data, self._title_of(position))
+
+    def columns(self, positions: Sequence[int]) -> list[Vector]:
+        """Read several columns, which for thousands of numbers is far quicker than one by one."""
+        numbers = self._plain_numbers(positions)
+        return [
+            Vector(self._title_of(k), numbers[k]) if k in numbers else self.column(k)
+            for k in positions
+        ]
+
+    def locate(self, names: Sequence[str], *, by_name: bool, had_text_names: bool) -> list[int]:
+        """Return the positions of the columns that a fit used: by name, or else all in order."""
+        if not names:
+            return []
+        if by_name and self.is_named:
+            position = {name: index for index, name in enumerate(self.names)}
+            if absent := [name for name in names if name not in position]:
+                raise ValueError(
+                    f"X lacks {len(absent)} of the columns seen at fit: {listing(absent, 12)}. "
+                    f"It has {listing(self.names, 12)}. Add or rename them."
+                )
+            return [position[name] for name in names]
+        if len(self.names) != len(names):
+            raise ValueError(
+                f"X has {len(self.names)} features, but leapnet is expecting {len(names)} "
+                f"features as input: {listing(names)}."
+            )
+        if had_text_names:
+            warn(
+                "X does not have valid feature names, so its columns are taken to be "
+                f"{listing(names)}, as at fit. Pass a data frame to match them by name."
+            )
+        return list(range(len(names)))
+
+    def _title_of(self, position: int) -> str:
+        if self._keys is None:
+            return f"Column {position} of {self.title}"
+        return f"Column {self.names[position]!r}"
+
+    def _plain_numbers(self, positions: Sequence[int]) -> dict[int, NDArray[Any]]:
+        """Return the values of those columns that can be taken in bulk, by position."""
+        if self.array is not None:
+            return dict(enumerate(self.array.T)) if self.array.dtype.kind in "biuf" else {}
+        frame = nw.to_native(self._source, pass_through=True)
+        is_pandas = is_pandas_dataframe(frame)
+        if len(positions) < _MANY_COLUMNS or not (is_pandas or is_polars_dataframe(frame)):
+            return {}
+        dtypes, alike = list(frame.dtypes), defaultdict(list)
+        for position in positions:
+            alike[dtypes[position]].append(position)
+        numbers: dict[int, NDArray[Any]] = {}
+        for dtype, some in alike.items():
+            if len(some) >= _MANY_COLUMNS and _PLAIN_NUMBERS.fullmatch(str(dtype)):
+                block = (frame.iloc if is_pandas else frame)[:, some].to_numpy()
+                if block.dtype.kind in "biuf":
+                    numbers.update(zip(some, block.T, strict=True))
+        return numbers
 
 
 def is_table(data: Any) -> bool:

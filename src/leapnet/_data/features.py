@@ -1,8 +1,11 @@
 """The map from a user's table to the matrix that a model sees, learnt at fit and then frozen."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,7 @@ from leapnet._data.oddities import (
     warn_of_misread_inputs,
     warn_of_new_codes,
 )
+from leapnet._data.passes import standardise
 from leapnet._data.targets import warn_unless_counts
 from leapnet._data.text import check_categories, label_text, text_error
 from leapnet._data.vectors import Vector
@@ -101,7 +105,7 @@ class Encoding:
         counted = None if weight is None or weight.all() else weight > 0
         row_weight = np.broadcast_to(1.0, table.n_rows) if weight is None else weight
 
-        vectors = [table.column(index) for index in positions]
+        vectors = table.columns(positions)
         _check_for_leftovers(columns, vectors)
         levels = tuple(_learn_levels(vector, row_weight, more_to_come) for vector in vectors)
         check_n_inputs("X, once encoded,", n_inputs := sum(map(_width, levels)))
@@ -147,9 +151,12 @@ class Encoding:
         """Encode new rows. Columns are matched by name, and others are ignored."""
         table = Table(X)
         check_n_cells(table.n_rows, len(self.center), n_copies=1)
+        positions = table.locate(
+            self.columns, by_name=self.is_named, had_text_names=self.has_text_names
+        )
         vectors = [
-            _recode(table.column(position), known, refuse_unseen=self.unseen == "error")
-            for position, known in zip(self._locate(table), self.levels, strict=True)
+            _recode(vector, known, refuse_unseen=self.unseen == "error")
+            for vector, known in zip(table.columns(positions), self.levels, strict=True)
         ]
         matrix = _assemble(table, vectors, self.fill, None)
         for vector, place in zip(vectors, _places(self.levels), strict=True):
@@ -160,20 +167,22 @@ class Encoding:
             warn_of_new_codes(self.source, matrix, self.center, self.scale)
         return matrix
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """The name of each encoded column, such as ``age`` or ``sex=male``."""
         names: list[str] = []
         for column, levels in zip(self.columns, self.levels, strict=True):
             names += [column] if levels is None else [f"{column}={x}" for x in levels[1:] or levels]
         counts = Counter(names)
+        if len(counts) == len(names):
+            return tuple(names)
         # A column called g=b must differ from the level b of a column g.
         return tuple(
             f"`{column}`{name[len(column) :]}" if counts[name] > 1 and "=" in column else name
             for name, column in zip(names, self.source, strict=True)
         )
 
-    @property
+    @cached_property
     def source(self) -> tuple[str, ...]:
         """The name of the original column behind each encoded one."""
         pairs = zip(self.columns, self.levels, strict=True)
@@ -192,33 +201,9 @@ class Encoding:
             *("standardize", "unseen", "is_named", "has_text_names"),
         )
 
-    def _locate(self, table: Table) -> list[int]:
-        if not self.columns:
-            return []
-        if self.is_named and table.is_named:
-            position = {name: index for index, name in enumerate(table.names)}
-            if absent := [name for name in self.columns if name not in position]:
-                raise ValueError(
-                    f"X lacks {len(absent)} of the columns seen at fit: {listing(absent, 12)}. "
-                    f"It has {listing(table.names, 12)}. Add or rename them."
-                )
-            return [position[name] for name in self.columns]
-        if len(table.names) != len(self.columns):
-            raise ValueError(
-                f"X has {len(table.names)} features, but leapnet is expecting "
-                f"{len(self.columns)} features as input: {listing(self.columns)}."
-            )
-        if self.has_text_names:
-            warn(
-                "X does not have valid feature names, so its columns are taken to be "
-                f"{listing(self.columns)}, as at fit. Pass a data frame to match them by name."
-            )
-        return list(range(len(self.columns)))
-
     def _rescale(self, matrix: Floats) -> None:
         if self.standardize:
-            matrix -= self.center
-            matrix /= self.scale
+            standardise(matrix, self.center, self.scale)
             matrix[:, self.constant] = 0
 
     def _warn_of_redundancy(self, n_rows: int) -> None:
@@ -248,7 +233,7 @@ def _require_data(table: Table) -> None:
 def _check_for_leftovers(names: tuple[str, ...], vectors: list[Vector]) -> None:
     """Point out columns that saving a table leaves behind: empty ones, and its index."""
     for name, vector in zip(names, vectors, strict=True):
-        if vector.levels is None and np.isnan(vector.values[0]) and vector.gaps().all():
+        if vector.levels is None and math.isnan(vector.values[0]) and vector.gaps().all():
             raise _empty_column_error(vector)
         if name in _SAVED_INDEX_NAMES:
             warn(
@@ -263,11 +248,7 @@ def _width(levels: Collection[Any] | None) -> int:
 
 
 def _places(all_levels: Collection[Collection[Any] | None]) -> list[slice]:
-    places, start = [], 0
-    for levels in all_levels:
-        places.append(slice(start, start + _width(levels)))
-        start = places[-1].stop
-    return places
+    return list(starmap(slice, pairwise(accumulate(map(_width, all_levels), initial=0))))
 
 
 def _level_totals(vector: Vector, weight: Floats) -> Floats:
@@ -338,7 +319,7 @@ def _assemble(
     if is_numeric_array and vectors and all(vector.levels is None for vector in vectors):
         matrix[...] = table.array
     else:
-        for rows in row_blocks(*matrix.shape, at_least=256):
+        for rows in row_blocks(*matrix.shape, at_least=1024):
             for vector, place in zip(vectors, places, strict=True):
                 matrix[rows, place] = _encoded(vector, vector.values[rows, None])
     is_complete = np.ones(matrix.shape[1], dtype=bool)
@@ -362,8 +343,8 @@ def _assemble(
         if fill is None:
             raise ValueError(
                 f"X has missing or infinite values (NaN, None, NA or inf): {report}. Drop those "
-                'rows, or create the estimator with missing="impute" to fill them from training '
-                "values."
+                "columns if they are not meant as inputs. Otherwise drop those rows, or create the "
+                'estimator with missing="impute" to fill them from training values.'
             )
         warn(f"Missing inputs were imputed from the training values: {report}.")
     return matrix

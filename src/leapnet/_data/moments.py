@@ -1,12 +1,13 @@
 """Weighted statistics of columns, in which a weight of 2 equals a repeated row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from leapnet._data.passes import column_moment, column_range, standardise
 from leapnet._memory import row_blocks
-from leapnet._typing import Booleans, Floats
+from leapnet._typing import Booleans, Floats, Integers
 
 # The share of a column's variance that earlier columns must leave unexplained.
 _ALIAS_TOLERANCE = 1e-10
@@ -34,23 +35,14 @@ def weighted_quantiles(values: Floats, weight: Floats, probabilities: Any) -> Fl
     return values[order[np.searchsorted(cumulative, targets)]]
 
 
-def column_range(matrix: Floats, weight: Floats | None) -> tuple[Floats, Floats]:
-    """Return each column's smallest and largest value in the rows that count."""
-    low = np.full(matrix.shape[1], np.inf)
-    high = -low
-    for block, _ in _weighted_blocks(matrix, weight):
-        low = np.minimum(low, block.min(axis=0, initial=np.inf))
-        high = np.maximum(high, block.max(axis=0, initial=-np.inf))
-    return low, high
-
-
 def center_and_scale(
     matrix: Floats, weight: Floats | None = None
 ) -> tuple[Floats, Floats, Booleans]:
     """Return each column's mean and sd (divisor: the total weight), and whether it is constant.
 
-    A constant column has scale 1. No BLAS is used, so the bits do not depend on threads.
+    A constant column has scale 1.
     """
+    matrix = np.ascontiguousarray(matrix, dtype=float)
     low, high = column_range(matrix, weight)
     size = np.maximum(np.abs(low), np.abs(high))
     if size.max(initial=0) > 1e300:
@@ -58,14 +50,8 @@ def center_and_scale(
     constant = high - low <= np.maximum(4 * np.finfo(np.float64).eps * size, 1e-300)
     # Working relative to the range survives both large shifts and extreme scales.
     span = np.where(constant, 1.0, high - low)
-    blocks = _weighted_blocks(matrix, weight)
-    offset = sum(np.einsum("i,ij->j", share, block - low) for block, share in blocks)
-    center = np.where(constant, low, low + offset)
-    variance = np.zeros_like(center)
-    for block, share in _weighted_blocks(matrix, weight):
-        deviation = block - center
-        deviation /= span
-        variance += np.einsum("i,ij->j", share, np.square(deviation, out=deviation))
+    center = np.where(constant, low, low + column_moment(matrix, weight, 1, low))
+    variance = column_moment(matrix, weight, 2, center, span)
     constant |= variance == 0
     return center, np.where(constant, 1.0, span * np.sqrt(variance)), constant
 
@@ -78,34 +64,53 @@ def aliased_columns(
     varying = np.flatnonzero(~constant)
     if len(varying) < 2:
         return aliased
-    blocks = (
-        ((block - center) / scale * np.sqrt(share)[:, None])[:, varying]
-        for block, share in _weighted_blocks(matrix, weight)
-    )
-    highest_rank = len(varying)
-    if len(varying) >= len(matrix):
-        root = np.concatenate(list(blocks))
-        highest_rank = len(root) - 1  # Centring takes one dimension.
+    weight = np.broadcast_to(1.0, len(matrix)) if weight is None else weight
+    counted, total = np.flatnonzero(weight), weight.sum()
+
+    def scaled(rows: Integers, columns: Integers) -> Floats:
+        block = matrix.take(rows, axis=0) if len(rows) < len(matrix) else matrix
+        block = block.take(columns, axis=1)
+        standardise(block, center[columns], scale[columns])
+        block *= np.sqrt(weight[rows] / total)[:, None]
+        return block
+
+    if len(varying) >= len(counted):
+        parts = (scaled(counted, varying[some]) for some in row_blocks(len(varying), len(counted)))
+        # Centring takes one dimension.
+        independent = _independent_columns(parts, len(counted), len(counted) - 1)
     else:
-        correlation = sum(block.T @ block for block in blocks)
+        blocks = row_blocks(len(counted), len(varying), at_least=256)
+        correlation = sum(x.T @ x for x in (scaled(counted[rows], varying) for rows in blocks))
         if _has_full_rank(correlation):
             return aliased
         variances, directions = np.linalg.eigh(correlation)
         root = (directions * np.sqrt(np.maximum(variances, 0))).T
-    basis = np.empty((min(root.shape), len(root)))
-    rank = 0
-    for position, column in zip(varying, root.T, strict=True):
-        if rank == highest_rank:
-            aliased[varying[varying >= position]] = True
-            break
-        for _ in range(2):  # Gram-Schmidt needs a second pass to stay orthogonal.
-            column = column - (basis[:rank] @ column) @ basis[:rank]
-        if column @ column < _ALIAS_TOLERANCE:
-            aliased[position] = True
-        else:
-            basis[rank] = column / np.linalg.norm(column)
-            rank += 1
+        independent = _independent_columns([root], len(root), len(root))
+    aliased[np.delete(varying, independent)] = True
     return aliased
+
+
+def _independent_columns(parts: Iterable[Floats], length: int, highest_rank: int) -> list[int]:
+    """Return which columns of these matrices, side by side, are not linear in earlier ones."""
+    basis, first = np.empty((highest_rank, length)), 0
+    found: list[int] = []
+
+    def unexplained(columns: Floats) -> Floats:
+        known = basis[: len(found)]
+        for _ in range(2):  # Gram-Schmidt needs a second pass to stay orthogonal.
+            columns = columns - known.T @ (known @ columns)
+        return columns
+
+    for part in parts:
+        for k in np.flatnonzero(np.sum(unexplained(part) ** 2, axis=0) >= _ALIAS_TOLERANCE):
+            column = unexplained(part[:, k])
+            if column @ column >= _ALIAS_TOLERANCE and len(found) < highest_rank:
+                basis[len(found)] = column / np.linalg.norm(column)
+                found.append(first + int(k))
+        if len(found) == highest_rank:
+            break
+        first += part.shape[1]
+    return found
 
 
 def _has_full_rank(correlation: Any) -> bool:
@@ -113,12 +118,3 @@ def _has_full_rank(correlation: Any) -> bool:
         return bool(np.linalg.cholesky(correlation).diagonal().min() ** 2 >= _ALIAS_TOLERANCE)
     except np.linalg.LinAlgError:
         return False
-
-
-def _weighted_blocks(matrix: Floats, weight: Floats | None) -> Iterator[tuple[Floats, Floats]]:
-    """Yield blocks of the rows that count, with each row's share of the total weight."""
-    total = len(matrix) if weight is None else weight.sum()
-    for rows in row_blocks(*matrix.shape, at_least=256):
-        block = matrix[rows]
-        share = np.full(len(block), 1 / total) if weight is None else weight[rows] / total
-        yield (block, share) if share.all() else (block[share > 0], share[share > 0])

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from leapnet._data.messages import in_rows, listing, warn
-from leapnet._data.moments import column_range
+from leapnet._data.passes import column_range
+from leapnet._memory import row_blocks
 from leapnet._typing import Booleans, Floats
 
 # What messages call each column of a matrix; None for one that is not to be checked.
@@ -36,7 +37,12 @@ def warn_of_misread_inputs(titles: Titles, matrix: Floats, weight: Floats | None
     counted = np.ones(len(matrix), dtype=bool) if weight is None else weight > 0
     # The extremes rule out nearly every column, which saves passes over the data.
     low, high = column_range(matrix, weight)
-    suspects = _is_code(low) | _is_code(high) | ((low >= 0) & (high >= 100) & (high < 1000))
+    suspects = _is_code(low) | _is_code(high)
+    # A misread thousands separator leaves a fraction, and a whole number as the largest value.
+    if (maybe := (low >= 0) & (high >= 100) & (high < 1000) & (high == np.floor(high))).any():
+        for rows in row_blocks(*matrix.shape):
+            block = matrix[rows][:, maybe]
+            suspects[maybe] |= (block != np.floor(block)).any(axis=0)
     return _report(titles, suspects, lambda k: _misreading(matrix[:, k], counted))
 
 
@@ -147,21 +153,23 @@ def _has_thousands_as_decimals(values: Floats) -> bool:
 
 def _lopsidedness(values: Floats, counted: Booleans, n_few: int) -> str | None:
     kept = values[counted]
-    distance = np.abs(kept - np.median(kept))
+    # Sorting is several times faster than np.median where many values are tied.
+    median = np.sort(kept)[[(len(kept) - 1) // 2, len(kept) // 2]].mean()
+    distance = np.abs(kept - median)
     if np.count_nonzero(distance) <= 3 * n_few:
         return None  # A rare input, such as a mutation, varies in a few rows by its nature.
     distance /= distance.max()
-    order = np.argpartition(distance, -n_few)
-    if (distance[order[:-n_few]] ** 2).sum() > (1 - _NEARLY_ALL) * (distance**2).sum():
+    squares = np.sort(distance**2)
+    if squares[:-n_few].sum() > (1 - _NEARLY_ALL) * squares.sum():
         return None
-    few = order[-n_few:][np.argsort(-distance[order[-n_few:]])]
-    share = np.cumsum(distance[few] ** 2) / (distance**2).sum()
+    few = np.argsort(-distance, kind="stable")[:n_few]
+    share = np.cumsum(distance[few] ** 2) / squares.sum()
     few = few[: np.searchsorted(share, _NEARLY_ALL) + 1]
     marked = np.bincount(np.flatnonzero(counted)[few], minlength=len(values)) > 0
     shown = [float(f"{value:.6g}") for value in kept[few]]
     return (
         f"has {share[len(few) - 1]:.0%} of its variance {in_rows(marked)}: "
-        f"{listing(shown, 3)}, where the median is {np.median(kept):.4g}. So few rows would "
+        f"{listing(shown, 3)}, where the median is {median:.4g}. So few rows would "
         "decide its effect, or hide it. Take the logarithm of a skewed input; if a value is an "
         f"error, correct it or {_MARK_AS_MISSING}."
     )

@@ -82,11 +82,11 @@ def check_categories(vector: Vector, totals: Floats) -> None:
 
 
 def warn_of_lookalikes(labels: Iterable[Any], title: str) -> None:
-    """Warn of labels that differ only by case, spaces, a final stop or Unicode form."""
+    """Warn of labels that differ only by case, spaces, quotes, a final stop or Unicode form."""
     groups = defaultdict(list)
     for label in labels:
         folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", str(label))).casefold()
-        groups[" ".join(folded.split()).rstrip(".,;")].append(label)
+        groups[" ".join(folded.split()).strip("\"' ").rstrip(".,;? ")].append(label)
     if alike := [listing(group) for group in groups.values() if len(group) > 1]:
         warn(
             f"{title} has labels that differ only by case, spaces or the like, and are kept "

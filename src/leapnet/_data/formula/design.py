@@ -16,7 +16,6 @@ from leapnet._data.formula.strata import Strata
 from leapnet._data.formula.syntax import parse
 from leapnet._data.formula.terms import Symbol, check_names
 from leapnet._data.formula.variables import Variable, as_column, logarithm
-from leapnet._data.messages import listing, warn
 from leapnet._data.oddities import warn_of_new_codes
 from leapnet._data.targets import match_groups, read_numbers
 from leapnet._data.vectors import Vector
@@ -106,7 +105,7 @@ class Design:
     def transform(self, X: Any) -> Rows:
         """Make new rows. Columns are matched by name, and others are ignored."""
         table = Table(X)
-        vectors = dict(zip(self.columns, map(table.column, self._locate(table)), strict=True))
+        vectors = dict(zip(self.columns, table.columns(self._locate(table)), strict=True))
         values = []
         if self.encoding is not None:
             encoded = self.encoding.transform(
@@ -123,6 +122,22 @@ class Design:
         )
         warn_of_new_codes(self.names, rows.inputs[:, : len(self.names)], self.center, self.scale)
         return rows
+
+    def rows_at(self, columns: Mapping[str, Floats]) -> Rows:
+        """Make rows from some encoded columns, in their own units, for contrasts between them.
+
+        The other columns are ones, there is no offset or stratum, and every group is the first.
+        """
+        n_rows, values = len(next(iter(columns.values()))), []
+        for variable in self.variables:
+            own = columns.get(variable.column)
+            if own is None:
+                own = np.ones((n_rows, variable.place.stop - variable.place.start))
+            values.append(np.log(own) if variable.is_log else own)
+        linear = linear_columns(self.products, self.variables, values, n_rows)
+        return self._rows(
+            linear, values, None, None, [np.zeros(n_rows, np.intp)] * len(self.groups)
+        )
 
     @property
     def source(self) -> tuple[str, ...]:
@@ -195,28 +210,11 @@ class Design:
         )
 
     def _locate(self, table: Table) -> list[int]:
-        if self.array_width is None and (table.is_named or not self.columns):
-            position = {name: index for index, name in enumerate(table.names)}
-            if absent := [name for name in self.columns if name not in position]:
-                raise ValueError(
-                    f"X lacks {len(absent)} of the columns that the formula uses: "
-                    f"{listing(absent, 12)}. It has {listing(table.names, 12)}. Add or rename them."
-                )
-            return [position[name] for name in self.columns]
-        width = len(self.columns) if self.array_width is None else self.array_width
-        if len(table.names) != width:
-            raise ValueError(
-                f"X has {len(table.names)} features, but leapnet is expecting {width} features as "
-                f"input, of which the formula uses {listing(self.columns)}."
-            )
-        if self.array_width is not None:
-            return [int(name.removeprefix("x")) for name in self.columns]
-        if self.has_text_names:
-            warn(
-                "X does not have valid feature names, so its columns are taken to be "
-                f"{listing(self.columns)}, as at fit. Pass a data frame to match them by name."
-            )
-        return list(range(width))
+        if self.array_width is None:
+            return table.locate(self.columns, by_name=True, had_text_names=self.has_text_names)
+        all_names = [f"x{index}" for index in range(self.array_width)]
+        table.locate(all_names, by_name=False, had_text_names=False)
+        return [int(name.removeprefix("x")) for name in self.columns]
 
     def _rows(
         self,
