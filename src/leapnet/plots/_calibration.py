@@ -47,7 +47,8 @@ def calibration(
 
     A survival model is compared with Kaplan-Meier, and a classifier with each class's frequency,
     in equally large groups of rising prediction. For a regressor, it is the share of the targets
-    inside its predictive intervals.
+    inside its predictive intervals. The error bars are Greenwood's for survival, and otherwise
+    Clopper and Pearson's. Interval-censored rows are refused.
 
     Parameters
     ----------

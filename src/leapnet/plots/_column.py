@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from leapnet._data.formula import Design, Rows
-from leapnet._data.formula.linear import linear_columns
 from leapnet._data.messages import listing
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._survival.exposure import interval_of
@@ -61,6 +60,7 @@ class Column:
         Without times it is the part that is constant in time, which only one unit has.
         """
         model, rows = self._problem.model, self._rows(np.append(values, reference))
+        rows = model.projected(rows)
         if model.n_hidden > 1:
             assert times is not None
             with np.errstate(divide="ignore", invalid="ignore"):
@@ -70,6 +70,8 @@ class Column:
         own = weights[..., cause * layout.groups.stop :][..., : layout.varying.stop]
         own = own.reshape(-1, layout.varying.stop).T
         logs = ((rows.inputs[:-1] - rows.inputs[-1]) @ own[layout.inputs])[:, None]
+        if isinstance(outside := model.outside_risk(rows, self._model._fit.draws()), np.ndarray):
+            logs += (outside[cause, :-1] - outside[cause, -1])[:, None]
         if times is None:
             return logs
         waves = model.waves[:, interval_of(times, model.edges)]
@@ -106,8 +108,8 @@ class Column:
             self.observed = self._values[name][:, 0]
 
     def _unscaled(self, place: Any) -> Floats:
-        encoding = self._problem.encoding
-        return self._problem.model.inputs[:, place] * encoding.scale[place] + encoding.center[place]
+        encoding, inputs = self._problem.encoding, self._problem.model.all_inputs
+        return inputs[:, place] * encoding.scale[place] + encoding.center[place]
 
     def _encoded(self, values: Floats) -> Floats:
         if self.levels is None:
@@ -131,23 +133,9 @@ class Column:
         partners = {column: self._values[column][picks] for column in self.partners}
         means = []
         for value in encoded:
-            rows = _made(encoding, partners | {self.name: np.tile(value, (len(picks), 1))})
+            rows = encoding.rows_at(partners | {self.name: np.tile(value, (len(picks), 1))})
             means.append((share @ rows.inputs, share @ rows.varying))
         inputs, varying = map(np.array, zip(*means, strict=True))
         for term in encoding.linear:
             inputs[:, term.columns] *= self.name in term.variables
         return replace(Rows.plain(inputs), varying=varying)
-
-
-def _made(design: Design, columns: dict[str, Floats]) -> Rows:
-    """Make rows from some columns. The others do not interact with these, so any value does."""
-    n_rows, values = len(next(iter(columns.values()))), []
-    for variable in design.variables:
-        own = columns.get(variable.column)
-        if own is None:
-            own = np.ones((n_rows, variable.place.stop - variable.place.start))
-        values.append(np.log(own) if variable.is_log else own)
-    linear = linear_columns(design.products, design.variables, values, n_rows)
-    return design._rows(
-        linear, values, None, None, [np.zeros(n_rows, np.intp)] * len(design.groups)
-    )

@@ -54,7 +54,10 @@ def effect(
     """Draw a column's hazard ratio over its values or over time, or the effects of its groups.
 
     All the column's terms count. Its interactions are averaged, on the log scale, over the
-    training rows. With several units the other inputs are at their means.
+    training rows, or 1,000 of them. With several units the other inputs are at their means, and
+    values are compared at the median event time. A column in both ``s`` and ``tv`` gets its curve
+    averaged over time, with thin lines for an early and a late time. Groups are compared with a
+    typical one. The model keeps no values of a column that is only in interactions, and refuses it.
 
     Parameters
     ----------

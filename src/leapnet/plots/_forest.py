@@ -38,6 +38,8 @@ def hazard_ratios(
 ) -> "Axes":
     """Draw a forest plot of the hazard ratios that ``model.summary(prob)`` lists.
 
+    A star marks a row that shows only the average linear part of a curved or changing effect.
+
     Parameters
     ----------
     model : SurvivalNetwork
@@ -104,6 +106,8 @@ def relevance(
     model: NetworkEstimator, *, prob: float = 0.9, top: int = 30, ax: "Axes | None" = None
 ) -> "Axes":
     """Draw ``model.relevance_``, the largest first, with credible intervals.
+
+    It measures weights, not importance: :func:`partial_dependence` shows an input's effect.
 
     Parameters
     ----------

@@ -50,8 +50,13 @@ def survival_curves(
 ) -> "Axes":
     """Draw the mean survival curve of groups of rows, with credible bands, over Kaplan-Meier.
 
+    A band is the doubt about the group's mean, from 400 or more evenly spaced draws, and not the
+    spread between patients. Each row counts as a patient whose inputs stay fixed, so of start/stop
+    data pass each subject's first row, without the outcome columns.
+
     With competing risks it is event-free survival. Interval-censored rows get Turnbull's estimate
-    in place of Kaplan-Meier's, or none if they also enter late.
+    in place of Kaplan-Meier's, or none if they also enter late. It slopes across the intervals
+    inside which it is not defined, and the numbers at risk are of rows known to be event-free.
 
     Parameters
     ----------
@@ -73,7 +78,8 @@ def survival_curves(
         Start the model's curves and the observed ones from survival to this time. It is at least
         the first entry at fit; with strata, the latest of those among a group's rows.
     at_risk : bool or array-like
-        Write the numbers at risk under the ticks, or at these times. They need the outcomes.
+        Write the numbers at risk under the ticks, or at these times. They need the outcomes, and
+        count rows by weight.
     ax : matplotlib Axes, optional
 
     Returns
