@@ -34,7 +34,7 @@ extensions = {
   '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
   '_network': ['marginal', 'network_kernel', 'outputs'],
   '_results': ['ranks'],
-  '_survival': ['curves', 'hazard_kernel'],
+  '_survival': ['curves', 'hazard_kernel', 'over_draws', 'row_hazard'],
 }
 sources = []
 foreach package, modules : extensions

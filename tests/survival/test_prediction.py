@@ -8,7 +8,9 @@ from scipy.special import logsumexp
 from leapnet._data.formula import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._results.draws import Draws
-from leapnet._survival.predict import Predictor, all_draws, mean_of_draws, quantiles_of_draws
+from leapnet._survival.hazard_draws import HazardDraws
+from leapnet._survival.over_draws import Quantiles
+from leapnet._survival.predict import Predictor, all_draws, mean_of_draws
 from tests.survival.simulated import dense_log_likelihoods, simulated_model
 
 N_ROWS = 9
@@ -70,12 +72,16 @@ def test_restricted_mean_is_the_area_under_the_curve(case, horizon):
 
 
 def test_slopes_are_the_derivatives_of_the_log_hazard(case):
-    _, _, predictor = case
+    model, weights, predictor = case
     times, steps = np.array([0.2, 1.9]), 1e-6 * np.eye(3)
     ratio = predictor.hazard(Rows.plain(steps), times, all_draws) / predictor.hazard(
         Rows.plain(-steps), times, all_draws
     )
-    assert_allclose(predictor.log_hazard_slopes(times), np.log(ratio) / 2e-6, atol=1e-7)
+    assert_allclose(
+        HazardDraws(model, as_draws(weights)).log_hazard_slopes(times),
+        np.log(ratio) / 2e-6,
+        atol=1e-7,
+    )
 
 
 def test_log_likelihoods_are_averaged_over_draws_and_summed_within_subjects(case):
@@ -108,9 +114,9 @@ def test_blocks_and_threads_do_not_change_predictions():
 
 def test_quantiles_match_numpy_and_keep_infinity():
     values = np.random.default_rng(0).standard_normal((3, 41))
-    expected = np.quantile(values, [0.03, 0.5, 0.96], axis=1).T
-    assert_allclose(quantiles_of_draws(0.03, 0.5, 0.96)(values), expected)
-    assert quantiles_of_draws(0.5)(np.array([np.inf])) == np.inf
+    expected = np.quantile(values, [0.03, 0.96], axis=1).T
+    assert_allclose(Quantiles(0.03, 0.96)(values), expected)
+    assert Quantiles(0.5)(np.array([np.inf])) == np.inf
 
 
 @pytest.mark.parametrize("level", [-30, -3, 0, 4, 40])

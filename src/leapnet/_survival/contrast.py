@@ -1,6 +1,6 @@
 """Standardised contrasts: all rows with a column at one value, against all at another."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from leapnet._data.formula import Rows
 from leapnet._data.formula.variables import as_column
 from leapnet._data.messages import listing
 from leapnet._data.text import label_text
-from leapnet._memory import row_blocks
 from leapnet._results.summary import Summary
-from leapnet._survival.predict import Predictor, all_draws
+from leapnet._survival.curves import Curves
+from leapnet._survival.predict import Predictor
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats
 
@@ -22,7 +22,6 @@ QUANTITIES = {
     "incidence": "Difference in cumulative incidence",
     "hazard_ratio": "Hazard ratio",
 }
-_BLOCK_VALUES = 1 << 22
 
 
 def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Rows:
@@ -58,12 +57,6 @@ def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
         raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
 
 
-def mean_over_rows(predict: Callable[[slice], Floats], weight: Floats, width: int) -> Floats:
-    """Return the weighted mean of what ``predict`` gives, ``width`` numbers a row, for all rows."""
-    parts = row_blocks(len(weight), width, size=_BLOCK_VALUES)
-    return sum(np.tensordot(weight[part], predict(part), 1) for part in parts) / weight.sum()
-
-
 def standardised(
     predictor: Predictor,
     rows: Rows,
@@ -74,19 +67,10 @@ def standardised(
     cause: int | None = None,
 ) -> Floats:
     """Return (times, draws) means over the rows of a quantity; of the log hazard, for a ratio."""
-
-    def predict(part: slice) -> Floats:
-        some, start = rows.take(part), given[part]
-        if what == "rmst":
-            return predictor.restricted_means(some, times, start, all_draws)
-        if what == "survival":
-            return predictor.survival(some, times, start, all_draws)
-        if what == "incidence":
-            assert cause is not None
-            return predictor.incidence(some, times, start, cause, all_draws)
-        return np.log(predictor.hazard(some, times, all_draws, cause))
-
-    return mean_over_rows(predict, weight, len(times) * predictor.n_draws)
+    if what == "survival":
+        return predictor.mean_over_rows(Curves.survival, rows, weight, times, given)
+    quantity = partial(Curves.hazards, logs=True) if what == "hazard_ratio" else Curves.areas
+    return predictor.mean_over_rows(partial(quantity, cause=cause), rows, weight, times, given)
 
 
 def contrast_table(

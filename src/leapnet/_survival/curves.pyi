@@ -1,15 +1,22 @@
-from leapnet._typing import Floats, Integers
+from leapnet._survival.over_draws import Reduction
+from leapnet._survival.row_hazard import RowHazard
+from leapnet._typing import Booleans, Floats, Integers
 
-class Curves:
-    def __init__(
+class Curves(RowHazard):
+    def survival(
+        self, times: Floats, reduction: Reduction, known: Floats | None = None
+    ) -> Floats: ...
+    def hazards(
+        self, times: Floats, reduction: Reduction, cause: int | None = None, logs: bool = False
+    ) -> Floats: ...
+    def areas(self, times: Floats, reduction: Reduction, cause: int | None = None) -> Floats: ...
+    def medians(self, reduction: Reduction) -> Floats: ...
+    def log_likelihoods(
         self,
-        risk: Floats,
-        rates: Floats,
-        stratum: Integers,
-        by_wave: Floats,
-        waves: Floats,
-        edges: Floats,
-        given: Floats,
-    ) -> None: ...
-    def mean_survival(self, times: Floats) -> Floats: ...
-    def restricted_means(self, horizons: Floats) -> Floats: ...
+        stop: Floats,
+        exit: Floats,
+        event: Booleans,
+        cause: Integers | None,
+        upper: Floats | None,
+        reduction: Reduction,
+    ) -> Floats: ...

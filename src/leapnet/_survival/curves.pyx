@@ -1,214 +1,303 @@
-"""Survival curves under all draws, one row at a time, so that nothing leaves the cache."""
+"""Predictions under all draws, one row at a time, each summarised before it leaves the cache."""
 
 import numpy as np
 
-from libc.string cimport memcpy, memset
+from libc.float cimport DBL_MAX, DBL_MIN
+from libc.math cimport INFINITY, M_LN2, exp, isnan, log
+from libc.string cimport memcpy
 
-from leapnet._core.simd cimport Primitives, primitives
+from leapnet._core.simd cimport Primitives
+from leapnet._survival.over_draws cimport Mean, Reduction, extremes
+from leapnet._survival.row_hazard cimport ALL_CAUSES, RowHazard, add_scaled, multiply
 
 from leapnet._core.likelihood import checked
 
 cdef enum:
-    MOST_TERMS = 24  # enough for a hazard times a wait of REACH
-    FEWEST_TIMES = 4  # for which a series is cheaper than an exponential each
+    MOST_TERMS = 24  # enough for a spread of hazards times a wait of REACH
+    FEWEST_TIMES = 5  # for which a series is cheaper than an exponential each
 
-cdef double REACH = 2, PRECISION = 1e-16
-# The largest log of a time-varying factor, and the integrated hazard below which 1 - exp() is poor.
-cdef double LARGEST_LOG = 300, SHORT = 1e-3
+cdef double REACH = 2, PRECISION = 1e-15
 
 
-cdef class Curves:
-    """Some rows' hazards: the sum over units of risk * rates[stratum] * exp(by_wave . waves).
+cdef class Curves(RowHazard):
+    """What follows from some rows' hazards. Times must be in order, and a cause is a unit.
 
-    Shapes: risk (units, rows, draws), rates (units, strata, intervals, draws), by_wave (units,
-    rows, J, draws), waves (J, intervals). Each row starts alive at its `given` time.
+    Results are (rows, times, statistics), where the reduction makes the statistics.
     """
 
-    cdef const double[:, :, ::1] risk
-    cdef const double[:, :, :, ::1] rates, by_wave
-    cdef const double[:, ::1] waves
-    cdef const double[::1] edges, given
-    cdef const Py_ssize_t[::1] stratum
-    cdef double[::1] hazard, alive, work, scaled, ones
-    cdef Py_ssize_t n_rows, n_intervals, n
-    cdef const Primitives* simd
+    cdef Reduction reduction
+    cdef double[:, :, ::1] result
+    cdef double* work
+    cdef double* own
+    cdef double* total
+    cdef double* alive
 
-    def __init__(self, risk, rates, stratum, by_wave, waves, edges, given):
-        n_units, self.n_rows, self.n = risk.shape
-        n_strata, self.n_intervals = rates.shape[1], len(edges) - 1
-        self.stratum = np.ascontiguousarray(stratum, dtype=np.intp)
-        is_known = len(stratum) == self.n_rows and np.all((stratum >= 0) & (stratum < n_strata))
-        if not (is_known and self.n > 0 and self.n_intervals > 0):
-            raise ValueError("The strata, intervals or draws do not fit the rows.")
-        shapes = (
-            (rates, (n_units, n_strata, self.n_intervals, self.n)),
-            (by_wave, (n_units, self.n_rows, len(waves), self.n)),
-        )
-        if any([array.shape != shape for array, shape in shapes]):
-            raise ValueError("The rates or the varying effects do not fit the risks.")
-        self.risk, self.rates, self.by_wave = map(np.ascontiguousarray, (risk, rates, by_wave))
-        self.waves = checked(waves, (len(waves), self.n_intervals), "waves")
-        self.edges = checked(edges, (len(edges),), "edges")
-        self.given = checked(given, (self.n_rows,), "given")
-        self.hazard, self.alive, self.work, self.scaled, self.ones = np.ones((5, self.n))
-        self.simd = primitives(sizeof(double))
+    def survival(self, const double[::1] times, Reduction reduction not None, known=None):
+        """Return the probabilities of surviving past the times.
 
-    def mean_survival(self, const double[::1] times):
-        """Return the (rows, times) mean over the draws. The times must be in order."""
-        cdef double[:, ::1] result = np.ones((self.n_rows, times.shape[0]))
+        With ``known`` results, only those from each row's first NaN on are computed.
+        """
         cdef Py_ssize_t row
-        if times.shape[0]:
-            with nogil:
-                for row in range(self.n_rows):
-                    self.trace(row, &times[0], times.shape[0], &result[row, 0])
-        return np.asarray(result)
+        cdef bint is_mean = isinstance(reduction, Mean)
+        result = self.prepare(times.shape[0], reduction)
+        result[...] = np.nan if known is None else known
+        with nogil:
+            for row in range(self.n_rows if times.shape[0] else 0):
+                self.trace(row, &times[0], times.shape[0], is_mean and self.n > 1)
+        return result
 
-    def restricted_means(self, const double[::1] horizons):
-        """Return the (rows, horizons, draws) areas under the curves. Horizons must be in order."""
-        cdef double[:, :, ::1] result = np.zeros((self.n_rows, horizons.shape[0], self.n))
+    def hazards(self, const double[::1] times, Reduction reduction not None, cause=None,
+                bint logs=False):
+        """Return the hazards, or their logs, of one cause or of all."""
+        cdef Py_ssize_t row, i, unit = self.unit_of(cause), n_times = times.shape[0]
+        result = self.prepare(n_times, reduction)
+        with nogil:
+            for row in range(self.n_rows if n_times else 0):
+                self.load(row, times[n_times - 1])
+                for i in range(n_times):
+                    self.set_hazard(self.work, self.interval_of(times[i]), unit)
+                    if logs:
+                        take_logs(self.simd, self.work, self.n)
+                    self.emit(row, i)
+        return result
+
+    def areas(self, const double[::1] times, Reduction reduction not None, cause=None):
+        """Return the restricted mean survival times, or with a cause its incidences."""
+        cdef Py_ssize_t row, unit = self.unit_of(cause)
+        result = self.prepare(times.shape[0], reduction)
+        with nogil:
+            for row in range(self.n_rows if times.shape[0] else 0):
+                self.integrate(row, &times[0], times.shape[0], unit)
+        return result
+
+    def medians(self, Reduction reduction not None):
+        """Return the (rows, statistics) times at which survival falls to a half."""
         cdef Py_ssize_t row
-        if horizons.shape[0]:
-            with nogil:
-                for row in range(self.n_rows):
-                    self.integrate(row, &horizons[0], horizons.shape[0], &result[row, 0, 0])
-        return np.asarray(result)
+        result = self.prepare(1, reduction)
+        with nogil:
+            for row in range(self.n_rows):
+                self.set_medians(row)
+                self.emit(row, 0)
+        return result[:, 0]
+
+    def log_likelihoods(self, stop, exit, event, cause, upper, Reduction reduction not None):
+        """Return the (rows, statistics) log-likelihoods of being at risk from `given` to `stop`.
+
+        An event has the hazard at its exit, of its cause if there are causes. A finite upper time
+        ends a bracket that holds the event.
+        """
+        shape = (self.n_rows,)
+        cause = np.full(shape, ALL_CAUSES) if cause is None else np.where(event, cause, ALL_CAUSES)
+        upper = np.full(shape, np.inf) if upper is None else upper
+        if np.any((cause < ALL_CAUSES) | (cause >= self.n_units)):
+            raise ValueError("A cause is not one of the units.")
+        cdef const double[::1] stops = checked(stop, shape, "stop")
+        cdef const double[::1] exits = checked(exit, shape, "exit")
+        cdef const double[::1] uppers = checked(upper, shape, "upper")
+        cdef const unsigned char[::1] events = checked(event, shape, "event", np.uint8)
+        cdef const Py_ssize_t[::1] causes = checked(cause, shape, "cause", np.intp)
+        cdef Py_ssize_t row
+        cdef bint has_bracket
+        result = self.prepare(1, reduction)
+        with nogil:
+            for row in range(self.n_rows):
+                has_bracket = uppers[row] < INFINITY
+                self.load(row, max(stops[row], exits[row], uppers[row] if has_bracket else 0))
+                self.start(min(self.given[row], stops[row]))
+                self.set_log_survival(self.work, stops[row])
+                if events[row]:
+                    self.set_hazard(self.own, self.interval_of(exits[row]), causes[row])
+                elif has_bracket:
+                    self.start(stops[row])
+                    self.set_log_survival(self.own, uppers[row])
+                    set_failure(self.simd, self.own, self.n)
+                if events[row] or has_bracket:
+                    take_logs(self.simd, self.own, self.n)
+                    add_scaled(self.simd, self.work, self.work, 1, self.own, self.n)
+                self.emit(row, 0)
+        return result[:, 0]
+
+    cdef prepare(self, Py_ssize_t n_times, Reduction reduction):
+        if self.work == NULL:
+            self.work = self.allocate(4)
+            self.own = self.work + self.padded
+            self.total = self.own + self.padded
+            self.alive = self.total + self.padded
+        result = np.empty((self.n_rows, n_times, reduction.width(self.n)))
+        self.reduction, self.result = reduction, result
+        return result
+
+    cdef Py_ssize_t unit_of(self, cause) except -2:
+        if cause is not None and not 0 <= cause < self.n_units:
+            raise ValueError(f"There is no cause number {cause}.")
+        return ALL_CAUSES if cause is None else cause
+
+    cdef inline void emit(self, Py_ssize_t row, Py_ssize_t i) noexcept nogil:
+        """Summarise the draws in `work`. Every statistic of one draw is that draw."""
+        if self.n == 1:
+            fill(&self.result[row, i, 0], self.work[0], self.result.shape[2])
+        else:
+            self.reduction.take(self.simd, self.work, self.n, &self.result[row, i, 0], self.spare)
 
     cdef void trace(self, Py_ssize_t row, const double* times, Py_ssize_t n_times,
-                    double* result) noexcept nogil:
-        cdef Py_ssize_t k, i = 0, stop, last
-        cdef double now = self.given[row], end, top
-        memcpy(&self.alive[0], &self.ones[0], self.n * sizeof(double))
-        while i < n_times and times[i] <= now:
+                    bint may_expand) noexcept nogil:
+        cdef Py_ssize_t i = 0, n_done
+        while i < n_times and not isnan(self.result[row, i, 0]):
             i += 1
-        for k in range(self.n_intervals):
-            end = self.edges[k + 1] if k + 1 < self.n_intervals else times[n_times - 1]
-            if i == n_times or end <= now:
-                continue
-            self.set_hazard(row, k)
-            stop = i
-            while stop < n_times and times[stop] <= end:
-                stop += 1
-            top = largest(&self.hazard[0], self.n) if stop - i >= FEWEST_TIMES else 0
-            while i < stop:
-                last = i
-                while last < stop and top * (times[last] - now) <= REACH:
-                    last += 1
-                if last - i >= FEWEST_TIMES:
-                    self.by_series(times + i, last - i, now, top, result + i)
-                    i = last
-                    continue
-                self.wait(times[i] - now)
-                result[i] = self.simd.dot(&self.alive[0], &self.ones[0], self.n) / self.n
-                now, i = times[i], i + 1
-            self.wait(end - now)
-            now = end
-        for i in range(1, n_times):  # Rounding must not make the curve rise.
-            result[i] = min(result[i], result[i - 1])
+        self.load(row, max(times[n_times - 1], self.given[row]))
+        self.start(self.given[row])
+        while i < n_times:
+            self.set_log_survival(self.work, times[i])
+            n_done = 0
+            if may_expand and times[i] >= self.now:
+                n_done = self.by_series(times + i, n_times - i, &self.result[row, i, 0])
+            if self.n == 1:
+                fill(&self.result[row, i, 0], exp(self.work[0]), self.result.shape[2])
+            elif not n_done:
+                self.reduction.take_exp(self.simd, self.work, self.n, &self.result[row, i, 0],
+                                        self.spare)
+            i += max(n_done, 1)
 
-    cdef void by_series(self, const double* times, Py_ssize_t n_times, double now, double top,
-                        double* result) noexcept nogil:
-        """Expand the mean of alive * exp(-hazard * wait) in the wait: few sums serve all times."""
+    cdef Py_ssize_t by_series(self, const double* times, Py_ssize_t n_times,
+                              double* means) noexcept nogil:
+        """Write the mean survival at the first few times if that is cheap, and return how many.
+
+        `work` holds the log survival at the first. Within an interval, the mean of
+        alive * exp(-(hazard - centre) * wait) is a series in the wait: few sums serve all times.
+        """
         cdef double[MOST_TERMS] terms
-        cdef double* power = &self.work[0]
-        cdef Py_ssize_t i, j, n_terms = 1
-        cdef double span = times[n_times - 1] - now, bound = top * span, factor = 1.0 / self.n
-        memcpy(power, &self.alive[0], self.n * sizeof(double))
-        terms[0] = factor * self.simd.dot(power, &self.ones[0], self.n)
+        cdef double[2] sums
+        cdef double end = self.edges[self.k + 1] if self.k + 1 < self.n_intervals else INFINITY
+        if n_times < FEWEST_TIMES or times[FEWEST_TIMES - 1] > end:
+            return 0
+        cdef double low, high
+        low, high = extremes(self.hazard, self.n)
+        cdef double centre = (high + low) / 2, spread = (high - low) / 2
+        cdef Py_ssize_t i, j, count = 0, n_terms = 0
+        while count < n_times and times[count] <= end:
+            if spread * (times[count] - times[0]) > REACH:
+                break
+            count += 1
+        if count < FEWEST_TIMES or times[count - 1] == times[0]:
+            return 0
         # In units of the span, no power can overflow.
-        memset(&self.scaled[0], 0, self.n * sizeof(double))
-        self.simd.add_scaled(&self.scaled[0], &self.scaled[0], span, &self.hazard[0], self.n)
+        cdef double span = times[count - 1] - times[0], bound = 1, factor = 1.0 / self.n, wait
+        self.simd.exp(self.work, self.n)
         while n_terms < MOST_TERMS and bound > PRECISION:
-            factor /= -n_terms
-            terms[n_terms] = factor * self.simd.dot(power, &self.scaled[0], self.n)
-            self.simd.multiply(power, power, &self.scaled[0], self.n)
+            self.simd.sum_and_scale(self.work, self.hazard, centre * span, -span, self.n, sums)
+            terms[n_terms] = factor * sums[0]
             n_terms += 1
-            bound *= top * span / n_terms
-        for i in range(n_times):
-            result[i] = 0
+            factor /= n_terms
+            bound *= spread * span / n_terms
+        for i in range(count):
+            wait, means[i] = times[i] - times[0], 0
             for j in range(n_terms - 1, -1, -1):
-                result[i] = result[i] * ((times[i] - now) / span if span > 0 else 0) + terms[j]
-            result[i] = min(max(result[i], 0), 1)
+                means[i] = means[i] * (wait / span) + terms[j]
+            means[i] = min(max(means[i] * exp(-centre * wait), 0), 1)
+        return count
 
-    cdef void integrate(self, Py_ssize_t row, const double* horizons, Py_ssize_t n_horizons,
-                        double* result) noexcept nogil:
-        cdef Py_ssize_t k = 0, known = -1, i
+    cdef void integrate(self, Py_ssize_t row, const double* times, Py_ssize_t n_times,
+                        Py_ssize_t cause) noexcept nogil:
+        """Integrate survival, times any cause's hazard, over pieces of constant hazard."""
+        cdef Py_ssize_t i, k = 0, known = -1, n = self.n
         cdef double now = self.given[row], until
-        cdef double* area
-        memcpy(&self.alive[0], &self.ones[0], self.n * sizeof(double))
-        for i in range(n_horizons):
-            area = result + i * self.n
-            if i and horizons[i - 1] > self.given[row]:
-                memcpy(area, area - self.n, self.n * sizeof(double))
-            else:
-                self.simd.add_scaled(area, area, min(now, horizons[i]), &self.ones[0], self.n)
-            while now < horizons[i]:
+        cdef bint is_time = cause == ALL_CAUSES
+        self.load(row, times[n_times - 1])
+        fill(self.alive, 1, n)
+        fill(self.own, 1, n)
+        fill(self.total, now if is_time else 0, n)
+        for i in range(n_times):
+            while now < times[i]:
                 while k + 1 < self.n_intervals and self.edges[k + 1] <= now:
                     k += 1
                 if k != known:
-                    self.set_hazard(row, k)
+                    self.set_hazard(self.hazard, k, ALL_CAUSES)
+                    if not is_time:
+                        self.set_hazard(self.own, k, cause)
                     known = k
-                until = horizons[i]
-                if k + 1 < self.n_intervals:
-                    until = min(until, self.edges[k + 1])
-                self.set_decay(until - now)
-                set_mean_decay(&self.scaled[0], &self.hazard[0], &self.work[0], until - now, self.n)
-                self.simd.multiply(&self.scaled[0], &self.scaled[0], &self.alive[0], self.n)
-                self.simd.add_scaled(area, area, until - now, &self.scaled[0], self.n)
-                self.simd.multiply(&self.alive[0], &self.alive[0], &self.work[0], self.n)
+                until = min(times[i], self.edges[k + 1]) if k + 1 < self.n_intervals else times[i]
+                self.add_piece(until - now)
                 now = until
+            if is_time and times[i] < now:
+                fill(self.work, times[i], n)
+            else:
+                memcpy(self.work, self.total, n * sizeof(double))
+            self.emit(row, i)
 
-    cdef void set_decay(self, double time) noexcept nogil:
-        """Put the probabilities of surviving so long into `work`."""
-        memset(&self.work[0], 0, self.n * sizeof(double))
-        self.simd.add_scaled(&self.work[0], &self.work[0], -time, &self.hazard[0], self.n)
-        self.simd.exp(&self.work[0], self.n)
+    cdef void add_piece(self, double length) noexcept nogil:
+        cdef const double* hazard = self.hazard
+        cdef double* decay = self.work
+        cdef double* lived = self.spare
+        cdef double spent, least, most, quotient
+        cdef Py_ssize_t d, n = self.n
+        for d in range(n):
+            decay[d] = -length * hazard[d]
+        if n == 1:
+            decay[0] = exp(decay[0])
+        else:
+            self.simd.exp(decay, n)
+        # Two partial sums of the series bracket the time lived, and hold it to eleven digits where
+        # 1 - decay loses them. With no branch, the loop is vectorised.
+        for d in range(n):
+            spent = length * hazard[d]
+            least = length * (1 - 0.5 * spent)
+            most = least + length * (1.0 / 6) * spent * spent
+            quotient = (1 - decay[d]) / hazard[d]
+            quotient = quotient if quotient > least else least
+            lived[d] = most if most < quotient else quotient
+        multiply(self.simd, lived, lived, self.own, n)
+        multiply(self.simd, lived, lived, self.alive, n)
+        add_scaled(self.simd, self.total, self.total, 1, lived, n)
+        multiply(self.simd, self.alive, self.alive, decay, n)
 
-    cdef void wait(self, double time) noexcept nogil:
-        if time > 0:
-            self.set_decay(time)
-            self.simd.multiply(&self.alive[0], &self.alive[0], &self.work[0], self.n)
+    cdef void set_medians(self, Py_ssize_t row) noexcept nogil:
+        cdef Py_ssize_t d, k = 0, last = self.n_intervals - 1
+        cdef double goal, wait
+        self.load(row, INFINITY)
+        self.start(0)
+        self.set_log_survival(self.own, self.given[row])
+        for d in range(self.n):
+            # Draws differ little, so the search for the interval starts from the last one's.
+            goal = M_LN2 - self.own[d]
+            while k < last and self.entry(self.before, k + 1, d) < goal:
+                k += 1
+            while k > 0 and self.entry(self.before, k, d) >= goal:
+                k -= 1
+            wait = (goal - self.entry(self.before, k, d)) / self.entry(self.rates, k, d)
+            self.work[d] = max(self.edges[k] + wait, self.given[row])
 
-    cdef void set_hazard(self, Py_ssize_t row, Py_ssize_t k) noexcept nogil:
-        cdef const Primitives* simd = self.simd
-        cdef Py_ssize_t unit, j, d, n = self.n
-        cdef double* own
-        cdef double* work = &self.work[0]
-        cdef double limit = LARGEST_LOG
-        for unit in range(self.risk.shape[0]):
-            own = &self.scaled[0] if unit else &self.hazard[0]
-            simd.multiply(own, &self.risk[unit, row, 0], &self.rates[unit, self.stratum[row], k, 0],
-                          n)
-            if self.waves.shape[0]:
-                memset(work, 0, n * sizeof(double))
-                for j in range(self.waves.shape[0]):
-                    simd.add_scaled(work, work, self.waves[j, k], &self.by_wave[unit, row, j, 0], n)
-                for d in range(n):
-                    work[d] = work[d] if work[d] < limit else limit
-                simd.exp(work, n)
-                simd.multiply(own, own, work, n)
-            if unit:
-                simd.add_scaled(&self.hazard[0], &self.hazard[0], 1, own, n)
-
-
-cdef inline void set_mean_decay(double* result, const double* hazard, const double* decay,
-                                double time, Py_ssize_t size) noexcept nogil:
-    """Write the mean of exp(-hazard t) up to `time`, at which it is `decay`."""
-    cdef Py_ssize_t i
-    cdef double spent
-    for i in range(size):  # Without a branch, this loop is vectorised.
-        result[i] = (1 - decay[i]) / (hazard[i] * time)
-    for i in range(size):
-        spent = hazard[i] * time
-        if spent < SHORT:
-            result[i] = 1 - spent * (0.5 - spent * (1.0 / 6 - spent * (1.0 / 24)))
+    cdef inline double entry(self, const double* table, Py_ssize_t k, Py_ssize_t d) noexcept nogil:
+        """Return the sum over units of the risk times a table, in one interval and draw."""
+        cdef Py_ssize_t unit
+        cdef const double* column = table + k * self.interval_step + d
+        cdef double total = self.risk[d] * column[0]
+        for unit in range(1, self.n_units):
+            total += self.risk[unit * self.padded + d] * column[unit * self.unit_step]
+        return total
 
 
-cdef inline double largest(const double* values, Py_ssize_t size) noexcept nogil:
-    cdef double[4] tops = [0, 0, 0, 0]  # Four chains of comparisons run side by side.
-    cdef Py_ssize_t i, j
-    for i in range(size // 4):
-        for j in range(4):
-            tops[j] = max(tops[j], values[4 * i + j])
-    for i in range(size - size % 4, size):
-        tops[0] = max(tops[0], values[i])
-    return max(tops[0], tops[1], tops[2], tops[3])
+cdef inline void fill(double* values, double value, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t d
+    for d in range(n):
+        values[d] = value
+
+
+cdef void take_logs(const Primitives* simd, double* values, Py_ssize_t n) noexcept nogil:
+    cdef double low, high
+    cdef Py_ssize_t d
+    low, high = extremes(values, n)
+    if DBL_MIN <= low and high <= DBL_MAX:
+        simd.log(values, n)
+    else:
+        for d in range(n):
+            values[d] = log(values[d])
+
+
+cdef void set_failure(const Primitives* simd, double* log_survival, Py_ssize_t n) noexcept nogil:
+    """Replace x by 1 - exp(x), through tanh, which keeps the digits of a small result."""
+    cdef Py_ssize_t d
+    for d in range(n):
+        log_survival[d] *= -0.5
+    simd.tanh(log_survival, n)
+    for d in range(n):
+        log_survival[d] = 2 * log_survival[d] / (1 + log_survival[d])

@@ -1,33 +1,29 @@
 """The survival network's predictions for each patient."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leapnet._data.columns import check_aligned, resolve
 from leapnet._data.formula import Rows
 from leapnet._data.messages import in_rows, listing, warn
-from leapnet._data.outcomes import read_times
 from leapnet._data.targets import read_weights
-from leapnet._data.ties import snap
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._options import check_choice
 from leapnet._results.summary import Summary, check_prob
 from leapnet._survival.contrast import QUANTITIES, contrast_table, standardised, with_value
-from leapnet._survival.predict import (
-    Predictor,
-    Reduction,
-    all_draws,
-    mean_of_draws,
-    quantiles_of_draws,
+from leapnet._survival.over_draws import Quantiles, Reduction
+from leapnet._survival.predict import Predictor, all_draws, mean_of_draws
+from leapnet._survival.prediction_times import (
+    read_given,
+    read_horizons,
+    read_path,
+    warn_if_before_entry,
 )
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Floats, Integers
+from leapnet._survival.survival_curve import SurvivalCurve
+from leapnet._typing import Floats
 
-# A time this far past the follow-up is no more than the chance of who was sampled.
-_FOLLOW_UP_MARGIN = 1.05
 _QUARTILES = [0.25, 0.5, 0.75]
 # The predictions that have draws, with the options of each one's private method.
 _DRAWN = {
@@ -38,31 +34,6 @@ _DRAWN = {
     "rmst": ("given",),
     "path": ("entry", "time"),
 }
-
-
-class SurvivalCurve:
-    """One patient's survival curve: call it with any times.
-
-    As in scikit-survival, ``x`` holds the distinct training times and ``y`` the curve at them.
-    """
-
-    def __init__(self, predictor: Predictor, row: Rows, origin: Floats, x: Floats) -> None:
-        self._predictor, self._row, self._origin, self.x = predictor, row, origin, x
-
-    def __call__(self, times: ArrayLike) -> Any:
-        """Return the probability of surviving past each time."""
-        curve = self._predictor.survival(self._row, read_times(times), self._origin, mean_of_draws)
-        return curve[0, :, 0] if np.ndim(times) else curve[0, 0, 0]
-
-    @cached_property
-    def y(self) -> Floats:
-        """The curve at ``x``."""
-        return self(self.x)
-
-    @property
-    def domain(self) -> tuple[float, float]:
-        """The range of times that the training data cover."""
-        return 0.0, float(self.x[-1])
 
 
 class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
@@ -169,7 +140,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         A value past the follow-up rests on the last hazard, with a warning; it is infinite if that
         is zero, as can happen under maximum likelihood. ``given`` is as in `predict_survival`.
         """
-        return self._median(X, given, quantiles_of_draws(0.5))[:, 0]
+        return self._median(X, given, Quantiles(0.5))[:, 0]
 
     def median_interval(
         self, X: Any, prob: float = 0.9, *, given: Any = None
@@ -276,9 +247,9 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         sides = [with_value(problem, X, column, value) for value in (first, second)]
         if not (n_rows := len(sides[0])):
             raise ValueError("X has no rows to average over.")
-        start = np.max([_read_given(given, X, n_rows), *map(model.origins, sides)], axis=0)
+        start = np.max([read_given(given, X, n_rows), *map(model.origins, sides)], axis=0)
         if what == "hazard_ratio":
-            _warn_if_before_entry(times, np.concatenate([model.origins(rows) for rows in sides]))
+            warn_if_before_entry(times, np.concatenate([model.origins(rows) for rows in sides]))
         weight, predictor = read_weights(sample_weight, X), self._predictor()
         means = [standardised(predictor, rows, weight, what, times, start, index) for rows in sides]
         notes = [f"Standardised over {n_rows:,} rows."]
@@ -300,7 +271,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
     def _hazard(self, X: Any, times: ArrayLike, cause: Any, reduce: Reduction) -> Floats:
         index = None if cause is None else self._fit.problem.cause_index(cause)
         (rows, origins), grid = self._rows(X), self._times(times)
-        _warn_if_before_entry(grid, origins)
+        warn_if_before_entry(grid, origins)
         return self._predictor().hazard(rows, grid, reduce, index)
 
     def _incidence(
@@ -328,33 +299,21 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
 
     def _path(self, X: Any, times: ArrayLike, entry: Any, time: Any, reduce: Reduction) -> Floats:
         (rows, origins), named = self._rows(X), self._fit.problem.arguments.columns
-        start, stop = (
-            _read_path_end(X, role, named.get(role) if ends is None else ends)
-            for role, ends in (("entry", entry), ("time", time))
-        )
-        order = _path_order(start, stop)
-        start, stop = (
-            np.maximum(start[order], origins[order[0]]),
-            np.append(stop[order[:-1]], np.inf),
-        )
+        entry = named.get("entry") if entry is None else entry
+        time = named.get("time") if time is None else time
+        order, start, stop = read_path(X, entry, time, origins)
         return self._predictor().along_path(
-            rows.take(order), start, np.maximum(start, stop), self._times(times), reduce
+            rows.take(order), start, stop, self._times(times), reduce
         )
 
     def _rows(self, X: Any, given: Any = None) -> tuple[Rows, Floats]:
         """Return the rows, and the time to which each is taken to have survived."""
         rows = self._fit.problem.rows(X)
         origins = self._fit.problem.model.origins(rows)
-        return rows, np.maximum(_read_given(given, X, len(rows)), origins)
+        return rows, np.maximum(read_given(given, X, len(rows)), origins)
 
     def _times(self, times: ArrayLike, role: str = "times") -> Floats:
-        values, last = read_times(times, role), self._fit.problem.model.last_time
-        if (latest := values.max(initial=0)) > _FOLLOW_UP_MARGIN * last:
-            warn(
-                f"{role} reaches {latest:.6g}, past the last follow-up, {last:.6g}. There the "
-                "prediction assumes that the last hazard continues. Check the unit of time."
-            )
-        return snap(values, self._fit.problem.model.edges)
+        return read_horizons(self._fit.problem.model, times, role)
 
     def _predictor(self) -> Predictor:
         return Predictor(self._fit.problem.model, self._fit.draws(), self._threads())
@@ -369,43 +328,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
     def _interval(self, prob: float) -> Reduction:
         check_prob(prob)
         self._require_draws()
-        return quantiles_of_draws((1 - prob) / 2, (1 + prob) / 2)
-
-
-def _warn_if_before_entry(times: Floats, origins: Floats) -> None:
-    if times.size and origins.size and times.min() < origins.max():
-        warn(
-            f"Nobody was at risk before {origins.max():.6g}, so the hazard at "
-            f"{times.min():.6g} rests on later ones alone."
-        )
-
-
-def _read_given(given: Any, X: Any, n_rows: int) -> Floats:
-    if given is None:
-        return np.zeros(n_rows)
-    if isinstance(given, str):
-        return read_times(resolve(X, given, "given"), "given")
-    if np.ndim(given):
-        check_aligned(X=X, given=given)
-    return np.broadcast_to(read_times(given, "given"), n_rows)
-
-
-def _read_path_end(X: Any, role: str, ends: Any) -> Floats:
-    if ends is None:
-        raise ValueError(f"A path needs {role}=: the start and the stop of each of its rows.")
-    check_aligned(X=X, **{role: ends})
-    return read_times(resolve(X, ends, role), role)
-
-
-def _path_order(start: Floats, stop: Floats) -> Integers:
-    order = np.argsort(start, kind="stable")
-    joins_up = np.allclose(start[order[1:]], stop[order[:-1]], rtol=1e-8, atol=0)
-    if not (len(order) and joins_up and (start < stop).all()):
-        raise ValueError(
-            "A path is one subject's rows, each of which starts when the one before it stops. "
-            "These have gaps, overlaps or several subjects."
-        )
-    return order
+        return Quantiles((1 - prob) / 2, (1 + prob) / 2)
 
 
 def _ends(bounds: Floats) -> tuple[Floats, Floats]:

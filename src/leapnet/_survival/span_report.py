@@ -8,7 +8,7 @@ from leapnet._contracts import Fit
 from leapnet._memory import row_blocks
 from leapnet._results.summary import describe
 from leapnet._survival.exposure import interval_of
-from leapnet._survival.predict import quantiles_of_draws
+from leapnet._survival.over_draws import Quantiles
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.span import Span
 from leapnet._threads import one_blas_thread
@@ -96,7 +96,7 @@ def _interval(span: Span, inside: Floats, outside_sds: Floats, prob: float) -> F
     scores = np.random.default_rng(span.entropy).permutation(ndtri((np.arange(size) + 0.5) / size))
     draws = np.vstack([inside.reshape(size, -1).T, scores * outside_sds.ravel()])
     loadings = np.column_stack([span.directions, np.sqrt(span.outside_shares)])
-    reduce = quantiles_of_draws((1 - prob) / 2, (1 + prob) / 2)
+    reduce = Quantiles((1 - prob) / 2, (1 + prob) / 2)
     with one_blas_thread():
         blocks = row_blocks(len(loadings), size, size=_BLOCK_VALUES)
         return np.vstack([reduce(loadings[inputs] @ draws) for inputs in blocks]).T

@@ -1,7 +1,8 @@
 """The map from a table to the columns of a formula's terms, learnt at fit and then frozen."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from leapnet._data.formula.terms import Symbol, check_names
 from leapnet._data.formula.variables import Variable, as_column, logarithm
 from leapnet._data.oddities import warn_of_new_codes
 from leapnet._data.targets import match_groups, read_numbers
+from leapnet._data.text import label_text
 from leapnet._data.vectors import Vector
 from leapnet._io.tree import Record, pick
 from leapnet._threads import one_blas_thread
@@ -121,7 +123,10 @@ class Design:
             groups,
         )
         warn_of_new_codes(self.names, rows.inputs[:, : len(self.names)], self.center, self.scale)
-        return rows
+        if not (is_new := rows.groups < 0).any():
+            return rows
+        keys = [_label_keys(vectors[t.column], is_new[:, k]) for k, t in enumerate(self.groups)]
+        return replace(rows, new_groups=np.column_stack(keys))
 
     def rows_at(self, columns: Mapping[str, Floats]) -> Rows:
         """Make rows from some encoded columns, in their own units, for contrasts between them.
@@ -264,6 +269,17 @@ _PARTS: dict[str, Any] = {
     "basis_makers": _basis,
     "varying_makers": _basis,
 }
+
+
+def _label_keys(vector: Vector, wanted: Booleans) -> Integers:
+    """Return a hash of the wanted rows' labels. As in matching, 12 is 12.0 but not "12"."""
+    labels = vector.as_labels()
+    assert labels.levels is not None
+    keys = np.zeros(len(labels.levels), dtype=np.int64)
+    for code in np.unique(labels.values[wanted]):
+        text = ascii((isinstance(labels.levels[code], str), label_text(labels.levels[code])))
+        keys[code] = int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "little")
+    return keys[labels.values]
 
 
 def _offset(

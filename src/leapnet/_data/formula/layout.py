@@ -1,6 +1,6 @@
 """The arrays that a model gets from a formula, and where each term lies in them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class Rows:
         The sum of the offsets; the position in ``Design.strata``.
     groups, slopes : ndarray of shape (rows, group terms)
         The position in each term's levels, or -1 for a new one; what its effect multiplies.
+    new_groups : ndarray of shape (rows, group terms), or None
+        For each new level, a number that depends on its label alone.
     """
 
     inputs: Floats
@@ -31,6 +33,7 @@ class Rows:
     stratum: Integers | None
     groups: Integers
     slopes: Floats
+    new_groups: Integers | None = field(default=None, kw_only=True)
 
     @classmethod
     def plain(cls, inputs: Floats) -> "Rows":

@@ -1,0 +1,147 @@
+"""One unit's mean survival curves from a few moments of the draws, where that is provably close.
+
+Under a draw, survival is f(u + z) with f(u) = exp(-exp(u)). Here u is the mean log cumulative
+hazard, and z = a + b has mean zero: a comes from the row's inputs, and b from the time. The mean
+over draws is Taylor's series in z. Its terms to the third order are exact, and need no pass over
+rows, times and draws together. The remainder is at most sup |f''''| E z^4 / 24, whatever the
+distribution of the draws, and Minkowski's inequality bounds E z^4.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from leapnet._data.formula import Rows
+from leapnet._memory import row_blocks
+from leapnet._survival.hazard_draws import HazardDraws
+from leapnet._threads import map_on_threads, one_blas_thread
+from leapnet._typing import Floats, Integers
+
+# A mean is used if its error is at most this share of its standard error under independent draws.
+ERROR_SHARE = 0.1
+# |f''''| never exceeds this, nor the cumulative hazard.
+_LARGEST_FOURTH_DERIVATIVE = 1.12
+# Moments repay their setting up from so many rows, times and draws, and up to so many inputs.
+_MANY_ROWS, _MANY_TIMES, _MANY_DRAWS, _MOST_INPUTS = 500, 4, 500, 100
+_BLOCK_VALUES = 1 << 18
+
+
+def close_means(
+    hazards: HazardDraws, rows: Rows, times: Floats, given: Floats, n_threads: int
+) -> Floats:
+    """Return (rows, times) mean survival at ordered times, with NaN where it needs the draws."""
+    means = np.full((len(rows), len(times)), np.nan)
+    for members in _sharing_a_baseline(hazards, rows, given):
+        start = given[members[0]]
+        first = np.searchsorted(times, start, side="right")
+        if len(times) - first < _MANY_TIMES:
+            continue
+        stratum = 0 if rows.stratum is None else rows.stratum[members[0]]
+        baselines = (
+            hazards.log_baseline(stratum, start, times[first:][part])
+            for part in row_blocks(len(times) - first, hazards.n_draws, size=_BLOCK_VALUES)
+        )
+        with one_blas_thread(), np.errstate(all="ignore"):
+            moments = CurveMoments(hazards.coef[0], baselines)
+        width = len(times) + rows.inputs.shape[1] ** 2 // 2
+        parts = row_blocks(len(members), width, at_least=64, size=_BLOCK_VALUES)
+        store = partial(moments.store, means[:, first:], rows)
+        map_on_threads(store, [members[part] for part in parts], n_threads)
+        means[members, :first] = 1
+    return means
+
+
+def _sharing_a_baseline(hazards: HazardDraws, rows: Rows, given: Floats) -> list[Integers]:
+    """List the large sets of rows whose curves differ only by a linear risk score."""
+    is_repaid = hazards.n_draws >= _MANY_DRAWS and rows.inputs.shape[1] <= _MOST_INPUTS
+    if not (hazards.has_one_score and is_repaid):
+        return []
+    baseline = np.unique_inverse(given)[1]
+    if rows.stratum is not None:
+        baseline = np.unique_inverse(baseline + len(rows) * rows.stratum)[1]
+    large = np.flatnonzero(np.bincount(baseline) >= _MANY_ROWS)
+    return [np.flatnonzero(baseline == k) for k in large]
+
+
+class _TimeMoments(NamedTuple):
+    """Means over draws, with the times on the last axis. Each a is a factor of the inputs."""
+
+    log_baseline: Floats
+    bb: Floats
+    bbb: Floats
+    ab: Floats
+    abb: Floats
+    aab: Floats  # for each pair of inputs in the lower triangle
+    norm: Floats  # (E b^4)^(1/4)
+    top: Floats  # the greatest b
+
+
+class CurveMoments:
+    """The moments of (inputs, draws) coefficients, and of log cumulative baseline hazards.
+
+    The baselines come as (times, draws) blocks, so that many times need little memory.
+    """
+
+    def __init__(self, coef: Floats, log_baselines: Iterable[Floats]) -> None:
+        self._n_draws, self._mean_coef = coef.shape[1], coef.mean(axis=1)
+        deviations = coef - self._mean_coef[:, None]
+        # Along the principal axes, collinear inputs cause no cancellation.
+        self._axes = np.linalg.eigh(deviations @ deviations.T)[1]
+        deviations = self._axes.T @ deviations
+        self._deviations = deviations.astype(np.float32)
+        self._covariance = deviations @ deviations.T / self._n_draws
+        blocks = [_time_moments(deviations, block) for block in log_baselines]
+        self._times = _TimeMoments(*(np.hstack(parts) for parts in zip(*blocks, strict=True)))
+
+    @np.errstate(all="ignore")  # What overflows fails the bound.
+    def store(self, result: Floats, rows: Rows, which: Integers) -> None:
+        """Store some rows' mean survival, with NaN wherever the bound on the error is too wide."""
+        rows = rows.take(which)
+        x, b = rows.inputs @ self._axes, self._times
+        a3, a_norm, a_top = self._row_moments(x)[..., None]
+        z2 = np.vecdot(x @ self._covariance, x)[:, None] + 2 * (x @ b.ab) + b.bb
+        first, second = np.tril_indices(x.shape[1])
+        products = x.T[first] * x.T[second]
+        z3 = a3 + 3 * (products.T @ b.aab + x @ b.abb) + b.bbb
+        log_risk = rows.inputs @ self._mean_coef + (0 if rows.offset is None else rows.offset)
+        y = np.exp(log_risk[:, None] + b.log_baseline)
+        survival = np.exp(-y)
+        slope = y * survival
+        # A Gaussian's fourth moment removes most of the remainder, though the bound must add it.
+        fourth = slope * (((y - 6) * y + 7) * y - 1) * (z2 * z2 / 8)
+        means = survival + slope * ((y - 1) * z2 / 2 - ((y - 3) * y + 1) * z3 / 6) + fourth
+        steepest = np.minimum(y * np.exp(a_top) * np.exp(b.top), _LARGEST_FOURTH_DERIVATIVE)
+        bound = steepest * np.square(np.square(a_norm + b.norm)) / 24 + np.abs(fourth)
+        is_close = bound < ERROR_SHARE * slope * np.sqrt(z2 / self._n_draws)
+        result[which] = np.where(is_close, means, np.nan)
+
+    def _row_moments(self, x: Floats) -> Floats:
+        """Return each row's E a^3, (E a^4)^(1/4) and greatest a. They need few digits."""
+        moments, inputs = np.empty((3, len(x))), x.astype(np.float32)
+        for part in row_blocks(len(x), self._n_draws, size=1 << 17):
+            a = inputs[part] @ self._deviations
+            squares = a * a
+            moments[:, part] = np.vecdot(squares, a), np.vecdot(squares, squares), a.max(axis=1)
+        moments[:2] /= self._n_draws
+        moments[1] **= 0.25
+        return moments
+
+
+def _time_moments(deviations: Floats, log_baseline: Floats) -> _TimeMoments:
+    n_draws, mean = log_baseline.shape[1], log_baseline.mean(axis=1)
+    b = log_baseline - mean[:, None]
+    squares, ab = b * b, deviations @ b.T
+    first, second = np.tril_indices(len(deviations))
+    pairs = [(deviations[: k + 1] * row) @ b.T for k, row in enumerate(deviations)]
+    return _TimeMoments(
+        log_baseline=mean,
+        bb=squares.mean(axis=1),
+        bbb=np.vecdot(squares, b) / n_draws,
+        ab=ab / n_draws,
+        abb=deviations @ squares.T / n_draws,
+        aab=np.vstack([ab[:0], *pairs]) * np.where(first == second, 1, 2)[:, None] / n_draws,
+        norm=(np.vecdot(squares, squares) / n_draws) ** 0.25,
+        top=b.max(axis=1),
+    )

@@ -1,0 +1,15 @@
+from leapnet._typing import Floats, Integers
+
+class RowHazard:
+    def __init__(
+        self,
+        log_risk: Floats,
+        level: Floats,
+        rates: Floats,
+        before: Floats,
+        stratum: Integers,
+        by_wave: Floats,
+        waves: Floats,
+        edges: Floats,
+        given: Floats,
+    ) -> None: ...
