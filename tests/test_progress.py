@@ -37,11 +37,12 @@ def test_a_log_gets_a_few_plain_lines_with_an_estimate(clock, capsys):
     assert lines[-1].endswith("(100%), took 1:00:00")
 
 
-def test_the_estimate_allows_for_a_resume_and_a_time_limit(clock, capsys):
+def test_the_estimate_allows_for_a_resume_and_for_what_the_caller_knows(clock, capsys):
     run(clock, "auto", 1100, done=1000)
     assert "0:01:10 left" in capsys.readouterr().err.splitlines()[0]
-    run(clock, "auto", 100, time_limit=40)
-    assert "0:00:10 left" in capsys.readouterr().err.splitlines()[0]
+    with Progress(True, 100) as progress:
+        progress.update(1, "warm-up", 10, "at least")
+    assert "at least 0:00:10 left" in capsys.readouterr().err.splitlines()[0]
 
 
 def test_a_slow_start_does_not_spoil_the_estimate(clock, capsys):

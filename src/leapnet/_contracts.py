@@ -1,10 +1,11 @@
 """The seams between models, methods and estimators."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from leapnet._mcmc.target import Target
 from leapnet._model.parameters import Parameters
 from leapnet._results.convergence import Convergence
 from leapnet._results.draws import Draws
+from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior, Readout
 from leapnet._typing import Floats, Integers
 
@@ -47,6 +49,24 @@ class Plan(Protocol):
         """Return what :meth:`Problem.plan_from` needs."""
 
 
+@runtime_checkable
+class ShortenablePlan(Protocol):
+    """A plan whose usual warm-up is longer than predictions need."""
+
+    @property
+    def n_short_warmup(self) -> int:
+        """The warm-up under ``n_draws="auto"``."""
+
+
+class Carried(NamedTuple):
+    """An earlier fit's draws on a new problem's scales, and the rows in each and in both."""
+
+    draws: Draws
+    n_old: float
+    n_new: float
+    n_common: float
+
+
 class Problem(Protocol):
     """A model of the user's data, with the user's names and units."""
 
@@ -67,8 +87,11 @@ class Problem(Protocol):
     def plan_from(self, record: Record) -> Plan:
         """Return a stored plan."""
 
-    def monitored(self, posterior: Posterior, n_threads: int) -> Mapping[str, Floats]:
-        """Return the quantities by which chains are judged, each (chain, draw, ...)."""
+    def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
+        """Return what chains are judged by."""
+
+    def carried(self, earlier: Self, draws: Draws) -> Carried:
+        """Return where chains may start, given draws of a problem with the same parameters."""
 
     def record(self) -> Record:
         """Return ``encoding`` and ``data``, which identify a run, and ``model``."""
@@ -88,6 +111,12 @@ class Settings:
         All of them, as given.
     chosen : dict
         Those that are not at their defaults.
+    n_draws, auto_draws : int, bool
+        With "auto", chains choose their own length, and ``n_draws`` is what other methods take.
+    started : float
+        When the call began, by ``time.monotonic``.
+    earlier : Fit or None
+        The fit from which a warm start is wanted.
     n_threads : int
         For work in this process. Workers resolve the option for themselves.
     """
@@ -98,6 +127,7 @@ class Settings:
     method: str
     n_chains: int
     n_draws: int
+    auto_draws: bool
     thin: int
     dtype: str
     max_time: float | None
@@ -107,6 +137,8 @@ class Settings:
     progress: bool | str
     checkpoint: str | PathLike[str] | None
     random_state: Any
+    started: float = field(default_factory=time.monotonic)
+    earlier: "Fit[Any] | None" = None
 
 
 P = TypeVar("P", bound=Problem)

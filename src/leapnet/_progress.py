@@ -15,7 +15,7 @@ _LINE_DELAY = 30.0
 # The gap between lines doubles, so that a weekend's run does not flood its log.
 _FIRST_GAP = 10.0
 _LONGEST_GAP = 600.0
-# The estimate follows the pace of this many reports, since warm-up has a pace of its own.
+# The estimate follows the pace of this many reports.
 _RECENT_REPORTS = 100
 
 
@@ -32,7 +32,6 @@ class Progress:
         done: int = 0,
         *,
         unit: str = "sweep",
-        time_limit: float | None = None,
     ) -> None:
         auto = isinstance(setting, str)
         self._enabled = sys.stderr is not None and (not in_joblib_worker() if auto else setting)
@@ -40,7 +39,8 @@ class Progress:
         self.total, self._first, self._done = total, done, done
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_REPORTS)
         self._unit, self._stage = unit, ""
-        self._time_limit = time_limit
+        self._left: float | None = None
+        self._hedge = ""
         self._start = time.monotonic()
         self._due = (_BAR_DELAY if self._as_bar else _LINE_DELAY) if auto else 0.0
         self._gap = max(_FIRST_GAP, self._due)
@@ -56,9 +56,13 @@ class Progress:
         elif self._last_line not in (None, self._done):
             self._write_line(f"took {timedelta(seconds=round(self._elapsed()))}")
 
-    def update(self, done: int, stage: str) -> None:
-        """Report that ``done`` steps are done in all, and name the present stage."""
-        self._done, self._stage = done, stage
+    def update(self, done: int, stage: str, left: float | None = None, hedge: str = "") -> None:
+        """Report that ``done`` steps are done in all, and name the present stage.
+
+        ``left`` is the seconds to come, if the caller knows better than the recent pace, and
+        ``hedge`` a word or two to put before them.
+        """
+        self._done, self._stage, self._left, self._hedge = done, stage, left, hedge
         self._recent.append((self._elapsed(), done))
         if not self._enabled or self._elapsed() < self._due:
             return
@@ -74,23 +78,29 @@ class Progress:
         self._bar.n, self._bar.total = done, self.total
         self._bar.refresh()
 
+    def finish(self) -> None:
+        """Report that the steps done so far are all that there will be."""
+        self.total = max(self._done, 1)
+        if self._bar is not None:
+            self.update(self._done, self._stage)
+
     def _elapsed(self) -> float:
         return time.monotonic() - self._start
 
     def _estimate(self) -> str:
         elapsed = self._elapsed()
-        if self._done >= self.total:
+        if self._done >= self.total and not self._left:
             return f"took {timedelta(seconds=round(elapsed))}"
         # The time before the first report includes starting workers, so it is a last resort.
         since, first = self._recent[0] if len(self._recent) > 1 else (0.0, self._first)
         left = (elapsed - since) * (self.total - self._done) / max(self._done - first, 1)
-        if self._time_limit is not None:
-            left = min(left, max(self._time_limit - elapsed, 0))
+        left = left if self._left is None else self._left
         if left > 365 * 86_400:
             return "over a year left"
         remaining = timedelta(seconds=round(left))
         clock = "%H:%M:%S" if left < 43_200 else "%a %d %b %H:%M"
-        return f"{remaining} left, ends about {datetime.now() + remaining:{clock}}"
+        left_over = f"{self._hedge} {remaining} left".lstrip()
+        return f"{left_over}, ends about {datetime.now() + remaining:{clock}}"
 
     def _write_line(self, timing: str) -> None:
         self._last_line = self._done

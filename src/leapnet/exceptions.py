@@ -2,11 +2,21 @@
 
 from sklearn import exceptions as _sklearn
 
-__all__ = ["ConvergenceWarning", "DataWarning", "IgnoredOptionWarning", "ResumeWarning"]
+__all__ = [
+    "ConvergenceWarning",
+    "DataWarning",
+    "IgnoredOptionWarning",
+    "MixingWarning",
+    "ResumeWarning",
+]
 
 
 class ConvergenceWarning(_sklearn.ConvergenceWarning):
     """A sampler mixed poorly or an optimiser stopped early; the message names the remedy."""
+
+
+class MixingWarning(ConvergenceWarning):
+    """A network's chains have not converged, but agree closely enough on their predictions."""
 
 
 class DataWarning(UserWarning):
@@ -18,4 +28,4 @@ class IgnoredOptionWarning(UserWarning):
 
 
 class ResumeWarning(UserWarning):
-    """A stored run was not carried on exactly where it stopped; the message says why."""
+    """A stored run or a warm start did not carry on where it stopped; the message says why."""

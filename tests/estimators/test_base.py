@@ -93,9 +93,12 @@ def test_a_time_limit_in_warm_up_leaves_a_run_to_extend(monkeypatch, tmp_path):
     with monkeypatch.context() as patch, pytest.warns(ConvergenceWarning, match="during warm-up"):
         patch.setattr(sweep, "ROUND_SECONDS", 1e-6)
         model = build(max_time=1e-9, n_warmup=3000).fit(*data())
-    with pytest.raises(NotFittedError, match="extend"):
-        model.predict(data()[0])
+    assert model.posterior_.provisional and model.convergence_.status == "unusable"
     model.save(tmp_path / "model")
+    np.testing.assert_array_equal(
+        load(tmp_path / "model").predict(data()[0]), model.predict(data()[0])
+    )
+    assert "provisional" in str(model.summary())
     finished = load(tmp_path / "model").set_params(max_time=None).extend(100)
     assert_same_draws(finished, fit(n_warmup=3000))
 

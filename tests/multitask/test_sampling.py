@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import logsumexp
-from sklearn.exceptions import NotFittedError
 
 from leapnet import MultitaskRegressor, load
 from leapnet._mcmc.split_hmc import SplitHMC
@@ -248,8 +247,8 @@ def test_runs_extend_resume_and_travel_with_the_same_bits(tmp_path):
 def test_a_run_that_stops_in_warm_up_carries_on():
     with pytest.warns(ConvergenceWarning, match="no draws yet"):
         model = fit(max_time=1e-9)
-    with pytest.raises(NotFittedError, match="extend"):
-        model.predict(DATA.X, task=DATA.task)
+    assert model.posterior_.provisional
+    assert np.isfinite(model.predict(DATA.X, task=DATA.task, return_std=True)).all()
     assert_array_equal(model.set_params(max_time=None).extend(10).coef_, fit().coef_)
 
 

@@ -3,22 +3,25 @@ import pytest
 from scipy.signal import lfilter
 
 from leapnet._results import paging
-from leapnet._results.convergence import judge
+from leapnet._results.convergence import Remedies, judge
 from leapnet._results.draws import STATISTICS, Draws
+from leapnet._results.monitoring import Monitored, Predictions
 
 SHAPE = (4, 1000)
 
 
-def verdict(values, *, moved=1.0, diverging=0.0, thin=1):
+def verdict(values, *, moved=1.0, diverging=0.0, thin=1, sd=1.0):
     table = np.zeros((*values.shape[:2], len(STATISTICS)))
     table[..., STATISTICS.index("moved")] = moved
     table[..., STATISTICS.index("diverging")] = diverging
-    return judge(
-        Draws(table, 0, 0),
+    monitored = Monitored(
         {"first": values[..., :1], "rest": values[..., 1:]},
-        thin=thin,
-        label=lambda name, index: f"{name}{list(index)}",
+        lambda name, index: f"{name}{list(index)}",
+        lambda: Predictions(values, np.full(values.shape[2], sd), lambda at: f"row {at[0]}"),
+        "a tighter prior",
     )
+    remedies = Remedies(n_warmup=100, sweep_seconds=0.01)
+    return judge(Draws(table, 0, 0), monitored, thin=thin, remedies=remedies)
 
 
 @pytest.fixture

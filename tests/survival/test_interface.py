@@ -74,8 +74,8 @@ def test_swapping_the_labels_of_units_changes_no_diagnostic():
     table = model.summary()
     after = model._adopt(replace(model._fit, table=swapped)).posterior_
     assert not np.allclose(after["coef"], before["coef"])
-    for name, values in model._fit.problem.monitored(before, 1).items():
-        assert_allclose(model._fit.problem.monitored(after, 1)[name], values)
+    for name, values in model._fit.problem.monitored(before, 1).quantities.items():
+        assert_allclose(model._fit.problem.monitored(after, 1).quantities[name], values)
     assert_allclose(model.summary()["r_hat"], table["r_hat"], rtol=1e-3)
     with pytest.raises(ValueError, match="Elimination needs"):
         model.eliminate()

@@ -2,8 +2,9 @@
 
 import inspect
 import os
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, ClassVar, Generic, Self
 
@@ -24,6 +25,8 @@ from leapnet._runs.fit import ChainFit, DrawsFit
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 
 _MOST_CHAINS = 100_000
+# What n_draws="auto" means to methods without chains.
+_INDEPENDENT_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,11 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     sampler: Any
     n_chains: int
     n_warmup: int | str
-    n_draws: int
+    n_draws: int | str
     thin: int
     max_time: float | None
     target_ess: float | None
+    warm_start: bool
     n_jobs: int | None
     dtype: Any
     checkpoint: str | os.PathLike[str] | None
@@ -102,8 +106,9 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     def extend(self, n_draws: int) -> Self:
         """Add draws to every chain, with no second warm-up.
 
-        The result equals that of one longer run. This also works after ``load``, after an
-        interrupt and after a time limit. ``max_time`` applies to each call; ``target_ess`` does
+        The result equals that of one longer run with the same warm-up. This also works after
+        ``load``, after an interrupt and after a time limit: an unfinished warm-up is finished, and
+        its provisional draws are dropped. ``max_time`` applies to each call; ``target_ess`` does
         not stop it. Chains stored by a version with another sampler do warm up again, and say so.
         After ``method="smc"`` the particles are replaced by a larger number of them, and
         ``log_evidence_`` stays as it was.
@@ -137,7 +142,8 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     def _ignored_options(self) -> set[str]:
         """Name the options that the method does not use. Setting one of them gives a warning."""
         every = {name for method in self._methods.values() for name in method.options}
-        return every - set(self._method.options)
+        ignored = every - set(self._method.options)
+        return ignored if self.method == "mcmc" else ignored | {"warm_start"}
 
     # What a subclass calls.
 
@@ -153,9 +159,11 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
 
     def _solve(self, *args: Any, **kwargs: Any) -> Self:
         """Fit to the arguments of :meth:`_read`."""
+        started = time.monotonic()
         self._check_options()
-        problem = self._read(*args, **kwargs)
-        return self._conclude(self._method.solve(problem, self._settings()))
+        problem, earlier = self._read(*args, **kwargs), self._last_fit if self.warm_start else None
+        settings = replace(self._settings(), started=started, earlier=earlier)
+        return self._conclude(self._method.solve(problem, settings))
 
     def _conclude(self, fit: Fit[P]) -> Self:
         """Say what was wrong with a new fit, and adopt it."""
@@ -177,8 +185,11 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         """Refuse at once if draws of ``width`` numbers each cannot fit in memory."""
         can_stream = "checkpoint" in self._method.options
         has_ceiling = (self.checkpoint, self.max_time, self.target_ess) != (None, None, None)
-        if self._method.has_draws and not (can_stream and has_ceiling):
-            check_draws_fit(self.n_chains, self.n_draws, width, can_stream=can_stream)
+        if self._method.has_draws and not (can_stream and (has_ceiling or is_auto(self.n_draws))):
+            check_draws_fit(self.n_chains, self._n_draws(), width, can_stream=can_stream)
+
+    def _n_draws(self) -> int:
+        return _INDEPENDENT_DRAWS if is_auto(self.n_draws) else int(self.n_draws)
 
     def _settings(self) -> Settings:
         return Settings(
@@ -187,7 +198,8 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
             chosen=self._chosen_options(),
             method=self.method,
             n_chains=int(self.n_chains),
-            n_draws=int(self.n_draws),
+            n_draws=self._n_draws(),
+            auto_draws=is_auto(self.n_draws),
             thin=int(self.thin),
             dtype=self._dtype_name(),
             max_time=self.max_time,
@@ -219,8 +231,11 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         super()._check_options()
         check_choice("method", self.method, list(self._methods))
         check_count("n_chains", self.n_chains, most=_MOST_CHAINS)
-        for name in ("n_draws", "thin"):
-            check_count(name, getattr(self, name))
+        check_count("thin", self.thin)
+        if not is_auto(self.n_draws):
+            check_count("n_draws, unless 'auto',", self.n_draws)
+        if not isinstance(self.warm_start, bool | np.bool_):
+            raise ValueError(f"warm_start must be True or False, not {self.warm_start!r}.")
         if not is_auto(self.n_warmup):
             check_count("n_warmup, unless 'auto',", self.n_warmup, least=0)
         for name in ("max_time", "target_ess"):

@@ -110,6 +110,7 @@ cdef class Runner:
             if past_warmup > 0 and past_warmup % thin:
                 continue
             if past_warmup > 0 and n_rows > 0:
+                self.chain.refresh()
                 self.record(row)
                 row += self.width
                 n_rows -= 1
@@ -118,8 +119,6 @@ cdef class Runner:
     cdef void record(self, double* row) noexcept nogil:
         cdef Py_ssize_t n_precisions = self.chain.prior.n_precisions
         cdef Py_ssize_t noise_size = self.chain.n_targets * self.chain.n_targets
-        self.chain.refresh()
-        self.chain.counters.recent.log_likelihood = self.chain.current.log_likelihood[0]
         if self.report is None:
             memcpy(row, self.chain.weights, self.chain.n_weights * sizeof(double))
             row += self.chain.n_weights
@@ -129,3 +128,12 @@ cdef class Runner:
         memcpy(row, self.chain.precisions, n_precisions * sizeof(double))
         memcpy(row + n_precisions, self.chain.noise, noise_size * sizeof(double))
         memcpy(row + n_precisions + noise_size, &self.chain.counters.recent, sizeof(Statistics))
+        (<Statistics*>(row + n_precisions + noise_size)).log_likelihood = (
+            self.chain.current.log_likelihood[0]
+        )
+
+    def snapshot(self, double[::1] row not None):
+        """Write the chain's present state as a draw, and change nothing."""
+        if row.shape[0] != self.width:
+            raise ValueError("The row is not as wide as the chain's draws.")
+        self.record(&row[0])

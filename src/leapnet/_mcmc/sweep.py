@@ -1,7 +1,10 @@
 """Chains that apply a list of updates, sweep after sweep."""
 
+import math
+import threading
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -75,6 +78,8 @@ class Sweep:
         self._row_threads = threads_for_rows(self._n_threads, n_chains, target.likelihood.n_blocks)
         self._stop = np.zeros(1, dtype=np.intc)
         self._round_length = 1
+        # A round that is still going at this ``time.monotonic()`` is undone, with a TimeoutError.
+        self._cutoff = math.inf
 
         prior, self._compiler = Prior(target.prior), Compiler(target)
         self._chains = [
@@ -144,7 +149,8 @@ class Sweep:
             state = self.get_state()
             started = time.perf_counter()
             try:
-                self._advance(length, thin, draws.values)
+                with self._until_cutoff():
+                    self._advance(length, thin, draws.values)
             except BaseException:
                 self.set_state(state)
                 raise
@@ -153,11 +159,26 @@ class Sweep:
             self._round_length = max(1, int(length * growth))
             yield draws
 
+    @contextmanager
+    def _until_cutoff(self) -> Iterator[None]:
+        self._stop[0] = 0
+        if (left := self._cutoff - time.monotonic()) > threading.TIMEOUT_MAX:
+            yield
+            return
+        alarm = threading.Timer(left, self._stop.fill, [1])
+        alarm.start()
+        try:
+            yield
+        finally:
+            alarm.cancel()
+            alarm.join()
+        if self._stop[0]:
+            raise TimeoutError
+
     def _advance(self, n_sweeps: int, thin: int, values: Floats) -> None:
         def advance(chain: int) -> None:
             self._runners[chain].advance(n_sweeps, thin, values[chain])
 
-        self._stop[0] = 0
         chains = range(len(self._runners))
         if self._compiler.calls_python or isinstance(self._target.likelihood, PythonDensity):
             # Python code takes turns anyway, and it sees Ctrl-C by itself.
@@ -217,6 +238,21 @@ class Sweep:
         """Put each chain at a point of the caller's choosing."""
         for chain, start in zip(self.chains, starts, strict=True):
             _put(chain, start)
+
+    def _snapshot(self) -> Draws:
+        """Return the chains' present states as one draw each."""
+        draws = self._target.empty_draws(len(self._chains), 1)
+        for runner, values in zip(self._runners, draws.values, strict=True):
+            runner.snapshot(values[0])
+        return draws
+
+
+def at_iteration(states: Sequence[State], iteration: int) -> list[State]:
+    """Return the states with the sweeps before ``iteration`` counted as done.
+
+    Every schedule of the warm-up reads this count, so skipping sweeps compresses them all alike.
+    """
+    return [state | {"counters": np.append(iteration, state["counters"][1:])} for state in states]
 
 
 def _put(chain: ChainView, start: Start) -> None:

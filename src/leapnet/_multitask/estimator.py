@@ -175,10 +175,11 @@ class MultitaskRegressor(RegressorMixin, SamplingEstimator[TaskProblem]):
         sampler: Any = "auto",
         n_chains: int = 4,
         n_warmup: int | str = "auto",
-        n_draws: int = 1000,
+        n_draws: int | str = 1000,
         thin: int = 1,
         max_time: float | None = None,
         target_ess: float | None = None,
+        warm_start: bool = False,
         n_jobs: int | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         n_threads: int | None = None,
@@ -206,6 +207,7 @@ class MultitaskRegressor(RegressorMixin, SamplingEstimator[TaskProblem]):
         self.thin = thin
         self.max_time = max_time
         self.target_ess = target_ess
+        self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.checkpoint = checkpoint
         self.n_threads = n_threads

@@ -1,12 +1,12 @@
 """The multitask model of a user's table: its named draws, its diagnostics and its stored form."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from leapnet._contracts import Carried
 from leapnet._data.features import Encoding
 from leapnet._io.tree import Record, pick
 from leapnet._model.hyperprior import Hyperprior
@@ -14,17 +14,18 @@ from leapnet._model.parameters import Parameters
 from leapnet._multitask.coordinates import Coordinates, TaskBlocks
 from leapnet._multitask.draws import DrawReader
 from leapnet._multitask.model import Form, MultitaskModel, Observations
+from leapnet._multitask.monitor import monitor
 from leapnet._multitask.plan import TaskPlan, plan_tasks
 from leapnet._multitask.reader import Labels, Reader
 from leapnet._multitask.readout import Lines, Scales
 from leapnet._multitask.rows import TaskRows
 from leapnet._multitask.scaling import TaskScaling
+from leapnet._results.draws import Draws
+from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
-from leapnet._typing import Floats
 
 _LABELS = ("role", "values", "column")
 _FORM = ("tanh", "intercept", "standardize", "whiten", "free_mean", "shared_inputs")
-_MOST_INPUTS_FOR_COVARIANCES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +67,14 @@ class TaskProblem:
     def plan_from(self, record: Record) -> TaskPlan:
         return TaskPlan(*self._sampled(pool=True), **record)
 
-    def monitored(self, posterior: Posterior, n_threads: int) -> Mapping[str, Floats]:
-        # Turning the units changes the triangle in a draw, but none of these.
-        is_narrow = len(self.reader.encoding.names) <= _MOST_INPUTS_FOR_COVARIANCES
-        names = ("intercept", "coef", "noise_sd", "task_cov" if is_narrow else "task_sd")
-        return {name: posterior[name] for name in names} | {
-            "log_likelihood": posterior.statistics["log_likelihood"]
-        }
+    def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
+        return monitor(self.reader, posterior)
+
+    def carried(self, earlier: Self, draws: Draws) -> Carried:
+        # The draws stay in their old coordinates. If they no longer fit, the plan's own starts are
+        # near the new posterior, so no rows need be matched.
+        n_old, n_new = (float(problem.model.rows.counts.sum()) for problem in (earlier, self))
+        return Carried(draws, n_old, n_new, min(n_old, n_new))
 
     def record(self) -> Record:
         reader, model = self.reader, self.model

@@ -20,6 +20,7 @@ from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import count_weights
 from leapnet._network.methods import METHODS
 from leapnet._network.model import NetworkModel
+from leapnet._network.monitor import monitored_row_names
 from leapnet._network.predict import DrawPredictor, Predictor, TangentPredictor
 from leapnet._network.problem import NetworkProblem
 from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scaling
@@ -69,10 +70,11 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         sampler: Any = "auto",
         n_chains: int = 4,
         n_warmup: int | str = "auto",
-        n_draws: int = 1000,
+        n_draws: int | str = 1000,
         thin: int = 1,
         max_time: float | None = None,
         target_ess: float | None = None,
+        warm_start: bool = False,
         n_jobs: int | None = None,
         dtype: Any = "float64",
         checkpoint: str | os.PathLike[str] | None = None,
@@ -100,6 +102,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         self.thin = thin
         self.max_time = max_time
         self.target_ess = target_ess
+        self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.dtype = dtype
         self.checkpoint = checkpoint
@@ -199,7 +202,9 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         if self._method.has_draws:
             options.require_proper(model, self.method)
         spread = 1.0 if self.standardize else center_and_scale(inputs, weight)[1]
-        return NetworkProblem(model, encoding, targets, np.where(encoding.constant, 0.0, spread))
+        input_sd = np.where(encoding.constant, 0.0, spread)
+        row_names = monitored_row_names(model, X, weight)
+        return NetworkProblem(model, encoding, targets, input_sd, row_names)
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None
@@ -267,7 +272,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         """Return the posterior's draws, or make some from a point estimate's Wald Gaussian."""
         fit = self._fit
         if isinstance(fit, PointFit) and fit.posterior is None:
-            return fit.gaussian_draws(self.n_chains, self.n_draws)
+            return fit.gaussian_draws(self.n_chains, self._n_draws())
         return fit.draws()
 
     def _mean_draws(self, X: Any) -> Floats:

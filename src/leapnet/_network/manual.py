@@ -34,19 +34,31 @@ _SHARED = """n_hidden : int or tuple of int
     covariance : {"auto", "full", "diagonal"}
         Of the variational Gaussian. "auto" is full up to 600 weights.
     sampler : "auto" or a sampler from :mod:`leapnet.samplers`
-    n_chains, n_draws, thin : int
-        ``n_draws`` are kept in each chain, one from every ``thin`` sweeps. "smc" has
-        ``n_chains`` independent populations of ``n_draws`` particles. The other methods make
-        ``n_chains`` by ``n_draws`` independent draws.
+    n_chains, thin : int
+    n_draws : int or "auto"
+        The draws kept in each chain, one from every ``thin`` sweeps. "auto" stops when the Monte
+        Carlo error of predictions is 5% of their predictive sd or has stopped falling, after 100
+        to 4,000 draws. "smc" has ``n_chains`` independent populations of ``n_draws`` particles,
+        and the other methods make ``n_chains`` by ``n_draws`` independent draws; to them "auto"
+        is 1,000.
     n_warmup : "auto" or int
-    max_time, target_ess : float, optional
-        Stop the chains after this many seconds, or at this effective sample size.
+        "auto" is shorter with ``n_draws="auto"``, and is the only setting that ``max_time`` cuts.
+    max_time : float, optional
+        Seconds for one call of ``fit`` or ``extend``, which always ends with a model that
+        predicts. A warm-up that would not fit is compressed into half the time, so the draws then
+        depend on the machine's speed. With ``checkpoint`` it is never compressed.
+    target_ess : float, optional
+        Stop the chains at this effective sample size.
+    warm_start : bool
+        For "mcmc": start from the last fit's chains and tuning, with a warm-up that is shorter the
+        fewer rows have changed. Other columns or options, or mostly other rows, get a cold start
+        and a ``ResumeWarning``.
     n_jobs : int, optional
-        joblib workers for the chains.
+        joblib workers for the chains of "mcmc". Nothing else uses them.
     dtype : {"float64", "float32"}
         The precision of the sampler's gradients.
     checkpoint : path, optional
-        A folder in which a run is kept, and from which it resumes.
+        For "mcmc": a folder in which a run is kept, and from which it resumes.
     n_threads : int, optional
         By default, all usable cores.
     random_state : int, Generator or RandomState, optional

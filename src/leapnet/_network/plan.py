@@ -24,7 +24,8 @@ from leapnet._network.optimising.training import Trainer
 from leapnet._typing import Floats
 from leapnet.samplers import HMC, NUTS, During, Gibbs, Interweave, Repeat
 
-_WARMUP = 300
+# The second is for n_draws="auto".
+_WARMUP, _SHORT_WARMUP = 300, 100
 # Drawn at once, the precisions would grow and pin the small first weights at zero. So they stay
 # at most this high for this share of the warm-up, while the network finds the signal.
 _HELD_PRECISION, _HELD_SHARE = 4.0, 0.1
@@ -46,6 +47,7 @@ class NetworkPlan:
     dtype: str
     steps: list[Step]
     n_warmup: int = _WARMUP
+    n_short_warmup: int = _SHORT_WARMUP
     n_gradients: int = 0
 
     def target(self) -> Target:

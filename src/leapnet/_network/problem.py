@@ -1,26 +1,26 @@
 """A network on a user's table: its named draws, its diagnostics and its stored form."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from leapnet._contracts import Carried
 from leapnet._data.features import Encoding
 from leapnet._io.tree import Record, pick
 from leapnet._model.parameters import Parameters
+from leapnet._network.carrying import carry_over
 from leapnet._network.hierarchy import parameters_from_record, parameters_record
 from leapnet._network.model import NetworkModel
+from leapnet._network.monitor import monitor
 from leapnet._network.plan import NetworkPlan, plan_network
-from leapnet._network.predict import DrawPredictor
 from leapnet._network.readout import NetworkReadout
 from leapnet._network.targets import TargetEncoding
+from leapnet._results.draws import Draws
+from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
 from leapnet._typing import Floats
-
-# Fewer rows are monitored if they would have more outputs than this in all.
-_MONITORED_ROWS, _MONITORED_OUTPUTS = 20, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,7 @@ class NetworkProblem:
     encoding: Encoding
     targets: TargetEncoding
     input_sd: Floats
+    row_names: dict[str, str] = field(default_factory=dict)
 
     @property
     def parameters(self) -> Parameters:
@@ -57,16 +58,11 @@ class NetworkProblem:
     def plan_from(self, record: Record) -> NetworkPlan:
         return NetworkPlan(self.model, **record)
 
-    def monitored(self, posterior: Posterior, n_threads: int) -> Mapping[str, Floats]:
-        # Weights differ between mirror modes, so only the function they compute is judged.
-        inputs, draws = self.model.inputs, posterior.draws
-        n_rows = min(_MONITORED_ROWS, len(inputs), -(-_MONITORED_OUTPUTS // self.model.sizes[-1]))
-        rows = np.linspace(0, len(inputs) - 1, n_rows).astype(int)
-        means = DrawPredictor(self.model, draws, n_threads).mean_draws(inputs[rows], draws)
-        return {
-            "log_likelihood": draws.statistics["log_likelihood"],
-            "prediction": means.reshape(*means.shape[:2], -1),
-        }
+    def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
+        return monitor(self.model, self.targets, self.row_names, posterior.draws, n_threads)
+
+    def carried(self, earlier: Self, draws: Draws) -> Carried:
+        return carry_over(earlier, self, draws)
 
     def record(self) -> Record:
         shape = {"hidden": self.model.hidden, "input_sd": self.input_sd}
@@ -74,6 +70,7 @@ class NetworkProblem:
             "encoding": {"inputs": self.encoding.record(), "targets": self.targets.record()},
             "data": pick(self.model, "inputs", "targets", "weight"),
             "model": shape | parameters_record(self.parameters),
+            "row_names": self.row_names,
         }
 
     @classmethod
@@ -88,4 +85,6 @@ class NetworkProblem:
         model = NetworkModel(
             **record["data"], hidden=hidden, outputs=outputs, parameters=parameters
         )
-        return cls(model, encoding, targets, record["model"]["input_sd"])
+        return cls(
+            model, encoding, targets, record["model"]["input_sd"], record.get("row_names", {})
+        )

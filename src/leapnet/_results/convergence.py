@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 from scipy.special import chdtri
 
 from leapnet._results.diagnostics import FEWEST_DRAWS, diagnose
 from leapnet._results.draws import Draws
+from leapnet._results.monitoring import Monitored
 from leapnet._results.paging import blocks
 from leapnet._typing import Floats
 
@@ -36,6 +38,10 @@ class Limits:
         or in less than this share of its sweeps.
     false_alarms : float
         The probability, over all quantities together, below which chance explains nothing.
+    prediction_error : float
+        The largest typical Monte Carlo error of stable predictions, in predictive sds.
+    unusable_divergent_share : float
+        With more divergences for each sweep, the chains may agree because all avoid one region.
     """
 
     r_hat: float = 1.01
@@ -46,9 +52,13 @@ class Limits:
     move_share: float = 0.5
     move_rate: float = 0.1
     false_alarms: float = 0.001
+    prediction_error: float = 0.25
+    unusable_divergent_share: float = 0.1
 
 
 LIMITS = Limits()
+_FIRST_EXTENSION = 1000
+_UNUSABLE = "The draws are unusable as they are."
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,16 @@ class Convergence:
         One message, with its remedy, for each kind of trouble.
     thinning : int
         R-hat and ESS were computed from every ``thinning``-th kept draw.
+    status : {"converged", "stable", "unusable"}
+        "stable" chains have not converged, so their draws are not the exact posterior. But none is
+        stuck, and the Monte Carlo error of predictions is at most a quarter of the predictive sd.
+    prediction_error : float or None
+        That share, as a root mean square over some training rows, from the spread between chains.
+        It is computed only for chains that have not converged, and is larger far from the data.
+    headline : str
+        The status in words.
+    cost : str
+        The seconds that the remedies would take at this run's pace, if that is known.
     """
 
     r_hat: float
@@ -78,6 +98,10 @@ class Convergence:
     stuck_chains: tuple[int, ...]
     problems: tuple[str, ...]
     thinning: int = 1
+    status: Literal["converged", "stable", "unusable"] = "converged"
+    prediction_error: float | None = None
+    headline: str = ""
+    cost: str = field(default="", compare=False)
 
     @property
     def converged(self) -> bool:
@@ -92,54 +116,89 @@ class Convergence:
         )
         if self.thinning > 1:
             figures += f" R-hat and ESS use one draw in {self.thinning:,}."
-        return "\n".join([figures, *self.problems])
+        return "\n".join(filter(None, [figures, self.headline, *self.problems, self.cost]))
 
 
-def judge(
-    draws: Draws,
-    monitored: Mapping[str, Floats],
-    *,
-    thin: int,
-    label: Callable[[str, tuple[int, ...]], str],
-) -> Convergence:
-    """Judge chains by the sampler's statistics in ``draws`` and by the monitored quantities.
+@dataclass(frozen=True)
+class Remedies:
+    """How the user of some chains can mend them.
 
-    The monitored arrays are (chain, draw, ...), and may come from a thinning of ``draws``.
-    ``label(name, index)`` words one element of one of them.
+    Attributes
+    ----------
+    more : str
+        Asks for ``{}`` more draws.
+    smaller_steps, longer_warmup : str
+    n_warmup : int
+        The sweeps of the warm-up that the chains had, if they are known.
+    sweep_seconds : float
+        What a sweep of all the chains costs, if that is known.
     """
-    n_chains, n_draws = draws.values.shape[:2]
-    n_divergences, moves, stalls = _tally(draws)
-    stuck, problems = _stuck_chains(moves, stalls * thin, n_draws * thin)
+
+    more: str = "Call extend({})"
+    smaller_steps: str = "sampler=HMC(target_accept=0.95, retries=4)"
+    longer_warmup: str = "a longer n_warmup"
+    n_warmup: int = 0
+    sweep_seconds: float = 0.0
+
+    def cost(self, n_more: int, n_draws: int, thin: int, *, refit: bool) -> str:
+        """Word the time that ``n_more`` draws take, and perhaps a run with twice the warm-up."""
+        n_sweeps = {f"{n_more:,} more draws": n_more * thin} if n_more else {}
+        if refit:
+            n_sweeps["a new run with the longer warm-up"] = 2 * self.n_warmup + n_draws * thin
+        costs = [f"{about(n * self.sweep_seconds)} for {what}" for what, n in n_sweeps.items()]
+        return f"Allow {', or '.join(costs)}." if costs and self.sweep_seconds else ""
+
+
+SWEEP_REMEDIES = Remedies("Run the sweep for {} more draws", "HMC(target_accept=0.95, retries=4)")
+
+
+def about(seconds: float) -> str:
+    """Word an estimated time, to two digits."""
+    return "under 1 s" if seconds < 1 else f"about {float(f'{round(seconds):.2g}'):,.0f} s"
+
+
+def judge(draws: Draws, monitored: Monitored, *, thin: int, remedies: Remedies) -> Convergence:
+    """Judge chains by the sampler's statistics in ``draws`` and by what is monitored.
+
+    That may come from a thinning of ``draws``.
+    """
+    (n_chains, n_draws), quantities = draws.values.shape[:2], monitored.quantities
     n_sweeps = n_chains * n_draws * thin
+    n_divergences, moves, stalls = _tally(draws)
+    stuck, findings = _stuck_chains(moves, stalls * thin, n_draws * thin)
+    retune = (
+        f"Run again with {remedies.smaller_steps}, {remedies.longer_warmup}, or "
+        f"{monitored.simplification}."
+    )
+    problems = [f"The sampler got stuck: {findings}. {retune}"] if stuck else []
     if n_divergences / n_sweeps > LIMITS.divergent_share:
         problems.append(
             f"{n_divergences:,} trajectories diverged in {n_sweeps:,} sweeps after warm-up, so "
-            "the draws may miss part of the posterior. Take smaller steps with "
-            "sampler=HMC(target_accept=0.95, retries=4), lengthen n_warmup, or use a tighter prior."
+            f"the draws may miss part of the posterior. {retune}"
         )
+    needs_refit, n_more = bool(problems), 0
 
-    def name_of(position: int) -> str:
-        for name, values in monitored.items():
-            size = math.prod(values.shape[2:])
-            if position < size:
-                return label(name, tuple(map(int, np.unravel_index(position, values.shape[2:]))))
-            position -= size
-        raise IndexError(position)
-
-    r_hat, bulk, tail = _diagnose_all(monitored)
-    broken = [name for name, values in monitored.items() if not np.isfinite(values).all()]
-    if broken:
+    r_hat, bulk, tail = _diagnose_all(quantities)
+    if broken := [name for name, values in quantities.items() if not np.isfinite(values).all()]:
         problems.append(
-            f"Some draws of {', '.join(broken)} are not finite. Use a tighter prior, and look "
-            "for extreme values in the data."
+            f"Some draws of {', '.join(broken)} are not finite. Use {monitored.simplification}, "
+            "and look for extreme values in the data."
         )
     if n_draws < FEWEST_DRAWS:
+        n_more = _FIRST_EXTENSION
         problems.append(
-            f"Convergence cannot be judged from {n_draws} draws per chain. Call extend(1000)."
+            f"Convergence cannot be judged from {n_draws} draws per chain. "
+            f"{remedies.more.format(n_more)}."
         )
-    problems += _poor_mixing(r_hat, np.fmin(bulk, tail), n_chains, n_draws, name_of)
-    n_used = min((values.shape[1] for values in monitored.values()), default=n_draws)
-    return Convergence(
+    ess = np.fmin(bulk, tail)
+    if findings := _poor_mixing(r_hat, ess, n_chains, lambda at: _name(monitored, at)):
+        n_more = n_draws * min(max(math.ceil(2 * LIMITS.ess / np.nanmin(ess)) - 1, 1), 10)
+        problems.append(
+            f"The chains have not mixed well: {findings}. {remedies.more.format(n_more)}; if that "
+            f"does not help, use {monitored.simplification}."
+        )
+    n_used = min((values.shape[1] for values in quantities.values()), default=n_draws)
+    verdict = Convergence(
         r_hat=float(np.fmax.reduce(r_hat, initial=np.nan)),
         ess_bulk=float(np.fmin.reduce(bulk, initial=np.nan)),
         ess_tail=float(np.fmin.reduce(tail, initial=np.nan)),
@@ -147,12 +206,66 @@ def judge(
         stuck_chains=stuck,
         problems=tuple(problems),
         thinning=round(n_draws / n_used),
+        cost=remedies.cost(n_more, n_draws, thin, refit=needs_refit),
     )
+    if verdict.converged:
+        return verdict
+    diverges = n_divergences / n_sweeps > LIMITS.unusable_divergent_share
+    if stuck or broken or diverges or n_draws < FEWEST_DRAWS:
+        return replace(verdict, status="unusable", headline=_UNUSABLE)
+    return _by_predictions(verdict, monitored)
 
 
-def smallest_ess(monitored: Mapping[str, Floats]) -> float:
+def unjudged(problem: str, cost: str) -> Convergence:
+    """Return the verdict on chains that have no draws to judge."""
+    figures = (math.nan, math.nan, math.nan, 0, ())
+    return Convergence(*figures, (problem,), status="unusable", cost=cost)
+
+
+def smallest_ess(quantities: Mapping[str, Floats]) -> float:
     """Return the smallest bulk or tail ESS, or NaN if no quantity varies."""
-    return float(np.fmin.reduce(_diagnose_all(monitored)[1:], axis=None, initial=np.nan))
+    return float(np.fmin.reduce(_diagnose_all(quantities)[1:], axis=None, initial=np.nan))
+
+
+def mixes_well(quantities: Mapping[str, Floats]) -> bool:
+    """Say whether every R-hat and ESS would pass."""
+    r_hat, bulk, tail = _diagnose_all(quantities)
+    n_chains = len(next(iter(quantities.values())))
+    return not _poor_mixing(r_hat, np.fmin(bulk, tail), n_chains, str)
+
+
+def _by_predictions(verdict: Convergence, monitored: Monitored) -> Convergence:
+    """Tell whether chains that have not converged agree on what they predict."""
+    predictions, (subject, unit) = monitored.predictions(), monitored.subject
+    error, errors = predictions.errors()
+    worst = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
+    among = "between chains" if len(predictions.means) > 1 else "along the one chain"
+    size = (
+        f"their Monte Carlo error is typically {error:.1%} of their {unit}, and at most "
+        f"{errors[worst]:.1%}, for {predictions.label(worst)}"
+    )
+    verdict = replace(verdict, prediction_error=error)
+    if not error <= LIMITS.prediction_error:
+        headline = f"{_UNUSABLE} Even the {subject} differ {among}: {size}."
+        return replace(verdict, status="unusable", headline=headline)
+    caution = "summaries of parameters and the ends of their intervals may be off"
+    if monitored.is_for_prediction:
+        caution = "intervals without the noise, and rows far from the data, are less sure"
+    headline = (
+        f"The {subject} are stable {among}: {size}. The draws are not the exact posterior, so "
+        f"{caution}."
+    )
+    return replace(verdict, status="stable", headline=headline)
+
+
+def _name(monitored: Monitored, position: int) -> str:
+    """Word one of all the monitored quantities' elements."""
+    for name, values in monitored.quantities.items():
+        shape = values.shape[2:]
+        if position < math.prod(shape):
+            return monitored.label(name, tuple(map(int, np.unravel_index(position, shape))))
+        position -= math.prod(shape)
+    raise IndexError(position)
 
 
 def _diagnose_all(monitored: Mapping[str, Floats]) -> Floats:
@@ -178,9 +291,7 @@ def _tally(draws: Draws) -> tuple[int, Floats, Floats]:
     return n_divergences, moves, longest
 
 
-def _stuck_chains(
-    moves: Floats, stalls: Floats, n_sweeps: int
-) -> tuple[tuple[int, ...], list[str]]:
+def _stuck_chains(moves: Floats, stalls: Floats, n_sweeps: int) -> tuple[tuple[int, ...], str]:
     rates = moves / n_sweeps
     best = float(np.clip(rates.max(), LIMITS.move_rate, 0.99))
     # The longest run of rejections that independent tosses at the best chain's rate would give.
@@ -188,30 +299,20 @@ def _stuck_chains(
     rare = rates < max(LIMITS.move_rate, LIMITS.move_share * best)
     stalled = stalls >= max(LIMITS.stall, by_chance)
     stuck = tuple(np.flatnonzero(rare | stalled).tolist())
-    if not stuck:
-        return (), []
     findings = [
         f"chain {chain} moved in only {rates[chain]:.0%} of its sweeps"
         if rare[chain]
         else f"chain {chain} did not move for {stalls[chain]:,.0f} sweeps in a row"
         for chain in stuck
     ]
-    return stuck, [
-        f"The sampler got stuck: {'; '.join(findings)}. Do not rely on these draws. Fit again "
-        "with sampler=HMC(target_accept=0.95, retries=4), a longer n_warmup or a tighter prior."
-    ]
+    return stuck, "; ".join(findings)
 
 
-def _poor_mixing(
-    r_hat: Floats,
-    ess: Floats,
-    n_chains: int,
-    n_draws: int,
-    name_of: Callable[[int], str],
-) -> list[str]:
+def _poor_mixing(r_hat: Floats, ess: Floats, n_chains: int, name_of: Callable[[int], str]) -> str:
+    """Word what is wrong with R-hat and ESS, if anything."""
     n_varying = int(np.isfinite(ess).sum())
     if not n_varying:
-        return []
+        return ""
     # In m stationary half chains, R-hat^2 - 1 is about m / ESS times a chi-square over its m - 1
     # degrees of freedom. So the largest of many R-hats passes 1.01 by chance alone.
     m = 2 * n_chains
@@ -232,11 +333,4 @@ def _poor_mixing(
             f"{low.sum()} of {n_varying} quantities have fewer than {LIMITS.ess:.0f} effective "
             f"draws ({ess[worst]:.0f} for {name_of(worst)})"
         )
-    if not findings:
-        return []
-    factor = min(max(math.ceil(2 * LIMITS.ess / np.nanmin(ess)) - 1, 1), 10)
-    return [
-        f"The chains have not mixed well: {', and '.join(findings)}. Means and intervals may be "
-        f"off. Call extend({factor * n_draws}) or raise n_draws; if that does not help, use a "
-        "smaller model or a tighter prior."
-    ]
+    return ", and ".join(findings)

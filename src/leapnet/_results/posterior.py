@@ -36,15 +36,23 @@ class Posterior(Mapping[str, Floats]):
         Gradient evaluations over all chains, set-up and warm-up included.
     partial : bool
         Whether the run ended early, at an interrupt or a time limit, or is still going on.
+    provisional : bool
+        Whether the time ran out before the first draw, so that states from the warm-up stand in.
+        They give rough predictions and are no sample of the posterior. ``extend`` replaces them.
     """
 
     def __init__(
-        self, draws: Draws, readout: Readout, n_gradients: int = 0, partial: bool = False
+        self,
+        draws: Draws,
+        readout: Readout,
+        n_gradients: int = 0,
+        partial: bool = False,
+        provisional: bool = False,
     ) -> None:
         self._draws = draws
         self._readout = readout
         self.n_gradients = n_gradients
-        self.partial = partial
+        self.partial, self.provisional = partial, provisional
         self._cache: dict[str, Floats] = {}
 
     @property
@@ -101,10 +109,17 @@ class Posterior(Mapping[str, Floats]):
 
     def __repr__(self) -> str:
         kind = "Partial posterior" if self.partial else "Posterior"
+        kind = "Provisional posterior" if self.provisional else kind
         return f"<{kind}: {self.n_chains} chains of {self.n_draws:,} draws of {', '.join(self)}>"
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), (self._draws, self._readout, self.n_gradients, self.partial)
+        return type(self), (
+            self._draws,
+            self._readout,
+            self.n_gradients,
+            self.partial,
+            self.provisional,
+        )
 
     def _check_name(self, name: str) -> None:
         if name not in self:

@@ -1,11 +1,10 @@
-"""Driving chains to a number of draws, a time limit or a target ESS."""
+"""Driving chains until they have enough draws, or the time is up."""
 
 import math
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from leapnet._contracts import Problem, Settings, estimator_record, layout_record
 from leapnet._data.messages import warn
@@ -14,10 +13,14 @@ from leapnet._memory import check_draws_fit, draws_that_fit
 from leapnet._progress import Progress
 from leapnet._results.convergence import smallest_ess
 from leapnet._results.draws import Draws
+from leapnet._results.monitoring import Monitored
 from leapnet._results.paging import thinned
 from leapnet._results.posterior import Posterior
+from leapnet._runs import stopping
+from leapnet._runs.budget import Budget, Hurry
 from leapnet._runs.checkpoint import Checkpoint
 from leapnet._runs.patience import finished_by
+from leapnet._runs.provisional import Provisional
 from leapnet._runs.run import Position, Run
 from leapnet._runs.tables import MemoryTable
 from leapnet._runs.workers import LocalChains, RemoteChains, uses_workers
@@ -26,20 +29,19 @@ from leapnet.exceptions import ResumeWarning
 
 Ending = Literal["done", "time", "memory", "interrupt"]
 
-# The ESS is checked at fixed numbers of draws, so that the stop does not depend on the clock.
-_FIRST_CHECK = 100
-_CHECK_GROWTH = 1.25
 # R-hat and ESS are computed from at most this many evenly spaced draws of each chain.
 _DIAGNOSED_DRAWS = 10_000
 # Set-up that is cut short is lost, so it always has this long. With few weights it is never cut.
 _LEAST_SETUP_SECONDS, _MANY_WEIGHTS = 2.0, 500
+# The diagnostics are timed on this share of the draws that they will have.
+_TIMED_SHARE = 0.1
 
 
-def diagnosed(problem: Problem, draws: Draws, settings: Settings) -> Posterior:
-    """Return the draws from which R-hat and ESS are computed."""
+def monitored(problem: Problem, draws: Draws, settings: Settings) -> Monitored:
+    """Return what draws are judged by; long chains are thinned for it."""
     # Thinning must leave room to measure the ESS that was asked for.
     most = max(_DIAGNOSED_DRAWS, math.ceil(4 * (settings.target_ess or 0) / len(draws.values)))
-    return Posterior(thinned(draws, most), problem.readout)
+    return problem.monitored(Posterior(thinned(draws, most), problem.readout), settings.n_threads)
 
 
 def setup_content(problem: Problem, run: Run, settings: Settings) -> Content:
@@ -50,24 +52,49 @@ def setup_content(problem: Problem, run: Run, settings: Settings) -> Content:
     return Content(record | layout_record(problem) | {"fit": {"run": durable}}, resume)
 
 
+class Outcome(NamedTuple):
+    """A run after a call, how many of its draws were asked for, and why it ended.
+
+    ``provisional`` stands in if the time ran out before the first draw.
+    """
+
+    run: Run
+    n_draws: int
+    ending: Ending
+    provisional: Draws | None
+    sweep_seconds: float
+
+
 class Driver:
-    """Takes a run on until it has ``settings.n_draws``, or meets another of the settings' ends."""
+    """Takes a run on until it meets one of the settings' ends.
+
+    A call that ``is_slice`` is one of several that must add up to the same draws as one long run.
+    It never shortens the warm-up, and always gets the run further.
+    """
 
     def __init__(
-        self, problem: Problem, run: Run, settings: Settings, checkpoint: Checkpoint | None
+        self,
+        problem: Problem,
+        run: Run,
+        settings: Settings,
+        checkpoint: Checkpoint | None,
+        *,
+        is_slice: bool,
     ) -> None:
         self._problem, self._run, self._settings = problem, run, settings
-        self._checkpoint = checkpoint
-        self._deadline = time.monotonic() + (settings.max_time or math.inf)
+        self._checkpoint, self._is_slice = checkpoint, is_slice
+        self._budget, self._provisional = Budget(settings), Provisional()
         self._chains: LocalChains | RemoteChains | None = None
+        self._hurry: Hurry | None = None
         # An interrupt can come between any two lines. This is replaced in one step, after the
         # draws that it counts are in the table, so it is always a point to return to.
         self._position = run.position
-        self._most = settings.n_draws
+        self._most = stopping.most_draws(settings)
         self._table = checkpoint or self._memory_table()
+        self._expected = next(stopping.stops(settings, self._most))
 
-    def drive(self) -> tuple[Run, int, Ending]:
-        """Return the run, how many of its draws were asked for, and why it ended."""
+    def drive(self) -> Outcome:
+        """Run the chains."""
         ending: Ending
         try:
             n_draws, ending = self._reach_goal()
@@ -77,75 +104,127 @@ class Driver:
         if self._checkpoint is not None:
             self._checkpoint.commit(self._run, position, finished=ending == "done")
         run = replace(self._run, draws=self._draws(position.n_draws), position=position)
-        return run, min(n_draws, position.n_draws), ending
+        states = self._provisional.values() if ending == "time" else None
+        provisional = None if states is None else replace(run.draws, values=states)
+        n_draws = min(n_draws, position.n_draws)
+        return Outcome(run, n_draws, ending, provisional, self._budget.sweep_seconds)
 
     def _reach_goal(self) -> tuple[int, Ending]:
         settings = self._settings
-        with Progress(
-            settings.progress,
-            self._run.sweeps_for(self._most),
-            self._position.iteration,
-            time_limit=settings.max_time,
-        ) as progress:
-            for n_draws in self._stops():
+        total = self._run.sweeps_for(self._expected)
+        with Progress(settings.progress, total, self._position.iteration) as progress:
+            for n_draws in stopping.stops(settings, self._most):
+                self._expected = max(self._expected, n_draws)
                 if not self._advance(n_draws, progress):
                     return n_draws, "time"
-                if n_draws == settings.n_draws:
+                if n_draws == stopping.most_draws(settings):
                     return n_draws, "done"
-                share = self._ess_share(n_draws)
-                if share >= 1:
-                    return n_draws, "done"
-                if share > 0:
-                    expected = math.ceil(n_draws * max(1 / share, _CHECK_GROWTH))
-                    progress.total = self._run.sweeps_for(min(expected, self._most))
+                if stopping.is_open_ended(settings):
+                    judged = monitored(self._problem, self._draws(n_draws), settings)
+                    needed = stopping.draws_needed(judged, n_draws, settings)
+                    if needed == n_draws:
+                        progress.finish()
+                        return n_draws, "done"
+                    self._expected = min(needed, self._most)
         return self._most, "memory"
-
-    def _stops(self) -> Iterator[int]:
-        n_draws = _FIRST_CHECK
-        while self._settings.target_ess is not None and n_draws < self._most:
-            yield n_draws
-            n_draws = math.ceil(n_draws * _CHECK_GROWTH)
-        yield self._most
-
-    def _ess_share(self, n_draws: int) -> float:
-        settings = self._settings
-        if settings.target_ess is None:
-            return 0.0
-        posterior = diagnosed(self._problem, self._draws(n_draws), settings)
-        return (
-            smallest_ess(self._problem.monitored(posterior, settings.n_threads))
-            / settings.target_ess
-        )
 
     def _advance(self, n_draws: int, progress: Progress) -> bool:
         """Bring the chains to so many draws; return False if the time ran out first."""
         if self._position.n_draws >= n_draws:
             return True
-        # Each call does at least one round, so that even a tiny limit gets a run further.
+        budget, iteration = self._budget, self._position.iteration
         if self._chains is None:
             if self._run.plan is None and not self._plan():
                 return False
-            self._chains = self._start_chains()
-            progress.total = self._run.sweeps_for(self._most)
-        elif time.monotonic() >= self._deadline:
+            self._chains, iteration = self._start_chains(), self._run.iteration
+            self._chains.limit(
+                self._run.sweeps_for(n_draws),
+                math.inf
+                if self._is_slice
+                else max(budget.cutoff, time.monotonic() + _LEAST_SETUP_SECONDS),
+            )
+            self._hurry = self._start_hurry()
+        elif budget.affordable() < 1:
             return False
         with closing(self._chains.rounds(self._run.sweeps_for(n_draws))) as rounds:
+            began = time.monotonic()
             for values, position in rounds:
+                seconds = time.monotonic() - began
                 self._table.write(self._position.n_draws, values)
                 self._position = position
                 if self._checkpoint is not None and self._checkpoint.is_due():
                     self._checkpoint.commit(self._run, position, finished=False)
-                warming = position.iteration < self._run.n_warmup
-                progress.update(position.iteration, "warm-up" if warming else "sampling")
-                if time.monotonic() >= self._deadline:
+                budget.count(iteration, position.iteration, self._run.n_warmup, seconds)
+                self._report(progress, n_draws)
+                if self._settings.max_time is None:
+                    iteration = position.iteration
+                elif (following := self._keep_time(position.iteration - iteration)) is None:
                     break
+                else:
+                    iteration = following
+                began = time.monotonic()
         return self._position.n_draws >= n_draws
+
+    def _start_hurry(self) -> Hurry | None:
+        run = self._run
+        if self._is_slice or self._settings.max_time is None or "n_warmup" in run.options:
+            return None
+        n_sweeps = run.sweeps_for(self._expected)
+        return Hurry(run.iteration, run.n_warmup, n_sweeps, self._budget.left())
+
+    def _keep_time(self, n_just_done: int) -> int | None:
+        """Fit the next round to the time left; return its first sweep, or None if there is none."""
+        assert self._chains is not None
+        run, budget, iteration = self._run, self._budget, self._position.iteration
+        self._provisional.add(self._position.snapshot)
+        if budget.wants_reserve() and self._position.n_draws:
+            budget.reserve(self._diagnostics_seconds())
+        if (most := budget.affordable()) < 1:
+            return None
+        if iteration < run.n_warmup:
+            most = min(most, max(1, self._chains.warmup_stride * run.n_warmup))
+        self._chains.limit(int(min(most, run.sweeps_for(self._most))), budget.cutoff)
+        due = self._hurry.next_sweep(iteration, n_just_done) if self._hurry else iteration
+        if due > iteration:
+            self._chains.skip_to(due)
+            self._run = replace(run, n_skipped=run.n_skipped + due - iteration)
+        return due
+
+    def _diagnostics_seconds(self) -> float:
+        """Estimate what the verdict will cost, from a trial on a few of the draws."""
+        n_draws = self._position.n_draws
+        n_final = min(
+            n_draws + self._budget.affordable() / self._run.thin, self._most, _DIAGNOSED_DRAWS
+        )
+        some = self._draws(min(n_draws, math.ceil(_TIMED_SHARE * n_final)))
+        began = time.monotonic()
+        smallest_ess(monitored(self._problem, some, self._settings).quantities)
+        return (time.monotonic() - began) * n_final / some.values.shape[1]
+
+    def _report(self, progress: Progress, n_next: int) -> None:
+        """Show the sweeps and the seconds to come, as the limits and the stopping rule stand."""
+        run, budget, done = self._run, self._budget, self._position.iteration
+        n_warming = max(run.n_warmup - done, 0)
+        warming = n_warming * budget.sweep_seconds
+        if self._hurry is not None:
+            warming = min(warming, max(self._hurry.end - time.monotonic(), 0))
+        n_sampling = run.sweeps_for(self._expected) - done - n_warming
+        left = warming + n_sampling * budget.sweep_seconds
+        # The early sweeps of a warm-up need not cost what the later ones will.
+        hedge = "roughly" if n_warming else ""
+        if left > budget.left():
+            left, hedge = budget.left(), ""
+            n_sampling = int(max(left - warming, 0) / budget.sweep_seconds)
+        elif n_next < self._most:
+            hedge = "at least" if self._expected == n_next else "roughly"
+        progress.total = max(done + n_warming + n_sampling, 1)
+        progress.update(done, "warm-up" if n_warming else "sampling", left, hedge)
 
     def _start_chains(self) -> LocalChains | RemoteChains:
         settings = self._settings
         if uses_workers(settings.n_jobs):
             n_threads = settings.options["n_threads"]
-            return RemoteChains(self._run, n_threads, settings.n_jobs, self._deadline)
+            return RemoteChains(self._run, n_threads, settings.n_jobs, self._budget.deadline)
         return LocalChains(self._run, settings.n_threads)
 
     def _plan(self) -> bool:
@@ -160,9 +239,9 @@ class Driver:
 
         @one_blas_thread()
         def planned() -> Run:
-            return self._run.planned(self._problem, self._settings.n_threads)
+            return self._run.planned(self._problem, self._settings)
 
-        deadline = max(self._deadline, time.monotonic() + _LEAST_SETUP_SECONDS)
+        deadline = max(self._budget.deadline, time.monotonic() + _LEAST_SETUP_SECONDS)
         is_large = self._problem.parameters.n_weights > _MANY_WEIGHTS
         if (run := finished_by(deadline, planned) if is_large else planned()) is None:
             return False
@@ -173,7 +252,7 @@ class Driver:
 
     def _memory_table(self) -> MemoryTable:
         run = self._run
-        if self._settings.target_ess is None and self._settings.max_time is None:
+        if not stopping.is_open_ended(self._settings) and self._settings.max_time is None:
             check_draws_fit(run.n_chains, self._most, run.width, can_stream=True)
             return MemoryTable(run.draws.values, capacity=self._most, most=self._most)
         # Here n_draws is only a ceiling, so the table grows as needed, while there is room.

@@ -4,18 +4,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from leapnet._contracts import Fit, P, Settings, estimator_record
+from leapnet._contracts import Fit, P, Problem, Settings, estimator_record
 from leapnet._data.messages import warn
 from leapnet._io.archive import Content, refusing_damage
 from leapnet._io.tree import pick
-from leapnet._results.convergence import Convergence, judge
+from leapnet._results.convergence import (
+    SWEEP_REMEDIES,
+    Convergence,
+    Remedies,
+    about,
+    judge,
+    unjudged,
+)
 from leapnet._results.draws import Draws
 from leapnet._results.paging import blocks
 from leapnet._results.posterior import Posterior
 from leapnet._runs.checkpoint import Checkpoint
-from leapnet._runs.driver import Driver, Ending, diagnosed, setup_content
+from leapnet._runs.driver import Driver, Ending, monitored, setup_content
+from leapnet._runs.refits import warmed
 from leapnet._runs.run import Run
-from leapnet.exceptions import ConvergenceWarning
+from leapnet.exceptions import ConvergenceWarning, MixingWarning
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,36 +39,41 @@ class DrawsFit(Fit[P]):
     thin: int
     n_gradients: int
     partial: bool = False
+    provisional: bool = False
     # The verdict waits until it is asked for, so that Ctrl-C need not wait for it.
-    _verdict: list[Convergence] = field(default_factory=list, init=False)
+    _judged: list[tuple[Convergence, bool]] = field(default_factory=list, init=False)
 
     @cached_property
     def posterior(self) -> Posterior:
-        return Posterior(self.table, self.problem.readout, self.n_gradients, self.partial)
+        return Posterior(
+            self.table, self.problem.readout, self.n_gradients, self.partial, self.provisional
+        )
 
     @property
     def figures(self) -> dict[str, Any]:
-        return {"n_iter_": self.posterior.n_draws * self.thin}
+        return {"n_iter_": 0 if self.provisional else self.posterior.n_draws * self.thin}
 
     def convergence(self, settings: Settings) -> Convergence:
-        if not self._verdict:
-            draws = self.draws()
-            thinned = diagnosed(self.problem, draws, settings)
-            monitored = self.problem.monitored(thinned, settings.n_threads)
-            self._verdict.append(judge(draws, monitored, thin=self.thin, label=thinned._label))
-        return self._verdict[0]
+        return self._judge(settings)[0]
 
     def notes(self, settings: Settings) -> list[str]:
         partial = " (partial: the run stopped early)" if self.partial else ""
-        size = f"{self.posterior.n_chains} chains of {self.posterior.n_draws:,} draws{partial}."
-        return [size, str(self.convergence(settings))]
+        kind = "provisional states" if self.provisional else "draws"
+        size = f"{self.posterior.n_chains} chains of {self.posterior.n_draws:,} {kind}{partial}."
+        # A summary leaves out the seconds, so that one seed gives one text.
+        return [size, str(replace(self.convergence(settings), cost=""))]
 
     def extended(self, n_draws: int, settings: Settings) -> Fit[P]:
         raise ValueError("These draws came from a Sweep of your own: run that for more.")
 
     def warn_of_trouble(self, settings: Settings) -> None:
-        for problem in self.convergence(settings).problems:
-            warn(problem, ConvergenceWarning)
+        verdict, is_for_prediction = self._judge(settings)
+        if verdict.status == "stable" and is_for_prediction:
+            # With "auto", stable predictions are what was asked for.
+            if not settings.auto_draws:
+                warn(str(verdict), MixingWarning)
+        elif not verdict.converged:
+            warn(str(verdict), ConvergenceWarning)
 
     def content(self) -> Content:
         return Content({"draws": self.table._record()} | pick(self, "thin", "n_gradients"))
@@ -70,6 +83,18 @@ class DrawsFit(Fit[P]):
         record = content.durable
         table = Draws._from_record(record["draws"])
         return cls(problem, table, record["thin"], record["n_gradients"])
+
+    def _remedies(self, settings: Settings) -> Remedies:
+        return SWEEP_REMEDIES
+
+    def _judge(self, settings: Settings) -> tuple[Convergence, bool]:
+        """Return the verdict, and whether stable predictions are all that the model is for."""
+        if not self._judged:
+            draws = self.draws()
+            judged = monitored(self.problem, draws, settings)
+            verdict = judge(draws, judged, thin=self.thin, remedies=self._remedies(settings))
+            self._judged.append((verdict, judged.is_for_prediction))
+        return self._judged[0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,6 +107,8 @@ class ChainFit(DrawsFit[P]):
         Why the call that made this fit ended.
     target_ess : float or None
         What that call aimed for.
+    sweep_seconds : float
+        What its last sweeps cost, or 0 if that is not known.
     """
 
     kind = "chains"
@@ -89,6 +116,7 @@ class ChainFit(DrawsFit[P]):
     run: Run
     ending: Ending = "done"
     target_ess: float | None = None
+    sweep_seconds: float = 0.0
 
     @classmethod
     def of(cls, problem: P, run: Run, n_draws: int, *, partial: bool) -> Self:
@@ -101,9 +129,34 @@ class ChainFit(DrawsFit[P]):
         table = run.draws.select(slice(n_draws))
         return cls(problem, table, run.thin, n_gradients, partial, run=run)
 
+    @property
+    def n_kept(self) -> int:
+        """The draws of each chain, provisional ones aside."""
+        return 0 if self.provisional else self.posterior.n_draws
+
+    def convergence(self, settings: Settings) -> Convergence:
+        if not self.provisional:
+            return super().convergence(settings)
+        run, remedy = self.run, f"Call extend({settings.n_draws}) to carry on, or raise max_time."
+        stage = "the sampler's set-up" if run.plan is None else "warm-up"
+        seconds = self.sweep_seconds * (run.sweeps_for(settings.n_draws) - run.position.iteration)
+        return unjudged(
+            f"{_limit(settings)} ran out during {stage}, so there are no draws yet. The model "
+            "predicts from provisional states of the warm-up, which are no sample of the "
+            f"posterior: do not rely on its intervals or summaries. {remedy}",
+            f"Allow {about(seconds)} for that." if seconds and run.plan else "",
+        )
+
+    def notes(self, settings: Settings) -> list[str]:
+        if not (n_skipped := self.run.n_skipped):
+            return super().notes(settings)
+        return [*super().notes(settings), f"max_time cut {n_skipped:,} sweeps from the warm-up."]
+
     def extended(self, n_draws: int, settings: Settings) -> Fit[P]:
         problem, run = self.problem, self.run
-        settings = replace(settings, n_draws=self.posterior.n_draws + n_draws, target_ess=None)
+        settings = replace(
+            settings, n_draws=self.n_kept + n_draws, auto_draws=False, target_ess=None
+        )
         if settings.checkpoint is None:
             return _drive(problem, run, settings, None)
         estimator_record(settings.estimator, settings.options)
@@ -126,19 +179,15 @@ class ChainFit(DrawsFit[P]):
                 "on disk.",
                 ConvergenceWarning,
             )
-        if self.run.plan is None and self.ending == "time":
+        if self.run.plan is None and self.ending == "time" and not self.provisional:
             warn(
                 f"max_time={settings.max_time} ran out during the sampler's set-up, which cannot "
-                "be resumed, so there are no draws. Raise max_time, or use a smaller model.",
+                "be resumed, so there are no new draws. Raise max_time, or use a smaller model.",
                 ConvergenceWarning,
             )
             return
-        if not self.posterior.n_draws:
-            warn(
-                f"max_time={settings.max_time} ran out during warm-up, so there are no draws yet. "
-                "Call extend(n_draws) to carry on, or raise max_time.",
-                ConvergenceWarning,
-            )
+        if self.provisional:
+            warn(str(self.convergence(settings)), ConvergenceWarning)
             return
         super().warn_of_trouble(settings)
         verdict = self.convergence(settings)
@@ -158,22 +207,36 @@ class ChainFit(DrawsFit[P]):
 
     def content(self) -> Content:
         run, resume = self.run.content()
-        record = {"run": run, "n_draws": self.posterior.n_draws}
-        return Content(record | pick(self, "n_gradients", "partial"), resume)
+        record = {"run": run, "n_draws": self.n_kept}
+        if self.provisional:
+            record["provisional"] = self.table._record()
+        return Content(record | pick(self, "n_gradients", "partial", "sweep_seconds"), resume)
 
     @classmethod
     def from_content(cls, problem: P, content: Content) -> Self:
         record = content.durable
         run = Run.from_content(problem, Content(record["run"], content.resume))
         table = run.draws.select(slice(record["n_draws"]))
-        return cls(problem, table, run.thin, record["n_gradients"], record["partial"], run=run)
+        if provisional := "provisional" in record:
+            table = Draws._from_record(record["provisional"])
+        fields = (table, run.thin, record["n_gradients"], record["partial"], provisional)
+        return cls(problem, *fields, run=run, sweep_seconds=record.get("sweep_seconds", 0.0))
+
+    def _remedies(self, settings: Settings) -> Remedies:
+        run = self.run
+        n_warmup = max(run.n_warmup, run.plan.n_warmup if run.plan else 0)
+        longer = f"n_warmup={2 * n_warmup}" if n_warmup else Remedies.longer_warmup
+        longer += " and the max_time for it" * bool(run.n_skipped)
+        longer += " and warm_start=False" * bool(run.options.get("warm_start"))
+        more = Remedies.more + f" or raise {_limit(settings)}" * (self.ending == "time")
+        return Remedies(more, Remedies.smaller_steps, longer, n_warmup, self.sweep_seconds)
 
 
 def sample(problem: P, settings: Settings) -> ChainFit[P]:
     """Begin a run, or carry on with the one that the checkpoint holds."""
     run = Run.begin(problem, settings)
     if settings.checkpoint is None:
-        return _drive(problem, run, settings, None)
+        return _drive(problem, _started(problem, run, settings), settings, None, is_slice=False)
     estimator_record(settings.estimator, settings.options)  # refuses what could not be stored
     with Checkpoint(settings.checkpoint, problem, run) as checkpoint:
         if (setup := checkpoint.stored_setup()) is not None:
@@ -182,10 +245,35 @@ def sample(problem: P, settings: Settings) -> ChainFit[P]:
                 kept = {key: setup.durable[key] for key in ("encoding", "data", "model")}
                 problem = problem.from_record(problem.record() | kept)
             run = checkpoint.resume(problem, setup)
+        else:
+            run = _started(problem, run, settings)
         return _drive(problem, run, settings, checkpoint)
 
 
-def _drive(problem: P, run: Run, settings: Settings, checkpoint: Checkpoint | None) -> ChainFit[P]:
-    run, n_draws, ending = Driver(problem, run, settings, checkpoint).drive()
+def _limit(settings: Settings) -> str:
+    return "max_time" if settings.max_time is None else f"max_time={settings.max_time}"
+
+
+def _started(problem: Problem, run: Run, settings: Settings) -> Run:
+    """Return a new run, with a warm start if one is wanted and possible."""
+    if (earlier := settings.earlier) is None:
+        return run
+    return warmed(
+        problem, run, earlier.problem, earlier.run if isinstance(earlier, ChainFit) else None
+    )
+
+
+def _drive(
+    problem: P,
+    run: Run,
+    settings: Settings,
+    checkpoint: Checkpoint | None,
+    *,
+    is_slice: bool = True,
+) -> ChainFit[P]:
+    driver = Driver(problem, run, settings, checkpoint, is_slice=is_slice)
+    run, n_draws, ending, provisional, sweep_seconds = driver.drive()
     fit = ChainFit.of(problem, run, n_draws, partial=ending != "done")
-    return replace(fit, ending=ending, target_ess=settings.target_ess)
+    if provisional is not None:
+        fit = replace(fit, table=provisional, provisional=True)
+    return replace(fit, ending=ending, target_ess=settings.target_ess, sweep_seconds=sweep_seconds)

@@ -82,6 +82,12 @@ def _user_data(problem: Problem) -> Record:
     return {key: record[key] for key in _DIFFERENCES}
 
 
+def changed_options(old: Run, new: Run) -> list[str]:
+    """Name the options in which two runs differ."""
+    names = sorted(old.options.keys() | new.options.keys())
+    return [name for name in names if not _same(old.options.get(name), new.options.get(name))]
+
+
 def _has_options(folder: Path, run: Run) -> bool:
     """Compare options, but for parts that the user left to the defaults of both versions."""
     stored = read_archive(folder / SETUP, "checkpoint_setup", only="fit").durable["fit"]["run"]

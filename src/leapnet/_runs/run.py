@@ -6,12 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from leapnet._contracts import Plan, Problem, Settings
+from leapnet._contracts import Plan, Problem, Settings, ShortenablePlan
 from leapnet._io.archive import Content
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.sweep import State
 from leapnet._options import entropy_from, is_option_object, snapshot
 from leapnet._results.draws import STATISTICS, Draws
+from leapnet._runs.warm_start import WarmStart, first_sweep
+from leapnet._typing import Floats
 
 # These may change between a run's start and its resumption.
 _RESUMABLE_OPTIONS = {
@@ -36,6 +38,8 @@ class Position:
         Each chain's whole state; None before the first of those sweeps.
     n_unrecorded : int
         The gradients of the sweeps since the last draw, which thinning leaves.
+    snapshot : (chain, 1, column) float, or None
+        The states as a draw, while there are no draws. It is not stored.
     """
 
     n_draws: int = 0
@@ -43,6 +47,7 @@ class Position:
     iteration: int = 0
     states: list[State] | None = None
     n_unrecorded: int = 0
+    snapshot: Floats | None = None
 
     def resume_record(self) -> Record:
         """Return the fields that only the present sampler revision can use."""
@@ -67,6 +72,11 @@ class Run:
         None until there is work to do, and for a run stored under another sampler revision.
     n_earlier : int
         The draws that each chain had kept before this plan's warm-up.
+    own_warmup : int or None
+        The warm-up's length, if it is neither the user's nor the plan's usual one.
+    n_skipped : int
+        The sweeps of the warm-up that a time limit left out.
+    warm_start : WarmStart or None
     """
 
     options: dict[str, Any]
@@ -78,6 +88,9 @@ class Run:
     n_setup_gradients: int = 0
     plan: Plan | None = None
     n_earlier: int = 0
+    own_warmup: int | None = None
+    n_skipped: int = 0
+    warm_start: WarmStart | None = None
 
     @classmethod
     def begin(cls, problem: Problem, settings: Settings) -> Self:
@@ -118,19 +131,40 @@ class Run:
     @property
     def n_warmup(self) -> int:
         """The sweeps before the present plan's first draw."""
+        if self.own_warmup is not None:
+            return self.own_warmup
         return int(self.options.get("n_warmup", self.plan.n_warmup if self.plan else 0))
+
+    @property
+    def iteration(self) -> int:
+        """The chains' next sweep. A warm start enters the warm-up part of the way through."""
+        if self.warm_start is not None and self.position.states is None:
+            return first_sweep(self.n_warmup)
+        return self.position.iteration
 
     def sweeps_for(self, n_draws: int) -> int:
         """Return the iteration at which each chain has kept ``n_draws``."""
         return self.n_warmup + self.thin * (n_draws - self.n_earlier)
 
-    def planned(self, problem: Problem, n_threads: int) -> Self:
+    def planned(self, problem: Problem, settings: Settings) -> Self:
         """Return the run with a new plan, whose warm-up starts after the draws so far."""
         seed = np.random.SeedSequence(self.entropy, spawn_key=(0,))
         sampler = self.options.get("sampler", "auto")
-        plan = problem.plan(sampler, self.options["dtype"], seed, n_threads)
+        plan = problem.plan(sampler, self.options["dtype"], seed, settings.n_threads)
         spent = self.n_setup_gradients + plan.n_gradients
-        return replace(self, plan=plan, n_setup_gradients=spent, n_earlier=self.position.n_draws)
+        usual = self.options.get("n_warmup", plan.n_warmup)
+        n_warmup = usual
+        if settings.auto_draws and isinstance(plan, ShortenablePlan):
+            n_warmup = self.options.get("n_warmup", plan.n_short_warmup)
+        if self.warm_start is not None:
+            n_warmup = self.warm_start.shortened(n_warmup)
+        return replace(
+            self,
+            plan=plan,
+            n_setup_gradients=spent,
+            n_earlier=self.position.n_draws,
+            own_warmup=None if n_warmup == usual else n_warmup,
+        )
 
     def chain_seeds(self) -> list[np.random.SeedSequence]:
         """Return each chain's seed, which depends on no other chain and is new to each warm-up."""
@@ -147,13 +181,16 @@ class Run:
         if self.plan is None:
             return Content(durable)
         resume = {"plan": self.plan.record(), "n_earlier": self.n_earlier}
+        resume |= pick(self, "own_warmup", "n_skipped")
+        if self.warm_start is not None and self.position.states is None:
+            resume["warm_start"] = self.warm_start.record()
         return Content(durable, resume | {"position": self.position.resume_record()})
 
     @classmethod
     def from_content(cls, problem: Problem, content: Content) -> Self:
         """Return a stored run."""
         durable, resume = content
-        draws = Draws._from_record(durable["draws"])
+        draws, warm = Draws._from_record(durable["draws"]), (resume or {}).get("warm_start")
         counts = (draws.values.shape[1], durable["n_gradients"])
         return cls(
             options=durable["options"],
@@ -165,6 +202,9 @@ class Run:
             n_setup_gradients=durable["n_setup_gradients"],
             plan=problem.plan_from(resume["plan"]) if resume else None,
             n_earlier=resume["n_earlier"] if resume else 0,
+            own_warmup=resume.get("own_warmup") if resume else None,
+            n_skipped=resume.get("n_skipped", 0) if resume else 0,
+            warm_start=warm and WarmStart.from_record(warm),
         )
 
 

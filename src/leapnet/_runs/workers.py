@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
-from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.sweep import Sweep, at_iteration
 from leapnet._mcmc.target import Start
 from leapnet._openmp import unpinned
 from leapnet._runs.run import Position, Run
@@ -32,6 +32,9 @@ _ATTEMPTS = 3
 
 class LocalChains:
     """Some or all of a run's chains, in this process."""
+
+    # The largest share of a timed warm-up in one round, since its phases can differ in cost.
+    warmup_stride = 0.01
 
     def __init__(self, run: Run, n_threads: int | None, chains: slice = slice(None)) -> None:
         assert run.plan is not None
@@ -55,23 +58,46 @@ class LocalChains:
             last = (part[chains, -1] for part in (draws.weights, draws.precisions, draws.noise))
             points = zip(*last, strict=True)
             self._sweep._move_to([Start(run.plan.locate(w), *rest) for w, *rest in points])
+        elif run.warm_start is not None:
+            run.warm_start.place(self._sweep, run.plan, chains)
+
+    def limit(self, n_sweeps: int, cutoff: float) -> None:
+        """Bound the next round, and undo it if it is still going at ``cutoff``."""
+        self._sweep._round_length = min(self._sweep._round_length, n_sweeps)
+        self._sweep._cutoff = cutoff
+
+    def skip_to(self, iteration: int) -> None:
+        """Leave out the warm-up's sweeps before an iteration."""
+        self._sweep.set_state(at_iteration(self._sweep.get_state(), iteration))
 
     def rounds(self, iteration: int) -> Generator[tuple[Floats, Position], None, None]:
         """Advance to an iteration, yielding each round's draws and the position after them."""
         sweep, run = self._sweep, self._run
-        for draws in sweep._rounds(iteration - sweep.iteration, thin=run.thin):
-            position = Position(
-                n_draws=run.n_earlier + max(sweep.iteration - run.n_warmup, 0) // run.thin,
-                n_gradients=run.position.n_gradients + sweep.n_gradients - self._n_counted,
-                iteration=sweep.iteration,
-                states=sweep.get_state(),
-                n_unrecorded=sum(chain.n_unrecorded_gradients for chain in sweep._chains),
-            )
-            yield draws._laid_out_like(run.draws).values, position
+        try:
+            for draws in sweep._rounds(iteration - sweep.iteration, thin=run.thin):
+                yield draws._laid_out_like(run.draws).values, self._position()
+        except TimeoutError:
+            if time.monotonic() <= sweep._cutoff:  # It came from an update of the user's.
+                raise
+            yield np.empty((len(sweep.chains), 0, run.width)), self._position()
+
+    def _position(self) -> Position:
+        sweep, run = self._sweep, self._run
+        n_draws = run.n_earlier + max(sweep.iteration - run.n_warmup, 0) // run.thin
+        return Position(
+            n_draws=n_draws,
+            n_gradients=run.position.n_gradients + sweep.n_gradients - self._n_counted,
+            iteration=sweep.iteration,
+            states=sweep.get_state(),
+            n_unrecorded=sum(chain.n_unrecorded_gradients for chain in sweep._chains),
+            snapshot=None if n_draws else sweep._snapshot()._laid_out_like(run.draws).values,
+        )
 
 
 class RemoteChains:
     """A run's chains, shared out among joblib's workers batch by batch."""
+
+    warmup_stride = 0.1
 
     def __init__(
         self, run: Run, n_threads: int | None, n_jobs: int | None, deadline: float
@@ -84,19 +110,33 @@ class RemoteChains:
         self._batch = _FIRST_BATCH
         self._overhead = np.inf
 
+    def limit(self, n_sweeps: int, cutoff: float) -> None:
+        """Bound the next batch. One that has been sent cannot be called back."""
+        self._batch = min(self._batch, n_sweeps)
+
+    def skip_to(self, iteration: int) -> None:
+        """Leave out the warm-up's sweeps before an iteration."""
+        position = self._run.position
+        states = at_iteration(position.states or [], iteration)
+        self._run = replace(
+            self._run, position=replace(position, iteration=iteration, states=states)
+        )
+
     def rounds(self, iteration: int) -> Generator[tuple[Floats, Position], None, None]:
         """Advance to an iteration, yielding each batch's draws and the position after them."""
-        while (done := self._run.position.iteration) < iteration:
+        while (done := self._run.iteration) < iteration:
             n_sweeps = min(self._batch, iteration - done)
             started = time.monotonic()
             values, positions, seconds = zip(*self._submit(done + n_sweeps), strict=True)
             self._size_next_batch(n_sweeps, max(seconds), time.monotonic() - started)
             before = self._run.position.n_gradients
+            snapshots = [part.snapshot for part in positions if part.snapshot is not None]
             position = replace(
                 positions[0],
                 states=[state for part in positions for state in part.states],
                 n_gradients=before + sum(part.n_gradients - before for part in positions),
                 n_unrecorded=sum(part.n_unrecorded for part in positions),
+                snapshot=np.concatenate(snapshots) if snapshots else None,
             )
             self._run = replace(self._run, position=position)
             yield np.concatenate(values), position

@@ -11,12 +11,14 @@ from sklearn.utils import Tags
 from leapnet._approx.fit import PointFit
 from leapnet._data.formula import parse
 from leapnet._data.messages import warn
+from leapnet._data.targets import read_weights
 from leapnet._options import check_choice, check_count, entropy_from, snapshot
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
 from leapnet._survival import notes, report
 from leapnet._survival.elimination import Step, elimination_path
 from leapnet._survival.methods import METHODS, optimise
+from leapnet._survival.monitor import monitored_row_names
 from leapnet._survival.predicting import SurvivalPredictions
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.proportionality import check_proportionality
@@ -113,10 +115,11 @@ class SurvivalNetwork(SurvivalPredictions):
         sampler: Any = "auto",
         n_chains: int = 4,
         n_warmup: int | str = "auto",
-        n_draws: int = 1000,
+        n_draws: int | str = 1000,
         thin: int = 1,
         max_time: float | None = None,
         target_ess: float | None = None,
+        warm_start: bool = False,
         n_jobs: int | None = None,
         dtype: Any = "float64",
         checkpoint: str | os.PathLike[str] | None = None,
@@ -140,6 +143,7 @@ class SurvivalNetwork(SurvivalPredictions):
         self.thin = thin
         self.max_time = max_time
         self.target_ess = target_ess
+        self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.dtype = dtype
         self.checkpoint = checkpoint
@@ -359,7 +363,8 @@ class SurvivalNetwork(SurvivalPredictions):
         problem = read_problem(X, y, vars(self), **given)
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
-        return problem
+        names = monitored_row_names(problem.model, X, read_weights(given.get("sample_weight"), X))
+        return replace(problem, row_names=names)
 
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the weighted log-likelihood, of shape (chain, draw, training row or subject)."""

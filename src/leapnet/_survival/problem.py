@@ -1,13 +1,12 @@
 """The survival model of a user's table: its causes, its diagnostics and its stored form."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from leapnet._contracts import Plan
+from leapnet._contracts import Carried, Plan
 from leapnet._data.features import Encoding
 from leapnet._data.formula import Design, Rows
 from leapnet._data.formula.syntax import spelled
@@ -17,18 +16,16 @@ from leapnet._data.text import label_text
 from leapnet._io.tree import Record, pick
 from leapnet._model.joining import side_by_side
 from leapnet._model.parameters import Parameters
+from leapnet._results.draws import Draws
+from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
 from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.model import SurvivalModel
+from leapnet._survival.monitor import monitor
 from leapnet._survival.planning import make_plan, stored_plan
-from leapnet._survival.predict import Predictor, all_draws
 from leapnet._survival.readout import SurvivalReadout
 from leapnet._survival.terms import Terms
-from leapnet._typing import Floats
 
-_MONITORED_ROWS = 12
-# Of thousands of groups, some would fail a test of convergence by chance alone.
-_MONITORED_WEIGHTS = 200
 _TERM_ROWS = ("varying", "offset", "stratum", "groups", "slopes")
 
 
@@ -43,6 +40,7 @@ class SurvivalProblem:
     encoding: Encoding | Design
     arguments: OutcomeArguments
     imputed: dict[str, tuple[int, str]] = field(default_factory=dict)
+    row_names: dict[str, str] = field(default_factory=dict)
 
     @property
     def design(self) -> Design | None:
@@ -119,26 +117,14 @@ class SurvivalProblem:
     def plan_from(self, record: Record) -> Plan:
         return stored_plan(self.parts, record)
 
-    def monitored(self, posterior: Posterior, n_threads: int) -> Mapping[str, Floats]:
-        model, parameters = self.model, self.parameters
-        if model.n_hidden == 1:
-            weights = {block.name: posterior[block.name] for block in parameters.blocks}
-            logs = {name: np.log(posterior[name]) for name in parameters.named_precisions}
-            if not model.is_plain:
-                weights = {name: v if name == "coef" else _some(v) for name, v in weights.items()}
-            return weights | logs
-        # Several units can swap labels, so they are never judged by their weights.
-        step = max(len(model.rows) // _MONITORED_ROWS, 1)
-        rows = model.rows.take(slice(0, step * _MONITORED_ROWS, step))
-        times = model.outcome.event_quantiles([0.15, 0.5, 0.85])
-        survival = Predictor(model, posterior.draws).survival(
-            rows, times, model.origins(rows), all_draws
-        )
-        shape = (posterior.n_chains, posterior.n_draws, len(rows), -1)
-        return {
-            "survival": np.moveaxis(survival, -1, 0).reshape(shape),
-            "log_likelihood": posterior.statistics["log_likelihood"],
-        }
+    def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
+        return monitor(self.model, self.parameters, self.row_names, posterior)
+
+    def carried(self, earlier: Self, draws: Draws) -> Carried:
+        # The draws stay on their old scales, which more rows change little. If they no longer fit,
+        # the plan's own starts are near the new posterior, so no rows need be matched.
+        n_old, n_new = len(earlier.model.outcome), len(self.model.outcome)
+        return Carried(draws, n_old, n_new, min(n_old, n_new))
 
     def record(self) -> Record:
         model, outcome = self.model, self.model.outcome
@@ -150,6 +136,7 @@ class SurvivalProblem:
             "data": {"inputs": model.inputs, **data},
             "model": pick(model, "edges", "exposure", "n_hidden", "prior", "excluded"),
             "imputed": self.imputed,
+            "row_names": self.row_names,
         }
         if model.loosens_long_ties:
             record["model"]["loosens_long_ties"] = True
@@ -171,10 +158,6 @@ class SurvivalProblem:
             rows = Rows.plain(data.pop("inputs"))
         model = SurvivalModel(rows, SurvivalOutcome(**data), **options, input_names=encoding.names)
         arguments = OutcomeArguments(**record["arguments"])
-        return cls(model, encoding, arguments, record.get("imputed", {}))
-
-
-def _some(values: Floats) -> Floats:
-    flat = values.reshape(*values.shape[:2], -1)
-    step = -(-flat.shape[2] // _MONITORED_WEIGHTS)
-    return values if step <= 1 else flat[..., ::step]
+        return cls(
+            model, encoding, arguments, record.get("imputed", {}), record.get("row_names", {})
+        )

@@ -1,0 +1,80 @@
+"""What a network's chains are judged by: the function that they compute at some training rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from leapnet._data.row_names import row_names
+from leapnet._network.model import NetworkModel
+from leapnet._network.predict import DrawPredictor
+from leapnet._network.targets import TargetEncoding
+from leapnet._results.draws import Draws
+from leapnet._results.monitoring import PREDICTED_DRAWS, Monitored, Predictions
+from leapnet._results.paging import thinned
+from leapnet._typing import Floats, Integers
+
+# R-hat and ESS look at a few rows. The error of predictions is an average, so it takes more.
+_DIAGNOSED_ROWS, _PREDICTED_ROWS = 20, 100
+# Fewer rows are taken if they would have more outputs than this in all.
+_MOST_OUTPUTS = 1000
+
+
+def monitored_row_names(model: NetworkModel, X: Any, weight: Floats) -> dict[str, str]:
+    """Return the user's names for the rows that a verdict may mention."""
+    rows = np.union1d(_rows(model, _DIAGNOSED_ROWS), _rows(model, _PREDICTED_ROWS))
+    return row_names(X, weight > 0, rows)
+
+
+def monitor(
+    model: NetworkModel,
+    targets: TargetEncoding,
+    names: Mapping[str, str],
+    draws: Draws,
+    n_threads: int,
+) -> Monitored:
+    """Return what the draws are judged by; weights will not do, since mirror modes differ in them.
+
+    ``names`` comes from :func:`monitored_row_names`.
+    """
+    diagnosed, predicted = _rows(model, _DIAGNOSED_ROWS), _rows(model, _PREDICTED_ROWS)
+
+    def at(rows: Integers, index: tuple[int, ...]) -> str:
+        row = str(rows[index[0]])
+        return f"{_mean_names(targets)[index[1]]} in row {names.get(row, row)}"
+
+    def predictions() -> Predictions:
+        some, inputs = thinned(draws, PREDICTED_DRAWS), model.inputs[predicted]
+        predictor = DrawPredictor(model, some, n_threads)
+        means = predictor.mean_draws(inputs, some)
+        sd = _predictive_sd(predictor, inputs, means)
+        return Predictions(means, sd, lambda index: at(predicted, index))
+
+    means = DrawPredictor(model, draws, n_threads).mean_draws(model.inputs[diagnosed], draws)
+    return Monitored(
+        {"log_likelihood": draws.statistics["log_likelihood"], "prediction": means},
+        lambda name, index: at(diagnosed, index) if index else "the log-likelihood",
+        predictions,
+        "a smaller n_hidden or a tighter prior" if model.hidden else "a tighter prior",
+        is_for_prediction=bool(model.hidden),
+    )
+
+
+def _predictive_sd(predictor: DrawPredictor, inputs: Floats, means: Floats) -> Floats:
+    """Return the sd of a new target, and of the indicator of each class."""
+    real = predictor.moments(inputs)[1] + predictor.noise_variance
+    shares = means[..., real.shape[1] :].mean(axis=(0, 1))
+    return np.sqrt(np.hstack([real, np.maximum(shares * (1 - shares), 0)]))
+
+
+def _rows(model: NetworkModel, most: int) -> Integers:
+    n_rows = min(most, len(model.inputs), -(-_MOST_OUTPUTS // model.sizes[-1]))
+    return np.linspace(0, len(model.inputs) - 1, n_rows).astype(int)
+
+
+def _mean_names(targets: TargetEncoding) -> list[str]:
+    return [f"the mean of {name}" for name in targets.real_names] + [
+        f"the probability of {name}={label}"
+        for name, classes in zip(targets.class_names, targets.classes, strict=True)
+        for label in classes
+    ]

@@ -1,0 +1,32 @@
+"""States from the warm-up, which stand in for the draws of a run that has none."""
+
+from collections import deque
+
+import numpy as np
+
+from leapnet._typing import Floats
+
+_MOST_STATES, _MOST_BYTES = 200, 1 << 26
+
+
+class Provisional:
+    """Keeps the latest half of the states that it is given, as far as they fit."""
+
+    def __init__(self) -> None:
+        self._states: deque[Floats] = deque()
+        self._n_seen = 0
+
+    def add(self, snapshot: Floats | None) -> None:
+        """Take in (chain, 1, column) values; None means that real draws have come."""
+        if snapshot is None:
+            self._states.clear()
+            return
+        self._states.append(snapshot)
+        self._n_seen += 1
+        most = min((self._n_seen + 1) // 2, _MOST_STATES, 1 + _MOST_BYTES // snapshot.nbytes)
+        if len(self._states) > most:
+            self._states.popleft()
+
+    def values(self) -> Floats | None:
+        """Return them as (chain, draw, column) values, if there are any."""
+        return np.concatenate(self._states, axis=1) if self._states else None
