@@ -9,6 +9,7 @@ levels are listed for comparison.
 import argparse
 import ctypes
 import functools
+import itertools
 import os
 import shlex
 import subprocess
@@ -21,10 +22,11 @@ import numpy as np
 from bench import workloads
 from bench.peers.models import Network
 from bench.timing import against_target, best_time, processor, use_one_core
+from leapnet import NetworkRegressor
 from leapnet._core import simd
 from leapnet._survival.hazard_kernel import SurvivalLikelihood
 from leapnet.samplers import HMC
-from leapnet.sweep import Sweep
+from leapnet.sweep import Sweep, model_target
 
 DTYPES = ("float64", "float32")
 LEAPFROG_TARGETS = {"R1": 3, "R2": 2}
@@ -146,7 +148,25 @@ def arithmetic(arguments):
         results = at_each_level(arguments.levels, functools.partial(measure, dtype))
         for level, (seconds, rate, peak) in results.items():
             detail = f"{1e6 * seconds:.1f} us, {rate / 1e9:.1f} of {peak / 1e9:.1f} GFLOP/s"
-            show(dtype, level, rate / peak, 0.6, detail, ".0%")
+            show(dtype, level, rate / peak, 0.7, detail, ".0%")
+
+
+def layers(arguments):
+    def measure(hidden, n_rows):
+        X = np.random.default_rng(0).normal(size=(n_rows, 10))
+        target = model_target(NetworkRegressor(hidden, dtype="float32"), X, np.sin(X[:, 0]))
+        seconds = step_seconds(replace(target, guide=None), arguments.repeats)
+        # As for R2, with one more multiply-add for each weight between two hidden layers.
+        per_row = 4 * target.likelihood.n_weights + (TANH_OPERATIONS + 4) * sum(hidden)
+        per_row += 2 * sum(below * above for below, above in itertools.pairwise(hidden))
+        peak = peak_operations(simd.current_level(), "float32", arguments.repeats)
+        return seconds, n_rows * per_row / seconds / peak
+
+    print("\nA leapfrog step of deep float32 networks on 10 inputs: share of the peak")
+    for hidden, n_rows in [((32, 32), 400), ((64, 64), 2500)]:
+        results = at_each_level(arguments.levels, functools.partial(measure, hidden, n_rows))
+        for level, (seconds, share) in results.items():
+            show(f"{hidden} on {n_rows} rows", level, share, None, f"{1e6 * seconds:.0f} us", ".0%")
 
 
 def bandwidth(arguments):
@@ -172,7 +192,7 @@ def bandwidth(arguments):
 
 
 def main():
-    studies = {study.__name__: study for study in (leapfrog, arithmetic, bandwidth)}
+    studies = {study.__name__: study for study in (leapfrog, arithmetic, layers, bandwidth)}
     levels = simd.supported_levels()[::-1]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="the folder with the data of R1 and R2")

@@ -23,7 +23,7 @@ INLINE vector vector_exp(vector x) {
         1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600};
     enum { DEGREE = BY_TYPE(12, 7) };
 
-    x = clamp(x, BY_TYPE(-746, -104), BY_TYPE(710, 89));
+    x = at_most(at_least(x, BY_TYPE(-746, -104)), BY_TYPE(710, 89));
     vector k = (x * (real)(1 / LN2) + ROUNDER) - ROUNDER;
     vector r = (x - k * LN2_HIGH) - k * LN2_LOW;
     vector sum = splat(taylor[DEGREE]);
@@ -52,22 +52,25 @@ INLINE vector vector_log(vector x) {
     return k * LN2_HIGH + (2 * s + (s * z * sum + k * LN2_LOW)) + not_finite;
 }
 
-/* With exp(2x) = 2^k exp(r) and the Pade form exp(r) = (even + odd) / (even - odd), tanh needs one
- * division and keeps its relative accuracy near zero. Here r = f LN2. */
+/* With exp(2|x|) = 2^k exp(r) and the form exp(r) = (even + odd) / (even - odd), tanh needs one
+ * division and keeps its relative accuracy near zero. Here r = f LN2, with |f| <= 1/2. */
 INLINE vector vector_tanh(vector x) {
-    x = clamp(x, BY_TYPE(-20, -10), BY_TYPE(20, 10));
-    vector rounded = x * (real)(2 / LN2) + ROUNDER;
-    vector f = x * (real)(2 / LN2) - (rounded - ROUNDER), z = f * f;
-    const double c = LN2, c2 = c * c;
+    words sign = (words)x & (words)splat(-0.0);
+    x = at_most((vector)((words)x ^ sign), BY_TYPE(20, 10));
+    vector rounded = x * (real)(2 / LN2) + (ROUNDER - 1);
+    vector f = x * (real)(2 / LN2) - (rounded - (ROUNDER - 1)), z = f * f;
 #if BITS == 64
-    vector even = ((z * (c2 * c2 * c2 / 665280) + c2 * c2 / 792) * z + 5 * c2 / 44) * z + 1;
-    vector odd = ((z * (c * c2 * c2 / 15840) + c * c2 / 66) * z + c / 2) * f;
+    /* odd / even equals tanh(r / 2) at Chebyshev nodes in z, and is within 1e-17 of it between. */
+    vector even = (z * 0.00022893534382040215 + 0.05338225832847133) * z + 1;
+    vector odd = ((z * 5.287184602629798e-06 + 0.004624853759946126) * z + LN2 / 2) * f;
 #else
-    vector even = z * (real)(c2 / 10) + 1;
-    vector odd = (z * (real)(c * c2 / 120) + (real)(c / 2)) * f;
+    /* Pade's approximant */
+    vector even = z * (real)(LN2 * LN2 / 10) + 1;
+    vector odd = (z * (real)(LN2 * LN2 * LN2 / 120) + (real)(LN2 / 2)) * f;
 #endif
-    vector scale = power_of_two(rounded), less = scale - 1, more = scale + 1;
-    return (less * even + more * odd) / (more * even + less * odd);
+    /* (2^k - 1) / 2 times the numerator of exp(r) */
+    vector shared = (power_of_two(rounded) - (real)0.5) * (even + odd);
+    return (vector)((words)((shared + odd) / (shared + even)) | sign);
 }
 
 #endif

@@ -46,7 +46,12 @@ typedef word words __attribute__((vector_size(VECTOR_BYTES)));
 
 #define LANES ((ptrdiff_t)(VECTOR_BYTES / sizeof(real)))
 #define INLINE static inline __attribute__((always_inline))
+/* clang reads GCC's pragma as a factor, and applies it before inlining fixes the count. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 /* Subtracting zero keeps every bit of x, so it compiles to a bare broadcast. */
 INLINE vector splat(real x) { return x - (vector){0}; }
@@ -91,7 +96,18 @@ INLINE narrow_vector narrow(vector v) {
     return u.parts[0];
 }
 
-/* sums[k] += narrow(v[k]) for k < 4. */
+/* sums[k] += narrow(v[k]) for k < 2. */
+INLINE void add_two_narrowed(narrow_vector *sums, vector a, vector b) {
+#if VECTOR_BYTES == 32
+    vector crossed = (vector)_mm256_permute2f128_pd((__m256d)a, (__m256d)b, 0x21);
+    vector kept = (vector)_mm256_blend_pd((__m256d)a, (__m256d)b, 0xC);
+    store((real *)sums, load((real *)sums) + (crossed + kept));
+#else
+    sums[0] += narrow(a), sums[1] += narrow(b);
+#endif
+}
+
+/* The same for k < 4. */
 INLINE void add_four_narrowed(narrow_vector *sums, vector a, vector b, vector c, vector d) {
 #ifdef __AVX512F__
 #define PARTS(x, y, which) (vector) _mm512_shuffle_f64x2((__m512d)(x), (__m512d)(y), which)
@@ -99,7 +115,7 @@ INLINE void add_four_narrowed(narrow_vector *sums, vector a, vector b, vector c,
     store((real *)sums, load((real *)sums) + (PARTS(ab, cd, 0x88) + PARTS(ab, cd, 0xDD)));
 #undef PARTS
 #else
-    sums[0] += narrow(a), sums[1] += narrow(b), sums[2] += narrow(c), sums[3] += narrow(d);
+    add_two_narrowed(sums, a, b), add_two_narrowed(sums + 2, c, d);
 #endif
 }
 
@@ -113,15 +129,22 @@ INLINE real sum_lanes(vector v) {
 #endif
 }
 
-/* NaN passes through. */
-INLINE vector clamp(vector x, real low, real high) {
+/* NaN passes through both. */
+INLINE vector at_most(vector x, real high) {
 #ifdef X86
-    x = BY_TYPE(X86(max_pd), X86(max_ps))(splat(low), x);
     return BY_TYPE(X86(min_pd), X86(min_ps))(splat(high), x);
 #else
-    words below = (words)(x < low), above = (words)(x > high);
-    return (vector)((below & (words)splat(low)) | (above & (words)splat(high)) |
-                    (~(below | above) & (words)x));
+    words above = (words)(x > high);
+    return (vector)((above & (words)splat(high)) | (~above & (words)x));
+#endif
+}
+
+INLINE vector at_least(vector x, real low) {
+#ifdef X86
+    return BY_TYPE(X86(max_pd), X86(max_ps))(splat(low), x);
+#else
+    words below = (words)(x < low);
+    return (vector)((below & (words)splat(low)) | (~below & (words)x));
 #endif
 }
 

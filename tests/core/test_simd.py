@@ -40,6 +40,14 @@ def test_extremes(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_tanh_is_odd_and_never_passes_one(dtype):
+    x = np.linspace(0, 25, 100_001).astype(dtype)
+    values = simd.elementwise("tanh", x)
+    np.testing.assert_array_equal(simd.elementwise("tanh", -x), -values)
+    assert values.max() == 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_a_value_does_not_depend_on_its_position(dtype):
     x = np.linspace(-3, 3, 83).astype(dtype)
     whole = simd.elementwise("tanh", x)

@@ -44,6 +44,20 @@ def test_matches_the_twin_and_its_finite_differences(shape, outputs):
         np.testing.assert_allclose(gradient, slope, atol=tolerance * (1 + abs(slope).max()))
 
 
+def test_every_width_of_layer_is_cut_into_whole_blocks():
+    for width in [*range(1, 23), 32, 64]:
+        data, weights, noise = problem(60 + 7 * width, 2, (width, width + 1), 1, ())
+        direction = np.random.default_rng(0).normal(size=len(weights))
+        below, above = (
+            network_log_likelihood(weights + step * direction, noise, *data)
+            for step in (-1e-7, 1e-7)
+        )
+        for dtype, tolerance in [("float64", 1e-7), ("float32", 1e-4)]:
+            _, gradient = network_likelihood(*data, dtype).evaluate(weights, noise)
+            error = gradient @ direction - (above - below) / 2e-7
+            assert abs(error) < tolerance * np.linalg.norm(gradient), (width, dtype)
+
+
 @pytest.mark.parametrize("outputs", ["binary", "softmax"])
 def test_saturated_outputs_stay_finite(outputs):
     data, weights, noise = problem(20, 2, (3,), *OUTPUTS[outputs])
