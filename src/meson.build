@@ -4,7 +4,7 @@ numpy_include = run_command(
 
 common_deps = [
   simd_dep,
-  dependency('openmp', required: get_option('openmp')),
+  openmp,
   cc.find_library('m', required: false),
   declare_dependency(
     compile_args: ['-I' + numpy_include, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'],
