@@ -44,12 +44,12 @@ def simulate(coef_prior, n_units, rng):
     return model, np.hstack([coef, log_hazard]), precisions
 
 
-def drift(coef_prior, n_units, updates, shape_error=0.0, n_sweeps=200):
+def drift(coef_prior, n_units, updates, shape_error=0.0, n_sweeps=200, make_plan=plan_survival):
     """With `updates` of None, test those that the plan chooses."""
 
     def replicate(rng):
         model, units, precisions = simulate(coef_prior, n_units, rng)
-        plan = plan_survival(model, NUTS() if updates else "auto", "float64", None, 1)
+        plan = make_plan(model, NUTS() if updates else "auto", "float64", None, 1)
         start = Start(plan.locate(units.ravel()), precisions)
         target = replace(plan.target(), start=lambda _: start)
         shape = target.prior.hyperprior.shape + shape_error

@@ -24,13 +24,15 @@ from leapnet._core.likelihood import checked
 
 cdef enum:
     PANEL = 32  # columns of a tile
+    GROUP = 4  # columns of the factor that are summed together; it divides PANEL
 
 
 # The Gaussian at one set of precisions. Vectors over the weights run corner, blocks, rest.
 cdef struct Factor:
     double* precisions
     double* weight_precision  # in the chain's order
-    double* corner  # (d, d) lower triangular
+    double* corner  # (d, d): a row for each column of the lower triangle
+    double* inverse_diagonal  # of the corner
     double* cross  # (d, n_local): the factor's part between the corner and the blocks
     double* blocks  # (n_local, b) lower triangular in each block
     double* root  # of the diagonal
@@ -49,6 +51,7 @@ cdef class ArrowSplit(Split):
     cdef double* held_scores
     cdef double* work
     cdef double* panels
+    cdef double* multipliers
 
     def __init__(self, Chain chain, hint, Py_ssize_t n_steps, double angle, bint fused,
                  Likelihood guide not None):
@@ -74,12 +77,14 @@ cdef class ArrowSplit(Split):
         for k in range(2):
             self.factors[k] = Factor(
                 self.allocate(chain.prior.n_precisions), self.allocate(size),
-                self.allocate(self.d * self.d), self.allocate(self.d * self.n_local),
+                self.allocate(self.d * self.d), self.allocate(self.d),
+                self.allocate(self.d * self.n_local),
                 self.allocate(self.n_local * self.b), self.allocate(self.n_rest),
                 self.allocate(size), 0,
             )
         self.held_scores, self.work = self.allocate(size), self.allocate(size)
-        self.panels = self.allocate((self.d + PANEL) * self.d)
+        self.panels = self.allocate((self.d + PANEL) * (self.d + GROUP))
+        self.multipliers = self.allocate((self.d + 1) * GROUP)
 
     cdef void set_gaussian(self, const double* precisions) noexcept nogil:
         cdef size_t n_bytes = self.chain.prior.n_precisions * sizeof(double)
@@ -131,37 +136,64 @@ cdef class ArrowSplit(Split):
         self.solve(factor, factor.shift)
 
     cdef void factorise_corner(self, Factor* factor) noexcept nogil:
-        """Go column by column. `panels` has the finished ones as rows, for `affine` to combine."""
+        """Take a few columns at a time, whose sums over the finished ones `affine` makes at once.
+
+        `panels` has the finished columns as rows of tiles, and the sums go straight after them.
+        """
         cdef const Primitives* simd = self.chain.simd
-        cdef Py_ssize_t i, j, first, d = self.d, n_local = self.n_local
-        cdef const double* source
-        cdef double* row
-        cdef double* column
-        cdef double scale = 0
-        for j in range(d):
-            row, source = factor.corner + j * d, &self.corner[j * d]
-            row[j] = 0  # `affine` reads it as a bias
-            first = j - j % PANEL
+        cdef Py_ssize_t j, k, first, start = 0, d = self.d
+        cdef const double* beside
+        while start < d:
+            first = start - start % PANEL
+            beside = self.panel(first) + start % PANEL
+            for k in range(start):
+                memcpy(self.multipliers + k * GROUP, beside + k * PANEL, GROUP * sizeof(double))
+            memset(self.multipliers + start * GROUP, 0, GROUP * sizeof(double))  # the biases
             while first < d:
-                column = self.panels + first * d + j * PANEL
-                simd.affine(column, self.panels + first * d, row, j, 1, PANEL)
-                if n_local:
-                    for i in range(max(first, j), min(first + PANEL, d)):
-                        column[i - first] += simd.dot(factor.cross + i * n_local,
-                                                      factor.cross + j * n_local, n_local)
-                if first <= j:
-                    self.work[j] = sqrt(source[j] - column[j - first]
-                                        + factor.weight_precision[self.order[j]])
-                    scale = 1 / self.work[j]
-                    memset(column, 0, (j + 1 - first) * sizeof(double))
-                for i in range(max(first, j + 1), min(first + PANEL, d)):
-                    column[i - first] = (source[i] - column[i - first]) * scale
-                    factor.corner[i * d + j] = column[i - first]
-                # A failure's NaN must not stay in the padding.
-                for i in range(d, first + PANEL):
-                    column[i - first] = 0
+                simd.affine(self.panel(first) + start * PANEL, self.panel(first), self.multipliers,
+                            start, GROUP, PANEL)
                 first += PANEL
-            row[j] = self.work[j]
+            for j in range(start, min(start + GROUP, d)):
+                self.finish_column(factor, j, start)
+            start += GROUP
+
+    cdef void finish_column(self, Factor* factor, Py_ssize_t j, Py_ssize_t start) noexcept nogil:
+        """Complete a column whose panels hold its sums over the columns before `start`."""
+        cdef const Primitives* simd = self.chain.simd
+        cdef Py_ssize_t i, k, low, count, d = self.d, n_local = self.n_local
+        cdef Py_ssize_t first = j - j % PANEL
+        cdef double* column = factor.corner + j * d
+        cdef double* tile
+        while first < d:
+            low = max(first, j)
+            tile = self.panel(first) + j * PANEL + low - first
+            simd.add_scaled(column + low, &self.corner[j * d + low], -1, tile,
+                            min(first + PANEL, d) - low)
+            first += PANEL
+        for k in range(start, j):
+            simd.add_scaled(column + j, column + j, -factor.corner[k * d + j],
+                            factor.corner + k * d + j, d - j)
+        if n_local:
+            for i in range(j, d):
+                column[i] -= simd.dot(factor.cross + i * n_local, factor.cross + j * n_local,
+                                      n_local)
+        self.work[j] = sqrt(column[j] + factor.weight_precision[self.order[j]])
+        cdef double scale = 1 / self.work[j]
+        for i in range(j + 1, d):
+            column[i] *= scale
+        column[j], factor.inverse_diagonal[j] = self.work[j], scale
+        # What else a panel holds, even a failure's NaN, stays in lanes that are never read.
+        first = j - j % PANEL
+        while first < d:
+            low = max(first, j)
+            count = min(first + PANEL, d) - low
+            memcpy(self.panel(first) + j * PANEL + low - first, column + low,
+                   count * sizeof(double))
+            first += PANEL
+
+    cdef inline double* panel(self, Py_ssize_t first) noexcept nogil:
+        """Return the tile of the factor's rows from `first` on."""
+        return self.panels + first * (self.d + GROUP)
 
     cdef void solve(self, const Factor* factor, double* values) noexcept nogil:
         """Multiply by the factor's inverse. It eliminates the blocks first."""
@@ -169,10 +201,11 @@ cdef class ArrowSplit(Split):
         cdef Py_ssize_t i, d = self.d, n_local = self.n_local
         solve_blocks(factor.blocks, values + d, n_local, self.b)
         for i in range(d):
-            values[i] -= simd.dot(factor.corner + i * d, values, i)
             if n_local:
                 values[i] -= simd.dot(factor.cross + i * n_local, values + d, n_local)
-            values[i] /= factor.corner[i * d + i]
+            values[i] *= factor.inverse_diagonal[i]
+            simd.add_scaled(values + i + 1, values + i + 1, -values[i],
+                            factor.corner + i * d + i + 1, d - i - 1)
         for i in range(self.n_rest):
             values[d + n_local + i] /= factor.root[i]
 
@@ -181,13 +214,15 @@ cdef class ArrowSplit(Split):
         cdef const Factor* factor = &self.factors[0]
         cdef Py_ssize_t i, j, first, d = self.d, b = self.b, n_local = self.n_local
         cdef double* scores = self.work
-        cdef double weight
+        cdef double* ordered = self.position
         for i in range(self.chain.n_weights):
             scores[i] = -factor.shift[i]
-        for i in range(d):
-            weight = weights[self.order[i]]
-            simd.add_scaled(scores, scores, weight, factor.corner + i * d, i + 1)
-            simd.add_scaled(scores + d, scores + d, weight, factor.cross + i * n_local, n_local)
+        for i in range(d - 1, -1, -1):
+            ordered[i] = weights[self.order[i]]
+            scores[i] += simd.dot(factor.corner + i * d + i, ordered + i, d - i)
+            if n_local:
+                simd.add_scaled(scores + d, scores + d, ordered[i], factor.cross + i * n_local,
+                                n_local)
         for i in range(n_local):
             first = i - i % b
             for j in range(first, i + 1):
@@ -206,9 +241,11 @@ cdef class ArrowSplit(Split):
         for i in range(self.chain.n_weights):
             values[i] = self.position[i] + self.held_scores[i] + factor.shift[i]
         for i in range(d - 1, -1, -1):
-            values[i] /= factor.corner[i * d + i]
-            simd.add_scaled(values, values, -values[i], factor.corner + i * d, i)
-            simd.add_scaled(values + d, values + d, -values[i], factor.cross + i * n_local, n_local)
+            values[i] -= simd.dot(factor.corner + i * d + i + 1, values + i + 1, d - i - 1)
+            values[i] *= factor.inverse_diagonal[i]
+            if n_local:
+                simd.add_scaled(values + d, values + d, -values[i], factor.cross + i * n_local,
+                                n_local)
         for i in range(n_local - 1, -1, -1):
             first = i - i % b
             values[d + i] /= factor.blocks[i * b + i - first]

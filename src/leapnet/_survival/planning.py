@@ -1,6 +1,6 @@
 """Which plan samples a survival model, and the plan for several causes side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from leapnet._survival.model import SurvivalModel
 from leapnet._survival.plan import SurvivalPlan, plan_survival
 from leapnet._survival.support import MAX_CELLS
 from leapnet._survival.term_plan import TermPlan, plan_terms
+from leapnet._survival.unit_plan import UnitsPlan, plan_units
 from leapnet._typing import Floats
 
 # Past this, factorising in every sweep costs a plain model more than the adaptive sweep's steps.
@@ -58,7 +59,9 @@ def make_plan(
     n_threads: int,
 ) -> Plan:
     """Return the plan for one model, or for one for each cause."""
-    plan = plan_terms if _wants_arrow(models[0]) else plan_survival
+    plan: Callable[..., Plan] = plan_terms if _wants_arrow(models[0]) else plan_survival
+    if models[0].n_hidden > 1 and _is_small(models[0]):
+        plan = plan_units
     parts: list[Plan] = [plan(model, sampler, dtype, seed, n_threads) for model in models]
     return parts[0] if len(parts) == 1 else CausesPlan(parts)
 
@@ -68,11 +71,16 @@ def stored_plan(models: Sequence[SurvivalModel], record: Record) -> Plan:
     if "causes" in record:
         pairs = zip(models, record["causes"], strict=True)
         return CausesPlan([stored_plan([model], part) for model, part in pairs])
+    if "units" in record:
+        return UnitsPlan.from_record(models[0], record)
     return (SurvivalPlan if "rotation" in record else TermPlan).from_record(models[0], record)
 
 
 def _wants_arrow(model: SurvivalModel) -> bool:
-    parameters = model.parameters
-    is_small = parameters.n_weights <= _MOST_WEIGHTS_FOR_ARROW
-    is_small &= len(model.outcome) * model.n_intervals <= MAX_CELLS
-    return not model.is_plain or (model.n_hidden == 1 and parameters.n_precisions > 2 and is_small)
+    has_many_precisions = model.n_hidden == 1 and model.parameters.n_precisions > 2
+    return not model.is_plain or (has_many_precisions and _is_small(model))
+
+
+def _is_small(model: SurvivalModel) -> bool:
+    n_cells = len(model.outcome) * model.n_intervals
+    return model.parameters.n_weights <= _MOST_WEIGHTS_FOR_ARROW and n_cells <= MAX_CELLS

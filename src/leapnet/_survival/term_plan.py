@@ -11,10 +11,10 @@ from leapnet._io.tree import Record, pick
 from leapnet._mcmc.group_wise import CountGroups, GroupsHint, GroupWise
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Step, whole_sweep
-from leapnet._mcmc.split_hmc import ArrowHint
+from leapnet._mcmc.split_hmc import ArrowHint, SplitHMC
 from leapnet._mcmc.target import Start, Target
-from leapnet._model.arrow import Arrow
 from leapnet._model.parameters import Parameters
+from leapnet._survival.arrow_hint import arrow_hint, hint_record, stored_hint
 from leapnet._survival.laplace import LOOSE, find_mode
 from leapnet._survival.model import FEW_WEIGHTS, NO_BLOCKS, SurvivalModel
 from leapnet._survival.split_trials import (
@@ -41,6 +41,8 @@ _SMOOTHER = 2.0
 _MOST_GAIN = 2.0
 # In sds of a log precision given the other weights, which are narrower than its marginal ones.
 _WALK_SCALE = 3.5
+# So many precisions crowd the others out of the walk. Below this shape they need it themselves.
+_MANY_PRECISIONS, _LEAST_SHAPE_FOR_GIBBS = 10, 0.3
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,13 @@ class TermPlan:
                 self.precisions,
             )
 
+        has_guide = self.dtype == "float64" and any(isinstance(s, SplitHMC) for s in self.steps)
         return Target(
             self.basis.likelihood(self.dtype),
             prior,
             start,
             report=self.basis.report(),
+            guide=self.basis.likelihood("float32") if has_guide else None,
             hints=(MassHint(hint.diagonal), hint, GroupsHint(self.groups)),
         )
 
@@ -86,17 +90,16 @@ class TermPlan:
             self, "groups", "mode", "precisions", "dtype", "steps", "n_warmup", "n_gradients"
         ) | {
             "basis": pick(self.basis, "coef", "hazard", "roughness"),
-            "hint": vars(self.hint) | {"arrow": vars(self.hint.arrow)},
+            "hint": hint_record(self.hint),
         }
 
     @classmethod
     def from_record(cls, model: SurvivalModel, record: Record) -> Self:
         """Return a stored plan."""
-        hint: Record = record["hint"] | {"arrow": Arrow(**record["hint"]["arrow"])}
         groups = [CountGroups(*term) for term in record["groups"]]
         fields: Record = {
             "basis": TermBasis(model, **record["basis"]),
-            "hint": ArrowHint(**hint),
+            "hint": stored_hint(record["hint"]),
             "groups": groups,
         }
         return cls(**record | fields)
@@ -121,21 +124,10 @@ def plan_terms(
     slope = arrow @ mode - gradient
     slope[left_out] += (diagonal * mode)[left_out]
 
-    curvature, walk_slope = _marginals(arrow, diagonal, slope, parameters, fit.precisions)
-    shares = curvature / np.maximum(
-        curvature + parameters.weight_precisions(fit.precisions), 1e-300
-    )
-    groups = _count_groups(cost, fit, mode, shares)
+    hint = arrow_hint(arrow, diagonal, slope, parameters, fit.precisions)
+    groups = _count_groups(cost, fit, mode, hint.shares)
     held = [int(parameters.group[term.first]) for term in groups if term.first not in arrow.dense]
-    hint = ArrowHint(
-        arrow=arrow,
-        diagonal=diagonal,
-        slope=slope,
-        walk_curvature=curvature,
-        walk_slope=walk_slope,
-        shares=shares,
-        held_precisions=held,
-    )
+    hint = replace(hint, held_precisions=held + _left_to_gibbs(parameters))
     steps = adaptive_sweep(_FALLBACK_STEPS) if chosen is None else chosen
     plan = TermPlan(
         cost.basis, hint, groups, mode, fit.precisions, dtype, steps, ADAPTIVE_WARMUP, cost.n_passes
@@ -180,6 +172,12 @@ def _expansion(cost: TermCost, fit: Laplace, precisions: Floats) -> tuple[Floats
     return (centre, cost.evaluate(centre)[1], cost.hessian(centre)) if best is None else best[1:]
 
 
+def _left_to_gibbs(parameters: Parameters) -> list[int]:
+    """Return the precisions of one weight each, if they are many and Gibbs draws mix them well."""
+    lone = (parameters.ranks == 1) & (parameters.hyperprior.shape >= _LEAST_SHAPE_FOR_GIBBS)
+    return np.flatnonzero(lone).tolist() if lone.sum() >= _MANY_PRECISIONS else []
+
+
 def _partition(
     model: SurvivalModel, parameters: Parameters, local: Integers
 ) -> tuple[Integers, Integers]:
@@ -189,37 +187,6 @@ def _partition(
     terms = (parameters[effect.name].index for effect in model.effects("group"))
     large = [index for index in terms if index.size > _MOST_IN_CORNER and index[0] not in local]
     return local, np.concatenate([NO_BLOCKS.ravel(), *large])
-
-
-def _marginals(
-    arrow: Arrow, diagonal: Floats, linear: Floats, parameters: Parameters, precisions: Floats
-) -> tuple[Floats, Floats]:
-    """Return each precision's likelihood with the other weights integrated out, as a diagonal."""
-    prior = parameters.weight_precisions(precisions)
-    inside = np.sort(np.append(arrow.dense, arrow.local))
-    renumbered = replace(
-        arrow,
-        dense=np.searchsorted(inside, arrow.dense),
-        local=np.searchsorted(inside, arrow.local),
-    )
-    gaussian = ArrowCurvature(renumbered.plus_diagonal(prior[inside]))
-    # Outside the corner, the correlations between a precision's weights are ignored.
-    total = diagonal + prior
-    mode = linear / total
-    total[inside], mode[inside] = 1 / gaussian.variances, gaussian.solve(linear[inside])
-    slope = total * mode
-    for node in range(parameters.n_precisions):
-        own = np.flatnonzero((parameters.group == node) & (parameters.penalty > 0))
-        if len(own) > 1 and np.isin(own, arrow.dense).all():
-            root = np.sqrt(parameters.penalty[own])
-            scaled = gaussian.inverse_root[:, np.searchsorted(inside, own)] * root
-            variances, axes = np.linalg.eigh(scaled.T @ scaled)
-            variances = np.maximum(variances, 1e-14 * variances[-1])
-            total[own], slope[own] = (
-                root**2 / variances,
-                root * (mode[own] * root @ axes) / variances,
-            )
-    return np.maximum(total - prior, 0.0), slope
 
 
 def _count_groups(
