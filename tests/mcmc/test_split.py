@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.stats import gamma, kstest
 
 from leapnet import SurvivalNetwork, survival_target
 from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
+from leapnet._survival.hazard_kernel import SurvivalLikelihood
+from leapnet.exceptions import ConvergenceWarning
 from tests.mcmc import skewed
 from tests.mcmc.targets import grouped_prior
 
@@ -58,12 +61,47 @@ def test_weights_and_their_precision_match_quadrature(update, curvature):
     assert np.abs((values.mean(axis=(0, 1)) - exact_moments()) / error).max() < 4.5
 
 
+def gaussian_target(first_precision):
+    """Return one weight without data, whose precision therefore has its Gamma prior."""
+    return Target(
+        SurvivalLikelihood(np.zeros((1, 0)), None, [1e-300], [0], None, [0.0, 1.0]),
+        grouped_prior(np.zeros(1, int), np.ones(1), np.array([6.0]), np.ones(1), -np.ones(1)),
+        lambda rng: Start(np.zeros(1), np.array([first_precision])),
+        hints=(QuadraticHint(np.zeros(1), np.zeros(1)),),
+    )
+
+
+@pytest.mark.parametrize("first_precision", [1.0, 1e-4], ids=["inside", "beyond the histogram"])
+def test_the_precision_has_its_marginal_and_swings_across_the_median(first_precision):
+    sweep = Sweep(gaussian_target(first_precision), [SplitHMC(1)], n_warmup=2000, random_state=0)
+    quantiles = gamma.cdf(sweep.run(10_000).precisions[..., 0], 6, scale=1 / 6)
+    assert kstest(quantiles[:, ::3].ravel(), "uniform").pvalue > 0.001
+
+    def autocorrelation(values):
+        return np.corrcoef(values[:, 1:].ravel(), values[:, :-1].ravel())[0, 1]
+
+    assert -1 / 3 < autocorrelation(quantiles) < -0.2
+    assert abs(autocorrelation(np.abs(quantiles - 0.5))) < 0.1
+
+
 def fit(n_in_category):
     rng, n_rows = np.random.default_rng(0), 3000
     X = np.column_stack([np.arange(n_rows) < n_in_category, rng.normal(size=(n_rows, 5))])
     time, censoring = rng.exponential(np.exp(-0.3 * X.sum(axis=1))), rng.uniform(0, 3, n_rows)
     y = survival_target(np.minimum(time, censoring), time < censoring)
     return SurvivalNetwork(random_state=0, progress=False).fit(X, y)
+
+
+def test_a_fit_with_rows_enough_to_share_out_has_the_same_bits_on_any_threads():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(18_000, 31))
+    X[:, 0] = np.arange(len(X)) < 30  # A rare category asks for two steps, and so for a guide.
+    y = survival_target(rng.exponential(np.exp(-0.3 * X[:, 1])), rng.random(len(X)) < 0.7)
+    options = {"n_draws": 4, "n_warmup": 0, "random_state": 0, "progress": False}
+    with pytest.warns(ConvergenceWarning):
+        one, three = (SurvivalNetwork(n_threads=n, **options).fit(X, y) for n in (1, 3))
+    np.testing.assert_array_equal(one.posterior_["coef"], three.posterior_["coef"])
+    assert not one._fit.run.plan.spare, "a fit must not keep the kernels' copies of the inputs"
 
 
 def test_ample_events_cost_under_two_gradients_for_an_effective_sample():

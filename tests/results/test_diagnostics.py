@@ -79,3 +79,15 @@ def test_chains_frozen_apart_have_infinite_r_hat():
 def test_the_kernel_checks_its_shapes(size, n_halves, n_scores):
     with pytest.raises(ValueError):
         rank_diagnostics(np.zeros((1, size)), n_halves, np.zeros(n_scores))
+
+
+def test_values_that_differ_only_in_their_last_bits_are_ranked_in_full():
+    steps = np.random.default_rng(0).integers(-2000, 2000, (4, 500, 3)).astype(float)
+    crowded = [1, -1, 1] * (1 + steps * [1, 1, 2**10] * np.finfo(float).eps)
+    expected = diagnose(steps * [1, -1, 1])
+    np.testing.assert_allclose(diagnose(crowded)[1:], expected[1:], rtol=1e-12)
+
+
+def test_threads_do_not_change_the_bits():
+    draws = np.random.default_rng(0).normal(size=(4, 1000, 30)).cumsum(axis=1)
+    np.testing.assert_array_equal(diagnose(draws, n_threads=3), diagnose(draws))

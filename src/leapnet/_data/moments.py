@@ -7,23 +7,33 @@ import numpy as np
 
 from leapnet._data.passes import column_moment, column_range, standardise
 from leapnet._memory import row_blocks
+from leapnet._threads import map_on_threads
 from leapnet._typing import Booleans, Floats, Integers
 
 # The share of a column's variance that earlier columns must leave unexplained.
 _ALIAS_TOLERANCE = 1e-10
+# A thread's part of a sum over rows repays its hand-over, and is far larger than its result.
+_PART_VALUES, _ROWS_PER_COLUMN = 1 << 18, 16
 
 
-def weighted_gram(inputs: Floats, weights: Floats) -> Floats:
-    """Return ``inputs.T @ diag(weights) @ inputs``."""
+def weighted_gram(inputs: Floats, weights: Floats, n_threads: int = 1) -> Floats:
+    """Return ``inputs.T @ diag(weights) @ inputs``, with the same bits on any number of threads."""
     n_rows, width = inputs.shape
     if (weights < 0).any():
         above, below = np.maximum(weights, 0), np.maximum(-weights, 0)
-        return weighted_gram(inputs, above) - weighted_gram(inputs, below)
-    gram, roots = np.zeros((width, width)), np.sqrt(weights)
-    for rows in row_blocks(n_rows, 2 * width, at_least=512):
-        block = inputs[rows] * roots[rows, None]
-        gram += block.T @ block  # BLAS computes only half of this product
-    return gram
+        return weighted_gram(inputs, above, n_threads) - weighted_gram(inputs, below, n_threads)
+
+    def over(part: slice) -> Floats:
+        gram, some, roots = np.zeros((width, width)), inputs[part], np.sqrt(weights[part])
+        for rows in row_blocks(len(some), 2 * width, at_least=512):
+            block = some[rows] * roots[rows, None]
+            gram += block.T @ block  # BLAS computes only half of this product
+        return gram
+
+    parts = list(row_blocks(n_rows, width, at_least=_ROWS_PER_COLUMN * width, size=_PART_VALUES))
+    if len(parts) < 2:
+        return over(slice(None))
+    return np.sum(map_on_threads(over, parts, n_threads), axis=0)
 
 
 def weighted_quantiles(values: Floats, weight: Floats, probabilities: Any) -> Floats:

@@ -22,6 +22,6 @@ class Split(Update):
         fused: bool,
         coupling: _Coupling | None,
         guide: Likelihood,
-        shares: Floats,
-        held: Sequence[int],
+        shares: Floats | None = None,
+        held: Sequence[int] = (),
     ) -> None: ...

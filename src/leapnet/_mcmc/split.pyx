@@ -7,23 +7,26 @@ and are corrected for the remainder, so they keep the exact posterior.
 
 import numpy as np
 
-from libc.math cimport INFINITY, cos, exp, isfinite, log, sin, sqrt
-from libc.string cimport memcpy, memset
+from libc.math cimport INFINITY, cos, exp, fabs, isfinite, log, sin, sqrt
+from libc.string cimport memcpy
 
 from leapnet._core.simd cimport Primitives
 from leapnet._mcmc.chain cimport Chain
 from leapnet._mcmc.dynamics cimport DIVERGENCE
+from leapnet._mcmc.histogram cimport CELLS, draw_across, log_mass_at, middle, set_masses, zoom_in
 from leapnet._mcmc.random cimport acceptance_probability, normal, uniform
 
 from leapnet._core.likelihood import checked
 
 cdef enum:
     MOST_WALKED = 10  # precisions in one proposal, on average
-    MARGINAL_STEPS = 8  # random-walk steps on each log precision
     COUPLING_STEPS = 4  # within each step that reads the data
     RETRIES = 2  # of a diverged trajectory, each in steps a quarter as long
 
 cdef double JITTER = 0.2
+cdef double LARGEST_LOG_PRECISION = 230
+# This share of the precisions' proposals are random steps, which also reach beyond the histogram.
+cdef double STEPPING_SHARE = 0.05, STEP_IN_CELLS = CELLS / 4.0
 
 
 cdef class Split(Update):
@@ -33,11 +36,11 @@ cdef class Split(Update):
     over the data. That rotation is chosen at random, so that the way back is as likely. A
     `coupling` is the part of the remainder that needs no data, and is followed in finer steps. The
     kicks between a trajectory's ends come from the `guide`, whose errors only cost acceptance.
-    `shares` is how far the data determine each weight, and the `held` precisions do not move.
+    The `held` precisions do not move.
     """
 
     def __init__(self, Chain chain, curvature, slope, Py_ssize_t n_steps, double angle, bint fused,
-                 coupling, Likelihood guide not None, shares, held):
+                 coupling, Likelihood guide not None, shares=None, held=()):
         cdef Py_ssize_t size = chain.n_weights
         curvature = checked(curvature, (size,), "curvature")
         slope = checked(slope, (size,), "slope")
@@ -48,23 +51,22 @@ cdef class Split(Update):
         if coupling is not None:
             self.n_coupled = len(coupling.matrix)
             shape = (self.n_coupled, size - self.n_coupled)
-            self.coupling = checked(coupling.matrix, shape, "coupling")
+            matrix = checked(coupling.matrix, shape, "coupling")
+            self.coupling = BlockMap([-matrix], np.zeros(self.n_coupled))
+            self.coupling_scratch = self.allocate(self.coupling.scratch_bytes() // sizeof(double))
             self.mode = checked(coupling.mode, (size,), "mode")
         if np.any(np.asarray(chain.prior.parent) >= 0):
             raise ValueError("The split sampler needs a prior with one level of precisions.")
         group, penalty = np.asarray(chain.prior.group), np.asarray(chain.prior.penalty)
         shape = np.asarray(chain.prior.shape)
-        moves = np.isfinite(shape) & ~np.isin(np.arange(len(shape)), held)
+        moves = np.isfinite(shape)
+        moves[list(held)] = False
         nodes, order = np.flatnonzero(moves), np.flatnonzero(moves[group] & (penalty > 0))
         order = order[np.argsort(group[order], kind="stable")]
         self.nodes = nodes
         self.bounds = np.append(np.searchsorted(group[order], nodes), len(order))
         self.sorted_penalty, self.sorted_curvature = penalty[order], curvature[order]
         self.sorted_slope_squared = slope[order] ** 2
-        # The marginal's Fisher information.
-        shares = checked(shares, (size,), "shares")[order]
-        information = shape + np.bincount(group[order], shares ** 2 / 2, len(shape))
-        self.walk_steps = 2.4 / np.sqrt(information[nodes])
 
         self.mean, self.sd = self.allocate(size), self.allocate(size)
         self.position, self.momentum = self.allocate(size), self.allocate(size)
@@ -73,6 +75,11 @@ cdef class Split(Update):
         self.proposed_precisions = self.allocate(chain.prior.n_precisions)
         self.walk_work = self.allocate(2 * size)
         self.proposal, self.retried = self.new_point(), self.new_point()
+        self.histograms = <Histogram*>self.allocate(
+            len(nodes) * sizeof(Histogram) // sizeof(double)
+        )
+        for index in range(len(nodes)):
+            self.tabulate(index)
 
     cdef void apply(self) noexcept nogil:
         self.chain.refresh()
@@ -137,25 +144,42 @@ cdef class Split(Update):
             value -= 0.5 * total[i]
         return value
 
+    cdef void tabulate(self, Py_ssize_t index) noexcept nogil:
+        cdef Histogram* histogram = &self.histograms[index]
+        cdef Py_ssize_t cell
+        histogram.low, histogram.width = -LARGEST_LOG_PRECISION, 2 * LARGEST_LOG_PRECISION / CELLS
+        while True:
+            for cell in range(CELLS):
+                histogram.log_mass[cell] = self.log_marginal(index, exp(middle(histogram, cell)))
+            if not zoom_in(histogram):
+                break
+        set_masses(histogram)
+
+    cdef double propose_precision(self, Py_ssize_t index, double precision) noexcept nogil:
+        """Make a move that is reversible under the Gaussian's marginal."""
+        cdef const Histogram* histogram = &self.histograms[index]
+        cdef double candidate, present = log(precision), gain = 0
+        if uniform(&self.chain.rng) < STEPPING_SHARE:
+            candidate = present + STEP_IN_CELLS * histogram.width * normal(&self.chain.rng)
+        elif isfinite(log_mass_at(histogram, present)):
+            candidate = draw_across(histogram, present, &self.chain.rng)
+            gain = log_mass_at(histogram, present) - log_mass_at(histogram, candidate)
+        else:
+            return precision
+        if fabs(candidate) > LARGEST_LOG_PRECISION:
+            return precision
+        candidate = exp(candidate)
+        gain += self.log_marginal(index, candidate) - self.log_marginal(index, precision)
+        return candidate if uniform(&self.chain.rng) < acceptance_probability(gain) else precision
+
     cdef void propose_precisions(self) noexcept nogil:
-        """Walk on the Gaussian's marginal."""
-        cdef Py_ssize_t index, _
+        cdef Py_ssize_t index, n_nodes = self.nodes.shape[0]
         cdef double* precision
-        cdef double density, candidate, candidate_density
         self.copy_precisions(self.proposed_precisions, self.chain.precisions)
-        for index in range(self.nodes.shape[0]):
-            if (self.nodes.shape[0] > MOST_WALKED
-                    and uniform(&self.chain.rng) * self.nodes.shape[0] > MOST_WALKED):
-                continue
-            precision = self.proposed_precisions + self.nodes[index]
-            density = self.log_marginal(index, precision[0])
-            for _ in range(MARGINAL_STEPS):
-                candidate = precision[0] * exp(self.walk_steps[index] * normal(&self.chain.rng))
-                if not 1e-100 <= candidate <= 1e100:
-                    continue
-                candidate_density = self.log_marginal(index, candidate)
-                if uniform(&self.chain.rng) < acceptance_probability(candidate_density - density):
-                    precision[0], density = candidate, candidate_density
+        for index in range(n_nodes):
+            if n_nodes <= MOST_WALKED or uniform(&self.chain.rng) * n_nodes <= MOST_WALKED:
+                precision = self.proposed_precisions + self.nodes[index]
+                precision[0] = self.propose_precision(index, precision[0])
 
     cdef void copy_precisions(self, double* target, const double* source) noexcept nogil:
         memcpy(target, source, self.chain.prior.n_precisions * sizeof(double))
@@ -236,6 +260,7 @@ cdef class Split(Update):
         cdef Py_ssize_t n_inner = COUPLING_STEPS if self.n_coupled else 1
         cdef Py_ssize_t changing = <Py_ssize_t>(self.change_at * n_steps * n_inner)
         cdef double step = self.turn / n_steps, inner_step = step / n_inner
+        cdef double cosine = cos(inner_step), sine = sin(inner_step)
         cdef Point start = self.retried if backwards else self.chain.current
         if backwards:
             first_precisions, last_precisions = last_precisions, first_precisions
@@ -251,7 +276,7 @@ cdef class Split(Update):
             for j in range(n_inner):
                 if j:
                     self.kick(0, inner_step)
-                self.rotate(inner_step)
+                self.rotate(cosine, sine)
                 if self.fused and k * n_inner + j == changing:
                     self.set_gaussian(last_precisions)
                 self.set_coupling_force()
@@ -264,11 +289,10 @@ cdef class Split(Update):
             self.kick(0.5 * step, 0.5 * (inner_step - step))
         return self.energy(self.proposal) - self.start_energy
 
-    cdef void rotate(self, double angle) noexcept nogil:
+    cdef void rotate(self, double cosine, double sine) noexcept nogil:
         cdef Py_ssize_t i
         cdef double* position = self.position
         cdef double* momentum = self.momentum
-        cdef double cosine = cos(angle), sine = sin(angle)
         for i in range(self.chain.n_weights):
             position[i], momentum[i] = (cosine * position[i] + sine * momentum[i],
                                         cosine * momentum[i] - sine * position[i])
@@ -281,17 +305,12 @@ cdef class Split(Update):
                                        self.coupling_force, size)
 
     cdef void set_coupling_force(self) noexcept nogil:
-        cdef const Primitives* simd = self.chain.simd
-        cdef Py_ssize_t i, size = self.chain.n_weights, n_rest = size - self.n_coupled
-        cdef double* on_rest = self.coupling_force + self.n_coupled
-        cdef const double* row
+        cdef Py_ssize_t i, size = self.chain.n_weights
+        cdef char* scratch = <char*>self.coupling_scratch
         if not self.n_coupled:
             return
         for i in range(size):
             self.from_mode[i] = self.mean[i] + self.sd[i] * self.position[i] - self.mode[i]
-        memset(on_rest, 0, n_rest * sizeof(double))
-        for i in range(self.n_coupled):
-            row = &self.coupling[i, 0]
-            self.coupling_force[i] = -simd.dot(row, self.from_mode + self.n_coupled, n_rest)
-            simd.add_scaled(on_rest, on_rest, -self.from_mode[i], row, n_rest)
-        simd.multiply(self.coupling_force, self.coupling_force, self.sd, size)
+        self.coupling.apply(self.coupling_force, self.from_mode + self.n_coupled, scratch)
+        self.coupling.pull_back(self.coupling_force + self.n_coupled, self.from_mode, scratch)
+        self.chain.simd.multiply(self.coupling_force, self.coupling_force, self.sd, size)

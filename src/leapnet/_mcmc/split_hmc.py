@@ -73,7 +73,4 @@ class SplitHMC(Sampler):
         if (hint := target.hint(QuadraticHint)) is None:
             raise ValueError("These updates are for another target: this one has no Gaussian part.")
         coupling = hint.coupling if self.coupled else None
-        # The coordinates have unit precision at the fit, so the curvature is the data's share.
-        return Split(
-            chain, hint.curvature, hint.slope, *motion, coupling, guide, hint.curvature, []
-        )
+        return Split(chain, hint.curvature, hint.slope, *motion, coupling, guide)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from leapnet._memory import row_blocks
 from leapnet._results.ranks import rank_diagnostics
+from leapnet._threads import map_on_threads
 from leapnet._typing import Floats
 
 FEWEST_DRAWS = 4
@@ -23,7 +25,7 @@ class Diagnostics(NamedTuple):
     ess_tail: Floats
 
 
-def diagnose(draws: Floats) -> Diagnostics:
+def diagnose(draws: Floats, n_threads: int = 1) -> Diagnostics:
     """Diagnose every quantity in an array of shape (chain, draw, ...).
 
     The results have shape (...). They are NaN for a quantity that is constant or not finite, and
@@ -38,10 +40,14 @@ def diagnose(draws: Floats) -> Diagnostics:
         size = n_chains * draws.shape[1]
         quantities = draws.reshape(n_chains, draws.shape[1], -1).transpose(2, 0, 1)
         scores = _normal_scores(size)
-        step = max(1, _BLOCK_VALUES // size)
-        for first in range(0, len(quantities), step):
-            block = np.ascontiguousarray(quantities[first : first + step]).reshape(-1, size)
-            results[:, first : first + step] = rank_diagnostics(block, 2 * n_chains, scores)
+
+        def diagnose_some(some: slice) -> None:
+            block = np.ascontiguousarray(quantities[some]).reshape(-1, size)
+            results[:, some] = rank_diagnostics(block, 2 * n_chains, scores)
+
+        map_on_threads(
+            diagnose_some, row_blocks(len(quantities), size, size=_BLOCK_VALUES), n_threads
+        )
     return Diagnostics(*results.reshape(3, *shape))
 
 

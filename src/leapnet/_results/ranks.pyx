@@ -6,6 +6,8 @@ The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Buerkner (2
 import numpy as np
 
 from libc.math cimport INFINITY, NAN, fabs, fmax, fmin, isfinite, log10, sqrt
+from libc.stdint cimport INT64_MAX, int64_t
+from libc.string cimport memcpy
 
 # Well-mixed chains need a few lags. Past this many, one FFT is cheaper than more dot products.
 cdef Py_ssize_t DIRECT_LAGS = 96
@@ -42,7 +44,7 @@ cdef class Series:
         self.ones = np.ones(length)
         self.means = np.empty(n_halves)
 
-    cdef void centre(self) noexcept:
+    cdef void centre(self) noexcept nogil:
         """Take each half chain's mean off, and find the within and the pooled variance."""
         cdef Py_ssize_t half, i, n = self.length
         cdef double* values
@@ -60,13 +62,13 @@ cdef class Series:
         self.pooled = self.within * (n - 1) / n + between
         self.has_all_lags = False
 
-    cdef double rhat(self) noexcept:
+    cdef double rhat(self) noexcept nogil:
         # The values are normal scores, so anything this small is rounding error.
         if self.within < 1e-20:
             return INFINITY if self.pooled > 1e-20 else NAN
         return sqrt(self.pooled / self.within)
 
-    cdef double correlation(self, Py_ssize_t lag) except? -9:
+    cdef double correlation(self, Py_ssize_t lag) except? -9 nogil:
         cdef Py_ssize_t half, n = self.length
         cdef double total = 0
         if lag < DIRECT_LAGS:
@@ -74,14 +76,18 @@ cdef class Series:
                 total += dot(&self.values[half * n], &self.values[half * n + lag], n - lag)
         else:
             if not self.has_all_lags:
-                padded = 1 << int(2 * n - 1).bit_length()
-                spectra = np.fft.rfft(np.reshape(self.values, (self.n_halves, n)), padded)
-                self.all_lags = np.fft.irfft((spectra.real**2 + spectra.imag**2).sum(axis=0))
-                self.has_all_lags = True
+                self.transform()
             total = self.all_lags[lag]
         return 1 - (self.within - total / self.size) / self.pooled
 
-    cdef double ess(self) except? -9:
+    cdef int transform(self) except -1 with gil:
+        padded = 1 << int(2 * self.length - 1).bit_length()
+        spectra = np.fft.rfft(np.reshape(self.values, (self.n_halves, self.length)), padded)
+        self.all_lags = np.fft.irfft((spectra.real**2 + spectra.imag**2).sum(axis=0))
+        self.has_all_lags = True
+        return 0
+
+    cdef double ess(self) except? -9 nogil:
         """Sum the correlations by Geyer's initial monotone sequence."""
         if self.pooled < 1e-20:
             return self.size
@@ -99,7 +105,7 @@ cdef class Series:
 
     cdef void set_scores(
         self, const double* ordered, const Py_ssize_t* order, const double* scores
-    ) noexcept:
+    ) noexcept nogil:
         """Hold the normal scores of the ranks; ties share their mean rank."""
         cdef Py_ssize_t first = 0, last, i
         cdef double* values = &self.values[0]
@@ -112,7 +118,9 @@ cdef class Series:
             first = last + 1
         self.centre()
 
-    cdef void set_below(self, const double* draws, const double* ordered, double prob) noexcept:
+    cdef void set_below(
+        self, const double* draws, const double* ordered, double prob
+    ) noexcept nogil:
         """Hold the indicator of lying at or below a quantile."""
         # No draw lies between two order statistics, so interpolating would change nothing.
         cdef double quantile = ordered[<Py_ssize_t>(prob * (self.size - 1))]
@@ -144,13 +152,44 @@ cdef void fold(
         high -= 1 - take_low
 
 
+cdef Py_ssize_t[:, ::1] rough_orders(const double[:, ::1] draws):
+    """Return what sorts each row, if no two of its values differ only in their last few bits.
+
+    Those bits make room for the position, since sorting is several times faster than `argsort`.
+    """
+    cdef Py_ssize_t row, i, size = draws.shape[1]
+    cdef int64_t bits, mask = (1 << int(size).bit_length()) - 1
+    packed = np.empty((draws.shape[0], size), dtype=np.int64)
+    cdef int64_t[:, ::1] keys = packed
+    with nogil:
+        for row in range(draws.shape[0]):
+            for i in range(size):
+                memcpy(&bits, &draws[row, i], sizeof(double))
+                # As integers, negative numbers run the wrong way.
+                keys[row, i] = (bits ^ ((bits >> 63) & INT64_MAX)) & ~mask | i
+    packed.sort()
+    packed &= mask
+    return packed.astype(np.intp, copy=False)
+
+
+cdef bint gather(double* ordered, const double* row, const Py_ssize_t* order,
+                 Py_ssize_t size) noexcept nogil:
+    """Put a row in some order, and tell whether it then increases."""
+    cdef Py_ssize_t i, n_falls = 0
+    for i in range(size):
+        ordered[i] = row[order[i]]
+    for i in range(1, size):
+        n_falls += ordered[i] < ordered[i - 1]
+    return n_falls == 0
+
+
 def rank_diagnostics(const double[:, ::1] draws, Py_ssize_t n_halves, const double[::1] scores):
     """Return R-hat, bulk ESS and tail ESS as the rows of a (3, quantities) array.
 
     Each row of ``draws`` holds one quantity's half chains end to end. ``scores[k]`` is the normal
     score of rank ``1 + k / 2``. A quantity that is constant or not finite gets NaN.
     """
-    cdef Py_ssize_t size = draws.shape[1], quantity, i
+    cdef Py_ssize_t size = draws.shape[1], quantity
     if n_halves < 2 or n_halves % 2 or size % n_halves or size < 2 * n_halves:
         raise ValueError("Each chain needs two halves of at least two draws.")
     if scores.shape[0] != 2 * size - 1:
@@ -158,7 +197,7 @@ def rank_diagnostics(const double[:, ::1] draws, Py_ssize_t n_halves, const doub
 
     result = np.full((3, draws.shape[0]), np.nan)
     cdef double[:, ::1] out = result
-    cdef const Py_ssize_t[:, ::1] orders = np.argsort(draws, axis=1)
+    cdef Py_ssize_t[:, ::1] orders = rough_orders(draws)
     cdef double[::1] ordered = np.empty(size), distances = np.empty(size)
     cdef Py_ssize_t[::1] folded_order = np.empty(size, dtype=np.intp)
     cdef Series series = Series(n_halves, size // n_halves)
@@ -166,25 +205,28 @@ def rank_diagnostics(const double[:, ::1] draws, Py_ssize_t n_halves, const doub
     cdef const Py_ssize_t* order
     cdef double bulk_rhat, lower_ess
 
-    for quantity in range(draws.shape[0]):
-        row, order = &draws[quantity, 0], &orders[quantity, 0]
-        for i in range(size):
-            ordered[i] = row[order[i]]
-        if not (isfinite(ordered[0]) and isfinite(ordered[size - 1])):
-            continue
-        if ordered[0] == ordered[size - 1]:
-            continue
+    with nogil:
+        for quantity in range(draws.shape[0]):
+            row, order = &draws[quantity, 0], &orders[quantity, 0]
+            if not gather(&ordered[0], row, order, size):
+                with gil:
+                    np.asarray(orders)[quantity] = np.argsort(draws[quantity])
+                gather(&ordered[0], row, order, size)
+            if not (isfinite(ordered[0]) and isfinite(ordered[size - 1])):
+                continue
+            if ordered[0] == ordered[size - 1]:
+                continue
 
-        series.set_scores(&ordered[0], order, &scores[0])
-        bulk_rhat = series.rhat()
-        out[1, quantity] = series.ess()
+            series.set_scores(&ordered[0], order, &scores[0])
+            bulk_rhat = series.rhat()
+            out[1, quantity] = series.ess()
 
-        fold(&ordered[0], order, size, &distances[0], &folded_order[0])
-        series.set_scores(&distances[0], &folded_order[0], &scores[0])
-        out[0, quantity] = fmax(bulk_rhat, series.rhat())
+            fold(&ordered[0], order, size, &distances[0], &folded_order[0])
+            series.set_scores(&distances[0], &folded_order[0], &scores[0])
+            out[0, quantity] = fmax(bulk_rhat, series.rhat())
 
-        series.set_below(row, &ordered[0], 0.05)
-        lower_ess = series.ess()
-        series.set_below(row, &ordered[0], 0.95)
-        out[2, quantity] = fmin(lower_ess, series.ess())
+            series.set_below(row, &ordered[0], 0.05)
+            lower_ess = series.ess()
+            series.set_below(row, &ordered[0], 0.95)
+            out[2, quantity] = fmin(lower_ess, series.ess())
     return result

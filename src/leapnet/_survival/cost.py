@@ -13,9 +13,9 @@ from scipy.linalg import block_diag
 
 from leapnet._approx.curvature import Factorised
 from leapnet._approx.gaussian import Gaussian
-from leapnet._core.likelihood import Likelihood
 from leapnet._data.moments import weighted_gram
 from leapnet._survival.exposure import Exposure
+from leapnet._survival.hazard_kernel import SurvivalLikelihood
 from leapnet._survival.model import SurvivalModel
 from leapnet._typing import Floats
 
@@ -23,7 +23,7 @@ from leapnet._typing import Floats
 class SurvivalCost:
     """The negative log-likelihood of a plain model, at points in its whitened coordinates.
 
-    ``n_passes`` counts gradients and curvatures alike.
+    ``n_passes`` counts gradients and curvatures alike, and ``last_curvature`` is the latest.
     """
 
     def __init__(self, model: SurvivalModel, n_threads: int = 1) -> None:
@@ -35,16 +35,18 @@ class SurvivalCost:
             self.exit_interval, self.events, model.n_strata * model.n_intervals
         ).astype(float)
         self.n_passes = 0
+        self.last_curvature: Floats = np.zeros((0, 0))
 
     @cached_property
-    def _likelihood(self) -> Likelihood:
+    def likelihood(self) -> SurvivalLikelihood:
+        """The compiled log-likelihood of the model's own weights."""
         return self.model.likelihood()
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
         self.n_passes += 1
         weights = self.coordinates.weights(point)
-        value, gradient = self._likelihood.evaluate(weights, n_threads=self.n_threads)
+        value, gradient = self.likelihood.evaluate(weights, n_threads=self.n_threads)
         with np.errstate(over="ignore", invalid="ignore"):
             return -value, -self.coordinates.pull_back(gradient)
 
@@ -54,12 +56,12 @@ class SurvivalCost:
         coef, log_hazard = self.model.split(self.coordinates.weights(point))
         linear = coef @ self.model.inputs.T
         blocks = [self.exposure_term(*unit)[1] for unit in zip(linear, log_hazard, strict=True)]
-        if self.model.n_hidden == 1:
-            return self.pull_back_matrix(blocks[0])
-        _, shares = log_sum_and_shares(linear + log_hazard[:, self.exit_interval])
-        return self.pull_back_matrix(
-            block_diag(*blocks) - self.event_curvature(shares[:, None] * shares)
-        )
+        matrix = blocks[0]
+        if self.model.n_hidden > 1:
+            _, shares = log_sum_and_shares(linear + log_hazard[:, self.exit_interval])
+            matrix = block_diag(*blocks) - self.event_curvature(shares[:, None] * shares)
+        self.last_curvature = self.pull_back_matrix(matrix)
+        return self.last_curvature
 
     def pull_back_matrix(self, curvature: Floats) -> Floats:
         """Return a curvature in the model's weights as one in the coordinates."""
@@ -71,7 +73,8 @@ class SurvivalCost:
         by_row = risk * self.exposure.integrate(rates[:, None])[:, 0]
         by_interval = rates * self.exposure.accumulate(risk[:, None])[:, 0]
         cross = rates[:, None] * self.exposure.accumulate(self.model.inputs, risk)
-        return by_row, arrow_matrix(weighted_gram(self.model.inputs, by_row), cross, by_interval)
+        corner = weighted_gram(self.model.inputs, by_row, self.n_threads)
+        return by_row, arrow_matrix(corner, cross, by_interval)
 
     def gaussian(self, mean: Floats, factorised: Factorised, precisions: Floats) -> Gaussian:
         """Return a Gaussian in these coordinates as one over the model's weights."""
@@ -131,7 +134,8 @@ class SurvivalCost:
     def _scatter_at_exit(self, values: Floats) -> Floats:
         inputs, shape = self.model.inputs, (self.model.n_intervals, len(values))
         spread = sparse.csc_array((values, self.exit_interval, np.arange(shape[1] + 1)), shape)
-        return arrow_matrix(weighted_gram(inputs, values), spread @ inputs, spread.sum(axis=1))
+        corner = weighted_gram(inputs, values, self.n_threads)
+        return arrow_matrix(corner, spread @ inputs, spread.sum(axis=1))
 
 
 def log_sum_and_shares(terms: Floats) -> tuple[Floats, Floats]:

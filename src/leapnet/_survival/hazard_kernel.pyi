@@ -3,12 +3,10 @@ from collections.abc import Callable
 from numpy.typing import ArrayLike, DTypeLike
 
 from leapnet._core.tiled import TiledLikelihood
+from leapnet._survival.hazard_layout import RowLayout
+from leapnet._survival.hazard_layout import exposure_window as exposure_window
 from leapnet._survival.kernel_terms import KernelTerms
 from leapnet._typing import Floats
-
-def exposure_window(
-    entry: Floats | None, exit: Floats, edges: Floats, exposure: str
-) -> tuple[Floats, Floats]: ...
 
 class SurvivalLikelihood(TiledLikelihood):
     def __new__(
@@ -24,4 +22,10 @@ class SurvivalLikelihood(TiledLikelihood):
         dtype: DTypeLike = "float64",
         transform: Callable[[Floats], Floats] | None = None,
         terms: KernelTerms | None = None,
+        *,
+        layout: RowLayout | None = None,
+        n_threads: int = 1,
+    ) -> SurvivalLikelihood: ...
+    def with_inputs(
+        self, transform: Callable[[Floats], Floats] | None, dtype: DTypeLike, n_threads: int
     ) -> SurvivalLikelihood: ...

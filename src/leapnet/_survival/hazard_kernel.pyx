@@ -1,7 +1,7 @@
 """The censored likelihood of a sum of proportional-hazards units, with its gradient.
 
-Rows are sorted by the intervals that they enter and leave in. A run of rows that agree in both is a
-segment: it shares its whole intervals, and its rows differ only in the exposure at either end.
+Rows come in the order of a `RowLayout`. Those of a tile that enter and leave in the same intervals
+are a segment: it shares its whole intervals, and its rows differ only in the exposure at the ends.
 
 One unit may have further terms. A stratum has a table of hazards as a unit does, group effects are
 gathered by index, and effects that vary with time take a pass over each row's intervals. An event
@@ -25,8 +25,7 @@ from leapnet._survival.range_sums cimport (
     spread_range_table,
 )
 
-from leapnet._core.likelihood import checked
-from leapnet._survival.kernel_terms import KernelTerms, with_brackets
+from leapnet._survival.hazard_layout import RowLayout, exposure_window  # no-cython-lint
 
 cdef enum:
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
@@ -65,34 +64,6 @@ cdef struct Shared:
     double* expected  # (rows,) events, if there are groups
 
 
-def exposure_window(entry, exit, edges, exposure):
-    """Return the start and stop of each row's exposure under the "exact" or "interval" convention.
-
-    Times past the last edge are never rounded, since no edge follows them.
-    """
-    if exposure not in ("exact", "interval"):
-        raise ValueError(f'exposure must be "exact" or "interval", not {exposure!r}.')
-    start = np.full(len(exit), edges[0]) if entry is None else np.maximum(entry, edges[0])
-    if exposure == "exact":
-        return start, np.maximum(exit, start)
-    rounded_up = edges[np.clip(np.searchsorted(edges, exit), 1, len(edges) - 1)]
-    rounded_down = edges[np.searchsorted(edges, start, side="right") - 1]
-    start = np.where(start > edges[len(edges) - 1], start, rounded_down)
-    return start, np.maximum(np.maximum(exit, rounded_up), start)
-
-
-def _locate(start, stop, edges):
-    """Return each row's head and tail intervals, and its exposure in them.
-
-    A row that enters on an edge gets the interval before it as a head with no exposure, and one
-    that enters and leaves in the same interval has only a tail.
-    """
-    tail = np.clip(np.searchsorted(edges, stop) - 1, 0, len(edges) - 2).astype(np.intc)
-    head = np.minimum(np.searchsorted(edges, start) - 1, tail - 1).astype(np.intc)
-    in_head = np.maximum(edges[head + 1] - start, 0)
-    return head, tail, in_head, stop - np.maximum(edges[tail], start)
-
-
 cdef Buffer without_bias(matrix, dtype):
     """Lay out a matrix for `affine`, with biases of zero."""
     values = np.vstack([matrix, np.zeros(matrix.shape[1])]).astype(dtype)
@@ -107,6 +78,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
     `transform`, if given, maps a chunk of rows of `inputs` to the inputs to use, which spares a
     transformed copy of the whole matrix. With `terms`, a `KernelTerms`, the weights are the
     coefficients, the (c, J) varying ones, each stratum's log hazards, and the groups' effects.
+    `layout` is that of the same rows, if it is at hand.
     """
 
     cdef Py_ssize_t p, n, n_hidden, n_levels, table_size, n_segments
@@ -125,22 +97,20 @@ cdef class SurvivalLikelihood(TiledLikelihood):
     cdef unsigned char[::1] segment_memory
     cdef const Primitives* doubles
     cdef tuple arguments
+    cdef object layout
 
     def __cinit__(self, inputs, entry, exit, event, weight, edges, Py_ssize_t n_hidden=1,
-                  exposure="exact", dtype="float64", transform=None, terms=None):
-        inputs, edges = np.asarray(inputs), np.asarray(edges, dtype=float)
+                  exposure="exact", dtype="float64", transform=None, terms=None, *, layout=None,
+                  n_threads=1):
+        inputs = np.asarray(inputs)
         if inputs.ndim != 2 or n_hidden < 1 or (terms is not None and n_hidden > 1):
             raise ValueError("inputs must be a matrix, and n_hidden at least 1, or 1 with terms.")
-        widths = np.diff(edges)
-        if edges.ndim != 1 or len(edges) < 2 or not np.all((widths > 0) & np.isfinite(widths)):
-            raise ValueError("edges must be two or more finite, increasing times.")
-        shape = (len(inputs),)
-        exit, event = checked(exit, shape, "exit"), checked(event, shape, "event", bool)
-        entry = None if entry is None else checked(entry, shape, "entry")
-        weight = np.ones(shape) if weight is None else checked(weight, shape, "weight")
         self.arguments = (inputs, entry, exit, event, weight, edges, n_hidden, exposure, dtype,
                           transform, terms)
-        transform, terms = transform or np.asarray, (terms or KernelTerms()).filled(shape[0], edges)
+        if layout is None:
+            layout = RowLayout(len(inputs), entry, exit, event, weight, edges, exposure, terms)
+        self.layout, terms, widths = layout, layout.terms, layout.widths
+        transform = transform or np.asarray
         self.p, self.n, self.n_hidden = transform(inputs[:1]).shape[1], len(widths), n_hidden
         self.n_varying, self.n_waves = terms.varying.shape[1], len(terms.waves)
         self.n_tables, self.n_grouped = n_hidden * terms.n_strata, terms.groups.shape[1]
@@ -148,96 +118,73 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.unit_size = self.first_hazard + terms.n_strata * self.n
         self.n_weights = n_hidden * self.unit_size + terms.n_effects
         self.widths, self.doubles = widths, primitives(sizeof(double))
-
-        start, stop = exposure_window(entry, exit, edges, exposure)
-        source, start, stop = with_brackets(start, stop, terms.upper)
-        head, tail, in_head, in_tail = _locate(start, stop, edges)
-        events = np.append(weight * event, np.zeros(len(source) - shape[0]))
-        weight, stratum = weight[source], terms.stratum[source]
-        kind = stratum + terms.n_strata * (np.arange(len(source)) >= shape[0])
-        order = np.flatnonzero(weight > 0)
-        key = (kind[order] * self.n + tail[order]) * (self.n + 1) + head[order] + 1
-        # NumPy sorts 16-bit keys by radix, several times faster.
-        order = order[np.argsort(key.astype(np.uint16) if key.max(initial=0) < 65536 else key,
-                                 kind="stable")]
-        del key, start, stop
-        self.n_levels = 2 + bit_length(self.n - 1) if np.any(head >= 0) else 1
+        self.n_levels = 2 + bit_length(self.n - 1) if np.any(layout.head >= 0) else 1
         self.table_size = self.n_levels * self.n + 1
 
-        extras = [in_tail]
-        self.tail_row = self.p + self.n_varying
-        self.head_row = self.add_row(extras, in_head, np.any(in_head > 0))
-        self.weight_row = self.add_row(extras, weight, np.any(weight[order] != 1))
-        self.event_row = self.add_row(extras, events, n_hidden > 1)
-        self.offset_row = self.add_row(extras, terms.offset[source], terms.offset.any())
-        input_sums = np.zeros(self.p)
-
-        def read(start, stop):
-            rows = order[start:stop]
-            chunk = transform(inputs.take(source[rows], axis=0)).astype(dtype, copy=False)
-            input_sums[:] += np.einsum("i,ij->j", events[rows], chunk)
-            return [chunk, terms.varying[source[rows]], *(column[rows, None] for column in extras)]
-
-        cdef Tiles tiles = Tiles(read, len(order), self.tail_row + len(extras), dtype)
-        events, own_tail = events[:shape[0]], tail[:shape[0]]
-        self.event_offset = events @ terms.offset
-        self.event_sums = np.concatenate([
-            input_sums,
-            (terms.varying.T * events @ terms.waves.T[own_tail]).ravel(),
-            np.bincount(terms.stratum * self.n + own_tail, events, terms.n_strata * self.n),
-            np.bincount(terms.groups.ravel(), (terms.slopes * events[:, None]).ravel(),
-                        terms.n_effects),
-        ])
-        self.group_weight = np.ascontiguousarray(terms.groups[source[order]].T + self.unit_size)
-        self.group_slope = np.ascontiguousarray(terms.slopes[source[order]].T)
+        cdef Py_ssize_t n_rows = len(layout.rows)
+        cdef Tiles tiles = self.tile(inputs, transform, dtype, n_threads)
+        self.find_segments(tiles)
+        self.group_weight = np.ascontiguousarray(terms.groups[layout.rows].T + self.unit_size)
+        self.group_slope = np.ascontiguousarray(terms.slopes[layout.rows].T)
         self.waves = without_bias(terms.waves, dtype)
         self.waves_back = without_bias(terms.waves.T, dtype)
-        self.find_segments(head[order], tail[order], kind[order], terms.n_strata, tiles)
-        self.cost = n_hidden * len(order) * (2.0 * self.p + 20)
+        self.cost = n_hidden * n_rows * (2.0 * self.p + 20)
         self.cost += 20.0 * self.n_tables * self.table_size
         cdef Py_ssize_t n_dense = n_hidden * self.first_hazard, n_tile_rows = 2 * n_hidden + 2
         if self.n_varying:
-            self.cost += len(order) * (2.0 * self.n_waves * (self.n_varying + self.n) + 10 * self.n)
+            self.cost += n_rows * (2.0 * self.n_waves * (self.n_varying + self.n) + 10 * self.n)
             n_tile_rows += self.n_waves + self.n
         self.lay_out(
             tiles,
             n_sums=n_dense + 1 + (self.n_tables * self.n if self.n_varying else 0),
-            shared_bytes=self.carve(NULL, NULL, len(order)),
+            shared_bytes=self.carve(NULL, NULL, n_rows),
             thread_bytes=n_tile_rows * TILE_BYTES + n_dense * SUM_BYTES,
         )
 
-    cdef Py_ssize_t add_row(self, list extras, column, bint needed) except -2:
-        if not needed:
-            return -1
-        extras.append(column)
-        return self.tail_row + len(extras) - 1
+    cdef Tiles tile(self, inputs, transform, dtype, n_threads):
+        """Store the rows, and on the way sum the inputs over the events."""
+        layout, sums = self.layout, {}
+        columns = layout.columns | ({"events": layout.events} if self.n_hidden > 1 else {})
+        place = {name: self.p + self.n_varying + k for k, name in enumerate(columns)}
+        self.tail_row, self.head_row, self.weight_row, self.event_row, self.offset_row = [
+            place.get(name, -1) for name in ("tail", "head", "weight", "events", "offset")
+        ]
 
-    cdef int find_segments(self, head, tail, kind, int n_strata, Tiles tiles) except -1:
-        starts_segment = np.ones(len(head), dtype=bool)
-        starts_segment[1:] = (np.diff(head) != 0) | (np.diff(tail) != 0) | (np.diff(kind) != 0)
-        starts_segment[::tiles.width] = True
-        bounds = np.append(np.flatnonzero(starts_segment), len(head))
-        self.n_segments = len(bounds) - 1
-        self.first_segment = np.searchsorted(
-            bounds, np.minimum(np.arange(tiles.n_tiles + 1) * tiles.width, len(head))
-        )
+        def read(start, stop):
+            rows = layout.rows[start:stop]
+            chunk = transform(inputs.take(rows, axis=0)).astype(dtype, copy=False)
+            sums[start] = np.einsum("i,ij->j", layout.events[start:stop], chunk)
+            others = (column[start:stop, None] for column in columns.values())
+            return [chunk, layout.terms.varying[rows], *others]
+
+        tiles = Tiles(read, len(layout.rows), self.tail_row + len(columns), dtype)
+        input_sums = sum([sums[start] for start in sorted(sums)], np.zeros(self.p))
+        self.event_sums = np.append(input_sums, layout.event_sums)
+        self.event_offset = layout.event_offset
+        return tiles
+
+    cdef int find_segments(self, Tiles tiles) except -1:
+        cdef const Py_ssize_t[:, ::1] table
+        cdef Py_ssize_t s, low, high
+        self.first_segment, table = self.layout.segments(tiles.width)
+        self.n_segments = table.shape[0]
         self.segment_memory = np.zeros((self.n_segments + 1) * sizeof(Segment), dtype=np.uint8)
         self.segments = <Segment*>&self.segment_memory[0]
-        cdef const Py_ssize_t[::1] bound = bounds
-        cdef const int[::1] heads = head, tails = tail, kinds = kind.astype(np.intc)
-        cdef Py_ssize_t s, row, low, high
         for s in range(self.n_segments):
-            row = bound[s]
-            low, high = range_cells(heads[row] + 1, tails[row] - 1, self.n, self.n_levels)
-            self.segments[s] = Segment(
-                row % tiles.width, bound[s + 1] - row, heads[row], tails[row],
-                kinds[row] % n_strata, kinds[row] >= n_strata, low, high
-            )
+            low, high = range_cells(table[s, 2] + 1, table[s, 3] - 1, self.n, self.n_levels)
+            self.segments[s] = Segment(table[s, 0], table[s, 1], table[s, 2], table[s, 3],
+                                       table[s, 4], table[s, 5], low, high)
         return 0
+
+    def with_inputs(self, transform, dtype, n_threads):
+        """Return the likelihood of the same rows under another `transform` or `dtype`."""
+        *data, _, _, terms = self.arguments
+        return SurvivalLikelihood(*data, dtype, transform, terms, layout=self.layout,
+                                  n_threads=n_threads)
 
     def split(self, n_batches):
         inputs, entry, exit, event, weight, *rest = self.arguments
-        batch = np.arange(len(inputs)) % n_batches
+        weight, batch = 1.0 if weight is None else weight, np.arange(len(inputs)) % n_batches
         return [
             SurvivalLikelihood(inputs, entry, exit, event, weight * (batch == index), *rest)
             for index in range(n_batches)

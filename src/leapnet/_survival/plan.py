@@ -1,10 +1,9 @@
 """Sampling the survival network in a rotation that diagonalises its Laplace approximation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.laplace import Laplace
@@ -16,17 +15,18 @@ from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, SplitHMC
 from leapnet._mcmc.target import Start, Target
 from leapnet._model.coordinates import Basis, Coordinates
 from leapnet._survival.cost import SurvivalCost
+from leapnet._survival.hazard_kernel import SurvivalLikelihood
 from leapnet._survival.laplace import LOOSE, find_mode
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.split_trials import (
     ADAPTIVE_WARMUP,
     adaptive_sweep,
-    choose_split,
     has_long_tail,
+    split_candidates,
     sweep_around,
+    try_sweep,
 )
 from leapnet._typing import Floats
-from leapnet.samplers import Gibbs
 
 _SPLIT_WARMUP = 30
 # Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
@@ -71,6 +71,12 @@ class Rotation:
         """Return the matrix from a unit's coordinates to its weights, less their prior mean."""
         return _sheared(self.coef, self.hazard, self.centre)
 
+    def inputs(self, rows: Floats) -> Floats:
+        """Return what the coordinates a multiply, for some rows of the model's inputs."""
+        rotated = rows @ self.coef
+        rotated -= self.centre
+        return rotated
+
 
 @dataclass(frozen=True)
 class SurvivalPlan:
@@ -82,18 +88,38 @@ class SurvivalPlan:
     steps: list[Step]
     n_warmup: int
     n_gradients: int
+    # Kernels by dtype that planning has made. The first target takes them, so a fit keeps none.
+    spare: dict[str, SurvivalLikelihood] = field(default_factory=dict, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.spare.clear()  # Workers make their own.
+        return vars(self)
 
     def target(self) -> Target:
         """Return the posterior over every unit's coordinates."""
+        kernels = self.spare.copy()
+        self.spare.clear()
+        return self.target_from(self.add_kernels(kernels, n_threads=1))
+
+    def add_kernels(
+        self, kernels: dict[str, SurvivalLikelihood], n_threads: int
+    ) -> dict[str, SurvivalLikelihood]:
+        """Return the kernels, with those added that this plan's steps need."""
+        if self.dtype not in kernels:
+            kernels[self.dtype] = self.model.likelihood(self.dtype, self.rotation.inputs)
+        has_inner_kicks = any(isinstance(s, SplitHMC) and s.n_steps > 1 for s in self.steps)
+        if has_inner_kicks and "float32" not in kernels:
+            own = kernels[self.dtype]
+            kernels["float32"] = own.with_inputs(self.rotation.inputs, "float32", n_threads)
+        return kernels
+
+    def target_from(self, kernels: dict[str, SurvivalLikelihood]) -> Target:
+        """Return the posterior that those kernels compute."""
         model, rotation, n_units = self.model, self.rotation, self.model.n_hidden
         parameters, to_model = model.parameters, rotation.to_model()
         level = np.full(model.n_intervals, parameters["log_hazard"].mean)
         to_kernel = UnitMap(rotation.hazard, level, n_units, n_kept=rotation.coef.shape[1])
-
-        def likelihood(dtype: str) -> MappedLikelihood:
-            kernel = model.likelihood(dtype, lambda rows: rows @ rotation.coef - rotation.centre)
-            return MappedLikelihood(kernel, to_kernel)
-
+        mapped = {dtype: MappedLikelihood(kernel, to_kernel) for dtype, kernel in kernels.items()}
         rotated = Coordinates(
             parameters,
             coef=Basis(rotation.coef, model.coef_basis.precision, rotation.coef_penalty),
@@ -113,14 +139,13 @@ class SurvivalPlan:
             weights = slope / precision + rng.standard_normal(len(slope)) / np.sqrt(precision)
             return Start(weights, rotation.precisions)
 
-        has_inner_kicks = any(isinstance(s, SplitHMC) and s.n_steps > 1 for s in self.steps)
         coupling = Coupling(rotation.coupling, rotation.mode) if n_units == 1 else None
         return Target(
-            likelihood(self.dtype),
+            mapped.pop(self.dtype),
             prior,
             start,
             report=UnitMap(to_model, parameters.mean[: len(to_model)], n_units),
-            guide=likelihood("float32") if self.dtype == "float64" and has_inner_kicks else None,
+            guide=mapped.get("float32"),
             hints=(MassHint(curvature), QuadraticHint(curvature, slope, coupling)),
         )
 
@@ -158,19 +183,25 @@ def plan_survival(
     n_steps = int(np.clip(_STEPS_PER_SD * widest_sd, _FEWEST_STEPS, _MOST_STEPS))
     steps = adaptive_sweep(n_steps) if chosen is None else chosen
     plan = SurvivalPlan(model, rotation, dtype, steps, ADAPTIVE_WARMUP, cost.n_passes)
-    if not may_split:
+    if model.n_hidden > 1:
         return plan
-
-    split, n_gradients = choose_split(model, plan.target(), seed, n_threads)
-    plan = replace(plan, n_gradients=cost.n_passes + n_gradients)
-    if split is None:
-        return plan
-    return replace(plan, steps=[Gibbs(), split], n_warmup=_SPLIT_WARMUP)
+    kernels = {dtype: cost.likelihood.with_inputs(rotation.inputs, dtype, n_threads)}
+    del cost  # Its kernel holds a copy of the inputs.
+    for steps, least_acceptance in split_candidates(model) if may_split else []:
+        trial = replace(plan, steps=steps, n_warmup=_SPLIT_WARMUP)
+        target = trial.target_from(trial.add_kernels(kernels, n_threads))
+        passes, n_gradients = try_sweep(target, steps, least_acceptance, seed, n_threads)
+        plan = replace(plan, n_gradients=plan.n_gradients + n_gradients)
+        if passes:
+            return replace(trial, n_gradients=plan.n_gradients, spare=kernels)
+    return replace(plan, spare={dtype: kernels[dtype]})
 
 
 def _sheared(coef: Floats, hazard: Floats, centre: Floats) -> Floats:
-    matrix = block_diag(coef, hazard)
-    matrix[len(coef) :, : coef.shape[1]] = -centre
+    (n_inputs, rank), n_intervals = coef.shape, len(hazard)
+    matrix = np.zeros((n_inputs + n_intervals, rank + n_intervals))
+    matrix[:n_inputs, :rank], matrix[n_inputs:, :rank] = coef, -centre
+    matrix[n_inputs:, rank:] = hazard
     return matrix
 
 
@@ -184,7 +215,7 @@ def _find_rotation(cost: SurvivalCost, fit: Laplace) -> tuple[Rotation, float]:
     # The expansion of the likelihood and the anchor, with the inputs centred on those at risk.
     offset = fit.mode.weights - parameters.mean
     anchor = parameters.anchors[0]
-    curvature = cost.curvature(fit.mode.weights)
+    curvature = cost.last_curvature  # The search made it next to the mode.
     centre = curvature[np.ix_(coef, hazard)].sum(axis=1) / curvature[np.ix_(hazard, hazard)].sum()
     shear = _sheared(np.eye(len(coef)), np.eye(len(hazard)), centre)
     gradient = (-cost.evaluate(fit.mode.weights)[1] - anchor * (anchor @ offset)) @ shear
@@ -202,7 +233,7 @@ def _find_rotation(cost: SurvivalCost, fit: Laplace) -> tuple[Rotation, float]:
     hazard_penalty, hazard_axes = _diagonalise(roughness, of_hazard, precisions[hazard])
     hazard_penalty[0] = 0.0  # A constant log hazard has no roughness.
 
-    axes = block_diag(coef_axes, hazard_axes)
+    axes = _sheared(coef_axes, hazard_axes, np.zeros(len(coef)))
     rotated = axes.T @ curvature @ axes
     diagonal = np.maximum(rotated.diagonal(), 0.0)
     np.fill_diagonal(rotated, 1.0)  # The prior's precision makes up the rest.

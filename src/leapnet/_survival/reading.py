@@ -14,10 +14,9 @@ from leapnet._data.outcomes import read_survival
 from leapnet._data.plausibility import warn_of_leaks
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
-from leapnet._survival.model import SurvivalModel
 from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.reduction import make_model
 from leapnet._survival.support import check_supported
-from leapnet._survival.terms import Terms
 from leapnet.priors import SurvivalPrior
 
 
@@ -51,20 +50,7 @@ def read_problem(
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
 
     edges = interval_edges(options["intervals"], outcome)
-    terms = (
-        Terms.of(encoding, rows, outcome, edges, prior) if isinstance(encoding, Design) else None
-    )
-    model = SurvivalModel(
-        rows,
-        outcome,
-        edges,
-        options["exposure"],
-        int(options["n_hidden"]),
-        prior=prior if uses_prior else None,
-        input_names=encoding.names,
-        terms=terms,
-        loosens_long_ties=outcome.cause is not None,
-    )
+    model = make_model(encoding, rows, outcome, edges, prior, options)
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes)
     problem = SurvivalProblem(model, encoding, arguments, imputed)

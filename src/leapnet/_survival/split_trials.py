@@ -5,12 +5,13 @@ outcome. A trial at fixed settings shows that; adapting the step first would hid
 """
 
 import math
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import clone
 
 from leapnet._approx.laplace import Laplace, Penalised
+from leapnet._data.passes import column_moment
 from leapnet._mcmc.sampler import Sampler, Step
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
@@ -20,11 +21,15 @@ from leapnet._results.draws import Draws
 from leapnet._survival.cost import SurvivalCost
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.term_cost import TermCost
+from leapnet._threads import map_on_threads
 from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
 
 ADAPTIVE_WARMUP = 400
 _CHAINS, _SWEEPS, _ARROW_SWEEPS = 4, 50, 25
 _MOST_AUTOCORRELATION = 0.6
+# A Gibbs draw frees a precision where the Gaussian is off, but dilutes the negative correlation of
+# its other move. From so many events for each weight there is none.
+_AMPLE_EVENTS_PER_WEIGHT = 50
 # So many sds out, the log posterior must have fallen by this share of the Gaussian's fall.
 _PROBE_SDS, _LEAST_DROP = 4.0, 0.6
 _PROBED_ROWS, _LEAST_PROBED_VARIANCE = 4, 0.2
@@ -46,8 +51,8 @@ class Candidate(NamedTuple):
 # Cheapest first. `python -m bench.gate --only counts` holds the result on S1.
 _CANDIDATES = (
     Candidate(SplitHMC(1, fused=True, coupled=True), (100, math.inf), 50, 0.85),
-    Candidate(SplitHMC(2, fused=True), (20, math.inf), 3, 0.87),
-    Candidate(SplitHMC(2), (10, 20), 3, 0.87),
+    Candidate(SplitHMC(2, 1.9, fused=True, coupled=True), (20, math.inf), 3, 0.87),
+    Candidate(SplitHMC(2, 1.9), (10, 20), 3, 0.855),
     Candidate(SplitHMC(3), (5, math.inf), 0, 0.8),
     # Here the chain makes rare visits to weak priors, which a trial cannot see and where it sticks.
     Candidate(SplitHMC(3), (0, 5), 0, 0.94),
@@ -78,14 +83,18 @@ def has_long_tail(cost: SurvivalCost | TermCost, fit: Laplace) -> bool:
     inputs = model.inputs[:, : model.n_linear]
     to_scores = model.coef_basis.vectors @ root[:, fit.parameters["coef"].index[0]].T
     covariance, variances = to_scores @ to_scores.T, np.empty(len(inputs))
-    for rows in row_blocks(len(inputs), model.n_linear, at_least=256):
+
+    def find_variances(rows: slice) -> None:
         variances[rows] = np.einsum("rk,rk->r", inputs[rows] @ covariance, inputs[rows])
-    for row in np.argsort(-variances)[:_PROBED_ROWS]:
-        if variances[row] > _LEAST_PROBED_VARIANCE:
-            step = _PROBE_SDS * (inputs[row] @ to_scores @ root) / np.sqrt(variances[row])
-            drop = posterior.evaluate(fit.mode.weights - step)[0] - fit.mode.cost
-            if drop < _LEAST_DROP * _PROBE_SDS**2 / 2:
-                return True
+
+    blocks = row_blocks(len(inputs), model.n_linear, at_least=256)
+    map_on_threads(find_variances, blocks, cost.n_threads)
+    uncertain = np.flatnonzero(variances > _LEAST_PROBED_VARIANCE)
+    for row in uncertain[np.argsort(-variances[uncertain])[:_PROBED_ROWS]]:
+        step = _PROBE_SDS * (inputs[row] @ to_scores @ root) / np.sqrt(variances[row])
+        drop = posterior.evaluate(fit.mode.weights - step)[0] - fit.mode.cost
+        if drop < _LEAST_DROP * _PROBE_SDS**2 / 2:
+            return True
     return False
 
 
@@ -103,27 +112,35 @@ def choose_arrow_split(
         statistics = sweep.run(_ARROW_SWEEPS).statistics
         n_gradients += sweep.n_gradients
         if statistics["acceptance"].mean() >= least_acceptance:
-            return clone(split), n_gradients
+            return copy(split), n_gradients
     return None, n_gradients
 
 
-def choose_split(
-    model: SurvivalModel, target: Target, seed: np.random.SeedSequence, n_threads: int
-) -> tuple[SplitHMC | None, int]:
-    """Return the cheapest split update that does well, if any does, and the gradients spent."""
-    n_gradients = 0
+def split_candidates(model: SurvivalModel) -> list[tuple[list[Step], float]]:
+    """Return the sweeps worth a trial here, cheapest first, with their least acceptance."""
     n_events = model.outcome.weight @ model.outcome.event
     per_input = n_events / max(model.n_inputs, 1)
     on_rarest_input = n_events / _largest_kurtosis(model)
-    for split, (low, high), least_on_rarest, least_acceptance in _CANDIDATES:
-        if not (low <= per_input < high and on_rarest_input >= least_on_rarest):
-            continue
-        sweep = _sweep(target, [Gibbs(), split], seed, n_threads)
-        draws = sweep.run(_SWEEPS)
-        n_gradients += sweep.n_gradients
-        if draws.statistics["acceptance"].mean() >= least_acceptance and not _creeps(draws):
-            return clone(split), n_gradients
-    return None, n_gradients
+    is_ample = n_events >= _AMPLE_EVENTS_PER_WEIGHT * model.parameters.n_weights
+    return [
+        ([copy(split)] if is_ample and split.fused else [Gibbs(), copy(split)], least_acceptance)
+        for split, (low, high), least_on_rarest, least_acceptance in _CANDIDATES
+        if low <= per_input < high and on_rarest_input >= least_on_rarest
+    ]
+
+
+def try_sweep(
+    target: Target,
+    steps: list[Step],
+    least_acceptance: float,
+    seed: np.random.SeedSequence,
+    n_threads: int,
+) -> tuple[bool, int]:
+    """Return whether a sweep does well, and the gradients spent."""
+    sweep = _sweep(target, steps, seed, n_threads)
+    draws = sweep.run(_SWEEPS)
+    accepts = draws.statistics["acceptance"].mean() >= least_acceptance
+    return accepts and not _creeps(draws), sweep.n_gradients
 
 
 def _sweep(
@@ -136,10 +153,7 @@ def _sweep(
 
 def _largest_kurtosis(model: SurvivalModel) -> float:
     """Return the inputs' largest fourth moment: for a rare category, about one over its share."""
-    weight, moments = model.outcome.weight, np.zeros(model.n_inputs)
-    for rows in row_blocks(len(weight), model.n_inputs):
-        moments += weight[rows] @ np.square(np.square(model.inputs[rows]))
-    return float(np.max(moments / weight.sum(), initial=1.0))
+    return float(column_moment(model.inputs, model.outcome.weight, 4).max(initial=1.0))
 
 
 def _creeps(draws: Draws) -> bool:

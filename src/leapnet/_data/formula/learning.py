@@ -54,6 +54,9 @@ class Learner:
         symbols = dict.fromkeys(s for term in self.of_kind("linear", "|") for s in term.symbols)
         self.index = {symbol: position for position, symbol in enumerate(symbols)}
         self.n_columns = 0
+        # Plain columns that outnumber the rows are fitted in their span, so they do not count.
+        has_dotted = any(term.dotted for term in self.of_kind("s", "net", "tv"))
+        self.n_free = len(symbols) if len(symbols) > table.n_rows and not has_dotted else 0
 
         encoding, encoded = self.read_inputs(missing, unseen)
         self.variables = locate_variables(list(symbols), encoding) if encoding else ()
@@ -162,7 +165,7 @@ class Learner:
         self.check_width(self.n_columns, at)
 
     def check_width(self, width: int, at: int) -> None:
-        if width > MAX_COLUMNS:
+        if width > MAX_COLUMNS + self.n_free:
             raise self.formula.error(
                 at,
                 f"The terms need more than {MAX_COLUMNS:,} columns. Use fewer interactions and "

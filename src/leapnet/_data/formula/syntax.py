@@ -91,7 +91,7 @@ class Formula:
                 count = max(size(part), 1)
                 crossed = total * count if node.kind in ("*", ":") else 0
                 total = crossed if node.kind == ":" else total + count + crossed
-                if total > MAX_TERMS:
+                if total > MAX_TERMS + n_in_dot:
                     raise self.error(
                         part.at,
                         f"The formula expands to more than {MAX_TERMS:,} terms. Name only the "
