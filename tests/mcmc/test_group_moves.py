@@ -7,9 +7,13 @@ independent, so the precision's marginal is a product of integrals over one effe
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from scipy.special import logsumexp, softmax
 
+from leapnet._mcmc.chain import Chain
 from leapnet._mcmc.group_wise import GroupWise
+from leapnet._mcmc.groups import GroupMoves
+from leapnet._mcmc.prior import Prior
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
 from leapnet._survival.planning import make_plan
@@ -23,12 +27,42 @@ from tests.survival.trials import EXACT, problem_of, terms_of, trial
 SHAPE, RATE, N_GROUPS = 2.0, 8.0, 20
 
 
-def test_group_moves_sample_their_conditional():
+def frailties():
     prior = SurvivalPrior(terms={"(1 | centre)": Gamma(SHAPE, RATE)})
     table = trial(N_GROUPS, n_centres=N_GROUPS)
     outcome = EXACT | {"sample_weight": np.where(table.index % 5, 1, 2)}
     model = problem_of(table, outcome, formula="age + (1 | centre)", intervals=3, prior=prior).model
-    plan = make_plan([model], NUTS(), "float64", None, 1)
+    return model, make_plan([model], NUTS(), "float64", None, 1)
+
+
+def test_the_precisions_move_has_the_ratio_of_densities_times_its_jacobian():
+    _, plan = frailties()
+    (groups,), target = plan.groups, plan.target()
+    prior, node = target.prior, target.prior.group[groups.first]
+    chain = Chain(target.likelihood, Prior(prior), np.random.PCG64(0), 0, 1, np.zeros(1, np.intc))
+    moves, candidate = GroupMoves(chain, *groups), 3 * plan.precisions[node]
+    chain.arrays["precisions"][:] = plan.precisions
+
+    def proposal(weights):
+        chain.arrays["weights"][:] = weights
+        moved, log_ratio = moves.proposal(candidate)
+        return np.array(moved), log_ratio
+
+    def log_density(weights, precision):
+        precisions = np.where(np.arange(prior.n_precisions) == node, precision, plan.precisions)
+        value = target.likelihood.evaluate(weights)[0] - prior.cost(weights, precisions)[0]
+        return value + (SHAPE + N_GROUPS / 2) * np.log(precision) - RATE * precision
+
+    start = plan.mode - 0.5 * (np.arange(len(plan.mode)) >= groups.first)
+    steps = 1e-5 * np.eye(len(start))
+    jacobian = [(proposal(start + h)[0] - proposal(start - h)[0]) / 2e-5 for h in steps]
+    moved, log_ratio = proposal(start)
+    expected = log_density(moved, candidate) - log_density(start, plan.precisions[node])
+    assert log_ratio == pytest.approx(expected + np.linalg.slogdet(jacobian)[1], abs=1e-6)
+
+
+def test_group_moves_sample_their_conditional():
+    model, plan = frailties()
     (groups,), outcome = plan.groups, model.outcome
     # Any direction is valid, and this one runs up against the other weights' prior.
     shear = groups.shear + 0.5 * (np.arange(len(plan.mode)) < groups.first)

@@ -165,33 +165,44 @@ cdef class GroupMoves(Update):
             value += self.density[g] + self.work[g]
         return value
 
+    cdef double propose(self, double candidate, double rest, double* new_rest) noexcept nogil:
+        """Carry the weights to `trial` for another precision; return the log Metropolis ratio."""
+        cdef double* effects = self.chain.weights + self.first
+        cdef double precision = self.chain.precisions[self.node]
+        self.approximate(precision)
+        cdef double density = rest + self.set_scores(effects)
+        density += self.log_joint(effects, precision)
+        if not isfinite(density):
+            return NAN
+        self.chain.simd.add_scaled(self.trial.weights, self.chain.weights,
+                                   log1p(1 / candidate) - log1p(1 / precision), &self.shear[0],
+                                   self.chain.n_weights)
+        self.chain.evaluate(self.chain.likelihood, self.trial)
+        new_rest[0] = self.read_exposures(self.trial)
+        cdef double* moved = self.trial.weights + self.first
+        self.approximate(candidate)
+        cdef double gain = new_rest[0] + self.set_effects(moved) - density
+        return gain + self.log_joint(moved, candidate)
+
+    def proposal(self, double candidate):
+        """Return those weights and that ratio, so that its Jacobian can be checked."""
+        cdef double new_rest
+        self.chain.refresh()
+        gain = self.propose(candidate, self.read_exposures(self.chain.current), &new_rest)
+        return [self.trial.weights[i] for i in range(self.chain.n_weights)], gain
+
     cdef double move_precision(self, double rest) noexcept nogil:
         """Return what `read_exposures` would for the state after the move."""
-        cdef Py_ssize_t size = self.chain.n_weights
-        cdef double* effects = self.chain.weights + self.first
         cdef double* precision = self.chain.precisions + self.node
+        cdef double new_rest = 0
         cdef double candidate = precision[0] * exp(self.step * normal(&self.chain.rng))
         if not 1e-100 <= candidate <= 1e100:
             return rest
-        self.approximate(precision[0])
-        cdef double density = rest + self.set_scores(effects)
-        density += self.log_joint(effects, precision[0])
-        if not isfinite(density):
-            return rest
         memcpy(self.kept_exposure, self.exposure, self.size * sizeof(double))
-
-        self.chain.simd.add_scaled(self.trial.weights, self.chain.weights,
-                                   log1p(1 / candidate) - log1p(1 / precision[0]), &self.shear[0],
-                                   size)
-        self.chain.evaluate(self.chain.likelihood, self.trial)
-        cdef double new_rest = self.read_exposures(self.trial)
-        cdef double* moved = self.trial.weights + self.first
-        self.approximate(candidate)
-        cdef double gain = new_rest + self.set_effects(moved) - density
-        gain += self.log_joint(moved, candidate)
+        cdef double gain = self.propose(candidate, rest, &new_rest)
         if isfinite(gain) and uniform(&self.chain.rng) < acceptance_probability(gain):
             precision[0] = candidate
-            memcpy(self.chain.weights, self.trial.weights, size * sizeof(double))
+            memcpy(self.chain.weights, self.trial.weights, self.chain.n_weights * sizeof(double))
             return new_rest
         memcpy(self.exposure, self.kept_exposure, self.size * sizeof(double))
         self.set_guesses()
