@@ -83,3 +83,11 @@ def test_large_curvatures_are_factorised_like_small_ones(monkeypatch):
     monkeypatch.setattr("leapnet._approx.curvature._SMALL", 4)
     for matrix, inverse in zip(matrices, expected, strict=True):
         assert_allclose(Curvature(matrix).inverse, inverse, atol=1e-8 * np.abs(inverse).max())
+
+
+def test_many_strata_beside_many_groups_are_refused():
+    rng, rows = np.random.default_rng(0), np.arange(20_000)
+    table = {"x": rng.normal(size=len(rows)), "g": rows // 2, "s": rows % 100}
+    network = SurvivalNetwork(formula="x + strata(s) + (1 | g)")
+    with pytest.raises(ValueError, match="10,000 weights of groups or strata beside 2,001 others"):
+        network.fit(table, time=rng.exponential(size=len(rows)), event=rows % 3 > 0)

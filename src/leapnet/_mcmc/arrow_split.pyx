@@ -56,7 +56,7 @@ cdef class ArrowSplit(Split):
     def __init__(self, Chain chain, hint, Py_ssize_t n_steps, double angle, bint fused,
                  Likelihood guide not None):
         super().__init__(chain, hint.walk_curvature, hint.walk_slope, n_steps, angle, fused, None,
-                         guide, hint.shares, hint.held_precisions)
+                         guide, held=hint.held_precisions)
         cdef Py_ssize_t k, size = chain.n_weights
         arrow = hint.arrow
         n_blocks, self.b = arrow.local.shape

@@ -9,8 +9,10 @@ MAX_LOG_HAZARDS = 5000
 MAX_SHARED_WEIGHTS = 6000
 MAX_STRATIFIED_HAZARDS, MAX_STRATIFIED_HAZARDS_BY_ML = 40_000, 5_000_000
 MAX_VARYING_INTERVALS = 200
-# A model with terms keeps each row's exposure in each interval, and ties each group to the rest.
+# A model with terms keeps each row's exposure in each interval.
 MAX_CELLS = 200_000_000
+# The multiplications that eliminate the groups, in each of up to hundreds of Newton steps.
+MAX_ARROW_WORK = 5_000_000_000
 MAX_CAUSES = 100
 
 
@@ -91,8 +93,9 @@ def _check_size(model: SurvivalModel, method: str) -> None:
             f"The terms need {n_shared:,} weights, beside those of the largest set of groups or "
             f"strata, and the limit is {MAX_SHARED_WEIGHTS:,}. Use fewer terms or levels."
         )
-    if (n_cells := n_local * n_shared) > MAX_CELLS:
+    if n_local * n_shared**2 > MAX_ARROW_WORK:
         raise ValueError(
-            f"Groups times the other weights are limited to {MAX_CELLS:,}, and reach {n_cells:,}. "
-            f"{fewer}, or fewer terms."
+            f"{n_local:,} weights of groups or strata beside {n_shared:,} others are too many: the "
+            f"first number times the square of the second is limited to {MAX_ARROW_WORK:,}. Use "
+            "fewer terms or intervals, or (1 | g) for strata(g)."
         )
