@@ -34,7 +34,7 @@ extensions = {
   '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
   '_network': ['marginal', 'network_kernel', 'outputs'],
   '_results': ['ranks'],
-  '_survival': ['curves', 'hazard_kernel', 'over_draws', 'row_hazard'],
+  '_survival': ['curves', 'hazard_kernel', 'over_draws', 'row_hazard', 'score_moments'],
 }
 sources = []
 foreach package, modules : extensions

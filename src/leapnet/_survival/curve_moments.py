@@ -16,6 +16,7 @@ import numpy as np
 from leapnet._data.formula import Rows
 from leapnet._memory import row_blocks
 from leapnet._survival.hazard_draws import HazardDraws
+from leapnet._survival.score_moments import ScoreMoments
 from leapnet._threads import map_on_threads, one_blas_thread
 from leapnet._typing import Floats, Integers
 
@@ -45,7 +46,7 @@ def close_means(
         )
         with one_blas_thread(), np.errstate(all="ignore"):
             moments = CurveMoments(hazards.coef[0], baselines)
-        width = len(times) + rows.inputs.shape[1] ** 2 // 2
+        width = 4 * len(times) + rows.inputs.shape[1] ** 2 // 4
         parts = row_blocks(len(members), width, at_least=64, size=_BLOCK_VALUES)
         store = partial(moments.store, means[:, first:], rows)
         map_on_threads(store, [members[part] for part in parts], n_threads)
@@ -65,6 +66,50 @@ def _sharing_a_baseline(hazards: HazardDraws, rows: Rows, given: Floats) -> list
     return [np.flatnonzero(baseline == k) for k in large]
 
 
+class CurveMoments:
+    """The moments of (inputs, draws) coefficients, and of log cumulative baseline hazards.
+
+    The baselines come as (times, draws) blocks, so that many times need little memory. The
+    moments only correct the curve at the means, so float32 has digits enough for them.
+    """
+
+    def __init__(self, coef: Floats, log_baselines: Iterable[Floats]) -> None:
+        self._n_draws, self._mean_coef = coef.shape[1], coef.mean(axis=1)
+        deviations = coef - self._mean_coef[:, None]
+        # Along the principal axes the deviations are uncorrelated, so nothing cancels.
+        self._axes = np.linalg.eigh(deviations @ deviations.T)[1]
+        deviations = (self._axes.T @ deviations).astype(np.float32)
+        self._variances, self._of_scores = (
+            np.square(deviations).mean(axis=1),
+            ScoreMoments(deviations),
+        )
+        blocks = [_time_moments(deviations, block) for block in log_baselines]
+        self._of_times = _TimeMoments(*(np.hstack(parts) for parts in zip(*blocks, strict=True)))
+
+    @np.errstate(all="ignore")  # What overflows fails the bound.
+    def store(self, result: Floats, rows: Rows, which: Integers) -> None:
+        """Store some rows' mean survival, with NaN wherever the bound on the error is too wide."""
+        rows, b = rows.take(which), self._of_times
+        x = (self._axes.T @ rows.inputs.T).astype(np.float32)
+        a3, a4, a4_top = self._of_scores(x.T).astype(np.float32)[..., None]
+        z2 = (self._variances @ (x * x))[:, None] + 2 * (x.T @ b.ab) + b.bb
+        z3 = a3 + 3 * (_pairs(x).T @ b.aab + x.T @ b.abb) + b.bbb
+        z4_bound = np.square(np.square(a4**0.25 + b.norm))
+        log_risk = rows.inputs @ self._mean_coef + (0 if rows.offset is None else rows.offset)
+        hazard = np.exp(log_risk[:, None] + b.log_baseline)
+        survival = np.exp(-hazard)
+        # Each derivative of f is its slope, y exp(-y), times a polynomial in the hazard y.
+        y, slope = hazard.astype(np.float32), (hazard * survival).astype(np.float32)
+        terms = (y - 1) * z2 / 2 - ((y - 3) * y + 1) * z3 / 6
+        # A Gaussian's fourth moment removes most of the remainder, though the bound must add it.
+        fourth = (((y - 6) * y + 7) * y - 1) * (z2 * z2 / 8)
+        steepest = np.minimum(y * np.exp(a4_top**0.25) * np.exp(b.top), _LARGEST_FOURTH_DERIVATIVE)
+        bound = steepest / slope * z4_bound / 24 + np.abs(fourth)
+        survival += slope * (terms + fourth)
+        is_close = bound < ERROR_SHARE * np.sqrt(z2 / self._n_draws)
+        result[which] = np.where(is_close, survival, np.nan)
+
+
 class _TimeMoments(NamedTuple):
     """Means over draws, with the times on the last axis. Each a is a factor of the inputs."""
 
@@ -73,75 +118,35 @@ class _TimeMoments(NamedTuple):
     bbb: Floats
     ab: Floats
     abb: Floats
-    aab: Floats  # for each pair of inputs in the lower triangle
+    aab: Floats  # for each of the pairs, counted in both orders
     norm: Floats  # (E b^4)^(1/4)
     top: Floats  # the greatest b
 
 
-class CurveMoments:
-    """The moments of (inputs, draws) coefficients, and of log cumulative baseline hazards.
-
-    The baselines come as (times, draws) blocks, so that many times need little memory.
-    """
-
-    def __init__(self, coef: Floats, log_baselines: Iterable[Floats]) -> None:
-        self._n_draws, self._mean_coef = coef.shape[1], coef.mean(axis=1)
-        deviations = coef - self._mean_coef[:, None]
-        # Along the principal axes, collinear inputs cause no cancellation.
-        self._axes = np.linalg.eigh(deviations @ deviations.T)[1]
-        deviations = self._axes.T @ deviations
-        self._deviations = deviations.astype(np.float32)
-        self._covariance = deviations @ deviations.T / self._n_draws
-        blocks = [_time_moments(deviations, block) for block in log_baselines]
-        self._times = _TimeMoments(*(np.hstack(parts) for parts in zip(*blocks, strict=True)))
-
-    @np.errstate(all="ignore")  # What overflows fails the bound.
-    def store(self, result: Floats, rows: Rows, which: Integers) -> None:
-        """Store some rows' mean survival, with NaN wherever the bound on the error is too wide."""
-        rows = rows.take(which)
-        x, b = rows.inputs @ self._axes, self._times
-        a3, a_norm, a_top = self._row_moments(x)[..., None]
-        z2 = np.vecdot(x @ self._covariance, x)[:, None] + 2 * (x @ b.ab) + b.bb
-        first, second = np.tril_indices(x.shape[1])
-        products = x.T[first] * x.T[second]
-        z3 = a3 + 3 * (products.T @ b.aab + x @ b.abb) + b.bbb
-        log_risk = rows.inputs @ self._mean_coef + (0 if rows.offset is None else rows.offset)
-        y = np.exp(log_risk[:, None] + b.log_baseline)
-        survival = np.exp(-y)
-        slope = y * survival
-        # A Gaussian's fourth moment removes most of the remainder, though the bound must add it.
-        fourth = slope * (((y - 6) * y + 7) * y - 1) * (z2 * z2 / 8)
-        means = survival + slope * ((y - 1) * z2 / 2 - ((y - 3) * y + 1) * z3 / 6) + fourth
-        steepest = np.minimum(y * np.exp(a_top) * np.exp(b.top), _LARGEST_FOURTH_DERIVATIVE)
-        bound = steepest * np.square(np.square(a_norm + b.norm)) / 24 + np.abs(fourth)
-        is_close = bound < ERROR_SHARE * slope * np.sqrt(z2 / self._n_draws)
-        result[which] = np.where(is_close, means, np.nan)
-
-    def _row_moments(self, x: Floats) -> Floats:
-        """Return each row's E a^3, (E a^4)^(1/4) and greatest a. They need few digits."""
-        moments, inputs = np.empty((3, len(x))), x.astype(np.float32)
-        for part in row_blocks(len(x), self._n_draws, size=1 << 17):
-            a = inputs[part] @ self._deviations
-            squares = a * a
-            moments[:, part] = np.vecdot(squares, a), np.vecdot(squares, squares), a.max(axis=1)
-        moments[:2] /= self._n_draws
-        moments[1] **= 0.25
-        return moments
-
-
 def _time_moments(deviations: Floats, log_baseline: Floats) -> _TimeMoments:
     n_draws, mean = log_baseline.shape[1], log_baseline.mean(axis=1)
-    b = log_baseline - mean[:, None]
-    squares, ab = b * b, deviations @ b.T
-    first, second = np.tril_indices(len(deviations))
-    pairs = [(deviations[: k + 1] * row) @ b.T for k, row in enumerate(deviations)]
+    b = (log_baseline - mean[:, None]).astype(np.float32)
+    squares = b * b
+    aab = sum(
+        _pairs(deviations[:, draws]) @ b[:, draws].T
+        for draws in row_blocks(n_draws, len(deviations) ** 2, size=_BLOCK_VALUES)
+    )
+    orders = np.where(np.equal(*np.tril_indices(len(deviations))), 1, 2).astype(np.float32)
     return _TimeMoments(
         log_baseline=mean,
         bb=squares.mean(axis=1),
         bbb=np.vecdot(squares, b) / n_draws,
-        ab=ab / n_draws,
+        ab=deviations @ b.T / n_draws,
         abb=deviations @ squares.T / n_draws,
-        aab=np.vstack([ab[:0], *pairs]) * np.where(first == second, 1, 2)[:, None] / n_draws,
+        aab=orders[:, None] * aab / n_draws,
         norm=(np.vecdot(squares, squares) / n_draws) ** 0.25,
         top=b.max(axis=1),
     )
+
+
+def _pairs(values: Floats) -> Floats:
+    """Return the products of each row with itself and with every earlier row."""
+    products = np.empty((len(values) * (len(values) + 1) // 2, values.shape[1]), values.dtype)
+    for k, row in enumerate(values):
+        np.multiply(values[: k + 1], row, out=products[k * (k + 1) // 2 :][: k + 1])
+    return products

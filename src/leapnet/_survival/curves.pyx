@@ -14,7 +14,7 @@ from leapnet._core.likelihood import checked
 
 cdef enum:
     MOST_TERMS = 24  # enough for a spread of hazards times a wait of REACH
-    FEWEST_TIMES = 5  # for which a series is cheaper than an exponential each
+    FEWEST_TIMES = 4  # for which a series is cheaper than an exponential each
 
 cdef double REACH = 2, PRECISION = 1e-15
 
@@ -31,6 +31,7 @@ cdef class Curves(RowHazard):
     cdef double* own
     cdef double* total
     cdef double* alive
+    cdef double* scratch
 
     def survival(self, const double[::1] times, Reduction reduction not None, known=None):
         """Return the probabilities of surviving past the times.
@@ -119,10 +120,11 @@ cdef class Curves(RowHazard):
 
     cdef prepare(self, Py_ssize_t n_times, Reduction reduction):
         if self.work == NULL:
-            self.work = self.allocate(4)
+            self.work = self.allocate(6)
             self.own = self.work + self.padded
             self.total = self.own + self.padded
             self.alive = self.total + self.padded
+            self.scratch = self.alive + self.padded
         result = np.empty((self.n_rows, n_times, reduction.width(self.n)))
         self.reduction, self.result = reduction, result
         return result
@@ -137,7 +139,7 @@ cdef class Curves(RowHazard):
         if self.n == 1:
             fill(&self.result[row, i, 0], self.work[0], self.result.shape[2])
         else:
-            self.reduction.take(self.simd, self.work, self.n, &self.result[row, i, 0], self.spare)
+            self.reduction.take(self.simd, self.work, self.n, &self.result[row, i, 0], self.scratch)
 
     cdef void trace(self, Py_ssize_t row, const double* times, Py_ssize_t n_times,
                     bint may_expand) noexcept nogil:
@@ -155,7 +157,7 @@ cdef class Curves(RowHazard):
                 fill(&self.result[row, i, 0], exp(self.work[0]), self.result.shape[2])
             elif not n_done:
                 self.reduction.take_exp(self.simd, self.work, self.n, &self.result[row, i, 0],
-                                        self.spare)
+                                        self.scratch)
             i += max(n_done, 1)
 
     cdef Py_ssize_t by_series(self, const double* times, Py_ssize_t n_times,

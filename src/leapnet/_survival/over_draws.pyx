@@ -3,14 +3,15 @@
 import numpy as np
 
 from libc.math cimport INFINITY, exp, log
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy
 
 from leapnet._core.simd cimport Primitives, primitives
 
 cdef enum:
     RUN = 256  # values added at a time
-    BINS = 1024  # of the histogram that finds a quantile
-    PROBES = 32  # values that set its range
+    BINS = 256  # into which a search for a quantile first sorts the values
+    PROBES = 32  # values that set their range
+    COUNTED = 240  # bins counted at a time, in one byte
     MOST_QUANTILES = 2
 
 cdef double[RUN] ONES
@@ -18,7 +19,7 @@ ONES[:] = np.ones(RUN).tolist()
 
 
 cdef class Reduction:
-    """Keeps every draw. Subclasses summarise them, and may overwrite them and as much scratch."""
+    """Keeps every draw. Subclasses summarise them, and may overwrite them and 2n of scratch."""
 
     def __call__(self, values):
         """Map (..., draws) to (..., statistics)."""
@@ -26,7 +27,7 @@ cdef class Reduction:
         cdef double[:, ::1] rows = np.array(values, float, order="C").reshape(-1, n_draws)
         cdef Py_ssize_t row, n = n_draws
         cdef double[:, ::1] result = np.empty((rows.shape[0], self.width(n)))
-        cdef double[::1] scratch = np.empty(n)
+        cdef double[::1] scratch = np.empty(2 * n)
         for row in range(rows.shape[0]):
             self.take(primitives(sizeof(double)), &rows[row, 0], n, &result[row, 0], &scratch[0])
         return np.reshape(result, (*shape, self.width(n)))
@@ -101,21 +102,23 @@ cdef class Quantiles(Reduction):
 
     cdef void interpolate(self, double* values, Py_ssize_t n, bint are_logs, double* out,
                           void* scratch) noexcept nogil:
-        cdef Py_ssize_t[2 * MOST_QUANTILES] ranks
-        cdef Py_ssize_t q, n_kept
+        cdef double* near = <double*>scratch
+        cdef unsigned char* bins = <unsigned char*>(near + n)
+        cdef Py_ssize_t q, rank, n_near, n_lower
         cdef double below, above, share
+        set_bins(bins, values, n)
         for q in range(self.count):
-            ranks[2 * q] = <Py_ssize_t>(self.probabilities[q] * (n - 1))
-            ranks[2 * q + 1] = min(ranks[2 * q] + 1, n - 1)
-            out[q] = self.probabilities[q] * (n - 1) - ranks[2 * q]
-        n_kept = keep_near(values, n, ranks, 2 * self.count, <int*>scratch) if n > PROBES else n
-        for q in range(self.count):
-            share = out[q]
-            below = select(values, n_kept, ranks[2 * q])
-            above = select(values, n_kept, ranks[2 * q + 1])
+            rank = <Py_ssize_t>(self.probabilities[q] * (n - 1))
+            share = self.probabilities[q] * (n - 1) - rank
+            n_lower, n_near = gather_bin(near, values, bins, n, rank)
+            below = above = select(near, n_near, rank - n_lower)
+            if share > 0:
+                if rank + 1 == n_lower + n_near:
+                    n_lower, n_near = gather_bin(near, values, bins, n, rank + 1)
+                above = select(near, n_near, rank + 1 - n_lower)
             if are_logs:
                 below, above = exp(below), exp(above)
-            out[q] = below + share * (above - below) if share > 0 and above > below else below
+            out[q] = below + share * (above - below) if above > below else below
 
 
 cdef double mean(const Primitives* simd, const double* values, Py_ssize_t n) noexcept nogil:
@@ -126,46 +129,55 @@ cdef double mean(const Primitives* simd, const double* values, Py_ssize_t n) noe
     return total / n
 
 
-cdef Py_ssize_t keep_near(double* values, Py_ssize_t n, Py_ssize_t* ranks, Py_ssize_t n_ranks,
-                          int* bins) noexcept nogil:
-    """Move to the front the values that share a histogram's bin with one of these ranks.
-
-    Return their number, and change the ranks to those among them.
-    """
-    cdef unsigned int[BINS] counts
-    cdef unsigned char[BINS] is_kept
-    cdef Py_ssize_t[2 * MOST_QUANTILES] dropped_below
-    cdef Py_ssize_t i, j, seen = 0, n_kept = 0
-    cdef double low, high
+cdef void set_bins(unsigned char* bins, const double* values, Py_ssize_t n) noexcept nogil:
+    """Number the values in their order. Odd ones crowd a bin, which only slows the search."""
     cdef double[PROBES] probes
+    cdef double low, high
+    cdef Py_ssize_t i
     for i in range(PROBES):
         probes[i] = values[i * n // PROBES]
     low, high = extremes(probes, PROBES)
-    # The probes span the middle half of the bins. Any order-keeping map gives the right answer.
+    # The probes span the middle half of the bins.
     cdef double scale = 0.5 * BINS / (high - low)
     cdef float place, top = BINS - 1, margin = 0.25 * BINS
     for i in range(n):
         place = <float>((values[i] - low) * scale) + margin
         place = place if place > 0 else 0
         bins[i] = <int>(place if place < top else top)
-    memset(counts, 0, sizeof(counts))
-    memset(is_kept, 0, sizeof(is_kept))
-    for i in range(n):
-        counts[bins[i]] += 1
-    for i in range(BINS):
-        for j in range(n_ranks):
-            if <size_t>(ranks[j] - seen) < counts[i]:
-                is_kept[i], dropped_below[j] = True, seen - n_kept
-        seen += counts[i]
-        n_kept += counts[i] * is_kept[i]
-    for j in range(n_ranks):
-        ranks[j] -= dropped_below[j]
-    j = 0
-    for i in range(n):
-        if is_kept[bins[i]]:
-            values[j] = values[i]
-            j += 1
-    return n_kept
+
+
+cdef (Py_ssize_t, Py_ssize_t) gather_bin(double* near, const double* values,
+                                         const unsigned char* bins, Py_ssize_t n,
+                                         Py_ssize_t rank) noexcept nogil:
+    """Copy out the bin that holds a rank, and return how many values are below it and in it."""
+    cdef Py_ssize_t count, n_lower = 0, n_near = 0
+    cdef int bin = 0, step = BINS // 2
+    while step:
+        count = count_below(bins, n, bin + step)
+        if count <= rank:
+            bin, n_lower = bin + step, count
+        step //= 2
+    cdef const unsigned char* found = <const unsigned char*>memchr(bins, bin, n)
+    while found != NULL:
+        near[n_near] = values[found - bins]
+        n_near += 1
+        found = <const unsigned char*>memchr(found + 1, bin, n - (found + 1 - bins))
+    return n_lower, n_near
+
+
+cdef inline Py_ssize_t count_below(const unsigned char* bins, Py_ssize_t n,
+                                   unsigned char limit) noexcept nogil:
+    cdef Py_ssize_t run, i, total = 0
+    cdef unsigned char count
+    for run in range(n // COUNTED):
+        count = 0
+        for i in range(COUNTED):
+            count += bins[run * COUNTED + i] < limit
+        total += count
+    count = 0
+    for i in range(n - n % COUNTED, n):
+        count += bins[i] < limit
+    return total + count
 
 
 cdef double select(double* values, Py_ssize_t n, Py_ssize_t rank) noexcept nogil:
