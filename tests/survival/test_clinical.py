@@ -232,8 +232,8 @@ def test_mgus2s_incidences_are_aalen_and_johansens(method):
     table, times = read("mgus2"), [120, 240, 360]
     model = fit(table, "1", CAUSES, **(COX if method == "ml" else {"method": method}))
     progression, death = (model.predict_incidence(table[:1], times, k)[0] for k in model.causes_)
-    np.testing.assert_allclose(progression[:2], [0.064, 0.100], atol=0.015)
-    np.testing.assert_allclose(death[:2], [0.532, 0.724], atol=0.015)
+    np.testing.assert_allclose(progression, [0.064, 0.100, 0.134], atol=0.015)
+    np.testing.assert_allclose(death, [0.532, 0.724, 0.784], atol=0.015)
     np.testing.assert_allclose(progression + death + model.predict_survival(table[:1], times), 1)
 
 

@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import logsumexp
 from leapnet._data.formula import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._results.draws import Draws
+from leapnet._survival.curves import Curves
 from leapnet._survival.hazard_draws import HazardDraws
 from leapnet._survival.over_draws import Quantiles
 from leapnet._survival.predict import Predictor, all_draws, mean_of_draws
@@ -112,11 +114,54 @@ def test_blocks_and_threads_do_not_change_predictions():
     assert_allclose(alone[0], one[-1])
 
 
-def test_quantiles_match_numpy_and_keep_infinity():
-    values = np.random.default_rng(0).standard_normal((3, 41))
-    expected = np.quantile(values, [0.03, 0.96], axis=1).T
-    assert_allclose(Quantiles(0.03, 0.96)(values), expected)
+@pytest.mark.parametrize("n_draws", [1, 2, 41, 240, 1001])
+def test_quantiles_match_numpy_whatever_the_values(n_draws):
+    normal = np.random.default_rng(0).standard_normal((20, n_draws))
+    kinds = [normal, np.sort(normal), normal.round(), 0 * normal, np.exp(50 * normal)]
+    values = np.stack([*kinds, 1 + 1e-15 * normal, 1e-310 * normal, 1 / normal])
+    for ends in [(0.05, 0.95), (0, 1), (0.5,), (0.499, 0.501)]:
+        expected = np.moveaxis(np.quantile(values, ends, axis=-1), 0, -1)
+        assert_allclose(Quantiles(*ends)(values), expected, rtol=1e-12, atol=1e-320)
+
+
+def test_quantiles_keep_infinity():
     assert Quantiles(0.5)(np.array([np.inf])) == np.inf
+    values = np.append(np.arange(60.0), np.full(41, np.inf))[::-1]
+    assert_array_equal(Quantiles(0.3, 0.955)(values), [30, np.inf])
+
+
+@pytest.mark.parametrize("level", [-700, -30, -12, -7, 0, 12])
+def test_small_and_large_hazards_keep_their_digits(level):
+    """Under constant hazards of two causes, everything has a closed form."""
+    model, rng = simulated_model(N_ROWS), np.random.default_rng(0)
+    logs = level + rng.normal(0, 1, (11, 2, 1))
+    weights = np.concatenate([np.zeros((11, 2, 3)), np.repeat(logs, 5, axis=2)], axis=2)
+    predictor, rates = Predictor(model, as_draws(weights.reshape(11, -1))), np.exp(logs[..., 0])
+    total, row, zero, end = rates.sum(axis=1), model.rows.take([0]), np.zeros(1), np.array([3.3])
+    lived = -np.expm1(-3.3 * total) / total
+    assert_allclose(predictor.restricted_means(row, end, zero, all_draws)[0, 0], lived, rtol=1e-10)
+    found = predictor.incidence(row, end, zero, 1, all_draws)[0, 0]
+    assert_allclose(found, rates[:, 1] * lived, rtol=1e-10)
+    assert_allclose(predictor.median(row, zero, all_draws)[0], np.log(2) / total, rtol=1e-10)
+    bracket = SurvivalOutcome(None, zero + 0.7, zero > 0, zero + 1, upper=end)
+    expected = np.log(-np.expm1(-2.6 * total)) - 0.7 * total
+    assert_allclose(predictor.pointwise(row, bracket)[:, 0], expected, rtol=1e-10, atol=1e-15)
+    assert_allclose(predictor.log_predictive(row, bracket), logsumexp(expected) - np.log(11))
+
+
+def test_memory_follows_the_result():
+    model = simulated_model(3000)
+    weights = np.random.default_rng(0).normal(0, 0.3, (2000, model.parameters.n_weights))
+    predictor, rows, given = Predictor(model, as_draws(weights)), model.rows, np.zeros(3000)
+    outcome, times = replace(model.outcome, subject=np.arange(3000) % 7), np.linspace(0, 2, 4)
+    tracemalloc.start()
+    predictor.survival(rows, times, given, mean_of_draws)
+    predictor.survival(rows, times, given, Quantiles(0.1, 0.9))
+    predictor.mean_over_rows(Curves.survival, rows, outcome.weight, times, given)
+    predictor.pointwise(rows, outcome)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 3000 * 2000 / 2
 
 
 @pytest.mark.parametrize("level", [-30, -3, 0, 4, 40])

@@ -250,6 +250,54 @@ def test_an_unseen_group_is_averaged_over_and_an_unseen_stratum_is_refused():
         model.predict_survival(patient.assign(site="east"), 1)
 
 
+def test_unseen_groups_are_independent_and_each_keeps_its_effect_in_any_call():
+    model = fit("arm + (1 | centre) + (0 + dose | centre)", n_draws=1000)
+    people = NEW.iloc[[0] * 5].assign(centre=[101, 102, 0, 101, 103])
+    hazards = np.log(model.predict_draws(people, 1, what="hazard")).reshape(2000, 5)
+    np.testing.assert_allclose(hazards[:, 0], hazards[:, 3])
+    # Three independent effects come in each of their six orders equally often.
+    counts = np.unique(np.argsort(hazards[:, [0, 1, 4]]), axis=0, return_counts=True)[1]
+    np.testing.assert_allclose(counts, np.full(6, 2000 / 6), atol=4 * np.sqrt(2000 * 5 / 36))
+    alone = model.predict_draws(people[4:].assign(centre=103.0), 1, what="hazard")
+    np.testing.assert_allclose(np.log(alone).ravel(), hazards[:, 4])
+
+
+def test_a_contrast_over_many_new_subjects_averages_over_their_effects():
+    model = fit("sex + (1 | centre)", n_draws=500)
+    people = NEW.iloc[[0] * 400].assign(centre=100 + np.arange(400))
+    found = model.contrast(people, "sex", 0, 1, what="survival", at=15, prob=0.9)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    effects = model.posterior_["sd(centre)"].reshape(-1, 1) * nodes
+    effects -= model.posterior_["(1 | centre)"][..., 0].reshape(-1, 1)
+    sides = [
+        model.predict_draws(people[:1].assign(centre=0, sex=sex), 15).reshape(-1, 1)
+        ** np.exp(effects)
+        for sex in (0, 1)
+    ]
+    expected = np.quantile((sides[1] - sides[0]) @ weights / weights.sum(), [0.05, 0.5, 0.95])
+    ends = [found[15, column] for column in ("lower", "estimate", "upper")]
+    np.testing.assert_allclose(ends, expected, atol=0.01 * np.ptp(expected))
+
+
+@pytest.mark.parametrize("name", ["visits", "causes"])
+def test_threads_and_blocks_change_no_prediction(name, monkeypatch):
+    model, new = fitted(name), trial(40, seed=2, n_centres=12)
+
+    def everything(n_threads):
+        model.set_params(n_threads=n_threads)
+        results = [model.predict_survival(new, TIMES), model.survival_interval(new, TIMES)]
+        results += [model.predict_hazard(new, TIMES), model.predict_restricted_mean(new)]
+        results += [drawn(model, new, what="median"), model.log_predictive(new)]
+        results += [model.contrast(new, "sex", 0, 1)["upper"], model._pointwise_log_likelihood()]
+        return np.concatenate([np.ravel(result) for result in results])
+
+    whole = everything(1)
+    monkeypatch.setattr("leapnet._survival.predict._BLOCK_STEPS", 1000)
+    threaded = everything(3)
+    np.testing.assert_array_equal(threaded, everything(1))
+    np.testing.assert_allclose(threaded, whole, rtol=1e-11)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_no_rows_and_no_times_give_empty_answers(name):
     model = fitted(name)

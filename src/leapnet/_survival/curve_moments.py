@@ -4,7 +4,8 @@ Under a draw, survival is f(u + z) with f(u) = exp(-exp(u)). Here u is the mean 
 hazard, and z = a + b has mean zero: a comes from the row's inputs, and b from the time. The mean
 over draws is Taylor's series in z. Its terms to the third order are exact, and need no pass over
 rows, times and draws together. The remainder is at most sup |f''''| E z^4 / 24, whatever the
-distribution of the draws, and Minkowski's inequality bounds E z^4.
+distribution of the draws, and Minkowski's inequality bounds E z^4. The same expansion to the first
+order bounds the draws' sd from below, and so the Monte Carlo error to compare the remainder with.
 """
 
 from collections.abc import Iterable
@@ -22,8 +23,8 @@ from leapnet._typing import Floats, Integers
 
 # A mean is used if its error is at most this share of its standard error under independent draws.
 ERROR_SHARE = 0.1
-# |f''''| never exceeds this, nor the cumulative hazard.
-_LARGEST_FOURTH_DERIVATIVE = 1.12
+# |f''| and |f''''| never exceed these, nor the cumulative hazard.
+_LARGEST_SECOND_DERIVATIVE, _LARGEST_FOURTH_DERIVATIVE = 0.31, 1.12
 # Moments repay their setting up from so many rows, times and draws, and up to so many inputs.
 _MANY_ROWS, _MANY_TIMES, _MANY_DRAWS, _MOST_INPUTS = 500, 4, 500, 100
 _BLOCK_VALUES = 1 << 18
@@ -45,7 +46,7 @@ def close_means(
             for part in row_blocks(len(times) - first, hazards.n_draws, size=_BLOCK_VALUES)
         )
         with one_blas_thread(), np.errstate(all="ignore"):
-            moments = CurveMoments(hazards.coef[0], baselines)
+            moments = CurveMoments(hazards.coef[0], baselines, n_threads)
         width = 4 * len(times) + rows.inputs.shape[1] ** 2 // 4
         parts = row_blocks(len(members), width, at_least=64, size=_BLOCK_VALUES)
         store = partial(moments.store, means[:, first:], rows)
@@ -73,17 +74,15 @@ class CurveMoments:
     moments only correct the curve at the means, so float32 has digits enough for them.
     """
 
-    def __init__(self, coef: Floats, log_baselines: Iterable[Floats]) -> None:
+    def __init__(self, coef: Floats, log_baselines: Iterable[Floats], n_threads: int) -> None:
         self._n_draws, self._mean_coef = coef.shape[1], coef.mean(axis=1)
         deviations = coef - self._mean_coef[:, None]
         # Along the principal axes the deviations are uncorrelated, so nothing cancels.
         self._axes = np.linalg.eigh(deviations @ deviations.T)[1]
         deviations = (self._axes.T @ deviations).astype(np.float32)
-        self._variances, self._of_scores = (
-            np.square(deviations).mean(axis=1),
-            ScoreMoments(deviations),
-        )
-        blocks = [_time_moments(deviations, block) for block in log_baselines]
+        self._variances = np.square(deviations).mean(axis=1)
+        self._of_scores = ScoreMoments(deviations)
+        blocks = [_time_moments(deviations, block, n_threads) for block in log_baselines]
         self._of_times = _TimeMoments(*(np.hstack(parts) for parts in zip(*blocks, strict=True)))
 
     @np.errstate(all="ignore")  # What overflows fails the bound.
@@ -98,15 +97,16 @@ class CurveMoments:
         log_risk = rows.inputs @ self._mean_coef + (0 if rows.offset is None else rows.offset)
         hazard = np.exp(log_risk[:, None] + b.log_baseline)
         survival = np.exp(-hazard)
-        # Each derivative of f is its slope, y exp(-y), times a polynomial in the hazard y.
+        # Each derivative of f is the slope times a polynomial, so all below is over the slope.
         y, slope = hazard.astype(np.float32), (hazard * survival).astype(np.float32)
         terms = (y - 1) * z2 / 2 - ((y - 3) * y + 1) * z3 / 6
         # A Gaussian's fourth moment removes most of the remainder, though the bound must add it.
         fourth = (((y - 6) * y + 7) * y - 1) * (z2 * z2 / 8)
         steepest = np.minimum(y * np.exp(a4_top**0.25) * np.exp(b.top), _LARGEST_FOURTH_DERIVATIVE)
         bound = steepest / slope * z4_bound / 24 + np.abs(fourth)
+        bend = np.minimum(steepest, _LARGEST_SECOND_DERIVATIVE) / slope * np.sqrt(z4_bound) / 2
         survival += slope * (terms + fourth)
-        is_close = bound < ERROR_SHARE * np.sqrt(z2 / self._n_draws)
+        is_close = bound < ERROR_SHARE * (np.sqrt(z2) - bend) / self._n_draws**0.5
         result[which] = np.where(is_close, survival, np.nan)
 
 
@@ -123,14 +123,12 @@ class _TimeMoments(NamedTuple):
     top: Floats  # the greatest b
 
 
-def _time_moments(deviations: Floats, log_baseline: Floats) -> _TimeMoments:
+def _time_moments(deviations: Floats, log_baseline: Floats, n_threads: int) -> _TimeMoments:
     n_draws, mean = log_baseline.shape[1], log_baseline.mean(axis=1)
     b = (log_baseline - mean[:, None]).astype(np.float32)
     squares = b * b
-    aab = sum(
-        _pairs(deviations[:, draws]) @ b[:, draws].T
-        for draws in row_blocks(n_draws, len(deviations) ** 2, size=_BLOCK_VALUES)
-    )
+    runs = row_blocks(n_draws, len(deviations) ** 2, at_least=256, size=_BLOCK_VALUES)
+    aab = sum(map_on_threads(lambda run: _pairs(deviations[:, run]) @ b[:, run].T, runs, n_threads))
     orders = np.where(np.equal(*np.tril_indices(len(deviations))), 1, 2).astype(np.float32)
     return _TimeMoments(
         log_baseline=mean,

@@ -139,6 +139,8 @@ cdef void set_bins(unsigned char* bins, const double* values, Py_ssize_t n) noex
     low, high = extremes(probes, PROBES)
     # The probes span the middle half of the bins.
     cdef double scale = 0.5 * BINS / (high - low)
+    if not 0 < scale < INFINITY:
+        low, scale = 0, 1
     cdef float place, top = BINS - 1, margin = 0.25 * BINS
     for i in range(n):
         place = <float>((values[i] - low) * scale) + margin

@@ -29,7 +29,7 @@ mean_of_draws = Mean()
 all_draws = Reduction()
 
 # A block holds at most so many numbers, and takes so many steps: some milliseconds.
-_BLOCK_VALUES, _BLOCK_STEPS = 1 << 20, 1 << 24
+_BLOCK_VALUES, _BLOCK_STEPS = 1 << 19, 1 << 23
 # Fewer draws than this leave a vector's lanes idle, and are no faster.
 _LEAST_DRAWS = 16
 # A sum over rows has so many parts at most, however many threads there are.
