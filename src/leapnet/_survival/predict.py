@@ -19,7 +19,7 @@ from leapnet._survival.curve_moments import close_means
 from leapnet._survival.curves import Curves
 from leapnet._survival.exposure import interval_of
 from leapnet._survival.hazard_draws import HazardDraws
-from leapnet._survival.hazard_kernel import exposure_window
+from leapnet._survival.hazard_layout import exposure_window
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.over_draws import LogMeanExp, Mean, Reduction
 from leapnet._threads import map_on_threads
