@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -258,3 +259,30 @@ def test_a_child_that_imports_after_its_parent_used_openmp_does_not_hang():
     runtimes = ThreadpoolController().select(prefix="libgomp").info()
     paths = os.pathsep.join(runtime["filepath"] for runtime in runtimes)
     assert printed_by(IMPORTED_AFTER_A_FORK, RUNTIMES=paths) == ["finished"]
+
+
+AFTER_THE_MAIN_THREAD = """
+import os, threading
+from leapnet import SurvivalNetwork
+from leapnet.datasets import load_support
+
+def survivor():
+    threading.main_thread().join()
+    support = load_support(2000)
+    model = SurvivalNetwork(n_threads=2, checkpoint=os.environ["FOLDER"], random_state=0)
+    model.fit(support.data, support.target)
+    print(*model.predict_survival(support.data, [10, 100, 1000]).shape)
+
+threading.Thread(target=survivor).start()
+"""
+
+
+@pytest.mark.slow
+def test_a_fit_works_on_a_thread_that_outlives_the_main_one(tmp_path):
+    assert printed_by(AFTER_THE_MAIN_THREAD, FOLDER=str(tmp_path)) == ["2000", "3"]
+
+
+def test_no_module_uses_an_executor():
+    """Those refuse work once the main thread has ended: see `map_on_threads`."""
+    sources = Path(_threads.__file__).parent.rglob("*.py")
+    assert not [path for path in sources if "PoolExecutor" in path.read_text(encoding="utf-8")]

@@ -3,6 +3,7 @@ import os
 import resource
 import shutil
 import signal
+import threading
 import time
 from contextlib import contextmanager, suppress
 
@@ -219,9 +220,9 @@ def test_no_state_is_written_after_draws_that_were_not(tmp_path, monkeypatch):
     monkeypatch.setenv("LEAPNET_CHECKPOINT_SECONDS", "0")
     write = tables.FileTable.write
 
-    def fail_once(self, first, values):
+    def fail_once(self, first, values, before):
         monkeypatch.setattr(tables.FileTable, "write", write)
-        write(self, first, 0 * values)
+        write(self, first, 0 * values, before)
         time.sleep(0.05)  # Later rounds and their states queue up meanwhile.
         raise OSError(errno.EIO, os.strerror(errno.EIO))
 
@@ -229,6 +230,32 @@ def test_no_state_is_written_after_draws_that_were_not(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="Cannot write the checkpoint"):
         model.extend(200)
     assert_same_draws(load(tmp_path), model)
+
+
+def test_draws_cut_short_during_a_run_are_not_padded(tmp_path, monkeypatch):
+    model, write = fit(checkpoint=tmp_path), tables.FileTable.write
+
+    def write_and_cut(self, first, values, before):
+        monkeypatch.setattr(tables.FileTable, "write", write)
+        checksum = write(self, first, values, before)
+        path = next(tmp_path.glob("*/draws.f64"))
+        os.truncate(path, path.stat().st_size - 8)
+        return checksum
+
+    monkeypatch.setattr(tables.FileTable, "write", write_and_cut)
+    with pytest.raises(OSError, match="cut short during the run"):
+        model.extend(200)
+    assert_same_draws(load(tmp_path), model)
+
+
+def test_a_checkpoint_does_without_threads_that_the_system_refuses(tmp_path, monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    expected = fit()
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    fit(checkpoint=tmp_path, n_threads=2)
+    assert_same_draws(load(tmp_path), expected)
 
 
 @pytest.mark.parametrize("n_allowed", [0, 1])

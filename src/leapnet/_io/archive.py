@@ -1,15 +1,11 @@
 """One file: a ZIP archive of JSON and ``.npy`` members, with checksums."""
 
-import errno
 import hashlib
 import json
 import math
-import os
-import secrets
-import stat
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -19,6 +15,7 @@ from numpy.typing import NDArray
 
 from leapnet import _version
 from leapnet._io import format1
+from leapnet._io.disk import replacing
 from leapnet._io.tree import Encoder, Record, decode
 from leapnet._memory import memory_limit
 
@@ -62,7 +59,7 @@ def write_archive(path: Path, kind: str, content: Content) -> None:
         "resume": encoder.encode(content.resume, kind),
     }
     checksums = []
-    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
 
         @contextmanager
         def member(name: str) -> Iterator[Any]:
@@ -196,50 +193,3 @@ class _HashingWriter:
     def write(self, data: bytes) -> int:
         self.digest.update(data)
         return self._stream.write(data)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a temporary file that takes the path's place once it is whole and on the disk.
-
-    A symbolic link is followed, and the new file is open to those who could read the old one.
-    """
-    path = Path(os.path.realpath(path))
-    old = path.stat() if os.path.lexists(path) else None
-    if old is not None and not stat.S_ISREG(old.st_mode):
-        code = errno.EISDIR if path.is_dir() else errno.EINVAL
-        raise OSError(code, "it is a folder or a device, and not a file")
-    temporary = path.with_name(f".leapnet-{secrets.token_hex(6)}.tmp")
-    mode = 0o666 if old is None else 0o600
-    try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            if old is not None:
-                _copy_access(old, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    sync_folder(path.parent)
-
-
-def _copy_access(old: os.stat_result, path: Path) -> None:
-    mode = stat.S_IMODE(old.st_mode)
-    if path.stat().st_gid != old.st_gid:
-        try:
-            os.chown(path, -1, old.st_gid)
-        except OSError:
-            mode &= ~stat.S_IRWXG  # Another group must not inherit the old one's rights.
-    with suppress(OSError):  # Some file systems have no modes.
-        path.chmod(mode)
-
-
-def sync_folder(folder: Path) -> None:
-    """Make a folder's new entries survive a power cut, where the file system allows it."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -22,9 +22,9 @@ from leapnet._io.archive import (
     UnreadableFileError,
     read_archive,
     refusing_damage,
-    sync_folder,
     write_archive,
 )
+from leapnet._io.disk import sync_folder
 from leapnet._io.tree import Record, pick
 from leapnet._results.paging import blocks
 from leapnet._runs.background import Background
@@ -63,6 +63,8 @@ class Checkpoint:
         self.folder = find_folder(root, problem, run)
         self._table = FileTable(self.folder / _DRAWS, run.n_chains, run.width)
         self._last, self._committed_at = Commit(Position()), time.monotonic()
+        # The CRC-32 after each write since the last state, so that no draw is read back for it.
+        self._checksums: dict[int, int] = {}
 
     def __enter__(self) -> Self:
         import fcntl  # Only checkpoints need a POSIX system.
@@ -158,7 +160,16 @@ class Checkpoint:
 
     def _write(self, first: int, values: Floats) -> None:
         with self._writing():
-            self._table.write(first, values)
+            checksum = self._table.write(first, values, self._checksum(first))
+        self._checksums = {count: crc for count, crc in self._checksums.items() if count <= first}
+        self._checksums[first + values.shape[1]] = checksum
+
+    def _checksum(self, n_draws: int) -> int:
+        known = {0: 0, self._last.position.n_draws: self._last.checksum} | self._checksums
+        first = max(count for count in known if count <= n_draws)
+        if (checksum := self._table.checksum(first, n_draws, known[first])) is None:
+            raise OSError(errno.EIO, "its draws were removed or cut short during the run")
+        return checksum
 
     def _commit(self, n_earlier: int, position: Position, finished: bool) -> None:
         last = self._last
@@ -167,16 +178,13 @@ class Checkpoint:
             return
         with self._writing():
             self._table.sync()
-            checksum = self._table.checksum(last.position.n_draws, position.n_draws, last.checksum)
-            if checksum is None:
-                raise OSError(errno.EIO, "its draws were removed or cut short during the run")
-            commit = Commit(position, checksum, finished, last.sequence + 1)
+            commit = Commit(position, self._checksum(position.n_draws), finished, last.sequence + 1)
             durable = pick(commit, "sequence", "checksum", "finished")
             durable |= pick(position, "n_draws", "n_gradients")
             resume = {"n_earlier": n_earlier, "position": position.resume_record()}
             content = Content(durable, resume if position.states else None)
             write_archive(self.folder / _STATES[commit.sequence % 2], "checkpoint_state", content)
-        self._last = commit
+        self._last, self._checksums = commit, {}
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

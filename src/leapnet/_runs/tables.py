@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from leapnet._io.disk import sync_file
 from leapnet._typing import Floats
 
 _NUMBER = np.dtype("<f8")
@@ -53,13 +54,20 @@ class FileTable:
         self._shape = (n_chains, width)
         self._draw_bytes = n_chains * width * _NUMBER.itemsize
 
-    def write(self, first: int, values: Floats) -> None:
-        """Put (chain, draw, column) values after the first ``first`` draws."""
+    def write(self, first: int, values: Floats, before: int) -> int:
+        """Put (chain, draw, column) values after ``first`` draws, and carry on their CRC-32."""
         if not values.size:
-            return
+            return before
+        data = np.ascontiguousarray(values.transpose(1, 0, 2), dtype=_NUMBER).data
         with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.seek(first * self._draw_bytes)
-            file.write(np.ascontiguousarray(values.transpose(1, 0, 2), dtype=_NUMBER).data)
+            file.write(data)
+        return zlib.crc32(data, before)
+
+    def holds(self, n_draws: int) -> bool:
+        """Say whether the file is long enough for so many draws."""
+        size = self._path.stat().st_size if self._path.exists() else 0
+        return size >= n_draws * self._draw_bytes
 
     def read(self, n_draws: int) -> Floats:
         """Return the first draws of each chain; many draws are mapped from the file."""
@@ -73,11 +81,11 @@ class FileTable:
 
     def checksum(self, first: int, last: int, before: int) -> int | None:
         """Carry a CRC-32 over a range of draws; return None if the file lacks some of them."""
+        if not self.holds(last):
+            return None
         left = (last - first) * self._draw_bytes
         if not left:
             return before
-        if not self._path.exists():
-            return None
         with open(self._path, "rb") as file:
             file.seek(first * self._draw_bytes)
             while left and (data := file.read(min(left, _READ_BYTES))):
@@ -87,4 +95,4 @@ class FileTable:
     def sync(self) -> None:
         """Wait until all that was written is on the disk."""
         with open(self._path, "ab") as file:
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
