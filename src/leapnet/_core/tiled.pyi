@@ -15,6 +15,7 @@ class Tiles:
         n_rows: int,
         n_columns: int,
         dtype: DTypeLike,
+        apply: Callable[..., Any] = ...,
     ) -> Tiles: ...
     @property
     def n_rows(self) -> int: ...

@@ -28,10 +28,11 @@ cdef class Tiles:
     """A table cut into runs of rows, each stored transposed so that a vector spans cases.
 
     `read(start, stop)` returns those rows as a list of (rows, columns) pieces to put side by side.
-    The last tile is only as wide as it needs to be, and is padded with zeros.
+    The last tile is only as wide as it needs to be, and is padded with zeros. `apply` is like
+    `map`, and may use threads if `read` allows that.
     """
 
-    def __cinit__(self, read, Py_ssize_t n_rows, Py_ssize_t n_columns, dtype):
+    def __cinit__(self, read, Py_ssize_t n_rows, Py_ssize_t n_columns, dtype, apply=map):
         cdef Py_ssize_t item_size = element_type(dtype).itemsize, row_bytes = TILE_BYTES
         if n_rows * n_columns * item_size > CACHED_BYTES:
             row_bytes = STREAMED_TILE_BYTES
@@ -44,11 +45,14 @@ cdef class Tiles:
 
         cdef Py_ssize_t n_whole = n_rows // self.width, rest = n_rows % self.width
         cdef Py_ssize_t chunk = max(1, CHUNK_VALUES // (self.width * max(n_columns, 1)))
-        cdef Py_ssize_t first, stop, size = n_columns * self.width
-        for first in range(0, n_whole, chunk):
+        cdef Py_ssize_t size = n_columns * self.width
+
+        def fill_from(first):
             stop = min(first + chunk, n_whole)
             target = values[first * size:stop * size].reshape(stop - first, n_columns, self.width)
             fill(target, read(first * self.width, stop * self.width))
+
+        list(apply(fill_from, range(0, n_whole, chunk)))
         self.last_width = self.width
         if rest:
             self.last_width = aligned_bytes(rest * item_size) // item_size

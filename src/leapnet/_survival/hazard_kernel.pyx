@@ -9,6 +9,8 @@ known only to lie in a window is a second, *bracketed* row, whose likelihood is 
 probability of surviving it.
 """
 
+from functools import partial
+
 import numpy as np
 
 from cython cimport floating
@@ -26,6 +28,7 @@ from leapnet._survival.range_sums cimport (
 )
 
 from leapnet._survival.hazard_layout import RowLayout, exposure_window  # no-cython-lint
+from leapnet._threads import map_on_threads
 
 cdef enum:
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
@@ -157,7 +160,8 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             others = (column[start:stop, None] for column in columns.values())
             return [chunk, layout.terms.varying[rows], *others]
 
-        tiles = Tiles(read, len(layout.rows), self.tail_row + len(columns), dtype)
+        on_threads = partial(map_on_threads, n_threads=n_threads)
+        tiles = Tiles(read, len(layout.rows), self.tail_row + len(columns), dtype, on_threads)
         input_sums = sum([sums[start] for start in sorted(sums)], np.zeros(self.p))
         self.event_sums = np.append(input_sums, layout.event_sums)
         self.event_offset = layout.event_offset
