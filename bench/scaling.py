@@ -1,6 +1,11 @@
 """How whole fits scale with cores, rows, hidden units and draws, in time and in memory.
 
     python -m bench.scaling
+    python -m bench.scaling --studies cores --models survival    # the quick part
+
+A fit's serial share is the CPU time of the calling thread on two threads, which hands all parallel
+work to others, over that of the whole fit on one. The share that the measured speed-up implies
+also counts waiting, and threads that compete for memory or for Python's lock.
 
 All data are simulated. Memory is the rise of the peak resident size during a fit in a fresh
 process, which only Linux reports; the data are already in memory. A rise of less than 1 MB is
@@ -21,6 +26,7 @@ from bench.workloads import fit, simulated_network, simulated_survival
 from leapnet.samplers import HMC
 
 _MOST_GROWTH = 12
+_PROJECTED_CORES = 16
 # A set number of short steps, so that a comparison of sizes is not one of posteriors.
 _FIXED_WORK = {"sampler": HMC(20, 0.01), "n_warmup": 0}
 
@@ -39,22 +45,36 @@ def cores(arguments):
         return
     print("\nTwo cores against one: times as fast, by the best wall time of each")
     cases = [
-        ("survival, 4 chains, {:,} rows", 1.8, survival, 10_000, {}),
+        ("survival, 4 chains, {:,} rows", 1.85, survival, 10_000, {}),
         ("network, 4 chains, {:,} rows", 1.8, network, 1000, {"draws": 300}),
-        ("survival, 1 chain, {:,} rows", 1.6, survival, 100_000, {"n_chains": 1}),
+        ("survival, 1 chain, {:,} rows", 1.7, survival, 100_000, {"n_chains": 1}),
         ("network, 1 chain, {:,} rows", 1.6, network, 100_000, {"n_chains": 1, "draws": 30}),
     ]
     for label, least, case, rows, options in cases:
+        if case.__name__ not in arguments.models:
+            continue
         rows //= arguments.shrink
         workload, options = case(rows, **options)
-        times = [[_wall(workload, n, options) for n in (1, 2)] for _ in range(arguments.repeats)]
-        one, two = np.min(times, axis=0)
+        times = [[_clocks(workload, n, options) for n in (1, 2)] for _ in range(arguments.repeats)]
+        (one, whole, _), (two, _, serial) = np.min(times, axis=0)
         detail = f"{one:.2f} s, {two:.2f} s"
         against_target(label.format(rows), one / two, least=least, detail=detail)
+        shares = {"by CPU time": serial / whole, "that this implies": 2 * two / one - 1}
+        for kind, share in shares.items():
+            share = np.clip(share, 0, 1)
+            projected = 1 / (share + (1 - share) / _PROJECTED_CORES)
+            print(
+                f"    serial share {kind}: {share:.1%}. PROJECTION by Amdahl's law, not measured: "
+                f"at most {projected:.1f} times on {_PROJECTED_CORES} cores"
+            )
 
 
-def _wall(workload, n_threads, options):
-    return timed(lambda: fit(workload, n_threads=n_threads, **options))[0]
+def _clocks(workload, n_threads, options):
+    """Return a fit's wall time, its CPU time, and that of the calling thread."""
+    clocks = (time.perf_counter, time.process_time, time.thread_time)
+    starts = [clock() for clock in clocks]
+    fit(workload, n_threads=n_threads, **options)
+    return [clock() - start for clock, start in zip(clocks, starts, strict=True)]
 
 
 def growth(arguments):
@@ -69,6 +89,8 @@ def growth(arguments):
         (network, "draws", {"rows": 100, "draws": 500}),
     ]
     for case, axis, small in cases:
+        if case.__name__ not in arguments.models:
+            continue
         small["rows"] = max(small["rows"] // arguments.shrink, 100)
         large = small | {axis: 10 * small[axis]}
         before, after = (_in_new_process(case, size, arguments.repeats) for size in (small, large))
@@ -116,6 +138,8 @@ def main():
     studies = {study.__name__: study for study in (cores, growth, memory)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies))
+    models = ["survival", "network"]
+    parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--shrink", type=int, default=1, help="divide the rows, for a trial")
     arguments = parser.parse_args()
