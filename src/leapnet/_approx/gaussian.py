@@ -105,7 +105,8 @@ class Gaussian:
     def _draw(self, rng: np.random.Generator, n: int) -> Draws:
         root = self.require_root()
         standard = rng.standard_normal((n, len(root)))
-        weights = self.mean + (standard * root if root.ndim == 1 else standard @ root)
+        weights = standard * root if root.ndim == 1 else standard @ root
+        weights += self.mean
         if self.local_root is not None:
             scores = rng.standard_normal((n, *self.local_root.shape[:2]))
             weights[:, self.local] += np.einsum("ngi,gij->ngj", scores, self.local_root)

@@ -173,7 +173,7 @@ def check_aligned(**arguments: Any) -> None:
     indexed = [
         (role, data.index)
         for role, data in given.items()
-        if is_pandas_like_series(data) or is_pandas_like_dataframe(data)
+        if hasattr(data, "iloc") and (is_pandas_like_series(data) or is_pandas_like_dataframe(data))
     ]
     for role, index in indexed[1:]:
         first_role, first = indexed[0]
@@ -206,6 +206,8 @@ def _is_mapping(data: Any) -> bool:
 
 
 def _length(data: Any, role: str) -> int:
+    if isinstance(data, np.ndarray) and data.ndim:
+        return len(data)
     if is_table(data) and not is_pandas_like_dataframe(data):
         return Table(data, role).n_rows
     if getattr(data, "shape", ()):

@@ -28,17 +28,17 @@ def as_values(argument: Any) -> list[Any]:
 
 def read_events(vector: Vector, event_value: Any, complete: bool) -> Booleans:
     """Mark the events. ``complete`` data, unlike a test set, should hold every value named."""
-    status = _Status(vector)
     if event_value is None:
-        if not all(value in (0, 1) for value in status.values):
+        status = None if vector.values.dtype == bool else _Status(vector)
+        if status is not None and not all(value in (0, 1) for value in status.values):
             raise status.coding_error()
         if _NAMES_THE_OPPOSITE.search(vector.title):
             warn(
                 f"{vector.title} is named as if 1 or True meant no event, but that is read as the "
                 "event. Give it as event= with event_value=0 if so, or event_value=1 if not."
             )
-        return status.positions([1]) >= 0
-    wanted = as_values(event_value)
+        return vector.values.copy() if status is None else status.positions([1]) >= 0
+    status, wanted = _Status(vector), as_values(event_value)
     absent = [value for value in wanted if value not in status.values]
     if status.values and len(absent) == len(wanted):
         message = (

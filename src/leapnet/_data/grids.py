@@ -21,7 +21,7 @@ def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
 
     ``intervals`` is ``"auto"``, ``"observed"``, a number of equal widths, or the edges.
     """
-    outcome = outcome.take(outcome.weight > 0)
+    outcome = _counted(outcome)
     if isinstance(intervals, str):
         if intervals == "auto":
             edges = quantile_edges(outcome, _AUTO_INTERVALS)
@@ -41,13 +41,17 @@ def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
 
 def quantile_edges(outcome: SurvivalOutcome, n_intervals: int) -> Floats:
     """Share the events evenly among intervals: fewer than asked if events are few or tied."""
-    outcome = outcome.take(outcome.weight > 0)
+    outcome = _counted(outcome)
     last, outcome = outcome.times()[-1], outcome.at_midpoints()
     times, weight = outcome.exit[outcome.event], outcome.weight[outcome.event]
     count = int(np.clip(weight.sum() // _EVENTS_PER_INTERVAL, 1, n_intervals))
     inner = weighted_quantiles(times, weight, np.arange(1, count) / count)
     # An edge at the last event would leave the interval that predictions extend without events.
     return np.unique(np.concatenate([[0.0], inner[inner < times.max()], [last]]))
+
+
+def _counted(outcome: SurvivalOutcome) -> SurvivalOutcome:
+    return outcome if outcome.weight.all() else outcome.take(outcome.weight > 0)
 
 
 def _with_finer_tail(edges: Floats, outcome: SurvivalOutcome) -> Floats:

@@ -77,20 +77,21 @@ def aliased_columns(
     weight = np.broadcast_to(1.0, len(matrix)) if weight is None else weight
     counted, total = np.flatnonzero(weight), weight.sum()
 
-    def scaled(rows: Integers, columns: Integers) -> Floats:
-        block = matrix.take(rows, axis=0) if len(rows) < len(matrix) else matrix
-        block = block.take(columns, axis=1)
+    def scaled(block: Floats, rows: Integers, columns: Integers | slice) -> Floats:
         standardise(block, center[columns], scale[columns])
         block *= np.sqrt(weight[rows] / total)[:, None]
         return block
 
     if len(varying) >= len(counted):
-        parts = (scaled(counted, varying[some]) for some in row_blocks(len(varying), len(counted)))
+        chunks = (varying[some] for some in row_blocks(len(varying), len(counted)))
+        parts = (scaled(matrix.take(some, axis=1)[counted], counted, some) for some in chunks)
         # Centring takes one dimension.
         independent = _independent_columns(parts, len(counted), len(counted) - 1)
     else:
-        blocks = row_blocks(len(counted), len(varying), at_least=256)
-        correlation = sum(x.T @ x for x in (scaled(counted[rows], varying) for rows in blocks))
+        chunks = (counted[some] for some in row_blocks(len(counted), len(center), at_least=256))
+        used = varying if constant.any() else slice(None)
+        parts = (scaled(np.ascontiguousarray(matrix[some][:, used]), some, used) for some in chunks)
+        correlation = sum(part.T @ part for part in parts)
         if _has_full_rank(correlation):
             return aliased
         variances, directions = np.linalg.eigh(correlation)

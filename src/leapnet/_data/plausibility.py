@@ -65,6 +65,8 @@ def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers) -> list[
     found = np.flatnonzero(span)
     # The first rows rule out nearly every column, which saves a pass over the data.
     for part in (slice(_FEWEST_ROWS), slice(None)):
-        error = inputs[np.ix_(rows[part], found)] - start[found] - share[part, None] * span[found]
+        if not len(found):
+            break
+        error = inputs[rows[part, None], found] - start[found] - share[part, None] * span[found]
         found = found[(np.abs(error) <= _TOLERANCE * np.abs(span[found])).all(axis=0)]
     return [int(k) for k in found]

@@ -22,6 +22,5 @@ class Split(Update):
         fused: bool,
         coupling: _Coupling | None,
         guide: Likelihood,
-        shares: Floats | None = None,
         held: Sequence[int] = (),
     ) -> None: ...

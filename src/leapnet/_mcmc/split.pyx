@@ -40,7 +40,7 @@ cdef class Split(Update):
     """
 
     def __init__(self, Chain chain, curvature, slope, Py_ssize_t n_steps, double angle, bint fused,
-                 coupling, Likelihood guide not None, shares=None, held=()):
+                 coupling, Likelihood guide not None, held=()):
         cdef Py_ssize_t size = chain.n_weights
         curvature = checked(curvature, (size,), "curvature")
         slope = checked(slope, (size,), "slope")

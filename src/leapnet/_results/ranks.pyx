@@ -113,7 +113,8 @@ cdef class Series:
             last = first
             while last + 1 < self.size and ordered[last + 1] == ordered[first]:
                 last += 1
-            for i in range(first, last + 1):
+            values[order[first]] = scores[first + last]
+            for i in range(first + 1, last + 1):
                 values[order[i]] = scores[first + last]
             first = last + 1
         self.centre()

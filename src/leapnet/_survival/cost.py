@@ -19,6 +19,9 @@ from leapnet._survival.hazard_kernel import SurvivalLikelihood
 from leapnet._survival.model import SurvivalModel
 from leapnet._typing import Floats
 
+# Fewer inputs than this are quicker to scale than a sparse matrix is to rebuild.
+_FEW_VALUES = 1 << 16
+
 
 class SurvivalCost:
     """The negative log-likelihood of a plain model, at points in its whitened coordinates.
@@ -72,8 +75,10 @@ class SurvivalCost:
         risk, rates = self.model.outcome.weight * np.exp(linear), np.exp(log_hazard)
         by_row = risk * self.exposure.integrate(rates[:, None])[:, 0]
         by_interval = rates * self.exposure.accumulate(risk[:, None])[:, 0]
-        cross = rates[:, None] * self.exposure.accumulate(self.model.inputs, risk)
-        corner = weighted_gram(self.model.inputs, by_row, self.n_threads)
+        inputs = self.model.inputs
+        factors = (inputs * risk[:, None],) if inputs.size < _FEW_VALUES else (inputs, risk)
+        cross = rates[:, None] * self.exposure.accumulate(*factors)
+        corner = weighted_gram(inputs, by_row, self.n_threads)
         return by_row, arrow_matrix(corner, cross, by_interval)
 
     def gaussian(self, mean: Floats, factorised: Factorised, precisions: Floats) -> Gaussian:
