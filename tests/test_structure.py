@@ -25,7 +25,7 @@ LAYERS = [
     "_approx _runs",
     "_estimator",
     "_survival _network _multitask",
-    "_loading _stepping plots results",
+    "_loading _own_density _stepping plots results",
     "sweep",
     "__init__ __main__",
 ]

@@ -101,6 +101,14 @@ class Problem(Protocol):
         """Return a stored problem."""
 
 
+@runtime_checkable
+class SlowToPlan(Protocol):
+    """A problem whose plan can take so long that a time limit must cut it."""
+
+    def rough_target(self) -> Target:
+        """Return a stand-in for the posterior that needs no set-up, for provisional draws."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """An estimator's options at one call, checked, and with the shared ones in plain form.

@@ -10,7 +10,6 @@ from sklearn.base import clone
 from leapnet._contracts import Problem
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._mcmc.target import Target
-from leapnet._options import check_count
 from leapnet._results.draws import Draws
 from leapnet._runs.fit import DrawsFit
 from leapnet._threads import one_blas_thread
@@ -47,14 +46,7 @@ class ModelTarget(Target):
         It predicts, summarises, plots and saves like any other, but cannot be extended. Give the
         run's ``thin``, by which ``convergence_`` counts the sweeps.
         """
-        check_count("thin", thin)
-        sizes = (self.n_weights, self.n_precisions, self.n_targets)
-        if not isinstance(draws, Draws):
-            raise TypeError(f"draws must be what Sweep.run returns, not {type(draws).__name__}.")
-        if (draws.n_weights, draws.n_precisions, draws.n_targets) != sizes:
-            raise ValueError("These draws come from a sweep over another target.")
-        if not draws.values.size:
-            raise ValueError("There are no draws: run the sweep for at least one.")
+        self._check_draws(draws, thin)
         estimator = copy.copy(self._estimator)
         estimator.thin = thin
         n_gradients = int(draws.statistics["n_gradients"].sum())

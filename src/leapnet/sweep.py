@@ -1,6 +1,6 @@
 """The layer under the estimators: compose updates, step chains, sample your own density."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,12 +11,15 @@ from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Parameters
+from leapnet._own_density import DensityFit, DensityTarget
 from leapnet._stepping import ModelTarget, model_target
 from leapnet._typing import Floats
 from leapnet.density import LogDensity
 
 __all__ = [
     "ChainView",
+    "DensityFit",
+    "DensityTarget",
     "LogDensity",
     "ModelTarget",
     "Sweep",
@@ -29,7 +32,9 @@ __all__ = [
 def density_target(
     log_density: Callable[[Floats], tuple[float, ArrayLike]] | LogDensity,
     start: ArrayLike | Callable[[np.random.Generator], ArrayLike],
-) -> Target:
+    *,
+    names: Sequence[str] | None = None,
+) -> DensityTarget:
     """Return your own density as a target for :class:`Sweep`.
 
     Parameters
@@ -41,6 +46,14 @@ def density_target(
     start : array_like or callable
         The vector at which every chain starts, or a function that draws one from a NumPy
         generator. The vector is the chain's ``weights``.
+    names : list of str, optional
+        A label for each coordinate, in summaries and warnings. By default, its position.
+
+    Returns
+    -------
+    DensityTarget
+        ``check_gradient()`` tests the gradient, and ``fitted(draws)`` gives a summary, a verdict
+        on the chains and export to ArviZ.
     """
 
     def draw_point(rng: np.random.Generator) -> Floats:
@@ -58,8 +71,11 @@ def density_target(
     size = len(draw_point(np.random.default_rng(0)))
     block = Block("weights", np.arange(size), penalty=0.0)
     flat = Parameters((block,), Hyperprior.independent([np.inf], [1.0]))
-    if isinstance(log_density, LogDensity):
-        return Target(CompiledDensity(log_density, size), flat, draw_start)
-    if not callable(log_density):
+    labels = tuple(range(size) if names is None else names)
+    if isinstance(names, str) or not len(labels) == len(set(labels)) == size:
+        raise ValueError(f"names must be a list of {size} different labels, not {names!r}.")
+    if not (isinstance(log_density, LogDensity) or callable(log_density)):
         raise TypeError(f"log_density must be a function or a LogDensity, not {log_density!r}.")
-    return Target(PythonDensity(log_density, size), flat, draw_start)
+    if isinstance(log_density, LogDensity):
+        return DensityTarget(CompiledDensity(log_density, size), flat, draw_start, names=labels)
+    return DensityTarget(PythonDensity(log_density, size), flat, draw_start, names=labels)

@@ -446,7 +446,8 @@ def test_an_estimator_s_draws_give_back_that_estimator(name, tmp_path):
     rebuilt = load(tmp_path / "model")
     assert_array_equal(rebuilt.log_predictive(inputs, y), fit.log_predictive(inputs, y))
     assert len(rebuilt.summary()) == len(fit.summary())
-    assert str(rebuilt.convergence_) == str(fit.convergence_)
+    findings = (str(model.convergence_).splitlines()[:2] for model in (rebuilt, fit))
+    assert next(findings) == next(findings) and "extend" not in str(rebuilt.convergence_)
     with pytest.raises(ValueError, match="Sweep of your own"):
         rebuilt.extend(1)
 

@@ -108,3 +108,27 @@ def test_thinning_in_blocks_equals_a_plain_slice(monkeypatch):
     monkeypatch.setattr(paging, "_BLOCK_BYTES", 500)
     values = np.arange(2 * 1003 * 3.0).reshape(2, 1003, 3)
     np.testing.assert_array_equal(paging.thinned(Draws(values, 3, 0), 100).values, values[:, ::11])
+
+
+def test_three_cases_are_told_apart(healthy):
+    assert verdict(healthy).status == "converged"
+    healthy[2, :, 3] += 2.0
+    # One chain of four that is off by 2 gives the mean a standard error of 0.5.
+    stable, unusable = verdict(healthy, sd=10.0), verdict(healthy, sd=0.5)
+    assert (stable.status, unusable.status) == ("stable", "unusable")
+    assert not stable.converged and "not the exact posterior" in str(stable)
+    assert stable.prediction_error == pytest.approx(0.05 / np.sqrt(5), rel=0.1)
+    assert "for row 3" in stable.headline and "for row 3" in unusable.headline
+
+
+def test_agreement_does_not_excuse_stuck_or_diverging_chains(healthy):
+    assert verdict(healthy, moved=0.01, sd=100.0).status == "unusable"
+    assert verdict(healthy, diverging=0.2, sd=100.0).status == "unusable"
+    assert verdict(healthy, diverging=0.01, sd=100.0).status == "stable"
+
+
+def test_advice_comes_with_its_seconds(healthy):
+    assert "about 12 s for a new run" in str(verdict(healthy, diverging=0.01))
+    healthy[2, :, 3] += 2.0
+    text = str(verdict(healthy, thin=2, moved=2))
+    assert "extend(10000)" in text and "about 200 s for 10,000 more draws" in text

@@ -65,12 +65,11 @@ def test_a_long_set_up_keeps_the_deadline_and_can_start_again(monkeypatch):
         finally:
             ended.set()
 
-    monkeypatch.setattr(driver, "_MANY_WEIGHTS", 0)
     monkeypatch.setattr(driver, "_LEAST_SETUP_SECONDS", 0)
     monkeypatch.setattr(Run, "planned", endless)
     with pytest.warns(ConvergenceWarning, match="set-up"):
         model = SurvivalNetwork(max_time=0.05, random_state=0).fit(X, **y)
-    assert ended.wait(60) and model.posterior_.n_draws == 0
+    assert ended.wait(60) and model.posterior_.provisional
     monkeypatch.setattr(Run, "planned", planned)
     model.set_params(max_time=None).extend(1000)
     assert_allclose(model.coef_, SurvivalNetwork(random_state=0).fit(X, **y).coef_)

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.messages import warn
 from leapnet._mcmc.chain import Chain
-from leapnet._mcmc.custom import PythonDensity
+from leapnet._mcmc.custom import CompiledDensity, PythonDensity
 from leapnet._mcmc.loop import Runner
 from leapnet._mcmc.prior import Prior
 from leapnet._mcmc.sampler import ChainView, Compiler, check_steps
@@ -21,6 +22,7 @@ from leapnet._options import check_count, entropy_from
 from leapnet._results.draws import Draws
 from leapnet._threads import map_on_threads, one_blas_thread, resolve_threads, threads_for_rows
 from leapnet._typing import Floats
+from leapnet.exceptions import ConvergenceWarning
 
 # The chains return to Python about this often, for progress, checkpoints and time limits.
 ROUND_SECONDS = 0.2
@@ -46,7 +48,8 @@ class Sweep:
         in place.
     n_chains : int
     n_warmup : int
-        The first sweeps, in which updates adapt and no draw is kept.
+        The first sweeps, in which updates adapt and no draw is kept. To ``run`` your own density
+        without any gives a warning.
     random_state : None, int or Generator
     n_threads : int or None
         None uses all usable cores.
@@ -130,6 +133,13 @@ class Sweep:
         check_count("n_draws", n_draws, least=0)
         check_count("thin", thin)
         check_draws_fit(len(self._chains), n_draws, self._target.record_width, can_stream=False)
+        is_own = isinstance(self._target.likelihood, PythonDensity | CompiledDensity)
+        if is_own and n_draws and not (self._n_warmup or self.iteration):
+            warn(
+                "The sweep has no warm-up, so no step size or mass is tuned, and the first draws "
+                "depend on the start. Give Sweep a warm-up, such as n_warmup=500.",
+                ConvergenceWarning,
+            )
         table, filled = self._target.empty_draws(len(self._chains), n_draws), 0
         n_sweeps = max(self._n_warmup - self.iteration, 0) + n_draws * thin
         for draws in self._rounds(n_sweeps, thin):

@@ -9,6 +9,7 @@ import numpy as np
 from leapnet._core.likelihood import Likelihood
 from leapnet._core.linear import BlockMap
 from leapnet._model.parameters import Parameters
+from leapnet._options import check_count
 from leapnet._results.draws import STATISTICS, Draws
 from leapnet._typing import Floats
 
@@ -78,3 +79,14 @@ class Target:
         """Return a table with room for so many draws."""
         values = np.empty((n_chains, n_draws, self.record_width))
         return Draws(values, self.n_weights, self.n_precisions, self.n_targets)
+
+    def _check_draws(self, draws: Draws, thin: int) -> None:
+        """Refuse anything but some draws of a sweep over this target."""
+        check_count("thin", thin)
+        sizes = (self.n_weights, self.n_precisions, self.n_targets)
+        if not isinstance(draws, Draws):
+            raise TypeError(f"draws must be what Sweep.run returns, not {type(draws).__name__}.")
+        if (draws.n_weights, draws.n_precisions, draws.n_targets) != sizes:
+            raise ValueError("These draws come from a sweep over another target.")
+        if not draws.values.size:
+            raise ValueError("There are no draws: run the sweep for at least one.")

@@ -72,15 +72,25 @@ class MultitaskRegressor(RegressorMixin, SamplingEstimator[TaskProblem]):
     tol : float, default=1e-6
         A search ends when about this much log-likelihood is left to gain.
     sampler : "auto" or a sampler from :mod:`leapnet.samplers`
-    n_chains, n_draws, thin : int
-        For "mcmc": ``n_draws`` are kept in each chain, one from every ``thin`` sweeps.
+    n_chains, thin : int
+    n_draws : int or "auto"
+        The draws kept in each chain, one from every ``thin`` sweeps. "auto" stops when the chains
+        have converged with an ESS of 400, or have stopped gaining, after 100 to 4,000 draws.
     n_warmup : "auto" or int
-    max_time, target_ess : float, optional
-        Stop the chains after this many seconds, or at this effective sample size.
+    max_time : float, optional
+        Seconds for one call of ``fit`` or ``extend``, which always ends with a model that
+        predicts. With ``n_warmup="auto"`` and no ``checkpoint``, a warm-up that would not fit is
+        compressed into half the time, so the draws then depend on the machine's speed. The
+        empirical Bayes search that comes first is never cut short.
+    target_ess : float, optional
+        Stop the chains at this smallest effective sample size.
+    warm_start : bool
+        For "mcmc": start from the last fit's chains and step sizes, with a short warm-up. The
+        set-up is done again. Other columns or options get a cold start and a ``ResumeWarning``.
     n_jobs : int, optional
-        joblib workers for the chains.
+        joblib workers for the chains of "mcmc".
     checkpoint : path, optional
-        A folder in which a run is kept, and from which it resumes.
+        For "mcmc": a folder in which a run is kept, and from which it resumes.
     n_threads : int, optional
         By default all usable cores. Results do not depend on it.
     random_state : int, Generator or RandomState, optional

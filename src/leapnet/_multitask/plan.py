@@ -12,6 +12,7 @@ import numpy as np
 from leapnet._core.likelihood import Likelihood
 from leapnet._core.linear import MappedLikelihood, UnitMap
 from leapnet._io.tree import Record, pick
+from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Step, whole_sweep
 from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
@@ -78,6 +79,17 @@ def plan_tasks(
         times = _TRAJECTORIES if n_tasks > _FEW_TASKS else _TRAJECTORIES_FOR_FEW
         return replace(plan, steps=[Repeat([trajectory], times)])
     return _split_if_it_suits(_at_the_mode(plan, density), seed)
+
+
+def rough_target(coordinates: Coordinates, tasks: TaskBlocks) -> Target:
+    """Return the posterior with no whitening, and starts at the empirical Bayes estimate."""
+    centre = coordinates.centre
+    return Target(
+        coordinates.density(tasks),
+        coordinates.parameters,
+        lambda rng: Start(centre, np.ones(1)),
+        hints=(MassHint(np.full(len(centre), tasks.total_weight + 1.0)),),
+    )
 
 
 def _at_the_mode(plan: TaskPlan, density: Likelihood) -> TaskPlan:

@@ -9,13 +9,14 @@ import numpy as np
 from leapnet._contracts import Carried
 from leapnet._data.features import Encoding
 from leapnet._io.tree import Record, pick
+from leapnet._mcmc.target import Target
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Parameters
 from leapnet._multitask.coordinates import Coordinates, TaskBlocks
 from leapnet._multitask.draws import DrawReader
 from leapnet._multitask.model import Form, MultitaskModel, Observations
 from leapnet._multitask.monitor import monitor
-from leapnet._multitask.plan import TaskPlan, plan_tasks
+from leapnet._multitask.plan import TaskPlan, plan_tasks, rough_target
 from leapnet._multitask.reader import Labels, Reader
 from leapnet._multitask.readout import Lines, Scales
 from leapnet._multitask.rows import TaskRows
@@ -66,6 +67,9 @@ class TaskProblem:
 
     def plan_from(self, record: Record) -> TaskPlan:
         return TaskPlan(*self._sampled(pool=True), **record)
+
+    def rough_target(self) -> Target:
+        return rough_target(*self._sampled(pool=True))
 
     def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
         return monitor(self.reader, posterior)

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from leapnet._contracts import Problem, Settings, estimator_record, layout_record
+from leapnet._contracts import Problem, Settings, SlowToPlan, estimator_record, layout_record
 from leapnet._data.messages import warn
 from leapnet._io.archive import Content
 from leapnet._memory import check_draws_fit, draws_that_fit
@@ -31,8 +31,12 @@ Ending = Literal["done", "time", "memory", "interrupt"]
 
 # R-hat and ESS are computed from at most this many evenly spaced draws of each chain.
 _DIAGNOSED_DRAWS = 10_000
-# Set-up that is cut short is lost, so it always has this long. With few weights it is never cut.
-_LEAST_SETUP_SECONDS, _MANY_WEIGHTS = 2.0, 500
+# Set-up that is cut short is lost, so it always has these seconds, and this share of the limit.
+_LEAST_SETUP_SECONDS, _SETUP_SHARE = 2.0, 0.8
+# The chains that then stand in always have these seconds.
+_LEAST_ROUGH_SECONDS = 0.5
+# With more weights than this, Ctrl-C would have to wait for a long factorisation.
+_MANY_WEIGHTS = 500
 # The diagnostics are timed on this share of the draws that they will have.
 _TIMED_SHARE = 0.1
 
@@ -241,10 +245,19 @@ class Driver:
         def planned() -> Run:
             return self._run.planned(self._problem, self._settings)
 
-        deadline = max(self._budget.deadline, time.monotonic() + _LEAST_SETUP_SECONDS)
-        is_large = self._problem.parameters.n_weights > _MANY_WEIGHTS
-        if (run := finished_by(deadline, planned) if is_large else planned()) is None:
-            return False
+        problem, budget, settings = self._problem, self._budget, self._settings
+        is_large = problem.parameters.n_weights > _MANY_WEIGHTS
+        if isinstance(problem, SlowToPlan) and (is_large or settings.max_time):
+            deadline = budget.after(1 if self._is_slice else _SETUP_SHARE)
+            run = finished_by(max(deadline, time.monotonic() + _LEAST_SETUP_SECONDS), planned)
+            if run is None:
+                if not self._position.n_draws:
+                    end = max(budget.deadline, time.monotonic() + _LEAST_ROUGH_SECONDS)
+                    target = problem.rough_target()
+                    self._provisional.add_rough(target, self._run, settings.n_threads, end)
+                return False
+        else:
+            run = planned()
         if self._checkpoint is not None:
             self._checkpoint.write_setup(setup_content(self._problem, run, self._settings))
         self._run = run

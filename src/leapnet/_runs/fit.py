@@ -138,11 +138,16 @@ class ChainFit(DrawsFit[P]):
         if not self.provisional:
             return super().convergence(settings)
         run, remedy = self.run, f"Call extend({settings.n_draws}) to carry on, or raise max_time."
-        stage = "the sampler's set-up" if run.plan is None else "warm-up"
+        stage, source = "warm-up", "the warm-up"
+        if run.plan is None:
+            stage, source = "the sampler's set-up", "a rougher model"
+            remedy = (
+                f"Set-up cannot be resumed: raise max_time and call extend({settings.n_draws})."
+            )
         seconds = self.sweep_seconds * (run.sweeps_for(settings.n_draws) - run.position.iteration)
         return unjudged(
             f"{_limit(settings)} ran out during {stage}, so there are no draws yet. The model "
-            "predicts from provisional states of the warm-up, which are no sample of the "
+            f"predicts from provisional states of {source}, which are no sample of the "
             f"posterior: do not rely on its intervals or summaries. {remedy}",
             f"Allow {about(seconds)} for that." if seconds and run.plan else "",
         )
@@ -200,10 +205,10 @@ class ChainFit(DrawsFit[P]):
             )
 
     def outlives_errors(self, earlier: Fit[P] | None) -> bool:
-        # A run that is still in warm-up does not displace a fit that can predict.
-        if self.posterior.n_draws or earlier is None:
+        # A run that is still in warm-up does not displace a fit that has real draws.
+        if self.n_kept or earlier is None:
             return self.run.plan is not None or bool(self.posterior.n_draws)
-        return earlier.posterior is not None and not earlier.posterior.n_draws
+        return isinstance(earlier, ChainFit) and not earlier.n_kept
 
     def content(self) -> Content:
         run, resume = self.run.content()
@@ -224,7 +229,7 @@ class ChainFit(DrawsFit[P]):
 
     def _remedies(self, settings: Settings) -> Remedies:
         run = self.run
-        n_warmup = max(run.n_warmup, run.plan.n_warmup if run.plan else 0)
+        n_warmup = run.options.get("n_warmup", run.plan.n_warmup if run.plan else 0)
         longer = f"n_warmup={2 * n_warmup}" if n_warmup else Remedies.longer_warmup
         longer += " and the max_time for it" * bool(run.n_skipped)
         longer += " and warm_start=False" * bool(run.options.get("warm_start"))

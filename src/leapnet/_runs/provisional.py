@@ -1,12 +1,18 @@
 """States from the warm-up, which stand in for the draws of a run that has none."""
 
+import time
 from collections import deque
 
 import numpy as np
 
+from leapnet._mcmc.sweep import Sweep
+from leapnet._mcmc.target import Target
+from leapnet._runs.run import Run
 from leapnet._typing import Floats
+from leapnet.samplers import HMC
 
 _MOST_STATES, _MOST_BYTES = 200, 1 << 26
+_ROUGH_SWEEPS, _ROUGH_STEPS = 200, 8
 
 
 class Provisional:
@@ -26,6 +32,22 @@ class Provisional:
         most = min((self._n_seen + 1) // 2, _MOST_STATES, 1 + _MOST_BYTES // snapshot.nbytes)
         if len(self._states) > most:
             self._states.popleft()
+
+    def add_rough(self, target: Target, run: Run, n_threads: int, deadline: float) -> None:
+        """Warm up on a stand-in for the run's posterior, for one sweep or until the deadline."""
+        sweep = Sweep(
+            target,
+            [HMC(max_steps=_ROUGH_STEPS)],
+            n_chains=run.n_chains,
+            n_warmup=_ROUGH_SWEEPS,
+            random_state=run.chain_seeds(),
+            n_threads=n_threads,
+        )
+        for _ in range(_ROUGH_SWEEPS):
+            sweep.step()
+            self.add(sweep._snapshot().values)
+            if time.monotonic() >= deadline:
+                break
 
     def values(self) -> Floats | None:
         """Return them as (chain, draw, column) values, if there are any."""

@@ -156,14 +156,16 @@ class Run:
         n_warmup = usual
         if settings.auto_draws and isinstance(plan, ShortenablePlan):
             n_warmup = self.options.get("n_warmup", plan.n_short_warmup)
-        if self.warm_start is not None:
-            n_warmup = self.warm_start.shortened(n_warmup)
+        warm_start = None if self.position.n_draws else self.warm_start
+        if warm_start is not None:
+            n_warmup = warm_start.shortened(n_warmup)
         return replace(
             self,
             plan=plan,
             n_setup_gradients=spent,
             n_earlier=self.position.n_draws,
             own_warmup=None if n_warmup == usual else n_warmup,
+            warm_start=warm_start,
         )
 
     def chain_seeds(self) -> list[np.random.SeedSequence]:

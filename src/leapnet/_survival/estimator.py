@@ -23,6 +23,7 @@ from leapnet._survival.predicting import SurvivalPredictions
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.proportionality import check_proportionality
 from leapnet._survival.reading import read_problem
+from leapnet._survival.reduction import unreduced
 from leapnet._survival.selection import EliminationPath, candidates
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
@@ -57,19 +58,27 @@ class SurvivalNetwork(SurvivalPredictions):
     covariance : {"full", "block"}
         Of the variational Gaussian. ``"block"`` makes coefficients and log hazards independent.
     sampler : "auto", HMC or NUTS
-    n_chains, n_draws : int
-        The number of chains, and of draws kept from each.
-    n_warmup : int or "auto"
-    thin : int
-        Keep one sweep in this many.
-    max_time, target_ess : float, optional
-        Stop after this many seconds, or at this smallest effective sample size.
+    n_chains, thin : int
+    n_draws : int or "auto"
+        The draws kept in each chain, one from every ``thin`` sweeps. "auto" stops when the chains
+        have converged with an ESS of 400, or have stopped gaining, after 100 to 4,000 draws. To
+        other methods it is 1,000.
+    n_warmup : "auto" or int
+    max_time : float, optional
+        Seconds for one call of ``fit`` or ``extend``, which always ends with a model that
+        predicts. With ``n_warmup="auto"`` and no ``checkpoint``, a warm-up that would not fit is
+        compressed into half the time, so the draws then depend on the machine's speed.
+    target_ess : float, optional
+        Stop the chains at this smallest effective sample size.
+    warm_start : bool
+        For "mcmc": start from the last fit's chains and step sizes, with a short warm-up. The
+        set-up is done again. Other columns or options get a cold start and a ``ResumeWarning``.
     n_jobs : int, optional
-        Run the chains in this many joblib workers.
+        joblib workers for the chains of "mcmc".
     dtype : {"float64", "float32"}
         Of the sampler's passes over the data.
     checkpoint : path, optional
-        A folder that keeps the run, so that it can be resumed.
+        For "mcmc": a folder that keeps the run, so that it can be resumed.
     n_threads : int, optional
         By default all usable cores.
     random_state : int, Generator or RandomState, optional
@@ -305,7 +314,8 @@ class SurvivalNetwork(SurvivalPredictions):
             )
         problem, seed = fit.problem, entropy_from(self.random_state)
         settings = replace(self._settings(), method=fit.method, random_state=seed)
-        encoding, model = problem.encoding, problem.model
+        encoding, model = problem.encoding, unreduced(problem.model, problem.encoding)
+        problem = replace(problem, model=model)
         drops_aliased = model.drops_aliased or problem.design is not None
         redundant = np.flatnonzero(encoding.constant | (encoding.aliased & drops_aliased))
         if model.terms is None or model.prior is None:  # a formula's prior leaves them out itself

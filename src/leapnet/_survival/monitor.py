@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from leapnet._data.row_names import row_names
-from leapnet._model.parameters import Parameters
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import PREDICTED_DRAWS, Monitored, Predictions
 from leapnet._results.paging import thinned
 from leapnet._results.posterior import Posterior
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predict import Predictor, all_draws
+from leapnet._survival.readout import SurvivalReadout
 from leapnet._typing import Floats
 
 _MONITORED_ROWS = 12
@@ -26,10 +26,9 @@ def monitored_row_names(model: SurvivalModel, X: Any, weight: Floats) -> dict[st
     return row_names(X, weight > 0, np.arange(len(model.rows))[_rows(model)])
 
 
-def monitor(
-    model: SurvivalModel, parameters: Parameters, names: Mapping[str, str], posterior: Posterior
-) -> Monitored:
+def monitor(readout: SurvivalReadout, names: Mapping[str, str], posterior: Posterior) -> Monitored:
     """Return what the draws are judged by. ``names`` comes from :func:`monitored_row_names`."""
+    model, parameters = readout.model, readout.parameters
 
     def at(index: tuple[int, ...]) -> str:
         row = str(index[0] * _rows(model).step)
@@ -39,7 +38,7 @@ def monitor(
     def label(name: str, index: tuple[int, ...]) -> str:
         if name == "survival":
             return at(index)
-        if index and quantities[name].shape != posterior[name].shape:
+        if name in posterior and index and quantities[name].shape != posterior[name].shape:
             shape = posterior[name].shape[2:]
             index = tuple(map(int, np.unravel_index(index[0] * _stride(posterior[name]), shape)))
         return posterior._label(name, index)
@@ -56,7 +55,10 @@ def monitor(
             "log_likelihood": posterior.statistics["log_likelihood"],
         }
         return Monitored(quantities, label, predictions, "a smaller n_hidden or a tighter prior")
-    quantities = {block.name: posterior[block.name] for block in parameters.blocks}
+    blocks = [block.name for block in parameters.blocks]
+    quantities = {name: posterior[name] for name in blocks if name != "coef" or not model.span}
+    if model.span is not None:
+        quantities["coef in the span"] = readout.model_coef(posterior.draws.weights)
     if not model.is_plain:
         quantities = {name: v if name == "coef" else _some(v) for name, v in quantities.items()}
     quantities |= {name: np.log(posterior[name]) for name in parameters.named_precisions}

@@ -14,6 +14,7 @@ from leapnet._data.messages import listing
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._data.text import label_text
 from leapnet._io.tree import Record, pick
+from leapnet._mcmc.target import Target
 from leapnet._model.joining import side_by_side
 from leapnet._model.parameters import Parameters
 from leapnet._results.draws import Draws
@@ -24,6 +25,9 @@ from leapnet._survival.model import SurvivalModel
 from leapnet._survival.monitor import monitor
 from leapnet._survival.planning import make_plan, stored_plan
 from leapnet._survival.readout import SurvivalReadout
+from leapnet._survival.reduction import narrow_names
+from leapnet._survival.rough import rough_target
+from leapnet._survival.span import Span
 from leapnet._survival.terms import Terms
 
 _TERM_ROWS = ("varying", "offset", "stratum", "groups", "slopes")
@@ -71,7 +75,7 @@ class SurvivalProblem:
     def rows(self, X: Any) -> Rows:
         """Return what the model needs of new rows."""
         rows = self.encoding.transform(X)
-        return rows if isinstance(rows, Rows) else Rows.plain(rows)
+        return self.model.projected(rows if isinstance(rows, Rows) else Rows.plain(rows))
 
     def cause_index(self, cause: Any) -> int:
         """Return the position of a cause that the user names."""
@@ -117,8 +121,11 @@ class SurvivalProblem:
     def plan_from(self, record: Record) -> Plan:
         return stored_plan(self.parts, record)
 
+    def rough_target(self) -> Target:
+        return rough_target(self.parts)
+
     def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
-        return monitor(self.model, self.parameters, self.row_names, posterior)
+        return monitor(self.readout, self.row_names, posterior)
 
     def carried(self, earlier: Self, draws: Draws) -> Carried:
         # The draws stay on their old scales, which more rows change little. If they no longer fit,
@@ -133,13 +140,15 @@ class SurvivalProblem:
         record = {
             "encoding": {"design" if self.design else "inputs": self.encoding.record()},
             "arguments": pick(self.arguments, "columns", "event_values", "causes"),
-            "data": {"inputs": model.inputs, **data},
+            "data": {"inputs": model.all_inputs, **data},
             "model": pick(model, "edges", "exposure", "n_hidden", "prior", "excluded"),
             "imputed": self.imputed,
             "row_names": self.row_names,
         }
         if model.loosens_long_ties:
             record["model"]["loosens_long_ties"] = True
+        if model.span is not None:
+            record["model"]["span"] = pick(model.span, "wide", "kept", "mixing", "entropy")
         if model.terms is not None:
             record["data"]["rows"] = pick(model.rows, *_TERM_ROWS)
             record["model"]["terms"] = model.terms.record()
@@ -156,7 +165,11 @@ class SurvivalProblem:
         else:
             encoding = Encoding(**record["encoding"]["inputs"])
             rows = Rows.plain(data.pop("inputs"))
-        model = SurvivalModel(rows, SurvivalOutcome(**data), **options, input_names=encoding.names)
+        if "span" in options:
+            options["span"] = Span(rows.inputs, **options["span"])
+            rows = replace(rows, inputs=options["span"].narrow(rows.inputs))
+        names = narrow_names(encoding.names, options.get("span"))
+        model = SurvivalModel(rows, SurvivalOutcome(**data), **options, input_names=names)
         arguments = OutcomeArguments(**record["arguments"])
         return cls(
             model, encoding, arguments, record.get("imputed", {}), record.get("row_names", {})

@@ -1,6 +1,5 @@
 """Particles as a fit, which can take in further rows."""
 
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -42,9 +41,8 @@ class ParticleFit(Fit[NetworkProblem]):
     def of(cls, problem: NetworkProblem, settings: Settings) -> Self:
         """Start from the prior, and take in all the rows."""
         shape, entropy = (settings.n_chains, settings.n_draws), entropy_from(settings.random_state)
-        started = time.monotonic()
         particles = draw_from_prior(problem.parameters, shape, entropy)
-        return cls(problem, particles)._absorbed(0, settings, started)
+        return cls(problem, particles)._absorbed(0, settings)
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -78,7 +76,7 @@ class ParticleFit(Fit[NetworkProblem]):
         problem = replace(
             open_ended(self.problem), model=model, input_sd=np.where(constant, 0.0, spread)
         )
-        return replace(self, problem=problem)._absorbed(len(old.inputs), settings, time.monotonic())
+        return replace(self, problem=problem)._absorbed(len(old.inputs), settings)
 
     def extended(self, n_draws: int, settings: Settings) -> Self:
         with one_blas_thread():
@@ -98,10 +96,16 @@ class ParticleFit(Fit[NetworkProblem]):
         draws = Draws._from_record(content.durable["draws"])
         return cls(problem, Particles(draws, **{name: content.durable[name] for name in _STORED}))
 
-    def _absorbed(self, n_old: int, settings: Settings, started: float) -> Self:
+    def _absorbed(self, n_old: int, settings: Settings) -> Self:
         model, mover = self.problem.model, _mover(settings)
         particles, problems = absorb(
-            self.particles, model, n_old, mover, settings.progress, settings.max_time, started
+            self.particles,
+            model,
+            n_old,
+            mover,
+            settings.progress,
+            settings.max_time,
+            settings.started,
         )
         return replace(self, particles=particles, problems=tuple(problems))
 

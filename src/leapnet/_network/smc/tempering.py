@@ -28,6 +28,8 @@ _BISECTIONS = 16
 _MOST_STAGES = 2000
 # The seconds past the time limit in which a last renewal may finish.
 _GRACE = 1.0
+# After this share of the time, stages that would not fit are made fewer and larger.
+_HURRY_AFTER = 0.5
 
 _LARGEST_R_HAT = 1.1
 _LARGEST_EVIDENCE_ERROR = 2.0
@@ -52,10 +54,16 @@ def absorb(
     deadline = started + (math.inf if max_time is None else max_time)
     batch, size = model.select(slice(n_old, None)), particles.size
     power, first_power, chains, problems = 0.0, 0.0, None, []
+    stage_seconds, hurried_at = 0.0, None
     with one_blas_thread(), Progress(progress, 100, unit="part") as display:
         for stage in range(1, _MOST_STAGES + 1):
+            began = time.monotonic()
             log_likelihood = _log_likelihood(batch, particles.draws, mover.n_threads)
             rise = _largest_rise(particles, log_likelihood, 1 - power)
+            if power and _HURRY_AFTER * (deadline - started) < began - started < deadline - started:
+                least = _least_rise(power, (deadline - began) / stage_seconds)
+                if least > rise:
+                    rise, hurried_at = least, hurried_at or power
             is_last = rise == 1 - power
             if not is_last and (stage == _MOST_STAGES or time.monotonic() > deadline):
                 limit = "The limit on stages" if stage == _MOST_STAGES else f"max_time={max_time}"
@@ -74,10 +82,17 @@ def absorb(
                     particles, chains = mover.move(particles, tempered, size, deadline + _GRACE)
             if is_last:
                 break
+            stage_seconds = time.monotonic() - began
             # The power grows about geometrically.
             first_power = first_power or power
             display.update(int(100 - 100 * math.log(power) / math.log(first_power)), "tempering")
         display.update(100, "tempering")
+    if hurried_at and not problems:
+        problems.append(
+            f"max_time={max_time} hurried the tempering from when the new rows had "
+            f"{hurried_at:.2g} of their weight, so the particles are a rough sample and "
+            "log_evidence_ is likely too low. Allow more time, or use method='mcmc'."
+        )
     return particles, problems or ([] if chains is None else degeneracy(particles, chains))
 
 
@@ -119,6 +134,11 @@ def _log_likelihood(batch: NetworkModel, draws: Draws, n_threads: int) -> Floats
             "The rows have no likelihood under any particle. Look for extreme values in them."
         )
     return np.where(is_finite, total, -np.inf)
+
+
+def _least_rise(power: float, n_stages: float) -> float:
+    """Return the rise with which the power, growing geometrically, reaches 1 in so many stages."""
+    return power ** (1 - 1 / max(math.floor(n_stages), 1)) - power
 
 
 def _largest_rise(particles: Particles, log_likelihood: Floats, most: float) -> float:
