@@ -11,6 +11,7 @@ from leapnet._survival.over_draws cimport Mean, Reduction, extremes
 from leapnet._survival.row_hazard cimport ALL_CAUSES, RowHazard, add_scaled, multiply
 
 from leapnet._core.likelihood import checked
+from leapnet._survival.exposure import interval_of
 
 cdef enum:
     MOST_TERMS = 24  # enough for a spread of hazards times a wait of REACH
@@ -39,12 +40,13 @@ cdef class Curves(RowHazard):
         With ``known`` results, only those from each row's first NaN on are computed.
         """
         cdef Py_ssize_t row
-        cdef bint is_mean = isinstance(reduction, Mean)
+        cdef bint may_expand = isinstance(reduction, Mean) and self.n > 1
+        cdef const Py_ssize_t[::1] intervals = interval_of(times, np.asarray(self.edges))
         result = self.prepare(times.shape[0], reduction)
         result[...] = np.nan if known is None else known
         with nogil:
             for row in range(self.n_rows if times.shape[0] else 0):
-                self.trace(row, &times[0], times.shape[0], is_mean and self.n > 1)
+                self.trace(row, &times[0], &intervals[0], times.shape[0], may_expand)
         return result
 
     def hazards(self, const double[::1] times, Reduction reduction not None, cause=None,
@@ -105,12 +107,12 @@ cdef class Curves(RowHazard):
                 has_bracket = uppers[row] < INFINITY
                 self.load(row, max(stops[row], exits[row], uppers[row] if has_bracket else 0))
                 self.start(min(self.given[row], stops[row]))
-                self.set_log_survival(self.work, stops[row])
+                self.set_log_survival(self.work, stops[row], self.interval_of(stops[row]))
                 if events[row]:
                     self.set_hazard(self.own, self.interval_of(exits[row]), causes[row])
                 elif has_bracket:
                     self.start(stops[row])
-                    self.set_log_survival(self.own, uppers[row])
+                    self.set_log_survival(self.own, uppers[row], self.interval_of(uppers[row]))
                     set_failure(self.simd, self.own, self.n)
                 if events[row] or has_bracket:
                     take_logs(self.simd, self.own, self.n)
@@ -141,15 +143,15 @@ cdef class Curves(RowHazard):
         else:
             self.reduction.take(self.simd, self.work, self.n, &self.result[row, i, 0], self.scratch)
 
-    cdef void trace(self, Py_ssize_t row, const double* times, Py_ssize_t n_times,
-                    bint may_expand) noexcept nogil:
+    cdef void trace(self, Py_ssize_t row, const double* times, const Py_ssize_t* intervals,
+                    Py_ssize_t n_times, bint may_expand) noexcept nogil:
         cdef Py_ssize_t i = 0, n_done
         while i < n_times and not isnan(self.result[row, i, 0]):
             i += 1
         self.load(row, max(times[n_times - 1], self.given[row]))
         self.start(self.given[row])
         while i < n_times:
-            self.set_log_survival(self.work, times[i])
+            self.set_log_survival(self.work, times[i], intervals[i])
             n_done = 0
             if may_expand and times[i] >= self.now:
                 n_done = self.by_series(times + i, n_times - i, &self.result[row, i, 0])
@@ -229,8 +231,10 @@ cdef class Curves(RowHazard):
     cdef void add_piece(self, double length) noexcept nogil:
         cdef const double* hazard = self.hazard
         cdef double* decay = self.work
-        cdef double* lived = self.spare
-        cdef double spent, least, most, quotient
+        cdef const double* own = self.own
+        cdef double* alive = self.alive
+        cdef double* total = self.total
+        cdef double spent, least, most, lived
         cdef Py_ssize_t d, n = self.n
         for d in range(n):
             decay[d] = -length * hazard[d]
@@ -244,20 +248,17 @@ cdef class Curves(RowHazard):
             spent = length * hazard[d]
             least = length * (1 - 0.5 * spent)
             most = least + length * (1.0 / 6) * spent * spent
-            quotient = (1 - decay[d]) / hazard[d]
-            quotient = quotient if quotient > least else least
-            lived[d] = most if most < quotient else quotient
-        multiply(self.simd, lived, lived, self.own, n)
-        multiply(self.simd, lived, lived, self.alive, n)
-        add_scaled(self.simd, self.total, self.total, 1, lived, n)
-        multiply(self.simd, self.alive, self.alive, decay, n)
+            lived = (1 - decay[d]) / hazard[d]
+            lived = lived if lived > least else least
+            total[d] += (most if most < lived else lived) * own[d] * alive[d]
+        multiply(self.simd, alive, alive, decay, n)
 
     cdef void set_medians(self, Py_ssize_t row) noexcept nogil:
         cdef Py_ssize_t d, k = 0, last = self.n_intervals - 1
         cdef double goal, wait
         self.load(row, INFINITY)
         self.start(0)
-        self.set_log_survival(self.own, self.given[row])
+        self.set_log_survival(self.own, self.given[row], self.interval_of(self.given[row]))
         for d in range(self.n):
             # Draws differ little, so the search for the interval starts from the last one's.
             goal = M_LN2 - self.own[d]

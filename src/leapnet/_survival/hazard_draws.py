@@ -85,8 +85,8 @@ class HazardDraws:
         for term, first in enumerate(self._model.first_effects()):
             effects = self._effects[:, first + rows.groups[:, term]]
             if (is_new := rows.groups[:, term] < 0).any():
-                assert rows.new_groups is not None
-                effects[:, is_new] = self._new_effects(term, rows.new_groups[is_new, term])
+                keys = 0 * rows.groups if rows.new_groups is None else rows.new_groups
+                effects[:, is_new] = self._new_effects(term, keys[is_new, term])
             effects *= rows.slopes[:, term, None]
             log_risk += effects
         return log_risk

@@ -68,6 +68,12 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         -------
         ndarray of shape (rows, times)
             With competing risks, the probability of no event of any cause.
+
+        Notes
+        -----
+        For one unit and 500 rows or more, a mean comes from moments of the draws wherever its error
+        is proved to be under a tenth of the Monte Carlo error. It is typically a few thousandths of
+        that, or under 1e-6. Other means, and all intervals, use every draw.
         """
         return self._survival(X, times, given, mean_of_draws)[..., 0]
 

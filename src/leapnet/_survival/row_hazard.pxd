@@ -36,8 +36,7 @@ cdef class RowHazard:
     cdef Py_ssize_t interval_of(self, double time) noexcept nogil
     cdef void set_hazard(self, double* out, Py_ssize_t k, Py_ssize_t cause) noexcept nogil
     cdef void start(self, double time) noexcept nogil
-    cdef void reach(self, double time) noexcept nogil
-    cdef void set_log_survival(self, double* out, double time) noexcept nogil
+    cdef void set_log_survival(self, double* out, double time, Py_ssize_t k) noexcept nogil
 
 
 # A point estimate is one draw, for which a call would cost more than the arithmetic.

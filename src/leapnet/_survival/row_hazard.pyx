@@ -125,34 +125,29 @@ cdef class RowHazard:
         self.now, self.k = time, self.interval_of(time)
         memset(self.log_alive, 0, self.n * sizeof(double))
 
-    cdef void reach(self, double time) noexcept nogil:
-        """Move the cursor into the interval of a later time, and make `hazard` that interval's."""
-        cdef Py_ssize_t unit, last, first = self.k, n = self.n
+    cdef void set_log_survival(self, double* out, double time, Py_ssize_t k) noexcept nogil:
+        """Write the log probability of surviving from the cursor's start to a time in interval k.
+
+        The cursor moves on to that interval, and `hazard` becomes its hazard.
+        """
+        cdef Py_ssize_t unit, first = self.k, n = self.n
         cdef const double* before
-        if first + 1 < self.n_intervals and time > self.edges[first + 1]:
+        if k > first:
             # The ends are added, not subtracted, so that a very short window keeps its digits.
             if self.now > self.edges[first] or self.known == first:
+                self.set_log_survival(self.log_alive, self.edges[first + 1], first)
                 first += 1
-                self.set_log_survival(self.log_alive, self.edges[first])
-            last = self.k + 1
-            if last + 1 < self.n_intervals and time > self.edges[last + 1]:
-                last = self.interval_of(time)
-            if last > first:
-                for unit in range(self.n_units):
-                    before = self.before + unit * self.unit_step
-                    add_scaled(self.simd, self.spare, before + last * self.interval_step, -1,
-                               before + first * self.interval_step, n)
-                    multiply(self.simd, self.spare, self.spare, self.risk + unit * self.padded, n)
-                    add_scaled(self.simd, self.log_alive, self.log_alive, -1, self.spare, n)
-            self.k, self.now = last, self.edges[last]
+            for unit in range(self.n_units if k > first else 0):
+                before = self.before + unit * self.unit_step
+                add_scaled(self.simd, self.spare, before + k * self.interval_step, -1,
+                           before + first * self.interval_step, n)
+                multiply(self.simd, self.spare, self.spare, self.risk + unit * self.padded, n)
+                add_scaled(self.simd, self.log_alive, self.log_alive, -1, self.spare, n)
+            self.k, self.now = k, self.edges[k]
         if self.known != self.k:
             self.set_hazard(self.hazard, self.k, ALL_CAUSES)
             self.known = self.k
-
-    cdef void set_log_survival(self, double* out, double time) noexcept nogil:
-        """Write the log probability of surviving from the cursor's start to a time."""
-        self.reach(time)
-        add_scaled(self.simd, out, self.log_alive, min(self.now - time, 0), self.hazard, self.n)
+        add_scaled(self.simd, out, self.log_alive, min(self.now - time, 0), self.hazard, n)
 
 
 cdef inline void cap(double* logs, Py_ssize_t n) noexcept nogil:

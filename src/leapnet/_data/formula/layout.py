@@ -24,7 +24,7 @@ class Rows:
     groups, slopes : ndarray of shape (rows, group terms)
         The position in each term's levels, or -1 for a new one; what its effect multiplies.
     new_groups : ndarray of shape (rows, group terms), or None
-        For each new level, a number that depends on its label alone.
+        For each new level, a number that depends on its label alone. None counts them as one.
     """
 
     inputs: Floats
