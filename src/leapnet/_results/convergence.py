@@ -157,7 +157,9 @@ def about(seconds: float) -> str:
     return "under 1 s" if seconds < 1 else f"about {float(f'{round(seconds):.2g}'):,.0f} s"
 
 
-def judge(draws: Draws, monitored: Monitored, *, thin: int, remedies: Remedies) -> Convergence:
+def judge(
+    draws: Draws, monitored: Monitored, *, thin: int, remedies: Remedies, n_threads: int = 1
+) -> Convergence:
     """Judge chains by the sampler's statistics in ``draws`` and by what is monitored.
 
     That may come from a thinning of ``draws``.
@@ -178,7 +180,7 @@ def judge(draws: Draws, monitored: Monitored, *, thin: int, remedies: Remedies) 
         )
     needs_refit, n_more = bool(problems), 0
 
-    r_hat, bulk, tail = _diagnose_all(quantities)
+    r_hat, bulk, tail = _diagnose_all(quantities, n_threads)
     if broken := [name for name, values in quantities.items() if not np.isfinite(values).all()]:
         problems.append(
             f"Some draws of {', '.join(broken)} are not finite. Use {monitored.simplification}, "
@@ -268,8 +270,8 @@ def _name(monitored: Monitored, position: int) -> str:
     raise IndexError(position)
 
 
-def _diagnose_all(monitored: Mapping[str, Floats]) -> Floats:
-    parts = [np.reshape(diagnose(values), (3, -1)) for values in monitored.values()]
+def _diagnose_all(monitored: Mapping[str, Floats], n_threads: int = 1) -> Floats:
+    parts = [np.reshape(diagnose(values, n_threads), (3, -1)) for values in monitored.values()]
     return np.concatenate([np.empty((3, 0)), *parts], axis=1)
 
 

@@ -92,7 +92,13 @@ class DrawsFit(Fit[P]):
         if not self._judged:
             draws = self.draws()
             judged = monitored(self.problem, draws, settings)
-            verdict = judge(draws, judged, thin=self.thin, remedies=self._remedies(settings))
+            verdict = judge(
+                draws,
+                judged,
+                thin=self.thin,
+                remedies=self._remedies(settings),
+                n_threads=settings.n_threads,
+            )
             self._judged.append((verdict, judged.is_for_prediction))
         return self._judged[0]
 
