@@ -28,7 +28,8 @@ from leapnet._survival.split_trials import (
 )
 from leapnet._typing import Floats
 
-_SPLIT_WARMUP = 30
+# Nothing adapts, chains start in the approximation, and the trial has shown that they forget fast.
+_SPLIT_WARMUP = 20
 # Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
 _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 
