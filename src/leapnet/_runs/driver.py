@@ -141,12 +141,10 @@ class Driver:
             if self._run.plan is None and not self._plan():
                 return False
             self._chains, iteration = self._start_chains(), self._run.iteration
-            self._chains.limit(
-                self._run.sweeps_for(n_draws),
-                math.inf
-                if self._is_slice
-                else max(budget.cutoff, time.monotonic() + _LEAST_SETUP_SECONDS),
-            )
+            if not self._is_slice:
+                # The first sweep gets its chance even after a set-up that took all the time.
+                cutoff = max(budget.cutoff, time.monotonic() + _LEAST_SETUP_SECONDS)
+                self._chains.limit(self._run.sweeps_for(n_draws), cutoff)
             self._hurry = self._start_hurry()
         elif budget.affordable() < 1:
             return False
