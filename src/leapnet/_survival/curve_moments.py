@@ -23,8 +23,8 @@ from leapnet._typing import Floats, Integers
 
 # A mean is used if its error is at most this share of its standard error under independent draws.
 ERROR_SHARE = 0.1
-# |f''| and |f''''| never exceed these, nor the cumulative hazard.
-_LARGEST_SECOND_DERIVATIVE, _LARGEST_FOURTH_DERIVATIVE = 0.31, 1.12
+# -f'''', f'''' and |f''| never exceed these, nor the cumulative hazard.
+_LIMITS = (1.12, 0.65, 0.31)
 # Moments repay their setting up from so many rows, times and draws, and up to so many inputs.
 _MANY_ROWS, _MANY_TIMES, _MANY_DRAWS, _MOST_INPUTS = 500, 4, 500, 100
 _BLOCK_VALUES = 1 << 18
@@ -100,11 +100,12 @@ class CurveMoments:
         # Each derivative of f is the slope times a polynomial, so all below is over the slope.
         y, slope = hazard.astype(np.float32), (hazard * survival).astype(np.float32)
         terms = (y - 1) * z2 / 2 - ((y - 3) * y + 1) * z3 / 6
-        # A Gaussian's fourth moment removes most of the remainder, though the bound must add it.
+        # A Gaussian's fourth moment removes most of the remainder, though not of its bound.
         fourth = (((y - 6) * y + 7) * y - 1) * (z2 * z2 / 8)
-        steepest = np.minimum(y * np.exp(a4_top**0.25) * np.exp(b.top), _LARGEST_FOURTH_DERIVATIVE)
-        bound = steepest / slope * z4_bound / 24 + np.abs(fourth)
-        bend = np.minimum(steepest, _LARGEST_SECOND_DERIVATIVE) / slope * np.sqrt(z4_bound) / 2
+        largest_y = y * np.exp(a4_top**0.25) * np.exp(b.top)
+        below, above, second = (np.minimum(largest_y, limit) / slope for limit in _LIMITS)
+        bound = np.maximum(below * (z4_bound / 24) + fourth, above * (z4_bound / 24) - fourth)
+        bend = second * np.sqrt(z4_bound) / 2
         survival += slope * (terms + fourth)
         is_close = bound < ERROR_SHARE * (np.sqrt(z2) - bend) / self._n_draws**0.5
         result[which] = np.where(is_close, survival, np.nan)

@@ -37,7 +37,7 @@ cdef class Curves(RowHazard):
     def survival(self, const double[::1] times, Reduction reduction not None, known=None):
         """Return the probabilities of surviving past the times.
 
-        With ``known`` results, only those from each row's first NaN on are computed.
+        With ``known`` results, only those that are NaN need be computed.
         """
         cdef Py_ssize_t row
         cdef bint may_expand = isinstance(reduction, Mean) and self.n > 1
@@ -146,11 +146,12 @@ cdef class Curves(RowHazard):
     cdef void trace(self, Py_ssize_t row, const double* times, const Py_ssize_t* intervals,
                     Py_ssize_t n_times, bint may_expand) noexcept nogil:
         cdef Py_ssize_t i = 0, n_done
-        while i < n_times and not isnan(self.result[row, i, 0]):
-            i += 1
         self.load(row, max(times[n_times - 1], self.given[row]))
         self.start(self.given[row])
         while i < n_times:
+            if not isnan(self.result[row, i, 0]):
+                i += 1
+                continue
             self.set_log_survival(self.work, times[i], intervals[i])
             n_done = 0
             if may_expand and times[i] >= self.now:
