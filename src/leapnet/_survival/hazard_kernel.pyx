@@ -180,11 +180,13 @@ cdef class SurvivalLikelihood(TiledLikelihood):
                                        table[s, 4], table[s, 5], low, high)
         return 0
 
-    def with_inputs(self, transform, dtype, n_threads):
-        """Return the likelihood of the same rows under another `transform` or `dtype`."""
+    def maker(self):
+        """Return a function of `dtype`, `transform` and `n_threads` for a likelihood of these rows.
+
+        It spares sorting them again, and does not keep this one's tiles alive.
+        """
         *data, _, _, terms = self.arguments
-        return SurvivalLikelihood(*data, dtype, transform, terms, layout=self.layout,
-                                  n_threads=n_threads)
+        return partial(SurvivalLikelihood, *data, terms=terms, layout=self.layout)
 
     def split(self, n_batches):
         inputs, entry, exit, event, weight, *rest = self.arguments

@@ -110,8 +110,8 @@ class SurvivalPlan:
             kernels[self.dtype] = self.model.likelihood(self.dtype, self.rotation.inputs)
         has_inner_kicks = any(isinstance(s, SplitHMC) and s.n_steps > 1 for s in self.steps)
         if has_inner_kicks and "float32" not in kernels:
-            own = kernels[self.dtype]
-            kernels["float32"] = own.with_inputs(self.rotation.inputs, "float32", n_threads)
+            make = kernels[self.dtype].maker()
+            kernels["float32"] = make("float32", self.rotation.inputs, n_threads=n_threads)
         return kernels
 
     def target_from(self, kernels: dict[str, SurvivalLikelihood]) -> Target:
@@ -186,8 +186,9 @@ def plan_survival(
     plan = SurvivalPlan(model, rotation, dtype, steps, ADAPTIVE_WARMUP, cost.n_passes)
     if model.n_hidden > 1:
         return plan
-    kernels = {dtype: cost.likelihood.with_inputs(rotation.inputs, dtype, n_threads)}
+    make_kernel = cost.likelihood.maker()
     del cost  # Its kernel holds a copy of the inputs.
+    kernels = {dtype: make_kernel(dtype, rotation.inputs, n_threads=n_threads)}
     for steps, least_acceptance in split_candidates(model) if may_split else []:
         trial = replace(plan, steps=steps, n_warmup=_SPLIT_WARMUP)
         target = trial.target_from(trial.add_kernels(kernels, n_threads))
