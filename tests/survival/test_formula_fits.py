@@ -319,3 +319,12 @@ def test_what_cannot_be_fitted_is_refused_within_a_second(formula, outcome, opti
     with pytest.raises(ValueError, match=message):
         estimator(formula, **options).fit(table, **outcome)
     assert time.process_time() - started < 1
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_far_proposal_for_few_frailties_is_not_accepted_by_rounding(dtype):
+    model = estimator(EVERYTHING, "mcmc", n_draws=1500, dtype=dtype)
+    model.fit(TABLE, **EXACT, entry="entry", sample_weight="count")
+    assert np.ptp(model.posterior_.statistics["log_likelihood"]) < 60  # its sd is about 5
+    by_nuts = [0.292, 0.277, 0.272, 0.0082, 0.095, 0.379, 0.371]  # with an ESS of 250 or more
+    np.testing.assert_allclose(model.coef_se_, by_nuts, rtol=4 / np.sqrt(2 * 250))

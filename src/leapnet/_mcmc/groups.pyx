@@ -22,6 +22,9 @@ cdef enum:
 # Scores are proposed from a logistic of about unit variance, whose tails outlast the conditional's.
 cdef double LOGISTIC_SCALE = 0.6
 cdef double LEAST_BEND = 1e-4  # so that it can be divided by
+# Exposures and the rest of the density are differences, which a far proposal leaves to rounding.
+# So no exposure, plus the second of these, may change by more than the first as a factor.
+cdef double MOST_CHANGE = 1000, NEGLIGIBLE_EXPOSURE = 1e-4
 
 
 cdef class GroupMoves(Update):
@@ -200,13 +203,25 @@ cdef class GroupMoves(Update):
             return rest
         memcpy(self.kept_exposure, self.exposure, self.size * sizeof(double))
         cdef double gain = self.propose(candidate, rest, &new_rest)
-        if isfinite(gain) and uniform(&self.chain.rng) < acceptance_probability(gain):
+        if (isfinite(gain) and self.is_near()
+                and uniform(&self.chain.rng) < acceptance_probability(gain)):
             precision[0] = candidate
             memcpy(self.chain.weights, self.trial.weights, self.chain.n_weights * sizeof(double))
             return new_rest
         memcpy(self.exposure, self.kept_exposure, self.size * sizeof(double))
         self.set_guesses()
         return rest
+
+    cdef bint is_near(self) noexcept nogil:
+        """Compare the proposed exposures with the kept ones, as the reverse move would too."""
+        cdef Py_ssize_t g
+        cdef double ratio
+        for g in range(self.size):
+            ratio = ((self.exposure[g] + NEGLIGIBLE_EXPOSURE)
+                     / (self.kept_exposure[g] + NEGLIGIBLE_EXPOSURE))
+            if not 1 / MOST_CHANGE < ratio < MOST_CHANGE:
+                return False
+        return True
 
     cdef void move_effects(self, double* effects) noexcept nogil:
         """Propose each score afresh. With odds r = exp(score / scale), its density is r/(1+r)^2."""

@@ -54,7 +54,7 @@ def _marginals(
     gaussian = ArrowCurvature(renumbered.plus_diagonal(prior[inside]))
     # Outside the corner, the correlations between a precision's weights are ignored.
     total = diagonal + prior
-    mode = linear / total
+    mode = np.divide(linear, total, out=np.zeros_like(total), where=total > 0)
     total[inside], mode[inside] = 1 / gaussian.variances, gaussian.solve(linear[inside])
     slope = total * mode
     for node in range(parameters.n_precisions):
