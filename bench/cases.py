@@ -5,9 +5,11 @@ gate also runs this file against an older leapnet, so a case imports no internal
 Samplers take a set number of steps: what tuning changes is judged by the counts.
 """
 
+from functools import partial
+
 import numpy as np
 
-from bench.workloads import fit, load, simulated_network, simulated_survival
+from bench.workloads import fit, load, simulated_network, simulated_survival, small_terms
 from leapnet import SurvivalNetwork
 from leapnet.samplers import HMC, NUTS, Gibbs
 from leapnet.sweep import Sweep, model_target
@@ -40,10 +42,21 @@ def _survival_fit(**options):
     return lambda: fit(workload, **options)
 
 
-def _network_prediction():
+def _term_fit(name):
+    workload = small_terms()[name]
+    return lambda: fit(workload, n_chains=1, n_warmup=20, n_draws=50)
+
+
+def _survival_prediction(method):
+    workload = load("S1")
+    predict, times = getattr(fit(workload, n_draws=100), method), np.linspace(20, 1500, 20)
+    return lambda: predict(workload.X[:100], times)
+
+
+def _network_prediction(method, n_rows):
     workload = simulated_network(1000, 8, 50)
     fitted = fit(workload, sampler=HMC(2, 0.01), n_warmup=0, n_draws=25)
-    return lambda: fitted.predict(workload.X)
+    return lambda: getattr(fitted, method)(workload.X[:n_rows])
 
 
 CASES = {
@@ -56,5 +69,9 @@ CASES = {
     "survival_fit_mcmc": lambda: _survival_fit(n_draws=250),
     "survival_fit_laplace": lambda: _survival_fit(method="laplace"),
     "survival_fit_ml": lambda: _survival_fit(method="ml"),
-    "network_prediction": _network_prediction,
+    **{f"survival_fit_{name}": partial(_term_fit, name) for name in small_terms()},
+    "survival_curves": lambda: _survival_prediction("predict_survival"),
+    "survival_intervals": lambda: _survival_prediction("survival_interval"),
+    "network_prediction": lambda: _network_prediction("predict", 1000),
+    "network_intervals": lambda: _network_prediction("predict_interval", 200),
 }

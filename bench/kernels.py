@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import workloads
-from bench.peers.models import Network
+from bench.peers.network import Network
 from bench.timing import against_target, best_time, processor, use_one_core
 from leapnet import NetworkRegressor
 from leapnet._core import simd

@@ -15,12 +15,11 @@ import argparse
 import sys
 from functools import partial
 from time import process_time
-from types import SimpleNamespace
 
 import numpy as np
 
 from bench.multitask import fit, simulate
-from bench.peers.samplers import numpyro
+from bench.peers.samplers import Peer, Settings
 from bench.timing import against_target, timed, use_one_core
 from bench.workloads import N_CHAINS
 from leapnet._results.diagnostics import diagnose
@@ -45,7 +44,10 @@ class RandomSlopes:
     def variants(self):
         return [{}]
 
-    def starts(self, seed):
+    def form(self, settings, general):
+        return {}
+
+    def starts(self, seed, form):
         return np.random.default_rng(seed).uniform(-0.5, 0.5, (N_CHAINS, self.size))
 
     def unpack(self, xp, x):
@@ -57,7 +59,7 @@ class RandomSlopes:
         weights = own if self.centred else mean[..., None, :] + own @ xp.swapaxes(root, -1, -2)
         return mean, root, xp.exp(x[..., self.n_shared - 1]), own, weights
 
-    def log_density(self, xp, x):
+    def log_density(self, xp, x, form):
         def half_t(square):
             return -2 * xp.log1p(square / (3 * 2.5**2))
 
@@ -80,7 +82,7 @@ class RandomSlopes:
         errors = self.y - sum(self.design[..., j] * weights[:, j, None] for j in range(self.n))
         return total - xp.sum(errors**2) / (2 * sd**2) - self.y.size * xp.log(sd)
 
-    def quantities(self, x):
+    def quantities(self, x, form):
         mean, root, sd, _, weights = self.unpack(np, x)
         order = np.roll(np.arange(self.n), 1)
         root = root[..., order, :]
@@ -133,12 +135,11 @@ def main():
     runs = sorted((ours(X, y, task) for _ in range(5)), key=lambda run: run[0])
     n_own = len(sizes) * (arguments.slopes + 1)
     rates, mean, error = measured("leapnet, median of 5", n_own, *runs[2])
-    length, peers = SimpleNamespace(n_warmup=300, n_draws=1000, max_depth=10), []
+    settings, peers = Settings("numpyro", n_warmup=300), []
     for name, centred in (("NumPyro, centred", True), ("NumPyro, non-centred", False)):
-        sample = numpyro(RandomSlopes(X, y, len(sizes), centred), length)
-        seconds, run = timed(partial(sample, 0), process_time)
-        seconds = min(seconds, run.seconds)  # the first also counts rearranging the draws
-        peers.append(measured(name, n_own, seconds, seconds, run.draws))
+        peer = Peer(RandomSlopes(X, y, len(sizes), centred), settings, n_draws=1000)
+        run = peer.run(peer.chains(0))
+        peers.append(measured(name, n_own, run.seconds, run.seconds, run.draws))
     best, their_mean, their_error = max(peers, key=lambda peer: peer[0][0])
     ratio, with_tasks = rates / best
     gap = np.max(np.abs(mean - their_mean) / np.hypot(error, their_error))

@@ -1,10 +1,15 @@
-"""The four posteriors on which samplers are compared, and simulated data of any size."""
+"""The posteriors on which samplers are compared, and simulated data of any size.
+
+The gate also runs this file against an older leapnet, so it imports no internal name.
+"""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from leapnet import NetworkRegressor, SurvivalNetwork, survival_target
 from leapnet.datasets import load_support
@@ -12,51 +17,97 @@ from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.sweep import model_target
 
-NAMES = ("S1", "S2", "R1", "R1-warm", "R2", "R2-warm")
+NAMES = ("S1", "S2", "S3", "S4", "T1", "T2", "I1-bcdeter", "I1-visits", "R1", "R1-warm", "R2")
 N_CHAINS = 4
-_N_TEST_ROWS = 50
+CLINICAL = Path(__file__).parents[1] / "tests" / "clinical"
+T1_FORMULA = "s(year) + s(age) + s(nodes) + s(pgr) + s(er) + meno + size + grade + hormon + chemo"
+_COEF = np.array([0.5, -0.4, 0.3, 0.0, 0.2])
+_INPUTS = [f"x{k}" for k in range(len(_COEF))]
+LINEAR = " + ".join(_INPUTS)
+_BRACKETED = {"time": "lower", "time_upper": "upper"}
+# Predictions are judged on this many rows.
+N_JUDGED_ROWS = 50
 # The precision of the hidden biases at the trough between R1's two modes.
 _BETWEEN_MODES = np.exp(1.5)
 
 
-@dataclass(frozen=True)
-class SurvivalWorkload:
-    """One unit on SUPPORT, judged by the least ESS of any weight or log precision."""
+class Workload:
+    """Data, a model, and the quantities by which a sampler of its posterior is judged."""
 
-    X: np.ndarray
-    y: np.ndarray
-    n_intervals: ClassVar[int] = 30
     typical: ClassVar = staticmethod(np.min)
 
-    def estimator(self, **options):
-        precision = Gamma(1, 0.01)
-        prior = SurvivalPrior("covariance", precision, precision, width=4, level_sd=2)
-        prior = None if options.get("method") == "ml" else prior
-        return SurvivalNetwork(intervals=self.n_intervals, prior=prior, **options)
-
-    def quantities(self, fitted):
-        """Return (chain, draw, [coefficients, log hazards, two log precisions])."""
-        posterior = fitted.posterior_
-        precisions = np.stack([posterior["coef_precision"], posterior["smoothness"]], axis=-1)
-        weights = [posterior[name][:, :, 0] for name in ("coef", "log_hazard")]
-        return np.concatenate([*weights, np.log(precisions)], axis=-1)
+    def fit_arguments(self):
+        return {"y": self.y}
 
     def compared(self, quantities):
         """Return the quantities on which samplers must agree, and which draws count."""
         return quantities, np.ones(quantities.shape[:2], dtype=bool)
 
+    def quantities(self, fitted):
+        """Return (chain, draw, [every weight, log precisions]), in the model's own order."""
+        draws = fitted.posterior_.draws
+        return np.concatenate([draws.weights, np.log(draws.precisions)], axis=-1)
 
-@dataclass(frozen=True)
-class NetworkWorkload:
-    """One hidden layer, judged by the median ESS of the predicted means at the test rows."""
+
+@dataclass(frozen=True, eq=False)
+class SurvivalWorkload(Workload):
+    """Linear inputs and 30 intervals. Units can swap, so several are judged by their curves."""
+
+    X: np.ndarray
+    y: np.ndarray
+    coef: str = "covariance"
+    n_hidden: int = 1
+    n_intervals: ClassVar[int] = 30
+
+    def estimator(self, **options):
+        precision = Gamma(1, 0.01)
+        prior = SurvivalPrior(self.coef, precision, precision, width=4, level_sd=2)
+        prior = None if options.get("method") == "ml" else prior
+        options = {"n_hidden": self.n_hidden} | options
+        return SurvivalNetwork(intervals=self.n_intervals, prior=prior, **options)
+
+    def judged_times(self):
+        return np.quantile(self.y["time"][self.y["event"]], [0.25, 0.5, 0.75])
+
+    def quantities(self, fitted):
+        """For several units, return the first rows' survival at the events' quartiles."""
+        if self.n_hidden == 1:
+            return super().quantities(fitted)
+        curves = fitted.predict_draws(self.X[:N_JUDGED_ROWS], self.judged_times())
+        return curves.reshape(*curves.shape[:2], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaWorkload(Workload):
+    """A formula, a table, and the arguments of ``fit`` that name its outcome."""
+
+    formula: str
+    X: pd.DataFrame
+    outcome: dict
+
+    def estimator(self, **options):
+        return SurvivalNetwork(formula=self.formula, **options)
+
+    def fit_arguments(self):
+        return self.outcome
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkWorkload(Workload):
+    """One hidden layer, judged by test scores and by the median ESS of the first test rows' means.
+
+    Attributes
+    ----------
+    in_main_mode : bool
+        Whether the peers start at draws of leapnet in R1's main mode, and only draws there count.
+    """
 
     X: np.ndarray
     y: np.ndarray
     X_test: np.ndarray
     n_hidden: int
     prior: str = "neal"
-    # Whether the peers start at draws of leapnet, and whether only those in R1's main mode count.
-    warm: bool = False
+    y_test: np.ndarray | None = None
     in_main_mode: bool = False
     typical: ClassVar = staticmethod(np.median)
 
@@ -64,17 +115,13 @@ class NetworkWorkload:
         return NetworkRegressor(self.n_hidden, prior=self.prior, standardize=False, **options)
 
     def quantities(self, fitted):
-        """Return (chain, draw, test row), and for `in_main_mode` the biases' precision last."""
-        means = fitted.predict_draws(self.X_test)
-        if self.in_main_mode:
-            return np.dstack([means, fitted.posterior_["hidden_biases_precision"]])
-        return means
+        """Return (chain, draw, [test rows' means, noise sd, the hidden biases' precision])."""
+        others = [fitted.posterior_[name] for name in ("noise_sd", "hidden_biases_precision")]
+        return np.dstack([fitted.predict_draws(self.X_test), *others])
 
     def compared(self, quantities):
-        """Return the quantities on which samplers must agree, and which draws count."""
-        if self.in_main_mode:
-            return quantities[..., :-1], quantities[..., -1] > _BETWEEN_MODES
-        return quantities, np.ones(quantities.shape[:2], dtype=bool)
+        means, counted = super().compared(quantities[..., :-2][..., :N_JUDGED_ROWS])
+        return means, (quantities[..., -1] > _BETWEEN_MODES if self.in_main_mode else counted)
 
     def target(self, dtype="float64"):
         """Return the posterior as leapnet's samplers see it, with the rule for their starts."""
@@ -82,24 +129,50 @@ class NetworkWorkload:
 
 
 def load(name, folder=None):
-    """Return a workload by name. R1 and R2 read their data from ``folder``."""
-    if name in ("S1", "S2"):
-        support = load_support(600 if name == "S1" else None)
-        return SurvivalWorkload(support.data, support.target)
+    """Return a workload by name. The networks read their data from ``folder``."""
+    if name.startswith("R"):
+        return _load_network(name, folder)
+    if name.startswith("S"):
+        support = load_support(None if name == "S2" else 600)
+        options = {"S3": {"coef": "ard"}, "S4": {"n_hidden": 2}}.get(name, {})
+        return SurvivalWorkload(support.data, support.target, **options)
+    if name == "I1-visits":
+        return FormulaWorkload(LINEAR, _simulated_visits(1000), _BRACKETED)
+    formula, file, outcome = {
+        "T1": (T1_FORMULA, "rotterdam.csv", {"time": "time", "event": "event"}),
+        "T2": ("trt + age + risk + (1 | id)", "diabetic.csv", {"time": "time", "event": "status"}),
+        "I1-bcdeter": ("treat", "bcdeter.csv", _BRACKETED),
+    }[name]
+    return FormulaWorkload(formula, pd.read_csv(CLINICAL / file), outcome)
+
+
+def _load_network(name, folder):
     if folder is None:
         raise SystemExit(f"{name} needs --data FOLDER; bench/README.md lists the files.")
-    if name in ("R1", "R1-warm"):
-        table = np.loadtxt(folder / "neal_regression.csv", delimiter=",", skiprows=1)
-        train, test, n_hidden = table[:100], table[100:], 8
-    else:
+    if name == "R2":
         table = np.loadtxt(folder / "concrete.csv", delimiter=",", skiprows=1)
         rows = np.loadtxt(folder / "concrete_test_rows.txt", dtype=int, max_rows=1)
         train = np.delete(table, rows, axis=0)
         mean, sd = train.mean(axis=0), train.std(axis=0)
         train, test, n_hidden = (train - mean) / sd, (table[rows] - mean) / sd, 50
-    X, y, X_test = train[:, :-1], train[:, -1], test[:_N_TEST_ROWS, :-1]
-    warm = name.endswith("-warm")
-    return NetworkWorkload(X, y, X_test, n_hidden, warm=warm, in_main_mode=name == "R1-warm")
+    else:
+        table = np.loadtxt(folder / "neal_regression.csv", delimiter=",", skiprows=1)
+        train, test, n_hidden = table[:100], table[100:], 8
+    data = train[:, :-1], train[:, -1], test[:, :-1]
+    return NetworkWorkload(*data, n_hidden, y_test=test[:, -1], in_main_mode=name == "R1-warm")
+
+
+def small_terms():
+    """Return a small workload for each kind of term, for ARD and for several units."""
+    veteran, diabetic = (pd.read_csv(CLINICAL / f"{name}.csv") for name in ("veteran", "diabetic"))
+    outcome, simulated = {"time": "time", "event": "status"}, simulated_survival(300, 8)
+    return {
+        "smooth": FormulaWorkload("trt + s(karno)", veteran, outcome),
+        "tv": FormulaWorkload("trt + tv(karno)", veteran, outcome),
+        "frailty": FormulaWorkload("trt + (1 | id)", diabetic[:200], outcome),
+        "ard": replace(simulated, coef="ard"),
+        "two_units": replace(simulated, n_hidden=2),
+    }
 
 
 def simulated_survival(n_rows, n_inputs=31):
@@ -111,10 +184,34 @@ def simulated_survival(n_rows, n_inputs=31):
     return SurvivalWorkload(X, survival_target(np.minimum(event, censoring), event <= censoring))
 
 
+def simulated_causes(n_rows):
+    """Return three competing risks, coded 1 to 3, each of which ends about a quarter of rows."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, len(_COEF)))
+    log_risks = np.column_stack(
+        [X @ np.roll(_COEF, k) + 0.4 * np.sin(2 * X[:, 0]) for k in range(3)]
+    )
+    times = np.column_stack(
+        [rng.uniform(0, 1.2, n_rows), rng.exponential(size=(n_rows, 3)) * np.exp(-log_risks)]
+    )
+    return pd.DataFrame(X, columns=_INPUTS).assign(time=times.min(1), cause=times.argmin(1))
+
+
+def _simulated_visits(n_rows, n_visits=8):
+    """Return Weibull times that are seen only between a subject's own irregular visits."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, len(_COEF)))
+    time = (rng.exponential(size=n_rows) * np.exp(-X @ _COEF)) ** (1 / 1.5)
+    visits = rng.uniform(0.1, 0.3, (n_rows, n_visits)).cumsum(axis=1)
+    lower = np.where(visits < time[:, None], visits, 0).max(axis=1)
+    upper = np.where(visits >= time[:, None], visits, np.inf).min(axis=1)
+    return pd.DataFrame(X, columns=_INPUTS).assign(lower=lower, upper=upper)
+
+
 def simulated_network(n_rows, n_inputs, n_hidden):
     """Return a regression on `true_mean`, with noise of sd 0.3, under the default prior."""
     rng = np.random.default_rng(0)
-    X, X_test = (rng.standard_normal((n, n_inputs)) for n in (n_rows, _N_TEST_ROWS))
+    X, X_test = (rng.standard_normal((n, n_inputs)) for n in (n_rows, N_JUDGED_ROWS))
     return NetworkWorkload(X, rng.normal(true_mean(X), 0.3), X_test, n_hidden, "auto")
 
 
@@ -128,4 +225,4 @@ def fit(workload, seed=0, n_threads=1, **options):
         random_state=seed, n_threads=n_threads, progress=False, **options
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return estimator.fit(workload.X, workload.y)
+        return estimator.fit(workload.X, **workload.fit_arguments())

@@ -26,7 +26,7 @@ def parse_arguments(names):
     add("--only", choices=("counts", "times"))
     add("--base", help=f"default: the merge base with main or, on main, {base.PIN.name}")
     add("--cases", nargs="+", choices=names, default=names)
-    add("--rounds", type=int, default=18, help="paired timings of a case in each attempt")
+    add("--rounds", type=int, default=18, help="the most paired timings of a case in an attempt")
     add("--repeat", type=int, default=1, help="make the whole comparison this many times")
     add("--plant", type=float, default=1.0, help="slow the head by this factor, to try the gate")
     arguments = parser.parse_args()
@@ -45,12 +45,15 @@ def time_case(name, processes, arguments):
     n_calls = math.ceil(_SECONDS_PER_TIMING / seconds)
     times = {role: [] for role in processes}
     orders = itertools.cycle(itertools.permutations(processes))
-    for order in itertools.islice(orders, arguments.rounds):
+    for n_done, order in enumerate(itertools.islice(orders, arguments.rounds), start=1):
         for role in order:
             slowdown = arguments.plant if role == "head" else 1.0
             times[role].append(
                 processes[role].submit(worker.measure, name, n_calls, slowdown).result()
             )
+        is_time_to_look = n_done % decision.LEAST_ROUNDS == 0
+        if is_time_to_look and decision.is_clearly_fine(times["base"], times["head"]):
+            break
     return times
 
 

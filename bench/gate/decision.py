@@ -36,11 +36,17 @@ def paired_ratio(times, base):
     return Ratio(ratios[rank - 1], np.median(ratios), ratios[-rank])
 
 
+def is_clearly_fine(base, head):
+    """Say whether the head's whole interval is inside the margin, so that timing can stop."""
+    return paired_ratio(head, base).high <= MARGIN
+
+
 def compare(base, control, head):
     """Judge one attempt, from each round's times. The control is a second copy of the base."""
+    is_fine = is_clearly_fine(base, head)
     control, head = paired_ratio(control, base), paired_ratio(head, base)
     noise = max(control.high, 1 / control.low)
-    if noise > MOST_NOISE:
+    if noise > MOST_NOISE and not is_fine:
         return Comparison(head, control, INCONCLUSIVE)
     return Comparison(head, control, SUSPECT if head.low > MARGIN * noise else PASSED)
 

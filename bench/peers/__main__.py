@@ -1,46 +1,45 @@
-"""Effective samples per second on one core: leapnet against NumPyro, nutpie and CmdStan.
+"""leapnet against NumPyro, nutpie and CmdStan in their best forms, on one core.
 
     python -m bench.peers --data FOLDER
+    python -m bench.peers --workloads S1 T2 --pilot-only
     python -m bench.peers --report
 
-Every run is appended to the results file as it finishes, and the report uses the latest run of
-each workload, sampler and seed there. bench/README.md has the accounting.
+bench/README.md has the workloads and the accounting.
 """
 
 import argparse
+import functools
 import json
 import sys
+import time
 from pathlib import Path
 
 from bench import workloads
-from bench.peers import report
-from bench.peers.models import peer_model
-from bench.peers.samplers import SAMPLERS, Length, has_cmdstan
+from bench.peers import chart, report, samplers
+from bench.peers.network import Network
+from bench.peers.pilot import Pilot
+from bench.peers.plans import PLANS
+from bench.peers.survival import Survival
 from bench.timing import processor, use_one_core
-
-# A peer spends 2/7 of its iterations on warm-up, however long it runs.
-_WARMUP_PER_DRAW = 0.4
-# The peers' draws per chain, their tree depth, and the number of seeds.
-_DEFAULTS = {
-    "S1": (1000, 10, 5),
-    "S2": (1000, 10, 3),
-    "R1": (500, 10, 3),
-    "R1-warm": (500, 10, 3),
-    "R2": (500, 8, 1),
-    "R2-warm": (500, 8, 1),
-}
+from bench.workloads import N_CHAINS
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
-    add("--data", type=Path, help="the folder with the data of R1 and R2")
+    add("--data", type=Path, help="the folder with the networks' data")
     add("--workloads", nargs="+", choices=workloads.NAMES, default=workloads.NAMES)
-    add("--samplers", nargs="+", choices=SAMPLERS, help="default: all, CmdStan if installed")
-    add("--seeds", nargs="+", type=int, help="the seeds themselves; default: by workload")
-    add("--draws", type=int, help="a peer's draws per chain; default: by workload")
-    add("--warmup", type=int, help=f"a peer's warm-up; default: {_WARMUP_PER_DRAW} of its draws")
-    add("--max-depth", type=int, help="a peer's tree depth; default: by workload")
+    add("--peers", nargs="+", choices=samplers.PEERS, help="default: all that are installed")
+    add("--best", type=int, default=2, help="time this many peers, the best in the pilot")
+    add("--unaided", action="store_true", help="also time the best form that is not aided")
+    add("--seeds", type=int, default=3)
+    add("--draws", type=int, help="a peer's draws in each chain; default: by workload")
+    add("--seconds", type=float, help="every sampler's CPU time on R1 and R2; default: by workload")
+    add("--forms", type=Path, default=Path("build/forms.jsonl"), help="keeps the pilots' trials")
+    add("--pilot-only", action="store_true")
+    add("--pilot-chains", type=int, default=1, choices=range(1, N_CHAINS + 1))
+    add("--pilot-seconds", type=float, help="a pilot chain's most CPU time; default: by workload")
+    add("--thorough", action="store_true", help="the pilots vary warm-up and acceptance too")
     add("--core", type=int, help="the core to run on; default: the last")
     add("--results", type=Path, default=Path("build/peers.jsonl"))
     add("--chart", type=Path, help="default: the results file, ending in .png")
@@ -48,55 +47,78 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def measure(name, workload, samplers, arguments):
-    """Yield one record for each run of one workload."""
-    n_draws, max_depth, n_seeds = _DEFAULTS[name]
-    n_draws = arguments.draws or n_draws
-    n_warmup = arguments.warmup or round(_WARMUP_PER_DRAW * n_draws)
-    length, model = (
-        Length(n_warmup, n_draws, arguments.max_depth or max_depth),
-        peer_model(workload),
+def plan_for(name, arguments):
+    plan = PLANS[name]
+    return plan._replace(
+        pilot_seconds=arguments.pilot_seconds or plan.pilot_seconds,
+        n_draws=arguments.draws or plan.n_draws,
+        seconds=plan.seconds and (arguments.seconds or plan.seconds),
     )
-    print(f"{name}: compiling; the peers run {length}", flush=True)
-    compiled = [(sampler, SAMPLERS[sampler](model, length)) for sampler in samplers]
-    for turn, seed in enumerate(arguments.seeds or range(n_seeds)):
+
+
+def measure(workload, contenders, plan, n_seeds):
+    """Yield each sampler's settings (None for leapnet), seed and run."""
+    workloads.fit(workload, n_warmup=2, n_draws=8)  # Leaves out imports.
+    limit = {"max_time": plan.seconds} if plan.seconds else {}
+    each_chain = (plan.seconds or float("inf")) / N_CHAINS
+    for seed in range(n_seeds):
         # Each seed reverses the order, so that a drift in the machine's speed favours no sampler.
-        for sampler, sample in compiled[:: -1 if turn % 2 else 1]:
-            record = {"workload": name, "sampler": sampler, "seed": seed, "processor": processor()}
-            record["length"] = None if sampler == "leapnet" else length._asdict()
-            yield record | report.summarise(sample(seed), workload)
+        for peer in [None, *contenders][:: -1 if seed % 2 else 1]:
+            if peer is None:
+                yield None, seed, samplers.leapnet(workload, seed, **limit)
+            else:
+                yield peer.settings, seed, peer.run(peer.chains(seed, each_chain))
+
+
+def compare(name, workload, peers, arguments):
+    """Run one workload's pilot, then its contenders, and append their records to the results."""
+    kind = Network if isinstance(workload, workloads.NetworkWorkload) else Survival
+    build_model, plan = functools.cache(lambda: kind(workload)), plan_for(name, arguments)
+    pilot = Pilot(name, build_model, plan, arguments.forms, arguments.pilot_chains)
+    for peer in peers:
+        pilot.search(peer, arguments.thorough)
+    chosen = pilot.contenders(peers, arguments.best, arguments.unaided)
+    print(f"{name}: the contenders are {'; '.join(map(str, chosen))}", flush=True)
+    if arguments.pilot_only:
+        return
+    contenders = [samplers.Peer(build_model(), settings, plan.n_draws) for settings in chosen]
+    common = {"workload": name, "processor": processor(), "started": time.time()}
+    for settings, seed, run in measure(workload, contenders, plan, arguments.seeds):
+        record = common | {"sampler": str(settings or "leapnet"), "seed": seed}
+        record["is_aided"] = settings is not None and settings.is_aided
+        record |= report.summarise(run, workload, scored=bool(plan.seconds))
+        with arguments.results.open("a") as file:
+            print(json.dumps(record), file=file)
+        print(report.describe_run(record), flush=True)
 
 
 def run(arguments):
     use_one_core(arguments.core)
-    samplers = arguments.samplers or list(SAMPLERS)
-    if "cmdstan" in samplers and not has_cmdstan():
-        if arguments.samplers:
-            sys.exit("CmdStan was not found; bench/README.md says how to install it.")
-        print("CmdStan was not found, so it is left out.")
-        samplers.remove("cmdstan")
+    installed = samplers.installed_peers()
+    if missing := [peer for peer in arguments.peers or samplers.PEERS if peer not in installed]:
+        if arguments.peers or not installed:
+            sys.exit(f"Not installed: {', '.join(missing)}. bench/README.md says how to get them.")
+        print(f"Not installed, so left out: {', '.join(missing)}.")
     chosen = {name: workloads.load(name, arguments.data) for name in arguments.workloads}
-    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    for path in (arguments.results, arguments.forms):
+        path.parent.mkdir(parents=True, exist_ok=True)
     for name, workload in chosen.items():
-        for record in measure(name, workload, samplers, arguments):
-            with arguments.results.open("a") as file:
-                print(json.dumps(record), file=file)
-            print(report.describe_run(record), flush=True)
+        compare(name, workload, arguments.peers or installed, arguments)
 
 
 def main():
     arguments = parse_arguments()
     if not arguments.report:
         run(arguments)
-    elif not arguments.results.exists():
-        sys.exit(f"There are no results in {arguments.results}.")
+        if arguments.pilot_only:
+            return
     results = report.read(arguments.results, arguments.workloads)
     if not results:
         sys.exit(f"{arguments.results} has no runs of these workloads.")
     agreements = [report.print_workload(name, runs) for name, runs in results.items()]
-    chart = arguments.chart or arguments.results.with_suffix(".png")
-    report.draw_chart(results, chart)
-    print(f"\nThe chart is in {chart}.")
+    picture = arguments.chart or arguments.results.with_suffix(".png")
+    chart.draw(results, picture)
+    print(f"\nThe chart is in {picture}.")
     if not all(agreements):
         sys.exit("The posteriors disagree.")
 

@@ -11,17 +11,17 @@ from bench.timing import best_time
 _ROW_STEPS = 200_000
 
 
-def fastest_variant(model, dtype="float64", repeats=5):
+def fastest_variant(model, dtype="float64", repeats=5, form=None):
     """Return the seconds per step of the fastest way to write the density, and its options."""
-    timings = [(_step_seconds(model, dtype, repeats, v), v) for v in model.variants()]
+    timings = [(_step_seconds(model, dtype, repeats, form, v), v) for v in model.variants()]
     return min(timings, key=lambda timing: timing[0])
 
 
-def _step_seconds(model, dtype, repeats, variant):
+def _step_seconds(model, dtype, repeats, form, variant):
     n_steps = max(20, _ROW_STEPS // len(model.workload.X))
     with jax.enable_x64(dtype == "float64"):
         begin, advance = velocity_verlet(
-            lambda x: -model.log_density(jnp, x, **variant), euclidean_kinetic_energy
+            lambda x: -model.log_density(jnp, x, form, **variant), euclidean_kinetic_energy
         )
 
         @jax.jit

@@ -1,37 +1,64 @@
-"""Each sampler as a function from a seed to a timed run. Building the function compiles it."""
+"""leapnet and its peers, timed by the CPU's clock and without compilation.
 
+A peer's *model* is a posterior over one unconstrained vector x. Its ``form(settings)`` is the
+arrays that say how x stands for the weights, and its ``log_density`` takes the array module ``xp``:
+NumPy, ``jax.numpy`` or ``pytensor.tensor``. Forms of like shapes share one compiled program.
+"""
+
+import contextlib
 import dataclasses
 import functools
-import hashlib
-import itertools
-import logging
-import os
-import re
-import shutil
-import tempfile
-from pathlib import Path
+import time
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
 
-from bench.timing import cache_folder, timed
+from bench.peers import stan
+from bench.timing import timed
 from bench.workloads import N_CHAINS, fit
 
-_STAN_OPTIONS = {
-    "STAN_NO_RANGE_CHECKS": True,
-    "CXXFLAGS_OPTIM": "-march=native",
-    # A suffix of its own makes CmdStan rebuild its main file, whose Eigen must align as ours does.
-    "STAN_FLAGS": "_native",
-    "PRECOMPILED_HEADERS": "false",
-}
+# NumPyro runs this many iterations between looks at the clock, and nutpie this many seconds.
+_ITERATIONS_PER_CALL, _SECONDS_PER_WAIT = 10, 0.02
+# nutpie's low-rank metric is dense if it keeps every eigenvalue beyond this factor from one.
+_DENSE_CUTOFF = 1.01
+_STAN_VARIANT_SECONDS = 0.2
 
 
-class Length(NamedTuple):
-    """How long each chain of a peer runs."""
+class Settings(NamedTuple):
+    """The choices that change a peer's speed, but not its posterior.
 
-    n_warmup: int
-    n_draws: int
-    max_depth: int
+    Attributes
+    ----------
+    form : {"centred", "non-centred", "partial"}
+        "partial" standardises each weight by its prior precision plus that from the data.
+    metric : {"diagonal", "dense", "low-rank", "whitened"}
+        "whitened" adapts a diagonal after whitening the weights by the Laplace fit.
+    """
+
+    peer: str
+    form: str = "centred"
+    metric: str = "diagonal"
+    n_warmup: int = 200
+    max_depth: int = 10
+    acceptance: float = 0.8
+
+    def __str__(self):
+        return "{} {} {} w{} d{} a{}".format(*self)
+
+    @property
+    def is_aided(self):
+        """Whether leapnet's Laplace fit does more than start and scale the chains."""
+        return self.form == "partial" or self.metric == "whitened"
+
+
+class Chain(NamedTuple):
+    """A peer's iterations, warm-up first."""
+
+    x: np.ndarray
+    steps: np.ndarray
+    diverged: np.ndarray
+    seconds: float
 
 
 class Run(NamedTuple):
@@ -43,160 +70,190 @@ class Run(NamedTuple):
     n_divergences: int
 
 
-def leapnet(model, length):
-    """The whole of ``fit`` on its defaults: checks, set-up, warm-up, draws and diagnostics."""
-    workload = model.workload
-    fit(workload, n_warmup=2, n_draws=8)  # Leaves out imports.
-
-    def sample(seed):
-        seconds, fitted = timed(lambda: fit(workload, seed, n_chains=N_CHAINS))
-        posterior = fitted.posterior_
-        divergences = posterior.statistics["diverging"].sum()
-        return Run(workload.quantities(fitted), seconds, posterior.n_gradients, divergences)
-
-    return sample
+def leapnet(workload, seed, **options):
+    """Time the whole of ``fit``: checks, set-up, warm-up, draws and diagnostics."""
+    seconds, fitted = timed(lambda: fit(workload, seed, **options), time.process_time)
+    posterior = fitted.posterior_
+    divergences = posterior.statistics["diverging"].sum()
+    return Run(workload.quantities(fitted), seconds, posterior.n_gradients, divergences)
 
 
-def numpyro(model, length):
-    """NUTS with a whole chain compiled ahead of time, which leaves no Python in the loop."""
+class Peer:
+    """One sampler on one form of a model. Building it compiles it."""
+
+    def __init__(self, model, settings, n_draws, general=False):
+        self.model, self.settings, self.form = model, settings, model.form(settings, general)
+        self._n_draws = n_draws
+        self._chain = PEERS[settings.peer](model, self.form, settings, n_draws)
+
+    def chains(self, seed, most_seconds=np.inf, n_chains=N_CHAINS):
+        """Run chains in turn, each to its last draw or for at most this long."""
+        starts = self.model.starts(seed, self.form)[:n_chains]
+        return [self._chain(x, seed * N_CHAINS + k + 1, most_seconds) for k, x in enumerate(starts)]
+
+    def run(self, chains):
+        """Drop the warm-up, but keep at least a third of a chain that ran out of time."""
+        n_warmup = self.settings.n_warmup
+        kept = [x[-min(max(len(x) - n_warmup, len(x) // 3), self._n_draws) :] for x, *_ in chains]
+        # Repeating the draws of the shorter chains loses none, and weighs all chains alike.
+        longest = max(map(len, kept))
+        x = np.array([each[np.arange(longest) * len(each) // longest] for each in kept])
+        return Run(
+            self.model.quantities(x, self.form),
+            sum(chain.seconds for chain in chains),
+            sum(chain.steps.sum() for chain in chains),
+            sum(chain.diverged[n_warmup:].sum() for chain in chains),
+        )
+
+
+def _numpyro(model, form, settings, n_draws):
+    """NUTS compiled ahead of time, which leaves almost no Python in the loop."""
     import jax
-    from numpyro.infer.hmc import hmc
-
-    from bench.peers.jax_steps import fastest_variant
 
     jax.config.update("jax_enable_x64", True)
-    variant, *others = model.variants()
-    if others:
-        _, variant = fastest_variant(model)
+    static = settings.metric == "dense", settings.n_warmup, settings.max_depth
+    begin, advance = _compile_for_numpyro(model, _shapes(form), *static, settings.acceptance)
+    form, length = jax.device_put(form), settings.n_warmup + n_draws
 
-    def chain(key, start):
-        begin, advance = hmc(lambda x: -model.log_density(jax.numpy, x, **variant), algo="NUTS")
+    def chain(start, seed, most_seconds):
+        key, parts = jax.random.PRNGKey(seed), []
+        started = time.process_time()
+        state = begin(key, start, form)
+        for _ in range(0, length, _ITERATIONS_PER_CALL):
+            state, part = jax.block_until_ready(advance(state, form))
+            parts.append(part)
+            if (seconds := time.process_time() - started) > most_seconds:
+                break
+        return Chain(*(np.concatenate(each)[:length] for each in zip(*parts, strict=True)), seconds)
 
-        def step(state, _):
-            state = advance(state)
-            return state, (state.z, state.num_steps, state.diverging)
-
-        state = begin(start, length.n_warmup, rng_key=key, max_tree_depth=length.max_depth)
-        return jax.lax.scan(step, state, length=length.n_warmup + length.n_draws)[1]
-
-    compiled = jax.jit(chain).lower(jax.random.PRNGKey(0), np.zeros(model.size)).compile()
-
-    def sample(seed):
-        keys = jax.random.split(jax.random.PRNGKey(seed), N_CHAINS)
-        chains = list(zip(keys, model.starts(seed), strict=True))
-        seconds, runs = timed(lambda: [jax.block_until_ready(compiled(*c)) for c in chains])
-        x, steps, diverged = map(np.array, zip(*runs, strict=True))
-        kept = np.s_[:, length.n_warmup :]
-        return Run(model.quantities(x[kept]), seconds, steps.sum(), diverged[kept].sum())
-
-    return sample
+    return chain
 
 
-def nutpie(model, length, low_rank=False):
-    """nutpie's NUTS on the density as Numba compiles it."""
-    import nutpie
-
-    compiled = _compile_for_nutpie(model)
-
-    def sample(seed):
-        starts = itertools.cycle(model.starts(seed))
-        started = dataclasses.replace(compiled, initial_point_func=lambda _: next(starts).copy())
-        seconds, trace = timed(
-            lambda: nutpie.sample(
-                started,
-                chains=N_CHAINS,
-                cores=1,
-                seed=seed + 1,
-                tune=length.n_warmup,
-                draws=length.n_draws,
-                maxdepth=length.max_depth,
-                low_rank_modified_mass_matrix=low_rank,
-                progress_bar=False,
-            )
-        )
-        steps = trace.sample_stats.n_steps.sum() + trace.warmup_sample_stats.n_steps.sum()
-        draws = model.quantities(trace.posterior.x.values)
-        return Run(draws, seconds, steps, trace.sample_stats.diverging.sum())
-
-    return sample
+def _shapes(form):
+    return tuple((name, array.shape) for name, array in form.items())
 
 
 @functools.cache
-def _compile_for_nutpie(model):
+def _compile_for_numpyro(model, shapes, is_dense, n_warmup, max_depth, acceptance):
+    import jax
+    from numpyro.infer.hmc import hmc
+
+    variant, form = _jax_variant(model), {name: np.zeros(shape) for name, shape in shapes}
+    begin, advance = hmc(
+        potential_fn_gen=lambda form: lambda x: -model.log_density(jax.numpy, x, form, **variant)
+    )
+    options = {"dense_mass": is_dense, "max_tree_depth": max_depth}
+
+    def first(key, x, form):
+        return begin(
+            x, n_warmup, target_accept_prob=acceptance, model_args=(form,), rng_key=key, **options
+        )
+
+    def later(state, form):
+        def step(state, _):
+            state = advance(state, model_args=(form,))
+            return state, (state.z, state.num_steps, state.diverging)
+
+        return jax.lax.scan(step, state, length=_ITERATIONS_PER_CALL)
+
+    arguments = jax.random.PRNGKey(0), np.zeros(model.size), form
+    first = jax.jit(first).lower(*arguments).compile()
+    return first, jax.jit(later).lower(first(*arguments), form).compile()
+
+
+@functools.cache
+def _jax_variant(model):
+    from bench.peers.jax_steps import fastest_variant
+
+    first, *others = model.variants()
+    return fastest_variant(model, form=model.form(Settings("numpyro")))[1] if others else first
+
+
+def _nutpie(model, form, settings, n_draws):
+    """nutpie's NUTS on the density as Numba compiles it."""
+    import nutpie
+
+    compiled = _compile_for_nutpie(model, _shapes(form)).with_data(**form)
+    options = {
+        "tune": settings.n_warmup,
+        "draws": n_draws,
+        "maxdepth": settings.max_depth,
+        "target_accept": settings.acceptance,
+        "low_rank_modified_mass_matrix": settings.metric in ("dense", "low-rank"),
+    }
+    if settings.metric == "dense":
+        options["mass_matrix_eigval_cutoff"] = _DENSE_CUTOFF
+
+    def chain(start, seed, most_seconds):
+        placed = dataclasses.replace(compiled, initial_point_func=lambda _: start.copy())
+        plain = {"progress_bar": False, "blocking": False, "return_raw_trace": True}
+        started, trace = time.process_time(), None
+        sampler = nutpie.sample(placed, chains=1, cores=1, seed=seed, **plain, **options)
+        while trace is None and time.process_time() - started < most_seconds:
+            with contextlib.suppress(TimeoutError):
+                trace = sampler.wait(timeout=_SECONDS_PER_WAIT)
+        trace = sampler.abort() if trace is None else trace
+        seconds = time.process_time() - started
+        (draws,), (statistics,) = trace.get_arrow_trace()
+        steps, diverged = (statistics.column(name).to_numpy() for name in ("n_steps", "diverging"))
+        return Chain(np.array(draws.column("x").to_pylist()), steps, diverged, seconds)
+
+    return chain
+
+
+@functools.cache
+def _compile_for_nutpie(model, shapes):
     import nutpie
     import pymc
     import pytensor.tensor
 
-    # The first variant avoids tanh, which Numba takes from libm at several times the cost of exp.
+    form = {name: pytensor.shared(np.ones(shape), name, shape=shape) for name, shape in shapes}
+    # A network's first variant avoids tanh, which costs Numba several times as much as exp.
     variant = model.variants()[0]
     with pymc.Model() as wrapped:
         x = pymc.Flat("x", shape=model.size)
-        pymc.Potential("density", model.log_density(pytensor.tensor, x, **variant))
+        pymc.Potential("density", model.log_density(pytensor.tensor, x, form, **variant))
     return nutpie.compile_pymc_model(wrapped, backend="numba")
 
 
-def cmdstan(model, length):
-    """Stan's NUTS, built for this CPU. The time is Stan's own, without start-up or reading back."""
-    program = _compile_for_stan(Path(__file__).with_name(model.stan_program))
+def _cmdstan(model, form, settings, n_draws):
+    """Stan's NUTS, on the way of writing the program that takes least time for a gradient."""
+    options = (
+        f"num_samples={n_draws} num_warmup={settings.n_warmup} adapt delta={settings.acceptance} "
+        f"algorithm=hmc engine=nuts max_depth={settings.max_depth} "
+        f"metric={'dense_e' if settings.metric == 'dense' else 'diag_e'}"
+    )
+    data = model.stan_variants(form)[_stan_variant(model)]
+    program = stan.Program(model.stan_program, data, model.to_stan(model.starts(0, form)[0]))
 
-    def sample(seed):
-        with tempfile.TemporaryDirectory() as folder:
-            result = program.sample(
-                model.stan_data(),
-                chains=N_CHAINS,
-                parallel_chains=1,
-                seed=seed + 1,
-                inits=[model.to_stan(start) for start in model.starts(seed)],
-                iter_warmup=length.n_warmup,
-                iter_sampling=length.n_draws,
-                max_treedepth=length.max_depth,
-                save_warmup=True,
-                sig_figs=6,
-                refresh=length.n_warmup + length.n_draws,
-                show_progress=False,
-                output_dir=folder,
-            )
-            table = result.draws(inc_warmup=True).swapaxes(0, 1)
-            seconds = sum(map(_stan_seconds, Path(folder).glob("*.csv")))
-        steps = table[..., result.column_names.index("n_leapfrog__")].sum()
-        x = model.from_stan(table[:, length.n_warmup :, -model.size :])
-        return Run(model.quantities(x), seconds, steps, result.divergences.sum())
+    def chain(start, seed, most_seconds):
+        seconds, names, rows = program.sample(options, model.to_stan(start), seed, most_seconds)
+        steps, diverged = (rows[:, names.index(name)] for name in ("n_leapfrog__", "divergent__"))
+        return Chain(model.from_stan(rows[:, -model.size :]), steps, diverged, seconds)
 
-    return sample
+    return chain
 
 
-def _stan_seconds(output):
-    return float(re.search(r"(\S+) seconds \(Total\)", output.read_text())[1])
+@functools.cache
+def _stan_variant(model):
+    form = model.form(Settings("cmdstan"))
+    if len(variants := model.stan_variants(form)) == 1:
+        return 0
+    start = model.to_stan(model.starts(0, form)[0])
+    options = "algorithm=hmc engine=nuts max_depth=5"
+
+    def seconds_per_step(data):
+        program = stan.Program(model.stan_program, data, start)
+        seconds, names, rows = program.sample(options, start, 1, _STAN_VARIANT_SECONDS)
+        return seconds / rows[:, names.index("n_leapfrog__")].sum()
+
+    return int(np.argmin([seconds_per_step(data) for data in variants]))
 
 
-def _compile_for_stan(source):
-    import cmdstanpy
-
-    logging.getLogger("cmdstanpy").disabled = True
-    recipe = f"{source.read_text()}{cmdstanpy.cmdstan_path()}{_STAN_OPTIONS}"
-    copy = cache_folder("stan", hashlib.sha256(recipe.encode()).hexdigest()[:16]) / source.name
-    if not copy.exists():
-        shutil.copy(source, copy)
-    options = dict(_STAN_OPTIONS)
-    # conda-forge's CmdStan links only with its own compiler, whose C++ library is newer.
-    for compiler in Path(cmdstanpy.cmdstan_path()).parent.glob("*-conda-*-g++"):
-        options["CXX"] = str(compiler)
-    return cmdstanpy.CmdStanModel(stan_file=copy, stanc_options={"O1": True}, cpp_options=options)
+def installed_peers():
+    needs = {"numpyro": ["numpyro"], "nutpie": ["nutpie", "pymc"]}
+    found = [peer for peer, modules in needs.items() if all(map(find_spec, modules))]
+    return found + ["cmdstan"] * stan.is_installed()
 
 
-def has_cmdstan():
-    try:
-        import cmdstanpy
-
-        return os.path.isdir(cmdstanpy.cmdstan_path())
-    except (ImportError, ValueError):
-        return False
-
-
-SAMPLERS = {
-    "leapnet": leapnet,
-    "numpyro": numpyro,
-    "nutpie": nutpie,
-    "nutpie-low-rank": functools.partial(nutpie, low_rank=True),
-    "cmdstan": cmdstan,
-}
+PEERS = {"numpyro": _numpyro, "nutpie": _nutpie, "cmdstan": _cmdstan}

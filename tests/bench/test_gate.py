@@ -5,16 +5,21 @@ import subprocess
 import numpy as np
 import pytest
 
+from bench.cases import CASES
 from bench.gate import base
+from bench.gate.counts import TERM_CEILINGS
 from bench.gate.decision import (
     FAILED,
     INCONCLUSIVE,
+    LEAST_ROUNDS,
     PASSED,
     SUSPECT,
     compare,
     conclude,
+    is_clearly_fine,
     paired_ratio,
 )
+from bench.workloads import small_terms
 
 
 def outcome(rng, slowdown, noise, n_rounds=18):
@@ -23,7 +28,10 @@ def outcome(rng, slowdown, noise, n_rounds=18):
     while not conclude(verdicts):
         times = rng.uniform(1, 3, n_rounds) * rng.lognormal(0, noise, (3, n_rounds))
         times *= np.where(rng.random(times.shape) < 0.03, 4, 1)
-        verdicts.append(compare(times[0], times[1], slowdown * times[2]).verdict)
+        times[2] *= slowdown
+        looks = range(LEAST_ROUNDS, n_rounds, LEAST_ROUNDS)
+        n_used = next((n for n in looks if is_clearly_fine(*times[::2, :n])), n_rounds)
+        verdicts.append(compare(*times[:, :n_used]).verdict)
     return conclude(verdicts)
 
 
@@ -44,6 +52,27 @@ def test_a_slowdown_by_half_fails():
 
 def test_a_noisy_machine_is_inconclusive():
     assert outcomes(1.5, 0.5).count(INCONCLUSIVE) >= 195
+
+
+def test_timing_stops_early_only_if_every_ratio_is_inside_the_margin():
+    ones, stalled = np.ones(6), np.array([1, 1, 1, 1, 1, 1.2])
+    assert is_clearly_fine(ones, 1.05 * ones)
+    assert not is_clearly_fine(ones, stalled)
+    assert compare(ones, 2 * stalled, 1.05 * ones).verdict == PASSED
+
+
+@pytest.mark.parametrize(
+    ("name", "block"),
+    [("smooth", "s(karno)"), ("tv", "tv(karno)"), ("frailty", "(1 | id)"), ("ard", "coef")],
+)
+def test_a_terms_case_samples_that_term(name, block):
+    draws = CASES[f"survival_fit_{name}"]()().posterior_[f"{block}_precision"]
+    assert np.ptp(draws) > 0
+    assert draws[0, 0].size == (8 if name == "ard" else 1)
+
+
+def test_every_term_has_a_ceiling():
+    assert TERM_CEILINGS.keys() == small_terms().keys()
 
 
 def test_the_control_widens_the_margin():

@@ -1,1 +1,0 @@
-"""Survival formulas, interval censoring and competing risks against their peers."""
