@@ -28,11 +28,11 @@ extensions = {
   '_core': ['layers', 'likelihood', 'linear', 'openmp', 'simd', 'tiled'],
   '_data': ['passes'],
   '_mcmc': [
-    'arrow_split', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
+    'arrow_split', 'batches', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
     'mass', 'nuts', 'prior', 'sections', 'split',
   ],
   '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
-  '_network': ['marginal', 'network_kernel', 'outputs'],
+  '_network': ['counts', 'marginal', 'network_kernel', 'outputs', 'scaled'],
   '_results': ['ranks'],
   '_survival': ['curves', 'hazard_kernel', 'over_draws', 'row_hazard', 'score_moments'],
 }

@@ -69,6 +69,9 @@ class HMC(WeightSampler):
         ``n_batches``, whose order of batches would differ between the attempts.
     """
 
+    # A retry divides the step by the first, and multiplies the number of steps by the second.
+    _retry_factors = (3, 3)
+
     def __init__(
         self,
         n_steps: int | str = "auto",
@@ -118,19 +121,16 @@ class HMC(WeightSampler):
             raise ValueError(f"order must be 2 or 4, not {self.order!r}.")
 
     def _compile(self, chain: Chain, compiler: Compiler) -> Update:
-        target, key = compiler.target, ("batches", self.n_batches)
-        if self.n_batches > 1 and key not in compiler.shared:
-            compiler.shared[key] = (target.guide or target.likelihood).split(self.n_batches)
         is_timed = is_auto(self.n_steps)
         return Trajectory(
             chain,
-            target.guide,
+            compiler.target.guide,
             _mass(compiler),
             self._step(),
             options=self,
             n_steps=self.max_steps if is_timed else int(self.n_steps),
             duration=_DURATION if is_timed else 0.0,
-            batches=compiler.shared.get(key, []),
+            batches=compiler.batches(self.n_batches) if self.n_batches > 1 else [],
         )
 
 

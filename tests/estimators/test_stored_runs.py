@@ -87,7 +87,14 @@ def test_stored_models_predict_and_report_as_they_did(stored, tmp_path):
     for copy in (model, load(tmp_path / "again")):
         results = EVERY_CASE[path.stem].results(copy, TABLE)
         assert_close(results, json.loads(path.with_suffix(".json").read_text()))
-        assert_close(report(copy), corrected(stored, json.loads(path.read_text())))
+        found, expected = report(copy), corrected(stored, json.loads(path.read_text()))
+        if hasattr(copy, "relevance_") and "convergence_" in expected:
+            # A network's R-hat is of predictions, whose rounding varies with the CPU. It breaks the
+            # tie between the two draws beside the median, and among so few draws that shows.
+            assert found["convergence_"] == pytest.approx(
+                expected.pop("convergence_"), rel=0.05, nan_ok=True
+            )
+        assert_close(found, expected)
 
 
 @pytest.mark.parametrize("name", WITH_DRAWS)

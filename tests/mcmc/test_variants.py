@@ -11,6 +11,7 @@ from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
+from leapnet._network.halving import HalvingHMC
 from leapnet._results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
 from tests.mcmc.joint import LIMIT
@@ -80,10 +81,10 @@ def test_leaves_the_target_invariant_at_a_coarse_step(name):
     assert_moments_match(draws.weights)
 
 
-@pytest.mark.parametrize("window", [1, 3])
-def test_retries_keep_the_target_when_most_trajectories_diverge(window):
+@pytest.mark.parametrize(("kind", "window"), [(HMC, 1), (HMC, 3), (HalvingHMC, 3)])
+def test_retries_keep_the_target_when_most_trajectories_diverge(kind, window):
     def run(retries):
-        update = HMC(6, 2.4, window=window, persistence=0.5, retries=retries)
+        update = kind(6, 2.4, window=window, persistence=0.5, retries=retries)
         return Sweep(skewed_target(exact_draw), [update], random_state=7).run(60000)
 
     assert run(0).statistics["diverging"].mean() > 0.5
@@ -129,6 +130,12 @@ def test_retries_are_exact_under_a_wrong_guide(name):
     n_retries = 1 if name == "windows" else 2
     retried = statistics["n_gradients"] > 3**n_retries * RETRIES[name].n_steps + 3
     assert retried.mean() > 0.1 and statistics["moved"][retried].mean() > 0.03
+
+
+def test_halving_retries_are_exact_under_a_wrong_guide():
+    drift, statistics = drift_over_one_update(HalvingHMC(3, 4.0, jitter=0.1, window=2, retries=3))
+    assert drift < LIMIT
+    assert statistics["moved"][statistics["acceptance"] == 0].mean() > 0.03
 
 
 @pytest.mark.parametrize("name", ["windows", "persistence", "nuts", "random walk"])

@@ -13,7 +13,7 @@ from tests.network.cases import differences, hybrid_case
 def test_jacobian_matches_differences_of_the_kernel():
     model, weights, _ = hybrid_case()
     expected = differences(lambda w: forward(w[None], model.inputs, model.sizes)[0].T, weights)
-    jacobian = Linearisation(weights, model.inputs, model.sizes).jacobian()
+    jacobian = Linearisation(weights, model.inputs, model.layout).jacobian()
     np.testing.assert_allclose(jacobian, expected, atol=1e-8)
 
 

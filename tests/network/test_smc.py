@@ -11,6 +11,7 @@ from leapnet import NetworkClassifier, NetworkRegressor
 from leapnet._approx.particles import Particles, draw_from_prior
 from leapnet._model.noise import NoisePrior
 from leapnet._network.hierarchy import network_parameters
+from leapnet._network.layers import Layout
 from leapnet._results.draws import Draws
 from leapnet.datasets import make_neal_regression
 from leapnet.priors import NetworkPrior
@@ -106,7 +107,7 @@ def test_a_network_predicts_as_well_as_by_mcmc(batch):
 
 
 def test_first_particles_follow_the_prior():
-    prior = network_parameters(NetworkPrior(input_weights="0.5:1:3"), (2, 1), 1)
+    prior = network_parameters(NetworkPrior(input_weights="0.5:1:3"), Layout((2, 1)), 1)
     names = {named.name: named.index for named in prior.precisions}
     noise = NoisePrior(np.full(3, 1.5), np.array([1.0, 4.0, 9.0]), full=True)
     draws = draw_from_prior(replace(prior, noise=noise), (1, 20_000), entropy=0).draws

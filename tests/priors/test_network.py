@@ -5,12 +5,12 @@ import pytest
 from sklearn.base import clone
 
 from leapnet._network.hierarchy import network_parameters
-from leapnet._network.layers import split_layers
+from leapnet._network.layers import Layout, split_layers
 from leapnet.priors import Gamma, NetworkPrior, WeightPrior
 
 
 def mean_precisions(prior, sizes):
-    grouped = network_parameters(prior, sizes, 1)
+    grouped = network_parameters(prior, Layout(sizes), 1)
     return split_layers(grouped.weight_precisions(grouped.hyperprior.typical()), sizes)
 
 
@@ -54,19 +54,19 @@ def test_neal_preset():
     first, last = mean_precisions(prior, (2, 8, 1))
     np.testing.assert_allclose(first, 400)
     np.testing.assert_allclose(last[:, 0], [3200] * 8 + [1e-4])
-    assert network_parameters(prior, (2, 8, 1), 1).hyperprior.shape.tolist() == [
+    assert network_parameters(prior, Layout((2, 8, 1)), 1).hyperprior.shape.tolist() == [
         0.25,
         0.25,
         0.25,
         math.inf,
     ]
-    noise = network_parameters(prior, (2, 8, 1), 1).noise
+    noise = network_parameters(prior, Layout((2, 8, 1)), 1).noise
     np.testing.assert_allclose([noise.shape[0], noise.mean[0]], [0.25, 400])
 
 
 def test_three_levels_form_a_tree():
     sizes = (3, 2, 1)
-    grouped = network_parameters(NetworkPrior(input_weights="0.5:1:2:3"), sizes, 1)
+    grouped = network_parameters(NetworkPrior(input_weights="0.5:1:2:3"), Layout(sizes), 1)
     names = {named.name: named.index for named in grouped.precisions}
     top, units, each = (names[f"input_weights_{n}precision"] for n in ("", "unit_", "weight_"))
     assert grouped.hyperprior.parent[top] == -1 and (grouped.hyperprior.parent[units] == top).all()
@@ -79,7 +79,7 @@ def test_three_levels_form_a_tree():
 def test_tied_layers_share_a_precision_and_gamma_keeps_its_parameters():
     sizes = (2, 3, 3, 1)
     prior = NetworkPrior.preset("lyngby").set_params(input_weights=Gamma(3, 0.5))
-    grouped = network_parameters(prior, sizes, 1)
+    grouped = network_parameters(prior, Layout(sizes), 1)
     assert all((layer[:-1] == 0).all() for layer in split_layers(grouped.group, sizes))
     np.testing.assert_allclose([grouped.hyperprior.shape[0], grouped.hyperprior.mean[0]], [3, 6])
 
@@ -104,4 +104,4 @@ def test_nested_parameters_can_be_set():
 def test_impossible_priors_are_refused(parts, message):
     prior = NetworkPrior(**parts)
     with pytest.raises((ValueError, TypeError), match=message):
-        network_parameters(prior, (4, 3, 2), 2)
+        network_parameters(prior, Layout((4, 3, 2)), 2)

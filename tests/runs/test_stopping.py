@@ -46,7 +46,9 @@ def test_predictions_stop_when_precise_or_stalled_but_not_while_the_fit_improves
     assert is_enough(draws(400), sd=1.0)
     assert not is_enough(draws(400), sd=0.2)
     assert is_enough(draws(400, between=0.5), sd=1.0)
-    assert not is_enough(draws(400), sd=1.0, climb=10.0)
+    assert is_enough(draws(250), sd=1.0)
+    assert not is_enough(draws(250), sd=1.0, climb=10.0)
+    assert is_enough(draws(400), sd=1.0, climb=10.0)  # an endless climb is cut off
 
 
 def test_summaries_need_mixing_until_it_has_stalled():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport exp, isfinite, log, sqrt
+from libc.math cimport M_PI, exp, isfinite, log, sqrt, tan
 from libc.string cimport memset
 
 from leapnet._core.cholesky cimport cholesky
@@ -77,11 +77,15 @@ cdef inline double draw(bitgen_t* rng, Conditional c) noexcept nogil:
 
 
 cdef class Conjugate(Update):
-    """Exact draws of the chosen precisions and of the noise, overrelaxed if asked."""
+    """Exact draws of the chosen precisions and of the noise, overrelaxed if asked.
+
+    Noise with no conjugate draw takes a Metropolis step instead.
+    """
 
     cdef const Py_ssize_t[::1] nodes
     cdef const double[::1] noise_shape, noise_rate
-    cdef bint draws_noise, full_noise
+    cdef bint draws_noise, full_noise, is_conjugate
+    cdef Point before
     cdef Py_ssize_t overrelaxation
     cdef Conditional* conditionals
     cdef double* work
@@ -94,6 +98,7 @@ cdef class Conjugate(Update):
             self.noise_shape = checked(noise.shape, (size,), "The noise's shape")
             self.noise_rate = checked(noise.shape / noise.mean, (size,), "The noise's mean")
             self.full_noise = noise.full and size > 1 and isfinite(self.noise_shape[0])
+            self.is_conjugate, self.before = noise.is_conjugate, self.new_point()
         self.overrelaxation = max(overrelaxation, 0)
         self.conditionals = <Conditional*>self.allocate(3 * chain.prior.n_precisions)
         self.work = self.allocate(max(self.overrelaxation + 1, 2 * size * size))
@@ -105,8 +110,11 @@ cdef class Conjugate(Update):
             self.chain.refresh()
             if self.full_noise:
                 self.draw_noise_matrix()
-            else:
+            # The conjugate form is nearly right, and in warm-up it covers any distance at once.
+            elif self.is_conjugate or self.chain.counters.iteration < self.chain.n_warmup:
                 self.draw_noise_levels()
+            else:
+                self.walk_noise_levels()
 
     cdef double redraw(self, Conditional conditional, double present) noexcept nogil:
         """Return a fresh draw, or the one opposite `present` in rank among several (Neal 1998)."""
@@ -162,6 +170,31 @@ cdef class Conjugate(Update):
                     0,
                 )
                 self.chain.noise[cell] = self.redraw(conditional, self.chain.noise[cell])
+
+    cdef void walk_noise_levels(self) noexcept nogil:
+        """Take a Cauchy step in each log precision, on the scale that the rows allow."""
+        cdef Py_ssize_t a, cell
+        cdef double old, change, gain, power = self.chain.counters.power
+        cdef double count = power * self.chain.likelihood.total_weight
+        for a in range(self.chain.n_targets):
+            if not isfinite(self.noise_shape[a]):
+                continue
+            cell = a * (self.chain.n_targets + 1)
+            old = self.chain.noise[cell]
+            change = 1.5 * tan(M_PI * uniform(&self.chain.rng)) / sqrt(
+                self.noise_shape[a] + count / 4
+            )
+            if not SMALLEST <= old * exp(change) <= LARGEST:
+                continue
+            self.chain.copy_point(self.before, self.chain.current)
+            self.chain.noise[cell] = old * exp(change)
+            self.chain.refresh()
+            gain = (power * (self.chain.current.log_likelihood[0] - self.before.log_likelihood[0])
+                    + self.noise_shape[a] * change
+                    - self.noise_rate[a] * (self.chain.noise[cell] - old))
+            if uniform(&self.chain.rng) >= acceptance_probability(gain):
+                self.chain.noise[cell] = self.chain.current_noise[cell] = old
+                self.chain.move_to(self.before)
 
     cdef void draw_noise_matrix(self) noexcept nogil:
         """Draw from the Wishart conditional by Bartlett's decomposition."""

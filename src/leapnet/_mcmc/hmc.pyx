@@ -10,7 +10,6 @@ from leapnet._mcmc.random cimport acceptance_probability, below, log_add, unifor
 
 # Yoshida's substeps (a, 1 - 2a, a) cancel the leapfrog's third-order error.
 cdef double YOSHIDA = 1 / (2 - cbrt(2))
-cdef Py_ssize_t REFINEMENT = 3  # of the step, at each retry
 
 
 # The states at one end of a trajectory: their total weight and one of them, drawn by weight.
@@ -25,14 +24,6 @@ cdef struct Path:
     Py_ssize_t length
     Py_ssize_t window
     Py_ssize_t origin
-
-
-cdef inline Path refined(Path path, int level) noexcept nogil:
-    """Return the path for a retry: as long in time, and with no windows."""
-    cdef int _
-    for _ in range(level):
-        path = Path(path.step / REFINEMENT, path.length * REFINEMENT, 1, 0)
-    return path
 
 
 cdef class Trajectory(Dynamics):
@@ -50,6 +41,7 @@ cdef class Trajectory(Dynamics):
     cdef PyObject** order  # of the batches in this trajectory
     cdef double* kept_momentum
     cdef int retries
+    cdef Py_ssize_t refinement, lengthening  # of the step and of their number, at each retry
     cdef Phase moving, retried
     cdef Window first, last
 
@@ -66,6 +58,7 @@ cdef class Trajectory(Dynamics):
         self.kept_momentum = self.allocate(chain.n_weights, "momentum")
         self.moving, self.retried = self.new_phase(), self.new_phase()
         self.retries = options.retries
+        self.refinement, self.lengthening = options._retry_factors
         self.first.choice, self.last.choice = self.new_phase(), self.new_phase()
         self.batch_list = <PyObject**>self.allocate(self.n_batches)
         cdef Py_ssize_t index
@@ -122,7 +115,7 @@ cdef class Trajectory(Dynamics):
         """
         cdef int level, coarser
         for level in range(1, self.retries + 1):
-            if not self.follow(&self.start, refined(path, level)):
+            if not self.follow(&self.start, self.refined(path, level)):
                 continue
             diverged[0] = False
             if uniform(&self.chain.rng) >= acceptance_probability(self.last.log_weight):
@@ -130,11 +123,18 @@ cdef class Trajectory(Dynamics):
             self.copy_phase(&self.retried, &self.last.choice)
             self.reverse(&self.retried)
             for coarser in range(level):
-                if self.follow(&self.retried, refined(path, coarser)):
+                if self.follow(&self.retried, self.refined(path, coarser)):
                     return False
             self.reverse(&self.retried)
             return True
         return False
+
+    cdef Path refined(self, Path path, int level) noexcept nogil:
+        """Return the path for a retry, which has no windows."""
+        cdef int _
+        for _ in range(level):
+            path = Path(path.step / self.refinement, path.length * self.lengthening, 1, 0)
+        return path
 
     cdef void reverse(self, Phase* phase) noexcept nogil:
         cdef Py_ssize_t i

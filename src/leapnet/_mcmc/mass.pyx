@@ -14,7 +14,7 @@ given the later layers, and so the leapfrog stays explicit, reversible and of un
 
 import numpy as np
 
-from libc.math cimport exp, isfinite, log
+from libc.math cimport exp, isfinite, log, sqrt
 from libc.string cimport memset
 
 from leapnet._mcmc.chain cimport Chain
@@ -43,8 +43,11 @@ cdef class Mass(Update):
         self.pools = pools
         # Any other model is a single layer of biases.
         self.layers = Layers([0, size] if hint.sizes is None else hint.sizes)
-        if self.layers.n_weights != size:
+        if self.layers.n_weights > size:
             raise ValueError(f"Layers of sizes {hint.sizes} do not have {size} weights.")
+        self.n_direct = hint.n_direct
+        if hint.holds_noise:
+            self.held_noise = self.allocate(1, "held_noise")
         self.is_local = is_local and self.layers.n_layers > 1
         self.curvature = self.allocate(size, "curvature")
         self.arrays["curvature"][:] = hint.curvature
@@ -59,15 +62,31 @@ cdef class Mass(Update):
         cdef double noise = 0
         for i in range(size):
             noise += self.chain.noise[i * (size + 1)]
+        if self.held_noise:
+            if self.chain.counters.iteration < self.chain.n_warmup:
+                self.held_noise[0] = noise
+            noise = self.held_noise[0] or noise
+        # In a model with no layers, every weight is an output.
+        cdef Py_ssize_t n_noisy = size if self.layers.size[0] or not size else self.layers.n_outputs
         for i in range(self.layers.n_outputs):
             self.gains[self.layers.first_activation[last] + i] = (
-                self.chain.counters.power * (noise / size if size else 1)
+                self.chain.counters.power * (noise / size if i < n_noisy else 1)
+            )
+        for i in range(self.layers.n_weights, self.chain.n_weights):
+            self.scale[i] = self.local_scale[i] = 1 / sqrt(
+                self.chain.weight_precision[i] + self.extra_gain(i) * self.curvature[i]
             )
         self.scale_layer(last, self.scale)
         self.scale_layer(last, self.local_scale)
         for layer in range(last, 0, -1):
             self.pass_gains_back(layer, NULL)
             self.scale_layer(layer - 1, self.scale)
+
+    cdef double extra_gain(self, Py_ssize_t weight) noexcept nogil:
+        """Return the gain of a weight that is in no layer."""
+        if weight < self.layers.n_weights + self.n_direct:
+            return self.gains[self.layers.first_activation[self.layers.n_layers - 1]]
+        return self.chain.counters.power
 
     cdef void scale_layer(self, Py_ssize_t layer, double* scale) noexcept nogil:
         cdef Py_ssize_t _, unit, width = self.layers.size[layer + 1]
@@ -115,6 +134,9 @@ cdef class Mass(Update):
         if not self.is_local:
             self.chain.simd.multiply(velocity, self.scale, momentum, size)
         else:
+            first = self.layers.n_weights
+            self.chain.simd.multiply(velocity + first, self.scale + first, momentum + first,
+                                     size - first)
             for layer in range(self.layers.n_layers - 1, -1, -1):
                 first = self.layers.first_weight[layer]
                 count = self.layers.first_weight[layer + 1] - first
@@ -134,10 +156,9 @@ cdef class Mass(Update):
         By Stein's identity, the mean of the likelihood's gradient times the posterior's is the mean
         diagonal of minus the likelihood's Hessian.
         """
-        cdef Py_ssize_t i, layer, first, size = self.chain.n_weights
+        cdef Py_ssize_t i, size = self.chain.n_weights
         cdef double* count = self.sums + size
         cdef double* n_windows = count + 1
-        cdef const double* gains
         cdef double factor = 0
         if progress <= WINDOW_ENDS[0] or not 0 <= n_windows[0] < 4:
             return 0
@@ -145,16 +166,30 @@ cdef class Mass(Update):
             n_windows[0] += 1
             if count[0] >= FEWEST_CURVATURE_DRAWS:
                 factor = self.renew()
-        self.scale_at(self.chain.weights)
         self.chain.log_posterior(self.chain.current, self.work)
+        for i in range(size):
+            self.work[i] *= self.chain.counters.power * self.chain.current.gradient[i]
+        self.add_estimates(self.work)
+        return factor
+
+    cdef void adopt(self, const double* information) noexcept nogil:
+        """Take the curvature from another estimate of it at the chain's state."""
+        self.set_scale()
+        self.add_estimates(information)
+        self.renew()
+
+    cdef void add_estimates(self, const double* values) noexcept nogil:
+        cdef Py_ssize_t i, layer, first
+        cdef const double* gains
+        self.scale_at(self.chain.weights)
         for layer in range(self.layers.n_layers):
             first = self.layers.first_weight[layer]
             gains = self.gains + self.layers.first_activation[layer]
             for i in range(first, self.layers.first_weight[layer + 1]):
-                self.sums[i] += (self.chain.counters.power * self.chain.current.gradient[i]
-                                 * self.work[i] / gains[(i - first) % self.layers.size[layer + 1]])
-        count[0] += 1
-        return factor
+                self.sums[i] += values[i] / gains[(i - first) % self.layers.size[layer + 1]]
+        for i in range(self.layers.n_weights, self.chain.n_weights):
+            self.sums[i] += values[i] / self.extra_gain(i)
+        self.sums[self.chain.n_weights] += 1
 
     cdef double renew(self) noexcept nogil:
         cdef Py_ssize_t i, size = self.chain.n_weights

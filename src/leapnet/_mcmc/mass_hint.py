@@ -21,9 +21,17 @@ class MassHint:
     is_local : bool
         Whether, under ``sizes``, a hidden unit's mass follows its outgoing weights along a
         trajectory rather than their prior variance.
+    n_direct : int
+        Of the weights after those layers, the first so many act on the outputs as the last layer
+        does. Any others do not follow the noise.
+    holds_noise : bool
+        Whether the mass keeps the noise that warm-up ended with. The chain's own may then wander,
+        if the outputs can make up for it.
     """
 
     curvature: Floats | float = 1.0
     pools: Integers | None = None
     sizes: tuple[int, ...] | None = None
     is_local: bool = False
+    n_direct: int = 0
+    holds_noise: bool = False

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc import loop
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._mcmc.custom import PythonDensity
@@ -112,6 +113,12 @@ class Compiler:
         self.shared: dict[object, Any] = {}
         self.calls_python = False
         self.errors: list[BaseException] = []
+
+    def batches(self, count: int) -> list[Likelihood]:
+        """Return the guide, or else the likelihood, split into so many sets of rows."""
+        if (key := ("batches", count)) not in self.shared:
+            self.shared[key] = (self.target.guide or self.target.likelihood).split(count)
+        return self.shared[key]
 
     def sequence(
         self,

@@ -21,11 +21,14 @@ class NoisePrior:
         If true the matrix is Wishart, with ``2 * shape[0] + targets - 1`` degrees of freedom and
         inverse scale ``diag(2 * shape / mean)``, which for one target is the same Gamma.
         Otherwise it is diagonal.
+    is_conjugate : bool
+        False if the residual products themselves depend on the noise, as under Student's t.
     """
 
     shape: Floats
     mean: Floats
     full: bool = False
+    is_conjugate: bool = True
 
     def update(self, counts: Floats | float, scatter: Floats) -> Floats:
         """Return the expected precision, given each target's count and the residuals' R'R."""

@@ -39,6 +39,12 @@ def carry_over(old: Scaled, new: Scaled, draws: Draws) -> Carried:
     moved = replace(draws, values=np.array(draws.values))
     layers = split_layers(moved.weights, new.model.sizes)
     first, last = layers[0], layers[-1][..., : len(target_gain)]
+    if new.model.has_direct_path:
+        direct = new.model.layout.direct(moved.weights)
+        direct[..., old.encoding.constant, :] = 0
+        layers[-1][..., -1, : direct.shape[-1]] += shift @ direct
+        direct *= gain[:, None]
+        direct[..., : len(target_gain)] /= target_gain
     first[..., :-1, :][..., old.encoding.constant, :] = 0  # These weights met only zeros.
     first[..., -1, :] += shift @ first[..., :-1, :]
     first[..., :-1, :] *= gain[:, None]
@@ -50,6 +56,8 @@ def carry_over(old: Scaled, new: Scaled, draws: Draws) -> Carried:
 
     padding = (0, new.model.targets.shape[1] - len(target_gain))
     gains = np.concatenate([gain, np.pad(target_gain, padding, constant_values=1)])
+    if new.targets.distribution.is_count:  # the centre is in the offset, which follows the counts
+        target_shift, padding = -target_shift[:1], (len(target_gain), 0)
     shifts = np.concatenate([shift, np.pad(target_shift, padding)])
     return Carried(moved, *_count_rows(old.model, new.model, gains, shifts))
 

@@ -53,8 +53,8 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """Return (rows, classes) probabilities, averaged over the posterior if there is one."""
-        inputs = self._inputs(X)
-        return self._predictor().probabilities(inputs)
+        rows = self._rows(X)
+        return self._predictor().probabilities(rows)
 
     def predict_draws(self, X: Any) -> Floats:
         """Return (chain, draw, rows, classes) draws of the probabilities."""

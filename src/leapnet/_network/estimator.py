@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,23 +11,27 @@ from sklearn.utils.metaestimators import available_if
 from leapnet._approx.fit import PointFit
 from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
+from leapnet._data.messages import warn
 from leapnet._data.moments import center_and_scale
 from leapnet._data.plausibility import warn_of_leaks, warn_of_wild_scales
 from leapnet._data.targets import read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._network import limits, options
+from leapnet._network.architecture import automatic_layers
 from leapnet._network.hierarchy import network_parameters
-from leapnet._network.layers import count_weights
+from leapnet._network.layers import Sizes
 from leapnet._network.methods import METHODS
 from leapnet._network.model import NetworkModel
 from leapnet._network.monitor import monitored_row_names
-from leapnet._network.predict import DrawPredictor, Predictor, TangentPredictor
+from leapnet._network.offsets import read_offset
+from leapnet._network.predict import DrawPredictor, Predictor, Rows, TangentPredictor
 from leapnet._network.problem import NetworkProblem
+from leapnet._network.replicates import predictive_groups
 from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scaling
 from leapnet._network.summary import summary_notes, summary_table
-from leapnet._network.targets import TargetEncoding
-from leapnet._options import is_word
+from leapnet._network.targets import GAUSSIAN, Distribution, TargetEncoding
+from leapnet._options import is_auto, is_word
 from leapnet._results.draws import Draws
 from leapnet._results.summary import Summary
 from leapnet._typing import Floats
@@ -55,7 +60,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
 
     def __init__(
         self,
-        n_hidden: int | tuple[int, ...] = DEFAULT_HIDDEN,
+        n_hidden: int | tuple[int, ...] | str = DEFAULT_HIDDEN,
         *,
         prior: str | NetworkPrior = "auto",
         method: str = "mcmc",
@@ -129,8 +134,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
 
         It is the log of the posterior mean likelihood; for "map" and "ml", the log-likelihood.
         """
-        values = self._predictor().log_predictive(self._inputs(X), self._encoded_targets(y, X))
-        return (values - self._targets.log_scale) * read_weights(sample_weight, X)
+        return self._log_predictive(X, y, sample_weight)
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Return a table of the inputs' relevance, the noise and the main precisions.
@@ -141,13 +145,18 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         fit = self._fit
         labels, columns = summary_table(fit, prob)
         shape = "-".join(map(str, fit.problem.model.sizes))
+        shape += " with a direct path" * fit.problem.model.has_direct_path
         title = f"{type(self).__name__} {shape}, by {METHODS[fit.method].title}"
         notes = summary_notes(fit, labels, columns, prob, self._settings())
         return Summary(title, labels, columns, notes)
 
     @property
     def relevance_(self) -> Floats:
-        """The root mean square of the weights that leave each input, per sd of the input."""
+        """The root mean square of the weights that leave each input, per sd of the input.
+
+        It measures weights and not importance: an input with a strong linear effect can have
+        smaller weights than one with a weak, sharply curved effect.
+        """
         return self._estimate("relevance")
 
     # What a subclass provides.
@@ -160,43 +169,51 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         """Say for each column of y whether it holds classes."""
         return (not self._has_real_targets,) * len(columns)
 
+    @property
+    def _distribution(self) -> Distribution:
+        return GAUSSIAN
+
     # Fitting.
 
     def _read(
-        self, X: Any, y: Any, sample_weight: Any = None, classes: Sequence[Any] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        classes: Sequence[Any] | None = None,
+        offset: Any = None,
     ) -> NetworkProblem:
         """Return the model for this data and these options.
 
         ``classes``, the labels of each class target, is given if more rows are to come.
         """
         weight = read_weights(sample_weight, X)
+        _check_offset_is_used(offset, self._distribution)
         encoding, inputs = Encoding.fit(
             X,
-            exclude=named_columns(sample_weight),
+            exclude=named_columns(sample_weight, offset),
             weight=weight,
             missing=self.missing,
             unseen=self.unseen,
             standardize=self.standardize,
             more_to_come=classes is not None,
         )
-        columns, names, is_flat = self._target_columns(y, X)
-        limits.check_targets(len(columns))
-        is_class = self._which_are_classes(columns, names)
-        targets, values = TargetEncoding.fit(
-            columns, names, is_class, is_flat, weight, self.standardize, classes
-        )
-        outputs, hidden = targets.output_layer(), options.hidden_sizes(self.n_hidden)
-        sizes, prior = (inputs.shape[1], *hidden, outputs.n_outputs), as_network_prior(self.prior)
+        targets, values = self._read_targets(X, y, weight, classes, offset)
+        outputs, prior = targets.output_layer(), as_network_prior(self.prior)
+        hidden, has_direct_path = self._layers(int(np.count_nonzero(weight)), inputs.shape[1])
+        layout = outputs.layout(inputs.shape[1], hidden, has_direct_path)
         pairs_targets = prior.full_noise or self.method == "smc"
-        limits.check_network(sizes, targets, pairs_targets)
-        self._check_memory(count_weights(sizes) + outputs.n_real ** (2 if pairs_targets else 1))
-        warn_of_leaks(encoding, inputs, list(values.T), weight)
+        limits.check_network(layout, targets, pairs_targets)
+        self._check_memory(layout.n_weights + outputs.n_real ** (2 if pairs_targets else 1))
+        warn_of_leaks(encoding, inputs, list(values.T[: len(targets.names)]), weight)
         if not self.standardize and isinstance(self.prior, str) and self._method.uses_prior:
             scaled = np.hstack([inputs, values[:, : outputs.n_real]])
-            warn_of_wild_scales([*encoding.names, *targets.real_names], scaled, weight)
+            warn_of_wild_scales(
+                [*encoding.names, *targets.real_names[: outputs.n_real]], scaled, weight
+            )
         labels = (encoding.names, targets.output_names())
-        parameters = network_parameters(prior, sizes, outputs.n_real, *labels)
-        model = NetworkModel(inputs, values, weight, hidden, outputs, parameters)
+        parameters = network_parameters(prior, layout, outputs.n_real, *labels)
+        model = NetworkModel(inputs, values, weight, hidden, outputs, parameters, has_direct_path)
         if not weight.all():
             model = model.select(weight > 0)
         if self._method.has_draws:
@@ -206,8 +223,34 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         row_names = monitored_row_names(model, X, weight)
         return NetworkProblem(model, encoding, targets, input_sd, row_names)
 
+    def _read_targets(
+        self, X: Any, y: Any, weight: Floats, classes: Sequence[Any] | None, offset: Any
+    ) -> tuple[TargetEncoding, Floats]:
+        columns, names, is_flat = self._target_columns(y, X)
+        limits.check_targets(len(columns))
+        if not (distribution := self._distribution).is_count:
+            is_class = self._which_are_classes(columns, names)
+            return TargetEncoding.fit(
+                columns, names, is_class, is_flat, weight, self.standardize, classes, distribution
+            )
+        logs = None if offset is None else read_offset(offset, X)
+        targets, values = TargetEncoding.fit_counts(
+            columns, names, is_flat, weight, distribution, logs
+        )
+        return replace(targets, offset=offset) if isinstance(offset, str) else targets, values
+
+    def _layers(self, n_rows: int, n_inputs: int) -> tuple[Sizes, bool]:
+        """Return the hidden layers, and whether there is a direct path."""
+        if not is_auto(self.n_hidden):
+            return options.hidden_sizes(self.n_hidden), False
+        if self.warm_start and self.method == "mcmc" and self._last_fit is not None:
+            last = self._last_fit.problem.model
+            if last.has_direct_path and len(last.inputs) <= n_rows <= 2 * len(last.inputs):
+                return last.hidden, True
+        return automatic_layers(n_rows, n_inputs, self.method)
+
     def _partial_fit(
-        self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None
+        self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None, offset: Any = None
     ) -> Self:
         """``classes`` holds the labels of each class target, or is None if they were not given."""
         self._check_options()
@@ -218,7 +261,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
                 open_ended(fit.problem).encoding.transform(X),
                 read_weights(sample_weight, X),
             )
-            targets = self._encoded_targets(y, X)
+            targets = self._encoded_targets(y, X, self._offset(X, offset))
             return self._conclude(fit.with_rows(inputs, targets, weight, self._settings()))
         if fit is not None:
             raise ValueError(
@@ -230,13 +273,14 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
                 "classes must be passed on the first call to partial_fit: every label that "
                 "any batch will hold."
             )
-        problem = self._read(X, y, sample_weight, classes)
+        problem = self._read(X, y, sample_weight, classes, offset)
         warn_of_poor_scaling(problem)
         return self._conclude(ParticleFit.of(open_ended(problem), self._settings()))
 
     def _check_options(self) -> None:
         options.check_network_options(self.get_params(deep=False))
         super()._check_options()
+        options.check_distribution(self._distribution, self.method, self.prior)
 
     def _prior_object(self, prior: Any) -> Any:
         # To method="map" this word means the toolbox's own form, which no object has.
@@ -254,11 +298,32 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     def _targets(self) -> TargetEncoding:
         return self._fit.problem.targets
 
-    def _inputs(self, X: Any) -> Floats:
-        return self._fit.problem.encoding.transform(X)
+    def _rows(self, X: Any, offset: Any = None) -> Rows:
+        return Rows(self._fit.problem.encoding.transform(X), self._offset(X, offset))
 
-    def _encoded_targets(self, y: Any, X: Any) -> Floats:
-        return self._targets.transform(*self._target_columns(y, X)[:2])
+    def _offset(self, X: Any, offset: Any) -> Floats | None:
+        """Return what to add to the log means of counts, which for other targets is None."""
+        targets = self._targets
+        _check_offset_is_used(offset, targets.distribution)
+        if not targets.distribution.is_count:
+            return None
+        if offset is None and targets.offset is True:
+            warn(
+                "The fit had an offset and this call has none, so it is taken to be 0, which is "
+                "an exposure of 1. Pass offset=, or give it at fit as the name of a column of X."
+            )
+        if offset is None:
+            offset = targets.offset if isinstance(targets.offset, str) else 0.0
+        return read_offset(offset, X) + targets.center[0]
+
+    def _encoded_targets(self, y: Any, X: Any, offset: Floats | None) -> Floats:
+        return self._targets.transform(*self._target_columns(y, X)[:2], offset)
+
+    def _log_predictive(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Floats:
+        rows = self._rows(X, offset)
+        targets = self._encoded_targets(y, X, rows.offset)
+        values = self._predictor().log_predictive(rows.inputs, targets)
+        return (values - self._targets.log_scale) * read_weights(sample_weight, X)
 
     def _predictor(self) -> Predictor:
         fit = self._fit
@@ -275,13 +340,16 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             return fit.gaussian_draws(self.n_chains, self._n_draws())
         return fit.draws()
 
-    def _mean_draws(self, X: Any) -> Floats:
-        """Return (chain, draw, rows, ...) real means in the user's units, then probabilities."""
-        means, targets = self._predictor().mean_draws(self._inputs(X), self._draws()), self._targets
-        real = means[..., : len(targets.scale)]
-        real *= targets.scale
-        real += targets.center
-        return means
+    def _mean_draws(self, X: Any, offset: Any = None) -> Floats:
+        """Return (chain, draw, rows, ...) means in the user's units, then probabilities."""
+        rows = self._rows(X, offset)
+        return self._targets.in_units(self._predictor().mean_draws(rows, self._draws()))
+
+    def _groups(self, log_likelihood: bool, needs: str) -> dict[str, Any]:
+        groups = super()._groups(log_likelihood, needs)
+        if not log_likelihood:
+            return groups
+        return groups | predictive_groups(self._fit.problem, self._predictor(), self._draws())
 
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the (chain, draw, row) log-likelihood of each training row, counted once."""
@@ -301,3 +369,11 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         tags.target_tags.required = True
         tags.input_tags.allow_nan = is_word(self.missing, "impute")
         return tags
+
+
+def _check_offset_is_used(offset: Any, distribution: Distribution) -> None:
+    if offset is not None and not distribution.is_count:
+        raise ValueError(
+            "offset is for counts, under likelihood='poisson' or 'negative_binomial'. From a real "
+            "target, subtract it."
+        )

@@ -10,11 +10,15 @@ from leapnet._io.tree import Record, pick
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.noise import NoisePrior
 from leapnet._model.parameters import Block, Named, Parameters
-from leapnet._network.layers import Sizes, count_weights, layer_blocks
+from leapnet._network.layers import Layout, layer_blocks
 from leapnet._typing import Integers
 from leapnet.priors._network import TIED, NetworkPrior, WeightPrior, as_weight_prior
 
 _LEVELS = ("precision", "unit_precision", "weight_precision")
+# The noise's own precision sets its level, so the biases of the log scales have little to do.
+_NOISE_BIASES = WeightPrior(0.3)
+# Of the logs of Student's degrees of freedom past two, and of a negative binomial's size.
+_FREEDOM, _SIZE = WeightPrior(1.5), WeightPrior(3.0)
 
 
 class _Tree:
@@ -47,17 +51,18 @@ class _Tree:
 
 def network_parameters(
     prior: NetworkPrior,
-    sizes: Sizes,
+    layout: Layout,
     n_real: int,
     inputs: Sequence[Any] = (),
     outputs: Sequence[Any] = (),
 ) -> Parameters:
     """Return the blocks and the tree of precisions, with these labels of inputs and outputs."""
     parts = _checked_parts(prior)
+    parts |= {"noise_biases": _NOISE_BIASES, "constants": _FREEDOM if n_real else _SIZE}
     tree, names = _Tree(), {}
-    group = np.zeros(count_weights(sizes), dtype=np.intp)
+    group = np.zeros(layout.n_weights, dtype=np.intp)
     penalty = np.ones(len(group))
-    for name, index in layer_blocks(sizes).items():
+    for name, index in layer_blocks(layout).items():
         part = parts[name.rstrip("_0123456789")]
         if part is None:
             group[index], penalty[index] = group[0], penalty[0]
@@ -72,9 +77,9 @@ def network_parameters(
         "penalty": penalty,
         "hyperprior": {name: np.array(values) for name, values in vars(tree).items()},
         "precisions": names,
-        "noise": vars(_noise_prior(prior, n_real)),
+        "noise": pick(_noise_prior(prior, n_real), "shape", "mean", "full"),
     }
-    return parameters_from_record(record, sizes, inputs, outputs)
+    return parameters_from_record(record, layout, inputs, outputs)
 
 
 def parameters_record(parameters: Parameters) -> Record:
@@ -87,21 +92,26 @@ def parameters_record(parameters: Parameters) -> Record:
 
 
 def parameters_from_record(
-    record: Record, sizes: Sizes, inputs: Sequence[Any], outputs: Sequence[Any]
+    record: Record, layout: Layout, inputs: Sequence[Any], outputs: Sequence[Any]
 ) -> Parameters:
     """Return the blocks for a prior in the form of :func:`parameters_record`."""
-    units = [("unit" if k == 1 else f"unit_{k}", range(n)) for k, n in enumerate(sizes[1:-1], 1)]
+    hidden = enumerate(layout.sizes[1:-1], 1)
+    units = [("unit" if k == 1 else f"unit_{k}", range(n)) for k, n in hidden]
     axes = [("input", inputs), *units, ("output", outputs)]
+    extras = {"direct_weights": [axes[0], axes[-1]], "noise_weights": axes[-2:]}
     blocks, precisions = [], []
-    for position, (name, index) in enumerate(layer_blocks(sizes).items()):
+    for position, (name, index) in enumerate(layer_blocks(layout).items()):
         layer, is_bias = divmod(position, 2)
         own = axes[layer + is_bias : layer + 2]
+        if layer > len(units):
+            own = extras.get(name, axes[-1:])
         group, penalty = record["group"][index], record["penalty"][index]
         blocks.append(Block(name, index, dict(own), precision=group, penalty=penalty))
         for level in _LEVELS:
             if (nodes := record["precisions"].get(f"{name}_{level}")) is not None:
                 precisions.append(Named(f"{name}_{level}", nodes, dict(own[: nodes.ndim])))
-    hyperprior, noise = Hyperprior(**record["hyperprior"]), NoisePrior(**record["noise"])
+    hyperprior = Hyperprior(**record["hyperprior"])
+    noise = NoisePrior(**record["noise"], is_conjugate=not layout.n_constants)
     return Parameters(tuple(blocks), hyperprior, tuple(precisions), noise=noise)
 
 
@@ -136,6 +146,8 @@ def _checked_parts(prior: NetworkPrior) -> dict[str, WeightPrior | None]:
         parts[name] = None if part == TIED else as_weight_prior(part, name)
         if parts[name] is None and min(inputs._alphas()[1:]) < math.inf:
             raise ValueError(f"{name}='tied' needs input_weights with a single precision.")
+    for name in ("direct_weights", "noise_weights"):
+        parts[name] = as_weight_prior(getattr(prior, name), name)
     for name in ("hidden_biases", "output_biases"):
         parts[name] = part = as_weight_prior(getattr(prior, name), name)
         if part.scaled or part._alphas()[2] < math.inf:

@@ -37,7 +37,7 @@ class HybridNetwork(RealTargetEstimator):
 
     def __init__(
         self,
-        n_hidden: int | tuple[int, ...] = DEFAULT_HIDDEN,
+        n_hidden: int | tuple[int, ...] | str = DEFAULT_HIDDEN,
         *,
         class_targets: Sequence[str | int] | None = None,
         prior: str | NetworkPrior = "auto",
@@ -124,12 +124,12 @@ class HybridNetwork(RealTargetEstimator):
 
         The array holds objects if any label is not a number.
         """
-        inputs, targets, predictor = self._inputs(X), self._targets, self._predictor()
+        rows, targets, predictor = self._rows(X), self._targets, self._predictor()
         is_numeric = all(classes.dtype.kind in "iuf" for classes in targets.classes)
-        result = np.empty((len(inputs), len(targets.names)), dtype=float if is_numeric else object)
+        result = np.empty((len(rows), len(targets.names)), dtype=float if is_numeric else object)
         is_class = np.array(targets.is_class)
-        result[:, ~is_class] = targets.restore(predictor.mean(inputs))
-        shares = self._by_class_target(predictor.probabilities(inputs))
+        result[:, ~is_class] = targets.restore(predictor.mean(rows))
+        shares = self._by_class_target(predictor.probabilities(rows))
         for column, classes, share in zip(
             *np.nonzero(is_class), self.classes_, shares, strict=True
         ):
@@ -138,8 +138,8 @@ class HybridNetwork(RealTargetEstimator):
 
     def predict_proba(self, X: Any) -> list[Floats]:
         """Return the (rows, classes) probabilities of each class target."""
-        inputs = self._inputs(X)
-        return self._by_class_target(self._predictor().probabilities(inputs))
+        rows = self._rows(X)
+        return self._by_class_target(self._predictor().probabilities(rows))
 
     def predict_draws(self, X: Any) -> dict[str, Floats]:
         """Return draws by target name.

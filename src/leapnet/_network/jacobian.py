@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import blas
 
-from leapnet._network.layers import Sizes, split_layers
+from leapnet._network.layers import Layout, split_layers
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._typing import Floats
 
@@ -21,11 +21,12 @@ class Linearisation:
     Attributes
     ----------
     outputs : (rows, outputs) float
+        With any constants last.
     """
 
-    def __init__(self, weights: Floats, inputs: Floats, sizes: Sizes) -> None:
-        self._sizes, self._n_weights = sizes, len(weights)
-        self._layers = split_layers(weights, sizes)
+    def __init__(self, weights: Floats, inputs: Floats, layout: Layout) -> None:
+        self._layout, self._n_weights = layout, len(weights)
+        self._layers = split_layers(weights, layout.sizes)
         self._sources: list[Floats] = []
         values = inputs.T
         for layer in self._layers:
@@ -33,7 +34,9 @@ class Linearisation:
             source[:-1] = np.tanh(values) if self._sources else values
             self._sources.append(source)
             values = layer.T @ source
-        self.outputs = values.T
+        values[: layout.n_direct] += layout.direct(weights).T @ inputs.T
+        constants = np.repeat(layout.constants(weights)[:, None], len(inputs), axis=1)
+        self.outputs = np.vstack([values, constants]).T
 
     def jacobian(self, mixing: Floats | None = None) -> Floats:
         """Return the (weights, outputs, rows) derivatives of the outputs.
@@ -63,7 +66,13 @@ class Linearisation:
         return np.concatenate([block.ravel() for block in reversed(blocks)])
 
     def backward(self, delta: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """Yield, from the last layer, its sources and the derivatives by its summed inputs."""
+        """Yield, from the last matrix of weights, its sources and the derivatives by their sums."""
+        layout, first = self._layout, self._sources[0]
+        if layout.n_constants:
+            yield first[-1:], delta[layout.sizes[-1] :]
+        if layout.n_direct:
+            yield first[:-1], delta[: layout.n_direct]
+        delta = delta[: layout.sizes[-1]]
         for number in reversed(range(len(self._layers))):
             source = self._sources[number]
             yield source, delta
@@ -95,8 +104,6 @@ def curvature_blocks(
     """Yield blocks of rows, each with the (outputs, outputs, rows) R for which RR' = B."""
     fewest = int(np.clip(_MOST_ELEMENTS // model.sizes[-1] ** 2, 1, _FEWEST_ROWS))
     for rows in row_blocks(len(model.inputs), len(weights) * model.sizes[-1], at_least=fewest):
-        block = Linearisation(weights, model.inputs[rows], model.sizes)
-        yield (
-            block,
-            model.outputs.curvature_root(block.outputs, noise) * np.sqrt(model.weight[rows]),
-        )
+        block = Linearisation(weights, model.inputs[rows], model.layout)
+        root = model.outputs.curvature_root(block.outputs, model.targets[rows], noise)
+        yield block, root * np.sqrt(model.weight[rows])

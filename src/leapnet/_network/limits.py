@@ -1,6 +1,6 @@
 """The largest networks that are accepted, checked before anything of their size is made."""
 
-from leapnet._network.layers import Sizes, count_weights
+from leapnet._network.layers import Layout, Sizes
 from leapnet._network.targets import TargetEncoding
 
 MOST_TARGETS = 2_000
@@ -23,7 +23,7 @@ def check_targets(n_columns: int) -> None:
     _check(n_columns, MOST_TARGETS, "y has {} columns", remedy)
 
 
-def check_network(sizes: Sizes, targets: TargetEncoding, pairs_targets: bool) -> None:
+def check_network(layout: Layout, targets: TargetEncoding, pairs_targets: bool) -> None:
     """Refuse too many classes, weights, or real targets under a full noise matrix."""
     remedy = "Merge rare classes or, if y is a measurement, fit it as a real target."
     _check(sum(map(len, targets.classes)), MOST_CLASSES, "y has {} classes", remedy)
@@ -31,8 +31,8 @@ def check_network(sizes: Sizes, targets: TargetEncoding, pairs_targets: bool) ->
         subject = "With full_noise=True or method='smc', y has {} real targets"
         remedy = "Use independent noise and another method, or fit them in groups."
         _check(len(targets.center), MOST_PAIRED_TARGETS, subject, remedy)
-    subject = f"A {'-'.join(map(str, sizes))} network has {{}} weights"
-    _check(count_weights(sizes), MOST_WEIGHTS, subject, "Use fewer units or inputs.")
+    subject = f"A {'-'.join(map(str, layout.sizes))} network has {{}} weights"
+    _check(layout.n_weights, MOST_WEIGHTS, subject, "Use fewer units or inputs.")
 
 
 def _check(count: int, limit: int, subject: str, remedy: str) -> None:

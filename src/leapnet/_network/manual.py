@@ -4,8 +4,11 @@ from typing import TypeVar
 
 _Class = TypeVar("_Class", bound=type)
 
-_SHARED = """n_hidden : int or tuple of int
-        The tanh units in each hidden layer. 0 or ``()`` gives a linear model.
+_SHARED = """n_hidden : "auto", int or tuple of int
+        The tanh units in each hidden layer. 0 or ``()`` gives a linear model. Under "mcmc", "auto"
+        is a direct linear path from inputs to outputs beside one layer of 48 units; from 600 rows
+        (and 20 for each input), five layers of 24; and from 5,000 rows, four of 32. Under the
+        other methods it is 16 units.
     prior : {"auto", "neal", "rasmussen", "lyngby"} or NetworkPrior
     method : {"mcmc", "smc", "laplace", "variational", "map", "ml"}
         "smc" is sequential Monte Carlo, which has ``partial_fit``. "laplace" is MacKay's evidence
@@ -78,6 +81,7 @@ _SHARED = """n_hidden : int or tuple of int
         The inputs after categories have been encoded.
     relevance_ : (inputs,) ndarray
         The root mean square of the weights that leave each input, per standard deviation of it.
+        It measures weights, not importance.
     weights_ : dict of ndarray
         For methods other than "mcmc" and "smc": the mode or mean of each block of weights.
     log_evidence_, elbo_ : float

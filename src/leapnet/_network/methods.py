@@ -62,9 +62,11 @@ def _point(problem: NetworkProblem, settings: Settings) -> Fit[NetworkProblem]:
     search = point_search(settings.options, has_real_targets=problem.model.n_real > 0)
     if search.decays == (0.0,) and (separating := separating_inputs(problem.model)).any():
         names = np.array(problem.encoding.names, dtype=object)[separating]
+        is_count = problem.targets.distribution.is_count
         warn(
-            f"The classes are separated by {listing(names, 12)}, so maximum likelihood has no "
-            "finite optimum. Use method='map' or a Bayesian method.",
+            f"The {'counts of zero' if is_count else 'classes'} are separated by "
+            f"{listing(names, 12)}, so maximum likelihood has no finite optimum. Use method='map' "
+            "or a Bayesian method.",
             ConvergenceWarning,
         )
     estimate = _optimise(problem, settings, lambda trainer, rng: fit_point(trainer, search, rng))

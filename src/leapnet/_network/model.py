@@ -5,10 +5,10 @@ from functools import partial
 
 from leapnet import _memory
 from leapnet._model.parameters import Parameters
-from leapnet._network.families import OutputLayer
 from leapnet._network.hierarchy import network_parameters
-from leapnet._network.layers import Sizes
-from leapnet._network.network_kernel import NetworkLikelihood
+from leapnet._network.layers import Layout, Sizes
+from leapnet._network.network_kernel import NetworkLikelihood, forward
+from leapnet._network.output_layer import OutputLayer
 from leapnet._typing import Booleans, Floats, Integers
 from leapnet.priors import NetworkPrior
 
@@ -31,6 +31,8 @@ class NetworkModel:
         The units in each hidden layer; empty for a linear model.
     outputs : OutputLayer
     parameters : Parameters
+    has_direct_path : bool
+        Whether the inputs also lead to the outputs past the hidden layers.
     """
 
     inputs: Floats
@@ -39,10 +41,11 @@ class NetworkModel:
     hidden: Sizes
     outputs: OutputLayer
     parameters: Parameters
+    has_direct_path: bool = False
 
     @property
     def n_real(self) -> int:
-        """The number of real targets with Gaussian noise, whose outputs come first."""
+        """The number of real targets, which have a noise precision and whose outputs come first."""
         return self.outputs.n_real
 
     @property
@@ -56,6 +59,11 @@ class NetworkModel:
         return (self.inputs.shape[1], *self.hidden, self.outputs.n_outputs)
 
     @property
+    def layout(self) -> Layout:
+        """The order of the weights."""
+        return self.outputs.layout(self.inputs.shape[1], self.hidden, self.has_direct_path)
+
+    @property
     def n_weights(self) -> int:
         """The number of weights, biases included."""
         return self.parameters.n_weights
@@ -64,12 +72,19 @@ class NetworkModel:
         """Return the compiled log-likelihood of the training rows."""
         families = [family.compiled() for family in self.outputs.families]
         data = (self.inputs, self.targets, families, self.hidden, self.weight)
-        return NetworkLikelihood(*data, dtype, correlated=self.parameters.noise.full)
+        return NetworkLikelihood(*data, dtype, self.parameters.noise.full, self.layout.n_direct)
+
+    def forward(self, weights: Floats, inputs: Floats, n_threads: int = 1) -> Floats:
+        """Return the (draws, rows, outputs and constants) outputs at (draws, weights)."""
+        sizes, n_direct, _, n_constants = self.layout
+        return forward(weights, inputs, sizes, n_threads, n_direct, n_constants)
 
     def linear(self) -> "NetworkModel":
         """Return the model with no hidden units, under the default prior and this one's noise."""
-        plain = network_parameters(NetworkPrior(), (self.sizes[0], self.sizes[-1]), self.n_real)
-        return replace(self, hidden=(), parameters=replace(plain, noise=self.parameters.noise))
+        layout = self.outputs.layout(self.sizes[0], ())
+        plain = network_parameters(NetworkPrior(), layout, self.n_real)
+        plain = replace(plain, noise=self.parameters.noise)
+        return replace(self, hidden=(), parameters=plain, has_direct_path=False)
 
     def select(self, rows: Booleans | Integers | slice) -> "NetworkModel":
         """Return the same model on some of the rows."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from leapnet._data.row_names import row_names
 from leapnet._network.model import NetworkModel
-from leapnet._network.predict import DrawPredictor
+from leapnet._network.predict import DrawPredictor, Rows, training_rows
 from leapnet._network.targets import TargetEncoding
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import PREDICTED_DRAWS, Monitored, Predictions
@@ -44,13 +44,15 @@ def monitor(
         return f"{_mean_names(targets)[index[1]]} in row {names.get(row, row)}"
 
     def predictions() -> Predictions:
-        some, inputs = thinned(draws, PREDICTED_DRAWS), model.inputs[predicted]
+        some, inputs = thinned(draws, PREDICTED_DRAWS), training_rows(model)[predicted]
         predictor = DrawPredictor(model, some, n_threads)
         means = predictor.mean_draws(inputs, some)
         sd = _predictive_sd(predictor, inputs, means)
         return Predictions(means, sd, lambda index: at(predicted, index))
 
-    means = DrawPredictor(model, draws, n_threads).mean_draws(model.inputs[diagnosed], draws)
+    means = DrawPredictor(model, draws, n_threads).mean_draws(
+        training_rows(model)[diagnosed], draws
+    )
     return Monitored(
         {"log_likelihood": draws.statistics["log_likelihood"], "prediction": means},
         lambda name, index: at(diagnosed, index) if index else "the log-likelihood",
@@ -60,9 +62,9 @@ def monitor(
     )
 
 
-def _predictive_sd(predictor: DrawPredictor, inputs: Floats, means: Floats) -> Floats:
+def _predictive_sd(predictor: DrawPredictor, inputs: Rows, means: Floats) -> Floats:
     """Return the sd of a new target, and of the indicator of each class."""
-    real = predictor.moments(inputs)[1] + predictor.noise_variance
+    real = predictor.typical_variance(inputs)
     shares = means[..., real.shape[1] :].mean(axis=(0, 1))
     return np.sqrt(np.hstack([real, np.maximum(shares * (1 - shares), 0)]))
 

@@ -16,8 +16,14 @@ class NetworkLikelihood(TiledLikelihood):
         weight: ArrayLike | None,
         dtype: DTypeLike = "float64",
         correlated: bool = True,
+        n_direct: int = 0,
     ) -> NetworkLikelihood: ...
 
 def forward(
-    weights: ArrayLike, inputs: ArrayLike, sizes: Sequence[int], n_threads: int = 1
+    weights: ArrayLike,
+    inputs: ArrayLike,
+    sizes: Sequence[int],
+    n_threads: int = 1,
+    n_direct: int = 0,
+    n_constants: int = 0,
 ) -> Floats: ...

@@ -15,6 +15,7 @@ from leapnet._network.optimising.pruning import PRUNERS
 from leapnet._network.optimising.selection import CRITERIA
 from leapnet._network.optimising.training import OPTIMIZERS
 from leapnet._network.optimising.variational import COVARIANCES
+from leapnet._network.targets import GAUSSIAN, LIKELIHOODS, NOISES, Distribution
 from leapnet._options import check_choice, check_count, is_auto, is_word
 from leapnet.priors._network import NetworkPrior, as_network_prior, as_weight_prior
 
@@ -25,7 +26,7 @@ _LYNGBY_HELD_OUT = 0.25
 def hidden_sizes(n_hidden: Any) -> tuple[int, ...]:
     """Return the units in each hidden layer."""
     if np.ndim(n_hidden) == 0:
-        check_count("n_hidden, unless a tuple,", n_hidden, least=0)
+        check_count("n_hidden, unless a tuple or 'auto',", n_hidden, least=0)
         return (int(n_hidden),) if n_hidden else ()
     for size in n_hidden:
         check_count("Each layer of n_hidden", size)
@@ -34,7 +35,8 @@ def hidden_sizes(n_hidden: Any) -> tuple[int, ...]:
 
 def check_network_options(options: Mapping[str, Any]) -> None:
     """Refuse bad values of an estimator's network options."""
-    check_hidden(hidden_sizes(options["n_hidden"]))
+    if not is_auto(options["n_hidden"]):
+        check_hidden(hidden_sizes(options["n_hidden"]))
     as_network_prior(options["prior"])
     if not isinstance(options["standardize"], bool | np.bool_):
         raise ValueError(f"standardize must be True or False, not {options['standardize']!r}.")
@@ -55,6 +57,28 @@ def check_network_options(options: Mapping[str, Any]) -> None:
         raise ValueError(
             "selection must be 'auto', 'gpe', 'fpe', a number of blocks (2 or more) or the share "
             f"of rows in one validation block (between 0 and 1), not {selection!r}."
+        )
+
+
+def check_distribution(distribution: Distribution, method: Any, prior: Any) -> None:
+    """Refuse a likelihood or a noise that is unknown, or that the other options cannot serve."""
+    check_choice("likelihood", distribution.likelihood, LIKELIHOODS)
+    check_choice("noise", distribution.noise, NOISES)
+    if distribution.noise == "input" and distribution.is_count:
+        raise ValueError(
+            "noise='input' is for real targets: the variance of a count follows its mean. For "
+            "counts that vary more than Poisson's, use likelihood='negative_binomial'."
+        )
+    if distribution.noise == "input" and method in ("laplace", "map", "ml"):
+        raise ValueError(
+            f"noise='input' does not suit method={method!r}: at a mode the noise shrinks around "
+            "each row that is fitted well, so the intervals would be too narrow. Use "
+            "method='mcmc', 'smc' or 'variational'."
+        )
+    if distribution != GAUSSIAN and as_network_prior(prior).full_noise:
+        raise ValueError(
+            "full_noise=True needs likelihood='gaussian' and noise='constant': under the others "
+            "the targets are independent given the network."
         )
 
 
@@ -84,7 +108,11 @@ def require_proper(model: NetworkModel, method: str) -> None:
     """Refuse flat priors on weights that the likelihood can never pin down."""
     *hidden, last = split_layers(model.parameters.penalty == 0, model.sizes)
     in_softmax = any(last[:, own].any() for family, own in model.outputs if family.has_free_shift)
-    if in_softmax or (hidden and (last[:-1].any() or any(layer.any() for layer in hidden))):
+    if (
+        in_softmax
+        or (model.layout.direct(model.parameters.penalty) == 0).any()
+        or (hidden and (last[:-1].any() or any(layer.any() for layer in hidden)))
+    ):
         raise ValueError(
             "A flat prior (an infinite width) around hidden units or under a softmax leaves no "
             f"posterior for method={method!r}. Give a finite width, or use method='map'."
@@ -97,7 +125,7 @@ def _mode_of_prior(options: Mapping[str, Any], has_real_targets: bool) -> bool:
     if options["method"] != "map" or isinstance(prior, str):
         return False
     parts = [prior.input_weights, prior.output_biases]
-    if depth := len(hidden_sizes(options["n_hidden"])):
+    if depth := 1 if is_auto(options["n_hidden"]) else len(hidden_sizes(options["n_hidden"])):
         parts += [prior.hidden_biases, prior.output_weights] + [prior.hidden_weights] * (depth > 1)
     if has_real_targets:
         parts += prior.noise if isinstance(prior.noise, list | tuple) else [prior.noise]

@@ -5,12 +5,20 @@ import numpy as np
 from cython cimport floating
 from libc.string cimport memcpy, memset
 
+# A class's log odds count as at least this. Fainter ones are lost in rounding anyway, and their
+# derivatives would be subnormal numbers, on which the CPU is many times slower.
+cdef double FAINTEST = -40
+
 
 cdef class TileFamily:
     """The compiled half of a `families.Family`."""
 
-    def check(self, targets):
-        """Refuse targets that `add_tile` could not read safely."""
+    def on(self, targets, weight):
+        """Return the family for these rows, or refuse any that `add_tile` could not read safely."""
+        return self
+
+    cdef double add_constants(self, const double* constants, double* slopes) noexcept nogil:
+        return 0
 
     cdef double add_tile(self, OutputTile* tile) noexcept nogil:
         return 0
@@ -42,9 +50,10 @@ cdef class SoftmaxTiles(TileFamily):
     def __cinit__(self, Py_ssize_t n_classes):
         self.n_outputs, self.n_columns = max(n_classes, 1), 1
 
-    def check(self, targets):
+    def on(self, targets, weight):
         if not np.all((targets >= 0) & (targets <= self.n_outputs - 1)):
             raise ValueError("labels must count from 0 to n_classes - 1.")
+        return self
 
     cdef double add_tile(self, OutputTile* tile) noexcept nogil:
         if tile.item_size == 8:
@@ -84,11 +93,11 @@ cdef double add_binary(OutputTile* tile, floating* output) noexcept nogil:
     cdef floating* work = <floating*>tile.work
     cdef Py_ssize_t r, width = tile.width
     cdef floating* loss = work + width
-    cdef floating one = 1, two = 2, zero = 0, sign, margin
+    cdef floating one = 1, two = 2, zero = 0, faintest = FAINTEST, sign, margin
     for r in range(width):
         margin = two * (two * labels[r] - one) * output[r]
         loss[r] = max(-margin, zero)
-        work[r] = min(margin, -margin)
+        work[r] = max(min(margin, -margin), faintest)
     simd.exp(work, width)
     for r in range(width):
         sign = two * labels[r] - one
@@ -117,6 +126,9 @@ cdef double add_softmax(OutputTile* tile, floating* outputs, Py_ssize_t n_classe
         work[r] = delta[<Py_ssize_t>labels[r] * width + r]
     cdef double value = simd.dot(weight, work, width)
 
+    cdef floating faintest = FAINTEST
+    for r in range(n_classes * width):
+        delta[r] = max(delta[r], faintest)
     simd.exp(delta, n_classes * width)
     memcpy(total, delta, width * sizeof(floating))
     for c in range(1, n_classes):

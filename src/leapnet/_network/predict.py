@@ -3,116 +3,211 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import logsumexp, ndtri
 
 from leapnet._approx.gaussian import Gaussian
-from leapnet._network.families import gaussian_log_density
 from leapnet._network.jacobian import Linearisation
-from leapnet._network.mixture import mixture_quantile
 from leapnet._network.model import NetworkModel, row_blocks
-from leapnet._network.network_kernel import forward
+from leapnet._network.numeric import Counts, Normal, Numeric, Scaled, gaussian_log_density
 from leapnet._results.draws import Draws
-from leapnet._typing import Floats
+from leapnet._threads import map_on_threads
+from leapnet._typing import Floats, Integers
 
-# Class probabilities under a Gaussian are averages over this many fixed points.
+# Averages under a Gaussian that have no closed form are over this many fixed points.
 _N_NODES = 1024
+# The compiled forward pass works on whole tiles of rows.
+_FEWEST_ROWS, _TILE = 8, 64
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded inputs and, for counts, what to add to their log means."""
+
+    inputs: Floats
+    offset: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: slice | Integers) -> "Rows":
+        return Rows(self.inputs[rows], None if self.offset is None else self.offset[rows])
+
+
+def training_rows(model: NetworkModel) -> Rows:
+    """Return the rows that a model was fitted to."""
+    is_count = isinstance(model.outputs.numeric, Counts)
+    return Rows(model.inputs, model.targets[:, -1] if is_count else None)
 
 
 class Predictor(ABC):
-    """Predictions for rows of encoded inputs. Working memory does not grow with the rows."""
+    """The mixture over some points of the outputs. Working memory does not grow with the rows."""
 
     model: NetworkModel
+    _n_threads: int
     _elements_per_row: int
+    # Each point's noise precision and (1, targets) noise variances, or one for all points.
+    _noise: Floats
+    _variances: Floats
 
-    def mean(self, inputs: Floats) -> Floats:
-        """Return the (rows, real targets) predictive mean."""
-        return self._by_rows(self._mean, inputs, (self.model.n_real,))
+    def mean(self, rows: Rows) -> Floats:
+        """Return the (rows, numeric targets) predictive mean."""
+        return self._by_rows(self._mean, rows, (self._n_numbers,))
 
-    def moments(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """Return the mean and the variance of the mean function, each (rows, real targets)."""
-        both = self._by_rows(self._moments, inputs, (2, self.model.n_real))
-        return both[:, 0], both[:, 1]
+    def moments(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        """Return the mean, the variance of the mean function and that of the noise."""
+        parts = self._by_rows(self._moments, rows, (3, self._n_numbers))
+        return parts[:, 0], parts[:, 1], parts[:, 2]
 
-    def quantiles(self, inputs: Floats, levels: Floats, noise: bool) -> Floats:
-        """Return (rows, levels, real targets) quantiles of targets, or of their mean function."""
-        shape = (len(levels), self.model.n_real)
-        return self._by_rows(lambda block: self._quantiles(block, levels, noise), inputs, shape)
+    def typical_variance(self, rows: Rows) -> Floats:
+        """Return the predictive variance, with Student's noise counted by its scale.
 
-    def probabilities(self, inputs: Floats) -> Floats:
+        Its own variance can be vast, and would make any error look small.
+        """
+        family = self._numeric
+        if isinstance(family, Scaled):
+            family = replace(family, is_student=False)
+        outputs = self._shifted(self.points(rows.inputs), rows)
+        noise = family.variance(outputs, self._variances).mean(axis=0)
+        return family.mean(outputs).var(axis=0) + noise
+
+    def quantiles(self, rows: Rows, levels: Floats, noise: bool) -> Floats:
+        """Return (rows, levels, numeric targets) quantiles of targets, or of their means."""
+        shape = (len(levels), self._n_numbers)
+        return self._by_rows(lambda block: self._quantiles(block, levels, noise), rows, shape)
+
+    def mean_outputs(self, inputs: Floats, draws: Draws) -> Floats:
+        """Return the (rows, outputs) outputs, averaged over a few draws."""
+        result = np.empty((len(inputs), self.model.layout.width))
+        self._fill(result, lambda some: self.outputs(inputs[some], draws).mean(axis=0))
+        return result
+
+    def probabilities(self, rows: Rows) -> Floats:
         """Return each row's class probabilities, those of all class targets side by side."""
 
-        def average(block: Floats) -> Floats:
-            return noiseless.means(self.class_outputs(block)[..., self.model.n_real :]).mean(axis=0)
+        def average(block: Rows) -> Floats:
+            return classes.means(self._centres(block.inputs)[..., self._n_numbers :]).mean(axis=0)
 
-        noiseless = self.model.outputs.noiseless
-        return self._by_rows(average, inputs, (self._n_means - self.model.n_real,))
+        classes = self.model.outputs.classes
+        return self._by_rows(average, rows, (self._n_means - self._n_numbers,))
 
-    def mean_draws(self, inputs: Floats, draws: Draws) -> Floats:
-        """Return (chain, draw, rows, ...) real means followed by class probabilities."""
-        n_chains, n_draws = draws.values.shape[:2]
-        width = self._n_means
-        result = np.empty((n_chains * n_draws, len(inputs), width))
-        for rows in row_blocks(
-            len(inputs), max(self._elements_per_row, len(result) * width), at_least=8
-        ):
-            result[:, rows] = self.model.outputs.means(self._outputs(inputs[rows], draws))
-        return result.reshape(n_chains, n_draws, len(inputs), width)
+    def mean_draws(self, rows: Rows, draws: Draws) -> Floats:
+        """Return (chain, draw, rows, ...) numeric means followed by class probabilities."""
+
+        def means(some: slice) -> Floats:
+            outputs = self.outputs(rows.inputs[some], draws)
+            return self.model.outputs.means(self._shifted(outputs, rows[some]))
+
+        return self._by_draws(means, len(rows), draws, (self._n_means,))
+
+    def sample(self, rows: Rows, draws: Draws, rng: np.random.Generator) -> Floats:
+        """Return (chain, draw, rows, targets) new targets, with classes as their numbers."""
+
+        def targets(some: slice) -> Floats:
+            outputs = self._shifted(self.outputs(rows.inputs[some], draws), rows[some])
+            own = np.random.default_rng([entropy, some.start])
+            return layer.sample(outputs, _pooled(draws._stored_noise), own)
+
+        layer, entropy = self.model.outputs, int(rng.integers(2**63))
+        shape = (self._n_numbers + len(layer.classes.families),)
+        return self._by_draws(targets, len(rows), draws, shape)
 
     def log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
         """Return each row's log predictive density."""
         result = np.empty(len(inputs))
-        for rows in row_blocks(len(inputs), self._elements_per_row, at_least=8):
-            result[rows] = self._log_predictive(inputs[rows], targets[rows])
+        self._fill(result, lambda some: self._log_predictive(inputs[some], targets[some]))
         return result
 
     def pointwise_log_likelihood(self, draws: Draws) -> Floats:
         """Return the (chain, draw, training rows) log-likelihood of each row, counted once."""
+
+        def values(some: slice) -> Floats:
+            outputs = self.outputs(model.inputs[some], draws)
+            return model.outputs.log_likelihood(outputs, model.targets[some], noise)
+
         model, noise = self.model, _pooled(draws._stored_noise)
-        result = np.empty((len(noise), len(model.inputs)))
-        for rows in row_blocks(len(model.inputs), len(noise) * model.sizes[-1], at_least=8):
-            outputs = self._outputs(model.inputs[rows], draws)
-            result[:, rows] = model.outputs.log_likelihood(outputs, model.targets[rows], noise)
-        return result.reshape(*draws.values.shape[:2], -1)
-
-    @property
-    @abstractmethod
-    def noise_variance(self) -> Floats:
-        """The expected noise variance of each real target."""
+        return self._by_draws(values, len(model.inputs), draws, ())
 
     @abstractmethod
-    def _outputs(self, inputs: Floats, draws: Draws) -> Floats:
+    def outputs(self, inputs: Floats, draws: Draws) -> Floats:
         """Return the (draws, rows, outputs) outputs."""
 
     @abstractmethod
-    def class_outputs(self, inputs: Floats) -> Floats:
-        """Return (points, rows, outputs) outputs over which class probabilities are averaged."""
+    def points(self, inputs: Floats) -> Floats:
+        """Return (points, rows, outputs) outputs that stand for their distribution."""
 
-    @abstractmethod
-    def _mean(self, inputs: Floats) -> Floats: ...
+    def _centres(self, inputs: Floats) -> Floats:
+        """Return the points over which means, probabilities and densities are averaged."""
+        return self.points(inputs)
 
-    @abstractmethod
-    def _moments(self, inputs: Floats) -> Floats: ...
+    def _mean(self, rows: Rows) -> Floats:
+        return self._numeric.mean(self._shifted(self._centres(rows.inputs), rows)).mean(axis=0)
 
-    @abstractmethod
-    def _quantiles(self, inputs: Floats, levels: Floats, noise: bool) -> Floats: ...
+    def _moments(self, rows: Rows) -> Floats:
+        outputs = self._shifted(self.points(rows.inputs), rows)
+        means, noise = self._numeric.mean(outputs), self._numeric.variance(outputs, self._variances)
+        parts = np.broadcast_arrays(means.mean(axis=0), means.var(axis=0), noise.mean(axis=0))
+        return np.stack(parts, axis=1)
 
-    @abstractmethod
-    def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats: ...
+    def _quantiles(self, rows: Rows, levels: Floats, noise: bool) -> Floats:
+        family, outputs = self._numeric, self._shifted(self.points(rows.inputs), rows)
+        if not noise:
+            return np.quantile(family.mean(outputs), levels, axis=0).swapaxes(0, 1)
+        return np.stack([family.quantile(outputs, self._variances, p) for p in levels], axis=1)
+
+    def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
+        outputs = self._centres(inputs)
+        return _log_mean_exp(self.model.outputs.log_likelihood(outputs, targets, self._noise))
+
+    def _shifted(self, outputs: Floats, rows: Rows) -> Floats:
+        if rows.offset is not None:
+            outputs[..., : self._n_numbers] += rows.offset[:, None]
+        return outputs
 
     @property
+    def _numeric(self) -> Numeric:
+        return self.model.outputs.numeric or Normal(0)
+
+    @property
+    def _n_numbers(self) -> int:
+        return self._numeric.n_targets
+
+    @cached_property
     def _n_means(self) -> int:
-        return self.model.outputs.means(np.zeros(self.model.outputs.n_outputs)).size
+        return self.model.outputs.means(np.zeros(self.model.layout.width)).size
 
     def _by_rows(
-        self, compute: Callable[[Floats], Floats], inputs: Floats, shape: tuple[int, ...]
+        self, compute: Callable[[Rows], Floats], rows: Rows, shape: tuple[int, ...]
     ) -> Floats:
-        result = np.empty((len(inputs), *shape))
-        for rows in row_blocks(len(inputs), self._elements_per_row, at_least=8):
-            result[rows] = compute(inputs[rows])
+        result = np.empty((len(rows), *shape))
+        self._fill(result, lambda some: compute(rows[some]))
         return result
+
+    def _by_draws(
+        self, compute: Callable[[slice], Floats], n_rows: int, draws: Draws, shape: tuple[int, ...]
+    ) -> Floats:
+        counts = draws.values.shape[:2]
+        result = np.empty((math.prod(counts), n_rows, *shape))
+        elements = len(result) * self.model.layout.width
+        self._fill(result.swapaxes(0, 1), lambda some: compute(some).swapaxes(0, 1), elements)
+        return result.reshape(*counts, n_rows, *shape)
+
+    def _fill(self, result: Floats, compute: Callable[[slice], Floats], elements: int = 0) -> None:
+        """Fill in blocks of rows on all threads. The blocks do not depend on their number."""
+
+        def fill(some: slice) -> None:
+            result[some] = compute(some)
+
+        blocks = row_blocks(
+            len(result), max(elements, self._elements_per_row), at_least=_FEWEST_ROWS
+        )
+        size = next(blocks, slice(0, 1)).stop
+        size = size if size < _TILE else _TILE * min(size // _TILE, 16)
+        starts = range(0, len(result), size)
+        map_on_threads(fill, (slice(first, first + size) for first in starts), self._n_threads)
 
 
 class DrawPredictor(Predictor):
@@ -121,122 +216,94 @@ class DrawPredictor(Predictor):
     def __init__(self, model: NetworkModel, draws: Draws, n_threads: int = 1) -> None:
         self.model, self._draws, self._n_threads = model, draws, n_threads
         self._noise = _pooled(draws._stored_noise)
-        self._noise_variances = _pooled(draws._noise_variances())
-        self._elements_per_row = len(self._noise) * model.sizes[-1]
+        self._variances = _pooled(draws._noise_variances())[:, None]
+        self._elements_per_row = len(self._noise) * model.layout.width
 
-    @property
-    def noise_variance(self) -> Floats:
-        """The expected noise variance of each real target."""
-        return self._noise_variances.mean(axis=0)
+    def outputs(self, inputs: Floats, draws: Draws) -> Floats:
+        return np.concatenate([self.model.forward(chain, inputs) for chain in draws.weights])
 
-    def _outputs(self, inputs: Floats, draws: Draws) -> Floats:
-        # The draws may lie on disk, so they too are visited in blocks.
-        inputs, sizes = np.ascontiguousarray(inputs), self.model.sizes
-        blocks = [
-            forward(np.array(chain[some]), inputs, sizes, self._n_threads)
-            for chain in draws.weights
-            for some in row_blocks(*chain.shape)
-        ]
-        return np.concatenate(blocks)
-
-    def class_outputs(self, inputs: Floats) -> Floats:
-        return self._outputs(inputs, self._draws)
-
-    def _real_outputs(self, inputs: Floats) -> Floats:
-        return self._outputs(inputs, self._draws)[..., : self.model.n_real]
-
-    def _mean(self, inputs: Floats) -> Floats:
-        return self._real_outputs(inputs).mean(axis=0)
-
-    def _moments(self, inputs: Floats) -> Floats:
-        outputs = self._real_outputs(inputs)
-        return np.stack([outputs.mean(axis=0), outputs.var(axis=0)], axis=1)
-
-    def _quantiles(self, inputs: Floats, levels: Floats, noise: bool) -> Floats:
-        outputs = self._real_outputs(inputs)
-        if not noise:
-            return np.quantile(outputs, levels, axis=0).swapaxes(0, 1)
-        means = outputs.reshape(len(outputs), -1)
-        sds = np.tile(np.sqrt(self._noise_variances), len(inputs))
-        quantiles = [mixture_quantile(means, sds, level) for level in levels]
-        return np.reshape(quantiles, (len(levels), len(inputs), -1)).swapaxes(0, 1)
-
-    def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
-        outputs = self._outputs(inputs, self._draws)
-        return _log_mean_exp(self.model.outputs.log_likelihood(outputs, targets, self._noise))
+    def points(self, inputs: Floats) -> Floats:
+        return self.outputs(inputs, self._draws)
 
 
 class TangentPredictor(Predictor):
     """The network's tangent at the mode, under which the outputs are exactly Gaussian.
 
-    With ``is_point``, probabilities and densities are those at the mode, not averages.
+    With ``is_point``, means, probabilities and densities are those at the mode, not averages.
     """
 
     def __init__(self, model: NetworkModel, fit: Gaussian, is_point: bool, n_threads: int) -> None:
-        self._is_point = is_point
-        self.model, self._fit, self._n_threads = model, fit, n_threads
-        self._noise_covariance = np.linalg.inv(fit.noise)
-        n_nodes = _N_NODES if model.outputs.noiseless.families else 0
-        self._elements_per_row = max(model.n_weights, n_nodes) * model.sizes[-1]
+        self.model, self._fit, self._is_point, self._n_threads = model, fit, is_point, n_threads
+        self._noise, self._noise_covariance = fit.noise[None], np.linalg.inv(fit.noise)
+        self._variances = self._noise_covariance.diagonal()[None, None]
+        # These outputs have closed forms, and the rest are averaged over nodes.
+        self._n_normal = model.n_real if isinstance(model.outputs.numeric, Normal) else 0
+        n_nodes = 0 if model.outputs.is_gaussian else _N_NODES
+        self._elements_per_row = max(model.n_weights, n_nodes) * model.layout.width
 
-    @property
-    def noise_variance(self) -> Floats:
-        """The noise variance of each real target."""
-        return self._noise_covariance.diagonal()
-
-    def _at_mode(self, inputs: Floats) -> Floats:
-        inputs = np.ascontiguousarray(inputs)
-        return forward(self._fit.mean[None], inputs, self.model.sizes, self._n_threads)
-
-    def _gaussian(self, inputs: Floats) -> tuple[Floats, Floats]:
-        tangent = Linearisation(self._fit.mean, inputs, self.model.sizes)
-        return tangent.outputs, tangent.covariance(self._fit.require_root())
-
-    def _outputs(self, inputs: Floats, draws: Draws) -> Floats:
-        tangent = Linearisation(self._fit.mean, inputs, self.model.sizes)
+    def outputs(self, inputs: Floats, draws: Draws) -> Floats:
+        tangent = Linearisation(self._fit.mean, inputs, self.model.layout)
         jacobian = tangent.jacobian()
         changes = [np.tensordot(chain - self._fit.mean, jacobian, 1) for chain in draws.weights]
         offsets = np.concatenate(changes).swapaxes(1, 2)
         offsets[..., self.model.n_real :] *= self._fit.class_spread
+        if self._is_point:
+            offsets[..., self.model.sizes[-1] :] = 0
         return tangent.outputs + offsets
 
-    def class_outputs(self, inputs: Floats) -> Floats:
-        if self._is_point:
-            return self._at_mode(inputs)
+    def points(self, inputs: Floats) -> Floats:
         mean, covariance = self._gaussian(inputs)
-        first = self.model.n_real
+        # With no prior a constant can be all but unbounded, so a point estimate holds it.
+        own = slice(self._n_normal, self.model.sizes[-1] if self._is_point else None)
         # The symmetric root, unlike Cholesky's, exists and is continuous at singular matrices.
-        values, vectors = np.linalg.eigh(covariance[:, first:, first:])
+        values, vectors = np.linalg.eigh(covariance[:, own, own])
         root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.swapaxes(1, 2)
         root *= self._fit.class_spread
         outputs = np.repeat(mean[None], _N_NODES, axis=0)
-        outputs[..., first:] += (_normal_nodes(root.shape[1]) @ root).swapaxes(0, 1)
+        outputs[..., own] += (_normal_nodes(root.shape[1]) @ root).swapaxes(0, 1)
         return outputs
 
-    def _mean(self, inputs: Floats) -> Floats:
-        return self._at_mode(inputs)[0, :, : self.model.n_real]
+    def _at_mode(self, inputs: Floats) -> Floats:
+        return self.model.forward(self._fit.mean[None], inputs)
 
-    def _moments(self, inputs: Floats) -> Floats:
-        mean, covariance = self._gaussian(inputs)
-        both = np.stack([mean, covariance.diagonal(axis1=1, axis2=2)], axis=1)
-        return both[..., : self.model.n_real]
+    def _gaussian(self, inputs: Floats) -> tuple[Floats, Floats]:
+        tangent = Linearisation(self._fit.mean, inputs, self.model.layout)
+        return tangent.outputs, tangent.covariance(self._fit.require_root())
 
-    def _quantiles(self, inputs: Floats, levels: Floats, noise: bool) -> Floats:
-        both = self._moments(inputs)
-        sd = np.sqrt(both[:, 1:] + noise * self.noise_variance)
-        return both[:, :1] + ndtri(levels)[:, None] * sd
+    def _centres(self, inputs: Floats) -> Floats:
+        return self._at_mode(inputs) if self._is_point else self.points(inputs)
+
+    def _mean(self, rows: Rows) -> Floats:
+        if not self._n_numbers or self.model.n_real:
+            return self._at_mode(rows.inputs)[0, :, : self._n_numbers]
+        return super()._mean(rows)
+
+    def _moments(self, rows: Rows) -> Floats:
+        if self._n_numbers > self._n_normal:
+            parts = super()._moments(rows)
+            parts[:, 0] = self._mean(rows)
+            return parts
+        mean, covariance = self._gaussian(rows.inputs)
+        own = slice(self._n_normal)
+        spread = covariance.diagonal(axis1=1, axis2=2)
+        return np.stack(np.broadcast_arrays(mean[:, own], spread[:, own], self._variances[0]), 1)
+
+    def _quantiles(self, rows: Rows, levels: Floats, noise: bool) -> Floats:
+        if self._n_numbers > self._n_normal:
+            return super()._quantiles(rows, levels, noise)
+        parts = self._moments(rows)
+        return parts[:, :1] + ndtri(levels)[:, None] * np.sqrt(parts[:, 1:2] + noise * parts[:, 2:])
 
     def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
-        n_real, noise = self.model.n_real, self._fit.noise[None]
-        if self._is_point:
-            return self.model.outputs.log_likelihood(self._at_mode(inputs), targets, noise)[0]
+        if self._is_point or not (first := self._n_normal):
+            return super()._log_predictive(inputs, targets)
         mean, covariance = self._gaussian(inputs)
-        precision = np.linalg.inv(covariance[:, :n_real, :n_real] + self._noise_covariance)
-        residuals = targets[:, :n_real] - mean[:, :n_real]
+        precision = np.linalg.inv(covariance[:, :first, :first] + self._noise_covariance)
+        residuals = targets[:, :first] - mean[:, :first]
         total = gaussian_log_density(residuals[:, None], precision)[:, 0]
-        if (noiseless := self.model.outputs.noiseless).families:
-            outputs = self.class_outputs(inputs)[..., n_real:]
-            total += _log_mean_exp(noiseless.log_likelihood(outputs, targets[:, n_real:], noise))
+        if (classes := self.model.outputs.classes).families:
+            outputs = self.points(inputs)[..., first:]
+            total += _log_mean_exp(classes.log_likelihood(outputs, targets[:, first:], self._noise))
         return total
 
 

@@ -39,7 +39,7 @@ class NetworkProblem:
 
     @cached_property
     def readout(self) -> NetworkReadout:
-        return NetworkReadout(self.parameters, self.encoding, self.targets, self.input_sd)
+        return NetworkReadout(self.model, self.encoding, self.targets, self.input_sd)
 
     @property
     def log_scale(self) -> float:
@@ -65,7 +65,9 @@ class NetworkProblem:
         return carry_over(earlier, self, draws)
 
     def record(self) -> Record:
-        shape = {"hidden": self.model.hidden, "input_sd": self.input_sd}
+        shape: Record = {"hidden": self.model.hidden, "input_sd": self.input_sd}
+        if self.model.has_direct_path:
+            shape["has_direct_path"] = True
         return {
             "encoding": {"inputs": self.encoding.record(), "targets": self.targets.record()},
             "data": pick(self.model, "inputs", "targets", "weight"),
@@ -76,14 +78,19 @@ class NetworkProblem:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         encoding = Encoding(**record["encoding"]["inputs"])
-        targets = TargetEncoding(**record["encoding"]["targets"])
+        targets = TargetEncoding.from_record(record["encoding"]["targets"])
         hidden, outputs = record["model"]["hidden"], targets.output_layer()
-        sizes = (len(encoding.names), *hidden, outputs.n_outputs)
+        direct = record["model"].get("has_direct_path", False)
+        layout = outputs.layout(len(encoding.names), hidden, direct)
         parameters = parameters_from_record(
-            record["model"], sizes, encoding.names, targets.output_names()
+            record["model"], layout, encoding.names, targets.output_names()
         )
         model = NetworkModel(
-            **record["data"], hidden=hidden, outputs=outputs, parameters=parameters
+            **record["data"],
+            hidden=hidden,
+            outputs=outputs,
+            parameters=parameters,
+            has_direct_path=direct,
         )
         return cls(
             model, encoding, targets, record["model"]["input_sd"], record.get("row_names", {})

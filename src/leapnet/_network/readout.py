@@ -6,9 +6,14 @@ import numpy as np
 
 from leapnet._data.features import Encoding
 from leapnet._model.parameters import Axes, Parameters
+from leapnet._network.model import NetworkModel, row_blocks
+from leapnet._network.numeric import Counts, Scaled
 from leapnet._network.targets import TargetEncoding
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats
+
+# Noise that varies is summarised over at most so many training rows.
+_NOISE_ROWS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,25 +21,36 @@ class NetworkReadout:
     """Names the weights, precisions, noise and relevance of a network.
 
     Weights act on the encoded inputs in their own units, and give real targets in theirs and
-    two-class targets as log odds. Precisions stay on the scale on which the prior is stated.
-    ``input_sd`` is the spread of the inputs as the network sees them.
+    two-class targets as log odds and counts as log means. Precisions stay on the scale on which
+    the prior is stated. ``input_sd`` is the spread of the inputs as the network sees them.
     """
 
-    parameters: Parameters
+    model: NetworkModel
     encoding: Encoding
     targets: TargetEncoding
     input_sd: Floats
 
     @property
+    def parameters(self) -> Parameters:
+        """The unknowns."""
+        return self.model.parameters
+
+    @property
     def weight_names(self) -> list[str]:
         """The names of the blocks of weights and biases, from the inputs on."""
-        return [block.name for block in self.parameters.blocks]
+        names = [block.name for block in self.parameters.blocks]
+        return [name for name in names if name not in ("noise_biases", "constants")]
+
+    @property
+    def noise_names(self) -> list[str]:
+        """The quantities that describe each numeric target's spread about its mean."""
+        is_real, has_shape = bool(self.model.n_real), bool(self.model.outputs.n_constants)
+        return ["noise_sd"] * is_real + ["df" if is_real else "dispersion"] * has_shape
 
     @property
     def names(self) -> list[str]:
         """The quantities on offer."""
-        noise = ["noise_sd"] * bool(self.targets.real_names)
-        noise += ["noise_covariance"] * self.parameters.noise.full
+        noise = self.noise_names + ["noise_covariance"] * self.parameters.noise.full
         return [*self.weight_names, *self.parameters.named_precisions, *noise, "relevance"]
 
     def read(self, name: str, draws: Draws) -> Floats:
@@ -42,11 +58,9 @@ class NetworkReadout:
         if name in self.parameters.named_precisions:
             return self.parameters.named_precisions[name].take(draws.precisions)
         if name == "relevance":
-            outgoing = self.parameters["input_weights"].take(draws.weights)
-            squares = np.einsum("...j,...j->...", outgoing, outgoing)
-            return np.sqrt(squares / outgoing.shape[-1]) * self.input_sd
-        if name == "noise_sd":
-            return self.targets.shaped(np.sqrt(draws._noise_variances()) * self.targets.scale)
+            return self._relevance(draws.weights)
+        if name in self.noise_names:
+            return self.targets.shaped(self._spread(name, draws))
         if name == "noise_covariance":
             return np.linalg.inv(draws.noise) * np.outer(self.targets.scale, self.targets.scale)
         return self._weights(name, draws.weights)
@@ -56,31 +70,59 @@ class NetworkReadout:
         real_names = self.targets.real_names
         if name == "relevance":
             return {"input": self.encoding.names}
-        if name == "noise_sd":
+        if name in self.noise_names:
             return {} if self.targets.is_flat else {"target": real_names}
         if name == "noise_covariance":
             return {"target": real_names, "other_target": real_names}
         return self.parameters.axes(name)
 
+    def _relevance(self, weights: Floats) -> Floats:
+        blocks = ["input_weights"] + ["direct_weights"] * self.model.has_direct_path
+        parts = [self.parameters[name].take(weights) for name in blocks]
+        squares = sum(np.einsum("...j,...j->...", part, part) / part.shape[-1] for part in parts)
+        return np.sqrt(squares) * self.input_sd
+
+    def _spread(self, name: str, draws: Draws) -> Floats:
+        family = self.model.outputs.numeric
+        if isinstance(family, Counts):
+            return 1 / family.size(draws.weights)
+        if isinstance(family, Scaled) and name == "df":
+            return family.freedom(draws.weights)
+        variances = draws._noise_variances()
+        if isinstance(family, Scaled) and family.varies:
+            variances = np.array(variances)
+            inputs = self.model.inputs[:: -(-len(self.model.inputs) // _NOISE_ROWS)]
+            for own, weights in zip(variances, draws.weights, strict=True):
+                for some in row_blocks(len(own), len(inputs) * self.model.layout.width):
+                    scales = family.scales(self.model.forward(weights[some], inputs))
+                    own[some] *= np.mean(scales**2, axis=1)
+        return np.sqrt(variances) * self.targets.scale
+
     def _weights(self, name: str, weights: Floats) -> Floats:
-        names, encoding = self.weight_names, self.encoding
-        values = np.array(self.parameters[name].take(weights))
-        per_unit = np.where(encoding.constant & encoding.standardize, 0, 1 / encoding.scale)[
-            :, None
-        ]
-        if name == names[0]:
-            values *= per_unit
-        if name == names[1]:
-            values -= encoding.center @ (self.parameters[names[0]].take(weights) * per_unit)
-        if name not in names[-2:]:
+        encoding, is_linear = self.encoding, not self.model.hidden
+        per_unit = np.where(encoding.constant & encoding.standardize, 0, 1 / encoding.scale)
+
+        def from_inputs(block: str) -> Floats:
+            return self.parameters[block].take(weights) * per_unit[:, None]
+
+        if name in ("input_weights", "direct_weights") or (name == "noise_weights" and is_linear):
+            values = from_inputs(name)
+        else:
+            values = np.array(self.parameters[name].take(weights))
+        if name == self.weight_names[1]:
+            values -= encoding.center @ from_inputs("input_weights")
+        if name == "output_biases" and self.model.has_direct_path:
+            values -= encoding.center @ from_inputs("direct_weights")
+        last = "input_weights" if is_linear else "output_weights"
+        if name not in (last, "direct_weights", "output_biases"):
             return values
-        n_real = len(self.targets.scale)
-        values[..., :n_real] *= self.targets.scale
-        if name == names[-1]:
-            values[..., :n_real] += self.targets.center
-        for family, own in self.targets.output_layer():
+        n_numbers = len(self.targets.scale)
+        values[..., :n_numbers] *= self.targets.scale
+        if name == "output_biases":
+            values[..., :n_numbers] += self.targets.center
+        for family, own in self.model.outputs:
             values[..., own] *= family.unit
             # In a linear model a shift that changes nothing would swamp the coefficients' sds.
-            if family.has_free_shift and len(names) == 2:
+            if family.has_free_shift and is_linear:
                 values[..., own] -= values[..., own].mean(axis=-1, keepdims=True)
         return values

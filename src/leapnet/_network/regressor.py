@@ -1,14 +1,22 @@
-"""Networks for real targets."""
+"""Networks for real targets and counts."""
 
+import os
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from leapnet._network.estimator import NetworkEstimator, only_with_smc
+from leapnet._data.messages import warn
+from leapnet._data.targets import read_weights
+from leapnet._network.estimator import DEFAULT_HIDDEN, NetworkEstimator, only_with_smc
 from leapnet._network.manual import with_shared_manual
+from leapnet._network.misfit import misfit
+from leapnet._network.targets import Distribution
+from leapnet._options import entropy_from
 from leapnet._results.summary import check_prob
 from leapnet._typing import Floats
+from leapnet.priors._network import NetworkPrior
 
 
 class Variances(NamedTuple):
@@ -22,9 +30,9 @@ class RealTargetEstimator(NetworkEstimator):
     """The base of the networks that have real targets."""
 
     def predict_interval(
-        self, X: Any, prob: float = 0.9, *, noise: bool = True
+        self, X: Any, prob: float = 0.9, *, noise: bool = True, offset: Any = None
     ) -> tuple[Floats, Floats]:
-        """Return the lower and upper ends of central intervals for the real targets.
+        """Return the lower and upper ends of central intervals for the numeric targets.
 
         Parameters
         ----------
@@ -32,51 +40,155 @@ class RealTargetEstimator(NetworkEstimator):
         prob : float
             The probability inside each interval.
         noise : bool
-            True gives the interval for a new target, False that for the mean function.
+            True gives the interval for a new target, False that for the mean function. Intervals
+            for new counts end at whole numbers, and so hold at least ``prob``.
+        offset : array_like, float or the name of a column of X, optional
+            For counts, as in ``fit``.
         """
         check_prob(prob)
-        inputs, levels = self._inputs(X), np.array([1 - prob, 1 + prob]) / 2
-        ends = self._targets.restore(self._predictor().quantiles(inputs, levels, noise))
+        rows, levels = self._rows(X, offset), np.array([1 - prob, 1 + prob]) / 2
+        ends = self._targets.restore(self._predictor().quantiles(rows, levels, noise))
         return ends[:, 0], ends[:, 1]
 
-    def predict_variance(self, X: Any) -> Variances:
-        """Return the named pair (model, noise), whose sum is the real targets' variance."""
-        return self._moments(X)[1]
+    def predict_variance(self, X: Any, *, offset: Any = None) -> Variances:
+        """Return the named pair (model, noise), whose sum is the numeric targets' variance."""
+        return self._moments(X, offset)[1]
 
     @property
     def noise_sd_(self) -> Floats:
-        """The noise's standard deviation for each real target."""
-        return self._estimate("noise_sd")
+        """The noise's standard deviation for each real target.
+
+        For Student's t it is the scale, and under ``noise="input"`` the root mean square over the
+        training rows. ``predict_variance`` gives each row's own variance.
+        """
+        return self._spread("noise_sd")
 
     @property
     def noise_covariance_(self) -> Floats:
         """The noise's covariance matrix, which is diagonal unless the prior has ``full_noise``."""
         if self._fit.problem.parameters.noise.full:
             return self._estimate("noise_covariance")
-        variances = self._fit.draws()._noise_variances().mean(axis=(0, 1))
-        return np.diag(variances * self._targets.scale**2)
+        return np.diag(np.atleast_1d(self._spread("noise_sd", power=2)))
 
-    def _moments(self, X: Any) -> tuple[Floats, Variances]:
-        inputs, targets, predictor = self._inputs(X), self._targets, self._predictor()
-        mean, variance = predictor.moments(inputs)
-        parts = (variance, np.broadcast_to(predictor.noise_variance, variance.shape))
-        return targets.restore(mean), Variances(
-            *(targets.shaped(v * targets.scale**2) for v in parts)
-        )
+    def _spread(self, name: str, power: int = 1) -> Floats:
+        readout = self._fit.problem.readout
+        if name not in readout.noise_names:
+            likelihood = self._targets.distribution.likelihood
+            raise AttributeError(f"A fit with likelihood={likelihood!r} has no {name}_.")
+        return np.mean(readout.read(name, self._fit.draws()) ** power, axis=(0, 1))
+
+    def _moments(self, X: Any, offset: Any) -> tuple[Floats, Variances]:
+        rows, targets = self._rows(X, offset), self._targets
+        mean, *parts = self._predictor().moments(rows)
+        variances = (targets.shaped(part * targets.scale**2) for part in parts)
+        return targets.restore(mean), Variances(*variances)
 
 
 @with_shared_manual
 class NetworkRegressor(RegressorMixin, RealTargetEstimator):
-    """A Bayesian tanh network for one or several real targets with Gaussian noise.
+    """A Bayesian tanh network for one or several real targets or counts.
 
     Parameters
     ----------
+    likelihood : {"gaussian", "student", "poisson", "negative_binomial"}
+        "student" resists outliers, and learns its degrees of freedom, which stay above 2. The
+        last two are for counts, and the network gives the log of their mean.
+    noise : {"constant", "input"}
+        With "input" the network also gives the log of a real target's noise scale, shrunk towards
+        constant. It needs ``method="mcmc"``, ``"smc"`` or ``"variational"``.
     {shared}
     noise_sd_ : float or (targets,) ndarray
+        For real targets.
+    df_, dispersion_ : float or (targets,) ndarray
+        For "student" and for "negative_binomial".
     """
 
+    def __init__(
+        self,
+        n_hidden: int | tuple[int, ...] | str = DEFAULT_HIDDEN,
+        *,
+        likelihood: str = "gaussian",
+        noise: str = "constant",
+        prior: str | NetworkPrior = "auto",
+        method: str = "mcmc",
+        standardize: bool = True,
+        weight_decay: Any = "auto",
+        selection: str | float = "auto",
+        pruning: str | None = "auto",
+        optimizer: str = "auto",
+        n_restarts: int | str = "auto",
+        max_iter: int | str = "auto",
+        covariance: str = "auto",
+        sampler: Any = "auto",
+        n_chains: int = 4,
+        n_warmup: int | str = "auto",
+        n_draws: int | str = 1000,
+        thin: int = 1,
+        max_time: float | None = None,
+        target_ess: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        dtype: Any = "float64",
+        checkpoint: str | os.PathLike[str] | None = None,
+        n_threads: int | None = None,
+        random_state: Any = None,
+        progress: bool | str = "auto",
+        missing: str = "error",
+        unseen: str = "error",
+    ) -> None:
+        self.likelihood = likelihood
+        self.noise = noise
+        super().__init__(
+            n_hidden,
+            prior=prior,
+            method=method,
+            standardize=standardize,
+            weight_decay=weight_decay,
+            selection=selection,
+            pruning=pruning,
+            optimizer=optimizer,
+            n_restarts=n_restarts,
+            max_iter=max_iter,
+            covariance=covariance,
+            sampler=sampler,
+            n_chains=n_chains,
+            n_warmup=n_warmup,
+            n_draws=n_draws,
+            thin=thin,
+            max_time=max_time,
+            target_ess=target_ess,
+            warm_start=warm_start,
+            n_jobs=n_jobs,
+            dtype=dtype,
+            checkpoint=checkpoint,
+            n_threads=n_threads,
+            random_state=random_state,
+            progress=progress,
+            missing=missing,
+            unseen=unseen,
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+        """Fit the network, and warn if its residuals belie the likelihood.
+
+        Parameters
+        ----------
+        X : data frame or (rows, inputs) array_like
+        y : series, data frame or array_like
+        sample_weight : array_like or the name of a column of X, optional
+            How many times each row counts.
+        offset : array_like, float or the name of a column of X, optional
+            For counts: the log of the exposure, which is added to the log of the mean. A named
+            column is no input, and predictions read it from their own X.
+        """
+        self._solve(X, y, sample_weight, offset=offset)
+        counted = np.flatnonzero(read_weights(sample_weight, X))
+        if finding := misfit(self._fit.problem, self._predictor(), self._fit.draws(), counted):
+            warn(finding)
+        return self
+
     @only_with_smc
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Update the posterior with more rows, or start it. Only ``method="smc"`` has this.
 
         The first call fixes the model, the encoding and the scaling. A call that fails or is
@@ -84,26 +196,61 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y, sample_weight, offset
             As for ``fit``.
         """
-        return self._partial_fit(X, y, sample_weight, classes=[])
+        return self._partial_fit(X, y, sample_weight, classes=[], offset=offset)
 
-    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+    def predict(
+        self, X: Any, return_std: bool = False, *, offset: Any = None
+    ) -> Floats | tuple[Floats, Floats]:
         """Return the predictive mean and, if asked, standard deviation (noise included).
 
-        Each has shape (rows,), or (rows, targets) if y was 2-D.
+        Each has shape (rows,), or (rows, targets) if y was 2-D. ``offset`` is as for ``fit``.
         """
         if return_std:
-            mean, variances = self._moments(X)
+            mean, variances = self._moments(X, offset)
             return mean, np.sqrt(variances.model + variances.noise)
-        inputs = self._inputs(X)
-        return self._targets.restore(self._predictor().mean(inputs))
+        rows = self._rows(X, offset)
+        return self._targets.restore(self._predictor().mean(rows))
 
-    def predict_draws(self, X: Any) -> Floats:
+    def predict_draws(self, X: Any, *, offset: Any = None) -> Floats:
         """Return draws of the mean function: (chain, draw, rows), and targets if y was 2-D."""
-        means = self._mean_draws(X)
+        means = self._mean_draws(X, offset)
         return self._targets.shaped(means)
+
+    def sample_predictive(self, X: Any, *, offset: Any = None, random_state: Any = None) -> Floats:
+        """Return new targets, noise included, in the shape that ``predict_draws`` has."""
+        rows, rng = self._rows(X, offset), np.random.default_rng(entropy_from(random_state))
+        values = self._predictor().sample(rows, self._draws(), rng)
+        return self._targets.shaped(self._targets.in_units(values))
+
+    def log_predictive(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
+    ) -> Floats:
+        """Return each row's log predictive density, times its ``sample_weight`` if given.
+
+        It is the log of the posterior mean likelihood; for "map" and "ml", the log-likelihood.
+        """
+        return self._log_predictive(X, y, sample_weight, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return the coefficient of determination of the predictive mean."""
+        return float(r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+
+    @property
+    def df_(self) -> Floats:
+        """Student's degrees of freedom for each target."""
+        return self._spread("df")
+
+    @property
+    def dispersion_(self) -> Floats:
+        """The negative binomial's dispersion: the variance is mean + dispersion * mean**2."""
+        return self._spread("dispersion")
+
+    @property
+    def _distribution(self) -> Distribution:
+        return Distribution(self.likelihood, self.noise)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,6 +15,14 @@ from leapnet._results.summary import check_prob, describe
 from leapnet._typing import Floats
 
 _PROBE = 1e-4
+_LIKELIHOODS = {
+    "student": "Student's t noise with df degrees of freedom; noise_sd is its scale.",
+    "poisson": "Poisson counts; weights act on the log of the mean.",
+    "negative_binomial": (
+        "Negative binomial counts, with variance mean + dispersion * mean^2; weights act on the "
+        "log of the mean."
+    ),
+}
 _NOTED_FIGURES = (
     "weight_decay_",
     "effective_parameters_",
@@ -31,8 +39,9 @@ def summary_table(fit: Fit[NetworkProblem], prob: float) -> tuple[list[str], dic
     """
     check_prob(prob)
     readout, source = fit.problem.readout, fit.posterior
-    names = ["output_biases", "input_weights"] if len(readout.weight_names) == 2 else ["relevance"]
-    names += [name for name in readout.names if name == "noise_sd"]
+    names = ["relevance"] if readout.model.hidden else ["output_biases", "input_weights"]
+    names += [name for name in readout.weight_names[2:] if not readout.model.hidden]
+    names += readout.noise_names
     if source is not None:
         precisions = readout.parameters.precisions
         names += [
@@ -63,6 +72,7 @@ def summary_notes(
         rows += f" that count as {model.weight.sum():,.10g}"
     intervals = f"{100 * prob:.6g}% intervals" if "lower" in columns else "Too many for intervals"
     notes = [f"{rows}, {model.n_weights:,} weights. {intervals}.", _prior_in_words(fit)]
+    notes += _likelihood_in_words(fit.problem)
     notes += [f"{name} = {figures[name]:.6g}" for name in _NOTED_FIGURES if name in figures]
     if path := figures.get("pruning_path_"):
         notes.append(f"Pruned to {path['n_weights'][path['chosen']]:,} weights.")
@@ -78,6 +88,14 @@ def summary_notes(
         if (is_slow := (columns["r_hat"] > LIMITS.r_hat_ceiling) | (ess < LIMITS.ess)).any():
             slow = listing(np.array(labels, dtype=object)[is_slow])
             notes[-1] += f" There, {slow} mixed slowly: call extend before quoting those rows."
+    return notes
+
+
+def _likelihood_in_words(problem: NetworkProblem) -> list[str]:
+    likelihood, noise = problem.targets.distribution
+    notes = [_LIKELIHOODS[likelihood]] if likelihood in _LIKELIHOODS else []
+    if noise == "input":
+        notes.append("The noise depends on the inputs; noise_sd is its root mean square.")
     return notes
 
 

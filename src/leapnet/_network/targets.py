@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,28 @@ from leapnet._data.moments import center_and_scale
 from leapnet._data.targets import match_classes, read_classes, read_numbers
 from leapnet._data.vectors import Vector, read_vector
 from leapnet._io.tree import Record, pick
-from leapnet._network.families import OutputLayer, output_layer
+from leapnet._network.numeric import Counts, Scaled, clipped_to_bulk
+from leapnet._network.offsets import log_rate, read_counts, warn_of_unlogged_offset
+from leapnet._network.output_layer import OutputLayer, output_layer
 from leapnet._typing import Floats
+
+LIKELIHOODS = ("gaussian", "student", "poisson", "negative_binomial")
+NOISES = ("constant", "input")
+
+
+class Distribution(NamedTuple):
+    """A regressor's ``likelihood`` and ``noise``."""
+
+    likelihood: str = "gaussian"
+    noise: str = "constant"
+
+    @property
+    def is_count(self) -> bool:
+        """Whether the targets are counts."""
+        return self.likelihood in ("poisson", "negative_binomial")
+
+
+GAUSSIAN = Distribution()
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +45,13 @@ class TargetEncoding:
         For each column of y.
     is_flat : bool
         Whether y was 1-D, so that results have no axis for targets.
-    center, scale : (real targets,) float
+    center, scale : (numeric targets,) float
+        Counts are not scaled, and their centre is added to the log of the mean.
     classes : list of ndarray
         The labels of each class target.
+    distribution : Distribution
+    offset : bool or str
+        Whether the fit had an offset, or the column of X that held it.
     """
 
     names: tuple[str, ...]
@@ -36,6 +60,8 @@ class TargetEncoding:
     center: Floats
     scale: Floats
     classes: list[np.ndarray]
+    distribution: Distribution = GAUSSIAN
+    offset: bool | str = False
 
     @classmethod
     def fit(
@@ -47,6 +73,7 @@ class TargetEncoding:
         weight: Floats,
         standardize: bool,
         classes: Sequence[Any] | None = None,
+        distribution: Distribution = GAUSSIAN,
     ) -> tuple["TargetEncoding", Floats]:
         """Learn the map, and return it with the real targets followed by the class numbers.
 
@@ -56,22 +83,51 @@ class TargetEncoding:
         center: Floats = np.zeros(real.shape[1])
         scale = np.ones_like(center)
         if standardize and real.size:
-            center, scale, _ = center_and_scale(real, weight)
+            is_student = distribution.likelihood == "student"
+            bulk = clipped_to_bulk(real, weight) if is_student else real
+            center, scale, _ = center_and_scale(bulk, weight)
         class_columns = _those(columns, is_class, True)
         if classes is None:
             read = [read_classes(column, weight) for column in class_columns]
         else:
             pairs = zip(class_columns, _read_given(classes, len(class_columns)), strict=True)
             read = [(match_classes(column, known), known) for column, known in pairs]
-        targets = cls(names, is_class, is_flat, center, scale, [known for _, known in read])
+        labels = [known for _, known in read]
+        targets = cls(names, is_class, is_flat, center, scale, labels, distribution)
         return targets, np.column_stack([(real - center) / scale, *(codes for codes, _ in read)])
 
-    def transform(self, columns: Sequence[Vector], names: Sequence[str]) -> Floats:
-        """Read new targets, by name if they have the names of the fit and else by position."""
+    @classmethod
+    def fit_counts(
+        cls,
+        columns: Sequence[Vector],
+        names: tuple[str, ...],
+        is_flat: bool,
+        weight: Floats,
+        distribution: Distribution,
+        offset: Floats | None,
+    ) -> tuple["TargetEncoding", Floats]:
+        """Learn the map, and return it with the counts followed by their centred offset."""
+        counts = np.column_stack([read_counts(column) for column in columns])
+        logs = np.zeros(len(counts)) if offset is None else offset
+        warn_of_unlogged_offset(counts, logs, weight)
+        center, scale = np.full(len(names), log_rate(counts, logs, weight)), np.ones(len(names))
+        is_class = (False,) * len(names)
+        targets = cls(names, is_class, is_flat, center, scale, [], distribution, offset is not None)
+        return targets, np.column_stack([counts, logs + center[0]])
+
+    def transform(
+        self, columns: Sequence[Vector], names: Sequence[str], offset: Floats | None = None
+    ) -> Floats:
+        """Read new targets, by name if they have the names of the fit and else by position.
+
+        Counts are followed by ``offset``, which is centred already.
+        """
         if set(self.names) <= set(names):
             columns = [columns[names.index(name)] for name in self.names]
         elif len(names) != len(self.names) or set(names) & set(self.names):
             raise ValueError(f"y has the columns {list(names)}, but at fit it had {self.names}.")
+        if offset is not None:
+            return np.column_stack([*map(read_counts, columns), offset])
         real = (_read_real(columns, self.is_class) - self.center) / self.scale
         pairs = zip(_those(columns, self.is_class, True), self.classes, strict=True)
         return np.column_stack([real, *(match_classes(*pair) for pair in pairs)])
@@ -87,7 +143,7 @@ class TargetEncoding:
 
     @property
     def real_names(self) -> list[str]:
-        """The names of the real targets."""
+        """The names of the targets that are numbers."""
         return _those(self.names, self.is_class, False)
 
     @property
@@ -97,7 +153,12 @@ class TargetEncoding:
 
     def output_layer(self) -> OutputLayer:
         """Return the families of these targets."""
-        return output_layer(len(self.center), [len(classes) for classes in self.classes])
+        (likelihood, noise), size = self.distribution, len(self.center)
+        if self.distribution.is_count:
+            return OutputLayer([Counts(size, likelihood == "negative_binomial")])
+        if self.distribution != GAUSSIAN:
+            return OutputLayer([Scaled(size, likelihood == "student", noise == "input")])
+        return output_layer(size, [len(classes) for classes in self.classes])
 
     def output_names(self) -> list[str]:
         """Label the network's outputs."""
@@ -109,8 +170,18 @@ class TargetEncoding:
         return names
 
     def record(self) -> Record:
-        """Return the constructor's arguments, for a file."""
-        return pick(self, "names", "is_class", "is_flat", "center", "scale", "classes")
+        """Return the map, for a file."""
+        record = pick(self, "names", "is_class", "is_flat", "center", "scale", "classes")
+        if self.distribution == GAUSSIAN:
+            return record
+        return record | self.distribution._asdict() | {"offset": self.offset}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "TargetEncoding":
+        """Return a stored map."""
+        rest = dict(record)
+        distribution = Distribution(*(rest.pop(*pair) for pair in GAUSSIAN._asdict().items()))
+        return cls(**rest, distribution=distribution)
 
     @property
     def log_scale(self) -> float:
@@ -118,8 +189,15 @@ class TargetEncoding:
         return float(np.log(self.scale).sum())
 
     def restore(self, real: Floats) -> Floats:
-        """Return values (..., real targets) in the user's units and shape."""
-        return self.shaped(real * self.scale + self.center)
+        """Return values (..., numeric targets) in the user's units and shape."""
+        return self.shaped(self.in_units(np.array(real)))
+
+    def in_units(self, values: Floats) -> Floats:
+        """Put the first columns, those of the numeric targets, in the user's units, in place."""
+        if not self.distribution.is_count:
+            values[..., : len(self.scale)] *= self.scale
+            values[..., : len(self.scale)] += self.center
+        return values
 
     def shaped(self, values: Floats) -> Floats:
         """Drop the last axis if y was 1-D."""

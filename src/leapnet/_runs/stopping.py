@@ -18,8 +18,9 @@ _PRECISE = 0.05
 _STALLED = 0.9
 # No stall is believed before this many draws, for predictions and for summaries.
 _FIRST_STALL, _FIRST_ESS_STALL = 200, 1000
-# In the log-likelihood's own sds.
-_LARGEST_CLIMB = 1.0
+# In the log-likelihood's own sds. A deep network climbs for ever, with little gain on new rows, so
+# a climb prolongs a run only up to so many draws.
+_LARGEST_CLIMB, _LONGEST_CLIMB = 1.0, 300
 
 
 def is_open_ended(settings: Settings) -> bool:
@@ -58,7 +59,7 @@ def draws_needed(monitored: Monitored, n_draws: int, settings: Settings) -> int:
 
 def _share_for_predictions(monitored: Monitored, n_draws: int) -> float:
     # A stall can come at any check, so no guess goes beyond the next one.
-    if _is_climbing(monitored.quantities["log_likelihood"]):
+    if n_draws < _LONGEST_CLIMB and _is_climbing(monitored.quantities["log_likelihood"]):
         return 0.0
     predictions = monitored.predictions()
     error = predictions.errors()[0]

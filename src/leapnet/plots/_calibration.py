@@ -13,12 +13,13 @@ from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.classifier import NetworkClassifier
 from leapnet._network.regressor import NetworkRegressor
 from leapnet._options import check_count
+from leapnet._results.paging import thinned
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._survival.predict import mean_of_draws
 from leapnet._typing import Booleans, Floats
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted, wrapped
-from leapnet.plots._regression import real_targets
+from leapnet.plots._regression import offset_option, real_targets
 from leapnet.plots._survival import read_outcome
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 # The labels of both axes, and for each series its name and its rows: predicted, observed, and the
 # lower and upper ends of an interval on the observed.
 _Table = tuple[str, str, dict[str, Floats]]
+_COUNT_DRAWS = 25  # of each chain; the error is then a tenth of that of the observed share
 
 
 def calibration(
@@ -41,13 +43,15 @@ def calibration(
     cause: Any = None,
     given: Any = None,
     slope: bool = True,
+    offset: Any = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw what was observed against what the model predicted. Use held-out rows.
 
     A survival model is compared with Kaplan-Meier, and a classifier with each class's frequency,
     in equally large groups of rising prediction. For a regressor, it is the share of the targets
-    inside its predictive intervals. The error bars are Greenwood's for survival, and otherwise
+    inside its predictive intervals, against the probability that the model gives them, which for
+    counts exceeds the nominal one. The error bars are Greenwood's for survival, and otherwise
     Clopper and Pearson's. Interval-censored rows are refused.
 
     Parameters
@@ -72,6 +76,8 @@ def calibration(
         first entry at fit, in every stratum; by default, the first entry of these rows too.
     slope : bool
         Write a survival model's calibration slope in a corner.
+    offset : array-like, float or column name, optional
+        For counts, as in ``predict``.
     ax : matplotlib Axes, optional
 
     Returns
@@ -84,6 +90,7 @@ def calibration(
     check_count("n_bins", n_bins)
     check_aligned(X=X, y=y)
     options, fitted_slope = {"time": time, "cause": cause, "given": given}, np.nan
+    shift = offset_option(model, offset)
     if isinstance(model, SurvivalNetwork):
         (xlabel, ylabel, series), fitted_slope = _of_survival(model, X, y, n_bins, prob, **options)
     elif unused := [name for name, value in options.items() if value is not None]:
@@ -91,7 +98,7 @@ def calibration(
     elif isinstance(model, NetworkClassifier):
         xlabel, ylabel, series = _of_classes(model, X, y, n_bins, prob)
     else:
-        xlabel, ylabel, series = _of_intervals(model, X, y, n_bins, prob)
+        xlabel, ylabel, series = _of_intervals(model, X, y, n_bins, prob, shift)
 
     ax = axes_or_new(ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
@@ -168,15 +175,29 @@ def _of_classes(model: NetworkClassifier, X: Any, y: Any, n_bins: int, prob: flo
     return f"predicted probability{which}", "observed frequency", series
 
 
-def _of_intervals(model: Any, X: Any, y: Any, n_bins: int, prob: float) -> _Table:
+def _of_intervals(
+    model: Any, X: Any, y: Any, n_bins: int, prob: float, offset: dict[str, Any]
+) -> _Table:
     targets, names = real_targets(model, X, y)
-    points = []
+    new_counts, points = _new_counts(model, X, offset), []
     for level in (np.arange(n_bins) + 0.5) / n_bins:
-        lower, upper = (end.reshape(targets.shape) for end in model.predict_interval(X, level))
+        ends = model.predict_interval(X, level, **offset)
+        lower, upper = (end.reshape(targets.shape) for end in ends)
+        held = np.full(len(names), level)
+        if new_counts is not None:
+            held = np.mean((lower <= new_counts) & (new_counts <= upper), axis=(0, 1, 2))
         inside = (lower <= targets) & (targets <= upper)
-        points.append([[level, *_share(column, prob)] for column in inside.T])
+        points.append([[p, *_share(hits, prob)] for p, hits in zip(held, inside.T, strict=True)])
     series = dict(zip(names, np.transpose(points, (1, 2, 0)), strict=True))
     return "probability of the predictive interval", "share of the targets inside", series
+
+
+def _new_counts(model: Any, X: Any, offset: dict[str, Any]) -> Floats | None:
+    """Return (chain, draw, row, target) predictive draws, if the targets are counts."""
+    if not (isinstance(model, NetworkRegressor) and model._targets.distribution.is_count):
+        return None
+    rows, draws = model._rows(X, **offset), thinned(model._draws(), _COUNT_DRAWS)
+    return model._predictor().sample(rows, draws, np.random.default_rng(0))
 
 
 def _share(hits: Booleans, prob: float) -> tuple[float, float, float]:

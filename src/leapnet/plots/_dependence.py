@@ -55,7 +55,7 @@ def partial_dependence(
     ----------
     model : NetworkRegressor, NetworkClassifier or HybridNetwork
         Point estimates get no bands. Classes are drawn as probabilities: the second of two, and
-        of more than ten, the ten most probable.
+        of more than ten, the ten most probable. Counts are drawn at an offset of 0.
     column : column name or number
         Numbers give a curve, and categories or two numbers a bar each. It may be left out if the
         model has one input.
@@ -131,6 +131,8 @@ class _Answers:
         self._name = targets.names[self._position]
         self.has_draws = hasattr(model, "posterior_")
         self.series, self.label = [self._name], f"mean of {self._name}"
+        self._offset = {"offset": 0.0} if targets.offset else {}
+        self.label += " per unit of exposure" * bool(targets.offset)
         self._among_classes = None
         if targets.is_class[self._position]:
             self._among_classes = targets.class_names.index(self._name)
@@ -151,7 +153,7 @@ class _Answers:
         return values[..., -len(self.series) :].T
 
     def _of_posterior(self, table: dict[str, Any]) -> Floats:
-        draws = self._model.predict_draws(table)
+        draws = self._model.predict_draws(table, **self._offset)
         if isinstance(self._model, HybridNetwork):
             return draws[self._name]
         if isinstance(self._model, NetworkClassifier):
@@ -160,7 +162,7 @@ class _Answers:
 
     def _of_point(self, table: dict[str, Any]) -> Floats:
         if self._among_classes is None:
-            means = self._model.predict(table)
+            means = self._model.predict(table, **self._offset)
             return means.reshape(len(means), -1)[:, self._position].astype(float)
         shares = self._model.predict_proba(table)
         return shares[self._among_classes] if isinstance(self._model, HybridNetwork) else shares

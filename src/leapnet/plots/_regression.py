@@ -1,5 +1,6 @@
 """A regressor's predictions along one input."""
 
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,7 @@ def predictive_bands(
     along: Any = None,
     target: str | int | None = None,
     prob: float = 0.9,
+    offset: Any = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw the predictions along one input, with bands for the mean and for a new target.
@@ -55,6 +57,8 @@ def predictive_bands(
         The name or number of the target to draw, if there are several.
     prob : float
         The probability inside the bands.
+    offset : array-like, float or column name, optional
+        For counts, as in ``predict``. The default grid takes the median training offset.
     ax : matplotlib Axes, optional
 
     Returns
@@ -64,7 +68,9 @@ def predictive_bands(
     require_fitted(model, (NetworkRegressor, MultitaskRegressor), "a regressor")
     is_network, observed = isinstance(model, NetworkRegressor), None
     if X is None:
-        X, x, xlabel, observed = _grid(model, y, along)
+        X, x, xlabel, observed, median_offset = _grid(model, y, along)
+        offset = median_offset if offset is None else offset
+        xlabel += f" (offset {offset:.3g})" if isinstance(offset, Real) else ""
     else:
         x, xlabel = _read_axis(X, along)
     names = list(model._fit.problem.targets.names) if is_network else ["y"]
@@ -73,10 +79,11 @@ def predictive_bands(
     def ordered(values: Floats) -> Floats:
         return values.reshape(len(x), -1)[order, column]
 
-    mean = ordered(model.predict(X))
-    bands = {"a new target": model.predict_interval(X, prob)}
+    given = offset_option(model, offset)
+    mean = ordered(model.predict(X, **given))
+    bands = {"a new target": model.predict_interval(X, prob, **given)}
     if is_network:
-        bands["the mean"] = model.predict_interval(X, prob, noise=False)
+        bands["the mean"] = model.predict_interval(X, prob, noise=False, **given)
     dots = None if y is None else ordered(real_targets(model, X, y)[0])
 
     ax = axes_or_new(ax)
@@ -93,6 +100,13 @@ def predictive_bands(
     return ax
 
 
+def offset_option(model: Any, offset: Any) -> dict[str, Any]:
+    """Return the keyword that passes an offset on to the model's predictions."""
+    if offset is not None and not isinstance(model, NetworkRegressor):
+        raise ValueError(f"offset is for a NetworkRegressor of counts, not {type(model).__name__}.")
+    return {} if offset is None else {"offset": offset}
+
+
 def real_targets(model: Any, X: Any, y: Any) -> tuple[Floats, tuple[str, ...]]:
     """Return ``y`` as (rows, targets) in the order of the fit, and the targets' names."""
     check_aligned(X=X, y=y)
@@ -103,8 +117,8 @@ def real_targets(model: Any, X: Any, y: Any) -> tuple[Floats, tuple[str, ...]]:
     return real * targets.scale + targets.center, targets.names
 
 
-def _grid(model: Any, y: Any, along: Any) -> tuple[Any, Floats, str, Floats]:
-    """Return typical rows over a grid of one input, that grid, its label and the data's values."""
+def _grid(model: Any, y: Any, along: Any) -> tuple[Any, Floats, str, Floats, float | None]:
+    """Return typical rows on a grid of one input, the grid, its label, its data and an offset."""
     if not isinstance(model, NetworkRegressor):
         raise ValueError("A multitask model predicts within a task: pass one task's rows as X.")
     if y is not None:
@@ -117,7 +131,7 @@ def _grid(model: Any, y: Any, along: Any) -> tuple[Any, Floats, str, Floats]:
     x = np.linspace(observed.min(), observed.max(), _N_POINTS)
     rows = {other: np.full(len(x), value) for other, value in training.typical().items()}
     label = name + ", with the other inputs at typical values" * (len(rows) > 1)
-    return training.table(rows | {name: x}), x, label, observed
+    return training.table(rows | {name: x}), x, label, observed, training.median_offset
 
 
 def _read_axis(X: Any, along: Any) -> tuple[Floats, str]:

@@ -21,12 +21,18 @@ class TrainingTable:
     levels : dict
         Each column's labels, or None for numbers.
     weight : ndarray
+    median_offset : float or None
+        None unless the fit had an offset.
     """
 
     def __init__(self, model: NetworkEstimator) -> None:
         problem = model._fit.problem
         encoding, self.weight = problem.encoding, problem.model.weight
         self.levels = dict(zip(encoding.columns, encoding.levels, strict=True))
+        self.median_offset = None
+        if problem.targets.offset:
+            offsets = problem.model.targets[:, -1] - problem.targets.center[0]
+            self.median_offset = float(weighted_quantiles(offsets, self.weight, 0.5))
         self.columns: dict[str, Floats] = {}
         places: dict[str, list[int]] = {}
         for position, name in enumerate(encoding.source):

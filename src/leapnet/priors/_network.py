@@ -126,6 +126,10 @@ class NetworkPrior(BaseEstimator):
     full_noise : bool
         Whether the noise of several targets is correlated. Its precision matrix is then Wishart,
         and each target's noise variance keeps the prior that ``noise`` gives it.
+    direct_weights : WeightPrior, str, float or Gamma
+        The linear path from inputs to outputs, which ``n_hidden="auto"`` adds.
+    noise_weights : WeightPrior, str, float or Gamma
+        Under ``noise="input"``, the weights that give the log of the noise's scale.
     """
 
     def __init__(
@@ -137,6 +141,9 @@ class NetworkPrior(BaseEstimator):
         output_biases: Part = 10.0,
         noise: Part | list[Part] = "0.02:0.5",
         full_noise: bool = False,
+        *,
+        direct_weights: Part = "x0.3:1:4",
+        noise_weights: Part = "x0.2:1",
     ) -> None:
         self.input_weights = input_weights
         self.hidden_biases = hidden_biases
@@ -145,6 +152,8 @@ class NetworkPrior(BaseEstimator):
         self.output_biases = output_biases
         self.noise = noise
         self.full_noise = full_noise
+        self.direct_weights = direct_weights
+        self.noise_weights = noise_weights
 
     def set_params(self, **params: Any) -> "NetworkPrior":
         """Set parts. One such as ``noise__width`` also applies to a part in fbm's notation."""

@@ -204,7 +204,7 @@ def factored(
 def _next_noise(gaussian: LocalGaussian) -> Floats:
     trainer, noise = gaussian.cost.trainer, gaussian.cost.noise
     prior, n_rows = trainer.model.parameters.noise, trainer.n_rows
-    scatter, explained = trainer.scatter(gaussian.weights), gaussian.output_scatter()
+    scatter, explained = trainer.scatter(gaussian.weights, noise), gaussian.output_scatter()
     if prior.full:  # MacKay's faster form need not stay positive definite here
         return prior.update(n_rows, scatter + explained)
     return prior.update(np.maximum(n_rows - (noise * explained).diagonal(), 0), scatter)

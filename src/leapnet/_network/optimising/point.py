@@ -11,6 +11,7 @@ from leapnet._approx.optimize import Minimum, newton
 from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
+from leapnet._network.numeric import Counts
 from leapnet._network.optimising.pruning import pruning_path
 from leapnet._network.optimising.selection import (
     CRITERIA,
@@ -24,6 +25,7 @@ from leapnet._network.optimising.training import (
     Trainer,
     require_dense,
 )
+from leapnet._network.output_layer import OutputLayer
 from leapnet._typing import Booleans, Floats
 from leapnet.priors import NetworkPrior
 
@@ -32,6 +34,7 @@ DECAY_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 _SEARCH_EFFORT = 0.1
 # Noise variances stay above this share of the target's variance, so that exact fits are finite.
 _LEAST_NOISE = 1e-14
+_NOISE_ROUNDS, _HELD_ROUNDS = 100, 10
 
 _Candidates = Iterable[tuple[NetworkCost, Floats]]
 
@@ -65,12 +68,12 @@ def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Est
     if search.decays is not None and len(search.decays) > 1:
         decay, figures["decay_path_"] = _choose_decay(trainer, search, starts[0])
 
-    cost = _cost(trainer, decay)
-    minimum = min((_train(cost, start) for start in starts), key=lambda result: result.cost)
+    fits = (_train_afresh(trainer, decay, start) for start in starts)
+    cost, minimum = min(fits, key=lambda fit: fit[1].cost)
     if search.pruning:
         cost, weights, figures["pruning_path_"] = _choose_size(cost, minimum.point, search, decay)
         minimum = _train(cost, weights)
-    if decay == 0 and model.n_real and model.sizes[-1] > 1:
+    if (decay == 0 and model.n_real and model.sizes[-1] > 1) or _fits_noise(trainer, decay):
         cost, minimum = _fit_noise_too(cost, minimum)
 
     gaussian, n_effective = _wald(cost, minimum.point, decay)
@@ -94,16 +97,18 @@ def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Est
 
 
 def separating_inputs(model: NetworkModel) -> Booleans:
-    """Mark the inputs along which a linear model's class likelihood rises without bound.
+    """Mark the inputs along which a linear model of classes or counts has no optimum.
 
     A network can imitate the linear model, so it has no finite optimum either.
     """
-    outputs, n_inputs = model.outputs.noiseless, model.sizes[0]
+    outputs, n_inputs = model.outputs.classes, model.sizes[0]
+    if isinstance(counts := model.outputs.numeric, Counts):
+        outputs = OutputLayer([Counts(counts.n_targets)])
     if not 0 < (n_inputs + 1) * outputs.n_outputs <= MOST_DENSE_WEIGHTS:
         return np.zeros(n_inputs, dtype=bool)
     spread = model.inputs.std(axis=0)
     standard = (model.inputs - model.inputs.mean(axis=0)) / np.where(spread > 0, spread, 1)
-    parameters = network_parameters(NetworkPrior(), (n_inputs, outputs.n_outputs), n_real=0)
+    parameters = network_parameters(NetworkPrior(), outputs.layout(n_inputs, ()), n_real=0)
     linear = NetworkModel(
         standard, model.targets[:, model.n_real :], model.weight, (), outputs, parameters
     )
@@ -124,20 +129,39 @@ def _cost(trainer: Trainer, decay: float | None) -> NetworkCost:
         return NetworkCost(trainer, precisions, np.diag(parameters.noise.mean))
     precisions = np.zeros(parameters.n_weights)
     for block in parameters.blocks:
-        precisions[block.index] = 0.0 if "biases" in block.name else decay
+        precisions[block.index] = decay if "weights" in block.name else 0.0
     return NetworkCost(trainer, precisions, np.eye(trainer.model.n_real))
 
 
 def _tolerance(cost: NetworkCost) -> float:
     """Return the gain in cost that is not worth more iterations."""
     trainer = cost.trainer
-    n_others = len(trainer.model.outputs.noiseless.families)
+    n_others = len(trainer.model.outputs.families) - bool(trainer.model.n_real)
     null_cost = cost.noise.diagonal() @ trainer.target_variances() + n_others
     return trainer.n_rows * float(null_cost) * (1e-7 if trainer.model.hidden else 1e-13)
 
 
 def _train(cost: NetworkCost, start: Floats, effort: float = 1.0) -> Minimum:
     return cost.minimise(start, _tolerance(cost) / effort, effort)
+
+
+def _train_afresh(
+    trainer: Trainer, decay: float | None, start: Floats, effort: float = 1.0
+) -> tuple[NetworkCost, Minimum]:
+    cost = _cost(trainer, decay)
+    if not _fits_noise(trainer, decay):
+        return cost, _train(cost, start, effort)
+    # Under the first, too wide, noise the tails look light, and would grow lighter without bound.
+    held = replace(cost, precisions=cost.precisions.copy())
+    trainer.model.layout.constants(held.precisions)[:] = trainer.n_rows
+    held, minimum = _fit_noise_too(held, _train(held, start, _SEARCH_EFFORT), _HELD_ROUNDS)
+    return _fit_noise_too(replace(cost, noise=held.noise), minimum, round(_NOISE_ROUNDS * effort))
+
+
+def _fits_noise(trainer: Trainer, decay: float | None) -> bool:
+    """Tell whether the weights' optimum depends on the noise, which says what an outlier is."""
+    model = trainer.model
+    return decay is not None and model.n_real > 0 and not model.parameters.noise.is_conjugate
 
 
 def _choose_decay(
@@ -148,8 +172,8 @@ def _choose_decay(
     def candidates(part: Trainer) -> _Candidates:
         # Each starts afresh: a unit that one decay has killed would not revive under the next.
         for decay in decays:
-            cost = _cost(part, decay)
-            yield cost, _train(cost, start, _SEARCH_EFFORT).point
+            cost, minimum = _train_afresh(part, decay, start, _SEARCH_EFFORT)
+            yield cost, minimum.point
 
     scores = _score(trainer, search.selection, candidates)
     best = np.lexsort((-decays, scores))[0]
@@ -166,10 +190,9 @@ def _choose_size(
         if part is cost.trainer:
             return path
         # A fold trains from scratch, since the weights above have seen its held-out rows.
-        fold_cost, start = _cost(part, decay), part.random_start(np.random.default_rng(0))
-        return pruning_path(
-            fold_cost, _train(fold_cost, start, _SEARCH_EFFORT).point, rule, tolerance
-        )
+        start = part.random_start(np.random.default_rng(0))
+        fold_cost, minimum = _train_afresh(part, decay, start, _SEARCH_EFFORT)
+        return pruning_path(fold_cost, minimum.point, rule, tolerance)
 
     scores = _score(cost.trainer, search.selection, candidates)
     sizes = np.array([np.isfinite(step.precisions).sum() for step, _ in path])
@@ -202,9 +225,10 @@ def _score(
     return np.sum(losses, axis=0) / n_held_out
 
 
-def _noise_estimate(trainer: Trainer, weights: Floats, degrees: Floats) -> Floats:
+def _noise_estimate(cost: NetworkCost, weights: Floats, degrees: Floats) -> Floats:
     """Return the noise precision from the residuals, with each target's degrees of freedom."""
-    covariance = trainer.scatter(weights) / np.sqrt(np.outer(degrees, degrees))
+    trainer = cost.trainer
+    covariance = trainer.scatter(weights, cost.noise) / np.sqrt(np.outer(degrees, degrees))
     variances = covariance.diagonal() * (1 + 1e-10) + _LEAST_NOISE * trainer.target_variances()
     if not trainer.model.parameters.noise.full:
         return np.diag(1 / variances)
@@ -213,13 +237,15 @@ def _noise_estimate(trainer: Trainer, weights: Floats, degrees: Floats) -> Float
     return (precision + precision.T) / 2
 
 
-def _fit_noise_too(cost: NetworkCost, minimum: Minimum) -> tuple[NetworkCost, Minimum]:
+def _fit_noise_too(
+    cost: NetworkCost, minimum: Minimum, n_rounds: int = _NOISE_ROUNDS
+) -> tuple[NetworkCost, Minimum]:
     """Alternate weights and noise, which under maximum likelihood sets each target's say."""
     trainer = cost.trainer
     degrees = np.full(trainer.model.n_real, trainer.n_rows)
     tolerance = trainer.n_rows * (1e-5 if trainer.model.hidden else 1e-12)
-    for _ in range(100):
-        cost = replace(cost, noise=_noise_estimate(trainer, minimum.point, degrees))
+    for _ in range(n_rounds):
+        cost = replace(cost, noise=_noise_estimate(cost, minimum.point, degrees))
         minimum = cost.minimise(minimum.point, tolerance, _SEARCH_EFFORT, after=minimum)
         if minimum.converged and minimum.costs[0] - minimum.cost < 10 * tolerance:
             return cost, minimum
@@ -235,15 +261,15 @@ def _wald(cost: NetworkCost, weights: Floats, decay: float | None) -> tuple[Gaus
     root = gaussian.root if gaussian else None
     if decay is not None and model.n_real:
         if decay and gaussian:
-            degrees = np.maximum(degrees - gaussian.output_scatter().diagonal(), 1e-3 * degrees)
-        noise = _noise_estimate(trainer, weights, degrees)
-        # The decay was relative to unit noise. Class targets, if any, fix its scale instead.
-        unit = (
-            1.0 if model.outputs.noiseless.families else 1 / np.linalg.inv(noise).diagonal().mean()
-        )
+            degrees = np.maximum(
+                degrees - (cost.noise * gaussian.output_scatter()).diagonal(), 1e-3 * degrees
+            )
+        noise = _noise_estimate(cost, weights, degrees)
+        # The decay was relative to unit noise. Other likelihoods fix its scale instead.
+        unit = 1 / np.linalg.inv(noise).diagonal().mean() if model.outputs.is_gaussian else 1.0
         cost = replace(cost, precisions=cost.precisions * unit, noise=noise)
         if root is not None:  # with one output, the whole curvature has just been rescaled
-            root = root / np.sqrt(unit) if model.sizes[-1] == 1 else cost.gaussian(weights).root
+            root = root / np.sqrt(unit) if model.layout.width == 1 else cost.gaussian(weights).root
     shape = np.maximum(degrees, model.n_real + 1) / 2
     full = model.parameters.noise.full
     fit = Gaussian(

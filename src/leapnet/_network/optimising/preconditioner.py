@@ -8,7 +8,6 @@ L-BFGS then needs about a third of the iterations.
 import numpy as np
 
 from leapnet._network.jacobian import Linearisation
-from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
 from leapnet._typing import Floats
 
@@ -31,7 +30,7 @@ class KroneckerBasis:
     def __init__(
         self, model: NetworkModel, weights: Floats, precisions: Floats, noise: Floats
     ) -> None:
-        n_outputs, mixing = model.sizes[-1], None
+        n_outputs, mixing = model.layout.width, None
         n_mixtures = n_outputs if n_outputs <= _MOST_MIXTURES else _FEW_MIXTURES
         n_rows = min(_MOST_ROWS, -(-_MOST_ELEMENTS // (n_mixtures * sum(model.sizes[1:]))))
         sample = model.select(slice(None, None, -(-len(model.inputs) // n_rows)))
@@ -39,12 +38,14 @@ class KroneckerBasis:
         if n_mixtures < n_outputs:
             shape = (n_outputs, n_mixtures, len(sample.inputs))
             mixing = np.random.default_rng(0).choice([-1.0, 1.0], shape) / np.sqrt(n_mixtures)
-        tangent = Linearisation(weights, sample.inputs, model.sizes)
-        root = model.outputs.curvature_root(tangent.outputs, noise, mixing)
+        tangent = Linearisation(weights, sample.inputs, model.layout)
+        root = model.outputs.curvature_root(tangent.outputs, sample.targets, noise, mixing)
         sides = list(tangent.backward(root * np.sqrt(sample.weight)))[::-1]
-        floor = _DAMPING * multiple * (sides[-1][1] ** 2).sum(axis=(1, 2)).mean() + 1e-12
+        floor = (
+            _DAMPING * multiple * (sides[len(model.hidden)][1] ** 2).sum(axis=(1, 2)).mean() + 1e-12
+        )
         is_free = np.isfinite(precisions)
-        priors = split_layers(np.where(is_free, precisions, 0), model.sizes)
+        priors = model.layout.matrices(np.where(is_free, precisions, 0))
         self._layers, first = [], 0
         for (source, delta), prior in zip(sides, priors, strict=True):
             left, right = _Axes(source), _Axes(delta.reshape(len(delta), -1))

@@ -17,7 +17,7 @@ _RETRAINING_EFFORT = 0.03
 def prune(cost: NetworkCost, weights: Floats, rule: str, count: int) -> tuple[NetworkCost, Floats]:
     """Remove the ``count`` least salient weights from a minimum. Output biases always stay."""
     free = np.flatnonzero(np.isfinite(cost.precisions))
-    n_prunable = len(free) - cost.trainer.model.sizes[-1]
+    n_prunable = len(free) - cost.trainer.model.layout.width
     point = weights[free]
     if rule == "obd":
         removed = np.argsort((cost.diagonal(point) * point**2)[:n_prunable], kind="stable")[:count]
@@ -40,7 +40,7 @@ def pruning_path(
 ) -> Iterator[tuple[NetworkCost, Floats]]:
     """Yield a trained network, then ever smaller retrained ones, down to the output biases."""
     yield cost, weights
-    n_prunable = len(weights) - cost.trainer.model.sizes[-1]
+    n_prunable = len(weights) - cost.trainer.model.layout.width
     minimum = None
     while n_prunable:
         count = max(int(_SHARE * n_prunable), 1)

@@ -40,8 +40,10 @@ def held_out_rows(model: NetworkModel, selection: Any) -> list[Booleans]:
 
 
 def validation_loss(held_out: Trainer, weights: Floats, noise: Floats) -> float:
-    """Return the held-out rows' total loss: half the squared error plus the classes' log loss."""
+    """Return the held-out rows' total loss: half the squared error, or else the log loss."""
     value, _ = held_out.log_likelihood(weights, noise)
+    if not held_out.model.parameters.noise.is_conjugate:  # its noise is fitted with the weights
+        return -value
     constant = np.linalg.slogdet(noise / (2 * math.pi))[1] / 2
     return held_out.n_rows * constant - value
 
@@ -50,14 +52,14 @@ def prediction_error(cost: NetworkCost, weights: Floats, criterion: str) -> floa
     """Estimate the error on new rows from the training rows alone.
 
     Moody's GPE counts the effective parameters, and Akaike's FPE all unpruned ones. For real
-    targets the estimate is a mean squared error; with classes it is a log loss per row.
+    targets with Gaussian noise the estimate is a mean squared error, and otherwise a log loss.
     """
     trainer, model = cost.trainer, cost.trainer.model
     count = float(np.isfinite(cost.precisions).sum())
     if criterion == "gpe":
         count = float(cost.gaussian(weights).determined.sum())
-    scatter = trainer.scatter(weights)
-    if model.outputs.noiseless.families:
+    scatter = trainer.scatter(weights, cost.noise)
+    if not model.outputs.is_gaussian:
         variances = scatter.diagonal() / trainer.n_rows + 1e-12 * trainer.target_variances()
         return (count - trainer.log_likelihood(weights, np.diag(1 / variances))[0]) / trainer.n_rows
     n_values = trainer.n_rows * model.n_real

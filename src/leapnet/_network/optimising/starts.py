@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from leapnet._network.layers import split_layers
-from leapnet._network.network_kernel import forward
 from leapnet._network.optimising.training import LocalGaussian, Trainer
 from leapnet._typing import Floats
 
@@ -74,7 +73,9 @@ def _imitation(
     """Point each unit along a mixture of the linear outputs, and regress those on the units."""
     model, sizes = trainer.model, linear.cost.trainer.model.sizes
     share, weights = model.weight / trainer.n_rows, np.zeros(model.n_weights)
-    outputs = forward(linear.weights[None], model.inputs, sizes)[0]
+    straight = linear.cost.trainer.model
+    outputs = straight.forward(linear.weights[None], model.inputs)[0, :, : sizes[-1]]
+    model.layout.constants(weights)[:] = straight.layout.constants(linear.weights)
     values, slopes = model.inputs, split_layers(linear.weights, sizes)[0][:-1]
     *hidden, last = split_layers(weights, model.sizes)
     for layer in hidden:

@@ -14,7 +14,7 @@ from leapnet._core.likelihood import Likelihood
 from leapnet._network.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
 from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel, row_blocks
-from leapnet._network.network_kernel import forward
+from leapnet._network.numeric import clipped_to_bulk
 from leapnet._network.optimising.preconditioner import KroneckerBasis
 from leapnet._typing import Booleans, Floats
 
@@ -96,30 +96,36 @@ class Trainer:
         self.n_gradients += 1
         return self._likelihood.evaluate(weights, noise if noise.size else None, self.n_threads)
 
-    def scatter(self, weights: Floats) -> Floats:
-        """Return R'R for the residuals R of the real targets, averaged over (draws, weights)."""
+    def scatter(self, weights: Floats, noise: Floats) -> Floats:
+        """Return R'R for the real targets' scaled residuals R, averaged over (draws, weights)."""
         model, weights = self.model, np.atleast_2d(weights)
         total = np.zeros((model.n_real, model.n_real))
         n_rows = len(model.inputs) if model.n_real else 0
         for rows in row_blocks(n_rows, len(weights) * model.sizes[-1], at_least=8):
-            outputs = forward(weights, model.inputs[rows], model.sizes, self.n_threads)
-            residuals = model.real[rows] - outputs[..., : model.n_real]
+            outputs = model.forward(weights, model.inputs[rows], self.n_threads)
+            residuals = model.outputs.residuals(outputs, model.real[rows], noise)
             weighted = residuals * model.weight[rows, None]
             total += np.tensordot(weighted, residuals, axes=([0, 1], [0, 1]))
         return total / len(weights)
 
     def target_variances(self) -> Floats:
         """Return each real target's variance, or one if it is constant."""
-        share = self.model.weight / self.n_rows
-        variances = share @ (self.model.real - share @ self.model.real) ** 2
-        return np.where(variances > 1e-24 * (share @ self.model.real**2), variances, 1.0)
+        share, real = self.model.weight / self.n_rows, self._bulk
+        variances = share @ (real - share @ real) ** 2
+        return np.where(variances > 1e-24 * (share @ real**2), variances, 1.0)
+
+    @cached_property
+    def _bulk(self) -> Floats:
+        model = self.model
+        is_student = model.n_real and model.outputs.n_constants
+        return clipped_to_bulk(model.real, model.weight) if is_student else model.real
 
     def random_start(self, rng: np.random.Generator) -> Floats:
         """Return weights that put distinct hidden units within reach of the inputs."""
         model, weights = self.model, np.zeros(self.model.n_weights)
         *hidden_layers, last = split_layers(weights, model.sizes)
         share = model.weight / self.n_rows
-        last[-1, : model.n_real] = share @ model.real
+        last[-1, : model.n_real] = share @ self._bulk
         if not hidden_layers:
             return weights
         for layer in hidden_layers:
@@ -131,6 +137,7 @@ class Trainer:
         first[-1] -= centre @ first[:-1]
         last[:-1] = rng.standard_normal(last[:-1].shape) * 0.3 / np.sqrt(len(last) - 1)
         last[:-1, : model.n_real] *= np.sqrt(self.target_variances())
+        last[:, model.sizes[-1] - model.layout.n_scales :] = 0
         return weights
 
 
@@ -232,14 +239,13 @@ class LocalGaussian:
     def output_scatter(self) -> Floats:
         """Return the sum over the training rows of the covariance of the real outputs."""
         model = self.cost.trainer.model
-        n_real, n_outputs = model.n_real, model.sizes[-1]
+        n_real, n_outputs = model.n_real, model.layout.width
         if n_real == 0 or n_outputs == 1:
             return self.determined.sum() / self.cost.noise
         total, root = np.zeros((n_outputs, n_outputs)), self.root
         for rows in row_blocks(len(model.inputs), model.n_weights * n_outputs, at_least=16):
-            covariances = Linearisation(self.weights, model.inputs[rows], model.sizes).covariance(
-                root
-            )
+            tangent = Linearisation(self.weights, model.inputs[rows], model.layout)
+            covariances = tangent.covariance(root)
             total += np.tensordot(model.weight[rows], covariances, axes=1)
         return total[:n_real, :n_real]
 

@@ -147,7 +147,7 @@ class Ascent:
         prior = parameters.noise
         if np.isfinite(prior.shape).any():
             standard = self.rng.standard_normal((n_pairs, len(gaussian.mean)))
-            scatter = trainer.scatter(self._points(standard))
+            scatter = trainer.scatter(self._points(standard), self.noise)
             if self._scatter is not None:
                 scatter += memory * (self._scatter - scatter)
             self._scatter, self.noise = scatter, prior.update(trainer.n_rows, scatter)

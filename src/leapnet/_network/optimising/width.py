@@ -23,7 +23,7 @@ def class_spread(model: NetworkModel, fit: Gaussian) -> float:
     on the evidence, p log s less the expected log loss, where the rows determine p directions. It
     is one if the loss is quadratic.
     """
-    classes = model.outputs.noiseless
+    classes = model.outputs.classes
     if not classes.families:
         return 1.0
     n_rows = min(_MOST_ROWS, math.ceil(_MOST_OUTPUTS / classes.n_outputs), len(model.inputs))
@@ -31,7 +31,7 @@ def class_spread(model: NetworkModel, fit: Gaussian) -> float:
     sample = model.select(np.random.default_rng(0).permutation(len(model.inputs))[:n_rows])
     predictor = TangentPredictor(model, fit, is_point=False, n_threads=1)
     blocks = row_blocks(n_rows, model.n_weights * model.sizes[-1], at_least=8)
-    nodes = np.hstack([predictor.class_outputs(sample.inputs[rows]) for rows in blocks])
+    nodes = np.hstack([predictor.points(sample.inputs[rows]) for rows in blocks])
     nodes, labels = nodes[..., model.n_real :], sample.targets[:, model.n_real :]
     centre = nodes.mean(axis=0)
 

@@ -162,7 +162,7 @@ def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:
 
     A mean over particles would be ruled by the few from far out in the hyperpriors' tails.
     """
-    pools, unit_noise = weight_pools(model.sizes), np.eye(model.n_real)
+    pools, unit_noise = weight_pools(model.layout), np.eye(model.n_real)
     totals = []
     for weights, precisions, _ in starts:
         diagonal = gauss_newton_diagonal(model, weights, unit_noise)
@@ -172,7 +172,7 @@ def _curvature(model: NetworkModel, starts: list[Start]) -> Floats:
 
 def _path_variances(model: NetworkModel, precisions: Floats) -> Floats:
     """Return for each weight the prior variance of the paths from its unit to the outputs."""
-    result, onward = np.empty(model.n_weights), np.ones(model.sizes[-1])
+    result, onward = np.ones(model.n_weights), np.ones(model.sizes[-1])
     variances = split_layers(1 / model.parameters.weight_precisions(precisions), model.sizes)
     for layer, variance in zip(
         split_layers(result, model.sizes)[::-1], variances[::-1], strict=True

@@ -13,7 +13,6 @@ import numpy as np
 
 from leapnet._approx.particles import Particles
 from leapnet._network.model import NetworkModel, row_blocks
-from leapnet._network.network_kernel import forward
 from leapnet._network.smc.moves import Mover
 from leapnet._progress import Progress
 from leapnet._results.diagnostics import diagnose
@@ -124,7 +123,7 @@ def _log_likelihood(batch: NetworkModel, draws: Draws, n_threads: int) -> Floats
     for population, (weights, noise) in enumerate(zip(draws.weights, draws.noise, strict=True)):
         weights = np.ascontiguousarray(weights)
         for rows in row_blocks(len(batch.inputs), len(weights) * batch.sizes[-1], at_least=8):
-            outputs = forward(weights, batch.inputs[rows], batch.sizes, n_threads)
+            outputs = batch.forward(weights, batch.inputs[rows], n_threads)
             with np.errstate(all="ignore"):
                 each = batch.outputs.log_likelihood(outputs, batch.targets[rows], noise)
                 total[population] += each @ batch.weight[rows]

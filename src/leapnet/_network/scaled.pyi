@@ -1,0 +1,7 @@
+from leapnet._network.outputs import TileFamily
+
+LOG_SCALE_REACH: float
+LOG_EXCESS_FREEDOM: tuple[float, float]
+
+class ScaledTiles(TileFamily):
+    def __new__(cls, n_targets: int, is_student: bool, varies: bool) -> ScaledTiles: ...
