@@ -62,6 +62,12 @@ def hard_cases():
         "dummies set in one row": (rare, time, event * (rng.random(600) < 0.2), {}),
         "mostly empty intervals": (X[:100, :8], time[:100], event[:100], {"intervals": 200}),
         "one interval": (X, time, event, {"intervals": 1}),
+        "ard, and a category with no event": (
+            np.column_stack([X[:120, :11], (event[:120] == 0) & (np.cumsum(event[:120] == 0) < 5)]),
+            time[:120],
+            event[:120],
+            {"prior": SurvivalPrior("ard"), "intervals": 6},
+        ),
         "ard": (np.column_stack([X, X[:, 0]]), time, event, {"prior": SurvivalPrior("ard")}),
     }
 

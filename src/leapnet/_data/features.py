@@ -217,8 +217,11 @@ class Encoding:
                 f"Aliased inputs (linear in earlier ones{cause}): "
                 f"{listing(names[self.aliased], 12)}."
             )
+        advice = "The data cannot tell their own effects; you can drop them."
+        if self.aliased.any() and len(names) >= n_rows:
+            advice = "Only a prior can tell the inputs' effects apart: keep them, and use one."
         if findings:
-            warn(f"{' '.join(findings)} The data cannot tell their own effects; you can drop them.")
+            warn(f"{' '.join(findings)} {advice}")
 
 
 def _require_data(table: Table) -> None:

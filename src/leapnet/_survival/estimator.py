@@ -39,6 +39,9 @@ class SurvivalNetwork(SurvivalPredictions):
     ``exp(coef[unit] @ x + log_hazard[unit, interval])``. One unit is a proportional hazards
     model with a smooth baseline; with more, survival curves can cross.
 
+    Inputs that share one prior may outnumber the rows: the model is then fitted in the rows' span,
+    with the same posterior. Under ``"ard"`` or ``method="ml"`` the limit is then 3,000 inputs.
+
     Parameters
     ----------
     n_hidden : int

@@ -19,8 +19,6 @@ from leapnet._typing import Booleans, Floats
 from leapnet.priors import SurvivalPrior
 
 _LARGEST_RISK_SD = 10.0
-# Off until predictions and stored problems know of the span.
-_REDUCES = False
 
 
 def make_model(
@@ -34,7 +32,7 @@ def make_model(
     """Return the model of some rows under the estimator's options."""
     has_prior, span = options["method"] != "ml", None
     is_alike = np.zeros(rows.inputs.shape[1], dtype=bool)
-    if _REDUCES and has_prior and len(encoding.names) > len(rows):
+    if has_prior and len(encoding.names) > len(rows):
         is_alike[: len(encoding.names)] = _largest_alike(encoding, prior)
     wide = np.flatnonzero(is_alike[: len(encoding.names)] & ~encoding.constant)
     if len(wide) > len(rows):
@@ -43,7 +41,7 @@ def make_model(
         entropy = entropy_from(options["random_state"])
         span = Span.of(rows.inputs, wide, np.flatnonzero(~is_alike), entropy)
         rows = replace(rows, inputs=span.narrow(rows.inputs))
-    elif _REDUCES:
+    else:
         check_n_wide_inputs(len(encoding.names), len(rows))
     terms = None
     if isinstance(encoding, Design):

@@ -17,8 +17,8 @@ from leapnet._memory import row_blocks
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats, Integers
 
-# A direction with less than this share of the largest variance is lost in rounding.
-_LEAST_VARIANCE = 1e-11
+# With less than this share of the largest variance, a direction would count as aliased anyway.
+_LEAST_VARIANCE = 2e-10
 # A row with less than this share of its length outside the span lies in it.
 _LEAST_REMAINDER = 1e-9
 _BLOCK_VALUES = 1 << 21

@@ -17,6 +17,7 @@ from leapnet._model.parameters import Parameters
 from leapnet._survival.arrow_hint import arrow_hint, hint_record, stored_hint
 from leapnet._survival.laplace import LOOSE, find_mode
 from leapnet._survival.model import FEW_WEIGHTS, NO_BLOCKS, SurvivalModel
+from leapnet._survival.plan import SurvivalPlan, plan_survival
 from leapnet._survival.split_trials import (
     ADAPTIVE_WARMUP,
     adaptive_sweep,
@@ -107,7 +108,7 @@ class TermPlan:
 
 def plan_terms(
     model: SurvivalModel, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
-) -> TermPlan:
+) -> TermPlan | SurvivalPlan:
     """Expand the likelihood at the Laplace fit and, for ``sampler="auto"``, choose the sweep."""
     chosen = whole_sweep(sampler, sweep_around)
     cost = TermCost(model, n_threads)
@@ -138,8 +139,11 @@ def plan_terms(
     around: list[Step] = [Gibbs(), *[GroupWise()] * bool(groups)]
     if len(groups) < len(model.effects("group")):
         around.append(Interweave(2))
+    is_long_tailed = has_long_tail(cost, fit)
+    if is_long_tailed and model.is_plain:  # Under ARD a rare input's own precision lengthens it.
+        return plan_survival(model, sampler, dtype, seed, n_threads)
     # The groups' moves cost more than the steps that the cheapest candidate saves.
-    n_skipped = 2 if has_long_tail(cost, fit) else int(bool(groups))
+    n_skipped = 2 if is_long_tailed else int(bool(groups))
     split, n_gradients = choose_arrow_split(plan.target(), around, n_skipped, seed, n_threads)
     plan = replace(plan, n_gradients=cost.n_passes + n_gradients)
     if split is None:
