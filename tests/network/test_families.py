@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize, stats
 
 import leapnet
-from leapnet import NetworkRegressor
+from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor
 from leapnet._network.jacobian import Linearisation, gauss_newton
 from leapnet._network.mixture import count_quantile, mixture_quantile
 from leapnet.exceptions import DataWarning
@@ -184,6 +184,7 @@ def test_an_offset_scales_the_mean_and_a_named_one_is_remembered():
         ({"likelihood": "poisson"}, {"y": [1, 2, 1e12, 0]}, "above the limit"),
         ({"likelihood": "poisson"}, {"offset": [1, 2, 365, 0]}, "log of the exposure"),
         ({"likelihood": "poisson"}, {"offset": [1, 2]}, "offset"),
+        ({"likelihood": "poisson"}, {"offset": [1, 2, -np.inf, 0]}, "an exposure of 0"),
         ({}, {"offset": 0.0}, "offset is for counts"),
     ],
 )
@@ -231,3 +232,64 @@ def test_arviz_gets_the_familys_log_likelihood_and_predictive_draws():
     assert abs(scores.mean()) < 4.5 / np.sqrt(scores.size)
     assert scores.var() == pytest.approx(1, abs=4.5 * np.sqrt(3 / scores.size))
     assert arviz.loo(exported)["p_loo"] < 6
+
+
+@pytest.mark.filterwarnings("error::leapnet.exceptions.DataWarning")
+@pytest.mark.parametrize("options", [{"method": "laplace"}, {"n_hidden": "auto", **SHORT}])
+def test_a_poisson_fit_that_follows_single_counts_says_so(options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 5))
+    means = 50 * np.exp(0.3 * X[:, 0])
+    model = NetworkRegressor(likelihood="poisson", **{"random_state": 0} | options)
+    model.fit(X, rng.poisson(means))
+    with pytest.warns(DataWarning, match='likelihood="negative_binomial"'):
+        model.fit(X, rng.poisson(means * rng.gamma(3, 1 / 3, 100)))
+
+
+@pytest.mark.parametrize("likelihood", ["poisson", "negative_binomial"])
+def test_a_gaussian_fit_to_counts_of_zero_names_mcmc(likelihood):
+    rng = np.random.default_rng(0)
+    groups = pd.DataFrame({"g": np.repeat(list("abc"), 30)})
+    with pytest.warns(DataWarning, match='all zero.*method="mcmc"'):
+        model = NetworkRegressor(0, likelihood=likelihood, method="map")
+        model.fit(groups, rng.poisson(np.repeat([5, 20, 0], 30)))
+    with pytest.warns(DataWarning, match='all zero.*method="mcmc"'):
+        model = NetworkRegressor(2, likelihood=likelihood, method="laplace", random_state=0)
+        model.fit(rng.normal(size=(60, 2)), np.zeros(60))
+
+
+def test_students_t_keeps_its_scale_under_a_fifth_of_outliers_on_one_side():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1))
+    y = np.where(np.arange(200) < 40, rng.uniform(5e4, 15e4, 200), rng.normal(X[:, 0], 0.1))
+    model = NetworkRegressor(0, likelihood="student", **SHORT).fit(X, y)
+    assert np.abs(model.predict(X) - X[:, 0]).max() < 0.1 and model.noise_sd_ < 0.3
+
+
+def test_a_standardised_offset_and_a_late_one_are_noticed():
+    X, y, _ = simulate({"likelihood": "poisson"}, 40, seed=0)
+    model = NetworkRegressor(0, likelihood="poisson", method="smc", n_draws=50, random_state=0)
+    model.partial_fit(X[:20], y[:20]).partial_fit(X[20:], y[20:], offset=0.1)
+    with pytest.warns(DataWarning, match="had an offset"):
+        model.predict(X)
+    with pytest.warns(DataWarning, match='likelihood="negative_binomial"'):
+        model.partial_fit(X, 30 * (np.arange(40) % 2), offset=0.0)
+    with pytest.warns(DataWarning, match="a scaler"):
+        model.fit(X, y, offset=stats.zscore(np.arange(40)))
+
+
+def test_new_labels_follow_the_probabilities_and_scores_take_a_named_weight():
+    X, y, _ = simulate({"likelihood": "student"}, 80, seed=0)
+    labels = np.where(y > np.median(y), "high", "low")
+    classifier = NetworkClassifier(0, method="laplace", random_state=0).fit(X, labels)
+    shares = (classifier.sample_predictive(X, random_state=0) == "high").mean(axis=(0, 1))
+    np.testing.assert_allclose(shares, classifier.predict_proba(X)[:, 0], atol=0.04)
+    hybrid = HybridNetwork(0, method="laplace").fit(X, pd.DataFrame({"label": labels, "y": y}))
+    new = hybrid.sample_predictive(X, random_state=0)
+    assert list(new) == ["label", "y"] and set(new["label"].ravel()) == {"high", "low"}
+    assert new["y"].mean() == pytest.approx(y.mean(), abs=0.1 * y.std())
+
+    table = X.assign(w=np.arange(80) % 3)
+    for model, target in ((classifier, labels), (NetworkRegressor(0, method="map"), y)):
+        model.fit(table, target, "w")
+        assert model.score(table, target, "w") == model.score(table, target, table.w)

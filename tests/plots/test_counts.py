@@ -40,8 +40,8 @@ def test_bands_of_given_rows_take_their_offsets(counts):
 
 def test_a_true_model_of_small_counts_lies_on_the_diagonal(counts):
     model, X, y, offset = counts
-    held, inside = plots.calibration(model, X, y, offset=offset).lines[1].get_data()
-    assert held[0] > 0.4  # the "5%" interval is a whole count
+    held, inside = plots.calibration(model, X, y, n_bins=3, offset=offset).lines[1].get_data()
+    assert held[0] > 0.4  # the interval of one sixth is a whole count
     np.testing.assert_allclose(inside, held, atol=4 * np.sqrt(0.25 / len(y)))
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from leapnet._data.targets import single_target
+from leapnet._data.targets import read_weights, single_target
 from leapnet._data.vectors import Vector
 from leapnet._network.estimator import NetworkEstimator, only_with_smc
 from leapnet._network.manual import with_shared_manual
@@ -59,6 +59,14 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
     def predict_draws(self, X: Any) -> Floats:
         """Return (chain, draw, rows, classes) draws of the probabilities."""
         return self._mean_draws(X)
+
+    def sample_predictive(self, X: Any, *, random_state: Any = None) -> np.ndarray:
+        """Return (chain, draw, rows) new labels, each drawn by its draw's probabilities."""
+        return self.classes_[self._new_targets(X, random_state)[..., 0].astype(np.intp)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows whose most probable label is the right one."""
+        return super().score(X, y, read_weights(sample_weight, X))
 
     def _target_columns(self, y: Any, X: Any) -> tuple[list[Vector], tuple[str, ...], bool]:
         return [single_target(y, X)], ("y",), True

@@ -31,7 +31,7 @@ from leapnet._network.replicates import predictive_groups
 from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scaling
 from leapnet._network.summary import summary_notes, summary_table
 from leapnet._network.targets import GAUSSIAN, Distribution, TargetEncoding
-from leapnet._options import is_auto, is_word
+from leapnet._options import entropy_from, is_auto, is_word
 from leapnet._results.draws import Draws
 from leapnet._results.summary import Summary
 from leapnet._typing import Floats
@@ -262,6 +262,9 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
                 read_weights(sample_weight, X),
             )
             targets = self._encoded_targets(y, X, self._offset(X, offset))
+            if offset is not None and not self._targets.offset:
+                with_offset = replace(self._targets, offset=True)
+                fit = replace(fit, problem=replace(fit.problem, targets=with_offset))
             return self._conclude(fit.with_rows(inputs, targets, weight, self._settings()))
         if fit is not None:
             raise ValueError(
@@ -344,6 +347,11 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         """Return (chain, draw, rows, ...) means in the user's units, then probabilities."""
         rows = self._rows(X, offset)
         return self._targets.in_units(self._predictor().mean_draws(rows, self._draws()))
+
+    def _new_targets(self, X: Any, random_state: Any, offset: Any = None) -> Floats:
+        """Return (chain, draw, rows, ...) new numeric targets, then the numbers of new classes."""
+        rows, rng = self._rows(X, offset), np.random.default_rng(entropy_from(random_state))
+        return self._targets.in_units(self._predictor().sample(rows, self._draws(), rng))
 
     def _groups(self, log_likelihood: bool, needs: str) -> dict[str, Any]:
         groups = super()._groups(log_likelihood, needs)

@@ -153,6 +153,15 @@ class HybridNetwork(RealTargetEstimator):
         draws = dict(zip(targets.real_names + targets.class_names, parts, strict=True))
         return {name: draws[name] for name in targets.names}
 
+    def sample_predictive(self, X: Any, *, random_state: Any = None) -> dict[str, np.ndarray]:
+        """Return (chain, draw, rows) new values or labels, by target name."""
+        targets = self._targets
+        parts = np.moveaxis(self._new_targets(X, random_state), -1, 0)
+        draws = dict(zip(targets.real_names + targets.class_names, parts, strict=True))
+        for name, labels in zip(targets.class_names, targets.classes, strict=True):
+            draws[name] = labels[draws[name].astype(np.intp)]
+        return {name: draws[name] for name in targets.names}
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the mean log predictive density, which weighs both kinds of target alike."""
         return float(np.average(self.log_predictive(X, y), weights=read_weights(sample_weight, X)))

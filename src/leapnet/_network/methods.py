@@ -65,8 +65,9 @@ def _point(problem: NetworkProblem, settings: Settings) -> Fit[NetworkProblem]:
         is_count = problem.targets.distribution.is_count
         warn(
             f"The {'counts of zero' if is_count else 'classes'} are separated by "
-            f"{listing(names, 12)}, so maximum likelihood has no finite optimum. Use method='map' "
-            "or a Bayesian method.",
+            f"{listing(names, 12)}, so maximum likelihood has no finite optimum. Use "
+            + "method='map' or " * (not is_count)
+            + "a Bayesian method.",
             ConvergenceWarning,
         )
     estimate = _optimise(problem, settings, lambda trainer, rng: fit_point(trainer, search, rng))

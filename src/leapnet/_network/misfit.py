@@ -7,7 +7,7 @@ import numpy as np
 from leapnet._data.messages import in_rows
 from leapnet._network.model import NetworkModel
 from leapnet._network.numeric import Counts, Scaled
-from leapnet._network.predict import Predictor
+from leapnet._network.predict import Predictor, training_rows
 from leapnet._network.problem import NetworkProblem
 from leapnet._results.draws import Draws
 from leapnet._results.paging import thinned
@@ -23,23 +23,34 @@ _SD_PER_MEDIAN_DEVIATION = 1.4826
 _LEAST_NOISE = 1e-3
 # Poisson's variance is refused if Pearson's ratio exceeds one by this, and by so many of its sds.
 _OVERDISPERSION, _ERRORS = 0.5, 5.0
+# Or if the fit spends more than this share of a parameter on each row, as judged on so many.
+_MOST_LEVERAGE, _PROBED_ROWS = 0.5, 200
 
 
 def misfit(
-    problem: NetworkProblem, predictor: Predictor, draws: Draws, counted: Integers
+    problem: NetworkProblem,
+    predictor: Predictor,
+    draws: Draws,
+    counted: Integers,
+    *,
+    is_gaussian: bool,
 ) -> str | None:
     """Say what the training rows' residuals show to be wrong with the likelihood.
 
-    ``counted`` holds the positions of the model's rows in the user's table.
+    ``counted`` holds the positions of the model's rows in the user's table, and ``is_gaussian``
+    says whether the fit describes the weights by a Gaussian.
     """
     model, names = problem.model, problem.targets.real_names
     family = model.outputs.numeric
-    if family is None or model.outputs.n_constants or len(model.inputs) < _FEWEST_ROWS:
+    is_checked = not model.outputs.n_constants and len(model.inputs) >= _FEWEST_ROWS
+    if family is None or not (is_checked or isinstance(family, Counts)):
         return None
     some = thinned(replace(draws, values=draws.values[:_CHAINS]), _DRAWS)
     outputs = predictor.mean_outputs(model.inputs, some)
     if isinstance(family, Counts):
-        return _overdispersion(model, family.mean(outputs + model.targets[:, -1:]), names)
+        means = family.mean(outputs[:, : len(names)] + model.targets[:, -1:])
+        finding = _unbounded(model, predictor, means, names) if is_gaussian else None
+        return finding or (_overdispersion(model, predictor, means, names) if is_checked else None)
     residuals = model.real - family.mean(outputs)
     floors = _LEAST_NOISE * model.real.std(axis=0)
     if isinstance(family, Scaled):
@@ -61,14 +72,44 @@ def misfit(
     return None
 
 
-def _overdispersion(model: NetworkModel, means: Floats, names: list[str]) -> str | None:
+def _unbounded(
+    model: NetworkModel, predictor: Predictor, means: Floats, names: list[str]
+) -> str | None:
+    """Counts of zero bound a log mean from above only, which no Gaussian can express."""
+    lowest = np.argsort(means.min(axis=1))[:_PROBED_ROWS]
+    sds = np.sqrt(predictor.moments(training_rows(model)[lowest])[1])
+    counts = model.targets[lowest, :-1]
+    if not (is_wild := (counts == 0) & ~(sds < 1 + model.targets[:, :-1].max(axis=0))).any():
+        return None
+    return (
+        f"Where the counts of {names[is_wild.sum(axis=0).argmax()]} are all zero, this method's "
+        'means, sds and intervals are far too large. Use method="mcmc".'
+    )
+
+
+def _overdispersion(
+    model: NetworkModel, predictor: Predictor, means: Floats, names: list[str]
+) -> str | None:
     share = model.weight / model.weight.sum()
     # The small constant keeps one count at a tiny mean from ruling the ratio.
     ratios = share @ ((model.targets[:, :-1] - means) ** 2 / (means + 0.1))
+    # A flexible fit hides overdispersion by following each count, which its leverage shows.
+    some = np.linspace(0, len(means) - 1, min(len(means), _PROBED_ROWS)).astype(np.intp)
+    centres, variances, _ = predictor.moments(training_rows(model)[some])
+    leverages = np.fmin(model.weight[some, None] * variances / (centres + 0.1), 1)
+    leverage = leverages.sum(axis=0) / np.maximum(model.weight[some], 1).sum()
+    remedy = 'Use likelihood="negative_binomial".'
+    if leverage.max() > _MOST_LEVERAGE:
+        return (
+            f"The fit spends {leverage.max():.2f} parameters a row to follow the single counts of "
+            f"{names[leverage.argmax()]}, as it does if they vary more than Poisson counts would. "
+            f"It then predicts new rows badly. {remedy}"
+        )
+    ratios /= 1 - leverage
     limit = 1 + max(_OVERDISPERSION, _ERRORS * np.sqrt(3 / model.weight.sum()))
     if (worst := ratios.max()) <= limit:
         return None
     return (
         f"{names[ratios.argmax()]} varies {worst:.3g} times as much about the fit as Poisson "
-        'counts would, so the intervals are too narrow. Use likelihood="negative_binomial".'
+        f"counts would, so the intervals are too narrow. {remedy}"
     )

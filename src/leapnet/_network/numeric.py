@@ -22,8 +22,8 @@ from leapnet._typing import Floats
 _PROBE = 1e-4
 # Mean counts are held below this, far outside the data, so that sums of them stay finite.
 _LARGEST_LOG_MEAN = 40.0
-# The bulk of some values reaches past their deciles by this many times the gap between those.
-_BULK_REACH = 2.0
+# The bulk of some values reaches past their quartiles by this many times the gap between those.
+_BULK_REACH, _BULK_MARKS = 4.0, (0.1, 0.25, 0.75, 0.9)
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,9 @@ class Counts(Numeric):
 
 def clipped_to_bulk(values: Floats, weight: Floats) -> Floats:
     """Return (rows, targets) values with gross outliers drawn in, so that they set no scale."""
-    low, high = np.transpose([weighted_quantiles(each, weight, [0.1, 0.9]) for each in values.T])
+    marks = np.transpose([weighted_quantiles(each, weight, _BULK_MARKS) for each in values.T])
+    # Where half of the values are tied, the deciles stand in for the quartiles.
+    low, high = np.where(marks[2] > marks[1], marks[1:3], marks[::3])
     reach = np.where(high > low, _BULK_REACH * (high - low), np.inf)
     return np.clip(values, low - reach, high + reach)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from leapnet._data.columns import Table, check_aligned
+from leapnet._data.columns import Table, check_aligned, resolve
 from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.targets import read_nonnegative, read_numbers
 from leapnet._data.vectors import Vector
@@ -40,7 +40,13 @@ def read_offset(offset: Any, X: Any) -> Floats:
     if np.isscalar(offset) and not isinstance(offset, str):
         offset = np.full(Table(X).n_rows, offset)
     check_aligned(X=X, offset=offset)
-    values = read_numbers(offset, "offset", X)
+    vector = resolve(X, offset, "offset")
+    if vector.levels is None and (unexposed := np.isneginf(vector.values)).any():
+        raise ValueError(
+            f"offset is -inf, the log of an exposure of 0, {in_rows(unexposed)}. Such rows can "
+            "have no counts: drop them."
+        )
+    values = read_numbers(vector, "offset")
     if (huge := np.abs(values) > _LARGEST_OFFSET).any():
         raise ValueError(
             f"offset is added to the log of the mean, and is beyond +-{_LARGEST_OFFSET:g} "
@@ -52,6 +58,15 @@ def read_offset(offset: Any, X: Any) -> Floats:
 def log_rate(counts: Floats, offset: Floats, weight: Floats) -> float:
     """Return the log of the mean count at an offset of zero, over (rows, targets) counts."""
     return float(np.log(weight @ counts.mean(axis=1) + 0.5) - logsumexp(offset, b=weight))
+
+
+def warn_of_scaled_offset(offset: Floats) -> None:
+    """Warn if a scaler, as in a pipeline, has standardised the offset with the inputs."""
+    if len(np.unique(offset)) > 1 and np.allclose([offset.mean(), offset.std()], [0, 1], 0, 1e-6):
+        warn(
+            "offset has mean 0 and sd 1, as if a scaler had standardised it. It is then no log of "
+            "an exposure, and the predictions are wrong. Let that column pass the scaler."
+        )
 
 
 def warn_of_unlogged_offset(counts: Floats, offset: Floats, weight: Floats) -> None:

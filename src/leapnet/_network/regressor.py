@@ -7,15 +7,15 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
+from leapnet._approx.fit import PointFit
 from leapnet._data.messages import warn
 from leapnet._data.targets import read_weights
 from leapnet._network.estimator import DEFAULT_HIDDEN, NetworkEstimator, only_with_smc
 from leapnet._network.manual import with_shared_manual
 from leapnet._network.misfit import misfit
 from leapnet._network.targets import Distribution
-from leapnet._options import entropy_from
 from leapnet._results.summary import check_prob
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 from leapnet.priors._network import NetworkPrior
 
 
@@ -179,13 +179,11 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
             How many times each row counts.
         offset : array_like, float or the name of a column of X, optional
             For counts: the log of the exposure, which is added to the log of the mean. A named
-            column is no input, and predictions read it from their own X.
+            column is no input, and predictions read it from their own X. In a pipeline it must
+            reach the network unscaled.
         """
         self._solve(X, y, sample_weight, offset=offset)
-        counted = np.flatnonzero(read_weights(sample_weight, X))
-        if finding := misfit(self._fit.problem, self._predictor(), self._fit.draws(), counted):
-            warn(finding)
-        return self
+        return self._warn_of_misfit(np.flatnonzero(read_weights(sample_weight, X)))
 
     @only_with_smc
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
@@ -199,7 +197,8 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         X, y, sample_weight, offset
             As for ``fit``.
         """
-        return self._partial_fit(X, y, sample_weight, classes=[], offset=offset)
+        self._partial_fit(X, y, sample_weight, classes=[], offset=offset)
+        return self._warn_of_misfit(np.arange(len(self._fit.problem.model.inputs)))
 
     def predict(
         self, X: Any, return_std: bool = False, *, offset: Any = None
@@ -221,9 +220,7 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
 
     def sample_predictive(self, X: Any, *, offset: Any = None, random_state: Any = None) -> Floats:
         """Return new targets, noise included, in the shape that ``predict_draws`` has."""
-        rows, rng = self._rows(X, offset), np.random.default_rng(entropy_from(random_state))
-        values = self._predictor().sample(rows, self._draws(), rng)
-        return self._targets.shaped(self._targets.in_units(values))
+        return self._targets.shaped(self._new_targets(X, random_state, offset))
 
     def log_predictive(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
@@ -236,7 +233,8 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the coefficient of determination of the predictive mean."""
-        return float(r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        weight = read_weights(sample_weight, X)
+        return float(r2_score(y, self.predict(X, offset=offset), sample_weight=weight))
 
     @property
     def df_(self) -> Floats:
@@ -247,6 +245,13 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     def dispersion_(self) -> Floats:
         """The negative binomial's dispersion: the variance is mean + dispersion * mean**2."""
         return self._spread("dispersion")
+
+    def _warn_of_misfit(self, counted: Integers) -> Self:
+        fit = self._fit
+        arguments = (fit.problem, self._predictor(), fit.draws(), counted)
+        if finding := misfit(*arguments, is_gaussian=isinstance(fit, PointFit)):
+            warn(finding)
+        return self
 
     @property
     def _distribution(self) -> Distribution:

@@ -11,7 +11,12 @@ from leapnet._data.targets import match_classes, read_classes, read_numbers
 from leapnet._data.vectors import Vector, read_vector
 from leapnet._io.tree import Record, pick
 from leapnet._network.numeric import Counts, Scaled, clipped_to_bulk
-from leapnet._network.offsets import log_rate, read_counts, warn_of_unlogged_offset
+from leapnet._network.offsets import (
+    log_rate,
+    read_counts,
+    warn_of_scaled_offset,
+    warn_of_unlogged_offset,
+)
 from leapnet._network.output_layer import OutputLayer, output_layer
 from leapnet._typing import Floats
 
@@ -109,6 +114,7 @@ class TargetEncoding:
         """Learn the map, and return it with the counts followed by their centred offset."""
         counts = np.column_stack([read_counts(column) for column in columns])
         logs = np.zeros(len(counts)) if offset is None else offset
+        warn_of_scaled_offset(logs)
         warn_of_unlogged_offset(counts, logs, weight)
         center, scale = np.full(len(names), log_rate(counts, logs, weight)), np.ones(len(names))
         is_class = (False,) * len(names)
