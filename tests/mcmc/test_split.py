@@ -1,15 +1,19 @@
 """The split updates against quadrature, and the plan's choice among them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import gamma, kstest
 
-from leapnet import SurvivalNetwork, survival_target
-from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, SplitHMC
+from leapnet import SurvivalNetwork, load, survival_target
+from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, RefereeHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
+from leapnet._survival import plan as survival_plan
 from leapnet._survival.hazard_kernel import SurvivalLikelihood
+from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
 from tests.mcmc import skewed
 from tests.mcmc.targets import grouped_prior
@@ -59,6 +63,39 @@ def test_weights_and_their_precision_match_quadrature(update, curvature):
     values = moments(draws.weights[..., 0], np.log(draws.precisions[..., 0]))
     error = values.std(axis=(0, 1)) / np.sqrt(diagnose(values).ess_bulk)
     assert np.abs((values.mean(axis=(0, 1)) - exact_moments()) / error).max() < 4.5
+
+
+@pytest.mark.parametrize("update", [SplitHMC(2), SplitHMC(2, fused=True)], ids=["apart", "fused"])
+def test_a_referee_with_a_wide_enough_margin_mends_a_wrong_likelihood(update):
+    def largest_score(margin):
+        right = hierarchical_target(1.5)
+        hints = (*right.hints, RefereeHint(right.likelihood, margin))
+        target = replace(right, likelihood=right.guide, hints=hints)
+        draws = Sweep(target, [update], random_state=0).run(30_000)
+        values = moments(draws.weights[..., 0], np.log(draws.precisions[..., 0]))
+        error = values.std(axis=(0, 1)) / np.sqrt(diagnose(values).ess_bulk)
+        return np.abs((values.mean(axis=(0, 1)) - exact_moments()) / error).max()
+
+    assert largest_score(100.0) < 4.5 and largest_score(0.0) > 10
+
+
+def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(monkeypatch, tmp_path):
+    support, options = load_support(), {"n_chains": 2, "n_draws": 150, "random_state": 0}
+    quick = SurvivalNetwork(**options).fit(support.data, support.target)
+    monkeypatch.setattr(survival_plan, "_MANY_VALUES", np.inf)
+    plain = SurvivalNetwork(**options).fit(support.data, support.target)
+    np.testing.assert_allclose(quick.posterior_["coef"], plain.posterior_["coef"], atol=1e-4)
+    plan = quick._fit.run.plan
+    target = plan.target()
+    errors = [
+        target.likelihood.evaluate(weights)[0]
+        - target.hint(RefereeHint).likelihood.evaluate(weights)[0]
+        for weights in map(plan.locate, quick.posterior_.draws.weights[0])
+    ]
+    assert 0 < np.ptp(errors) < plan.margin / 3 and plain._fit.run.plan.margin == 0
+    quick.save(tmp_path / "model")
+    again = load(tmp_path / "model").extend(20).posterior_["coef"]
+    np.testing.assert_array_equal(again, quick.extend(20).posterior_["coef"])
 
 
 def gaussian_target(first_precision):

@@ -9,7 +9,8 @@ cdef class Split(Update):
     cdef Py_ssize_t n_steps
     cdef double angle
     cdef bint fused
-    cdef Likelihood guide
+    cdef Likelihood guide, referee
+    cdef double margin
     cdef BlockMap coupling
     cdef double* coupling_scratch
     cdef const double[::1] mode
@@ -27,7 +28,7 @@ cdef class Split(Update):
     cdef double* coupling_force
     cdef double* from_mode
     cdef double* proposed_precisions
-    cdef Point proposal, retried
+    cdef Point proposal, retried, refereed
     cdef double start_energy
     # Of the present trajectory: its angle, and the share of it done when the precisions change.
     cdef double turn, change_at
@@ -45,6 +46,8 @@ cdef class Split(Update):
     cdef double propose_precision(self, Py_ssize_t index, double precision) noexcept nogil
     cdef void propose_precisions(self) noexcept nogil
     cdef void copy_precisions(self, double* target, const double* source) noexcept nogil
+    cdef bint accepts(self, double gain) noexcept nogil
+    cdef double correction(self, Point point) noexcept nogil
     cdef void test_precisions(self) noexcept nogil
     cdef void adopt(self, Point point) noexcept nogil
     cdef void move_weights(self) noexcept nogil

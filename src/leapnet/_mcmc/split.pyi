@@ -11,6 +11,12 @@ class _Coupling(Protocol):
     @property
     def mode(self) -> Floats: ...
 
+class _Referee(Protocol):
+    @property
+    def likelihood(self) -> Likelihood: ...
+    @property
+    def margin(self) -> float: ...
+
 class Split(Update):
     def __init__(
         self,
@@ -23,4 +29,5 @@ class Split(Update):
         coupling: _Coupling | None,
         guide: Likelihood,
         held: Sequence[int] = (),
+        referee: _Referee | None = None,
     ) -> None: ...

@@ -36,11 +36,11 @@ cdef class Split(Update):
     over the data. That rotation is chosen at random, so that the way back is as likely. A
     `coupling` is the part of the remainder that needs no data, and is followed in finer steps. The
     kicks between a trajectory's ends come from the `guide`, whose errors only cost acceptance.
-    The `held` precisions do not move.
+    The `held` precisions do not move. A `referee` is a `RefereeHint`.
     """
 
     def __init__(self, Chain chain, curvature, slope, Py_ssize_t n_steps, double angle, bint fused,
-                 coupling, Likelihood guide not None, held=()):
+                 coupling, Likelihood guide not None, held=(), referee=None):
         cdef Py_ssize_t size = chain.n_weights
         curvature = checked(curvature, (size,), "curvature")
         slope = checked(slope, (size,), "slope")
@@ -48,6 +48,10 @@ cdef class Split(Update):
         self.n_steps, self.angle, self.fused = max(n_steps, 1), angle, fused
         self.guide = guide
         chain.reserve(guide)
+        if referee is not None:
+            chain.reserve(referee.likelihood)
+            self.referee, self.margin = referee.likelihood, referee.margin
+            self.refereed = self.new_point()
         if coupling is not None:
             self.n_coupled = len(coupling.matrix)
             shape = (self.n_coupled, size - self.n_coupled)
@@ -184,6 +188,20 @@ cdef class Split(Update):
     cdef void copy_precisions(self, double* target, const double* source) noexcept nogil:
         memcpy(target, source, self.chain.prior.n_precisions * sizeof(double))
 
+    cdef bint accepts(self, double gain) noexcept nogil:
+        """Test `proposal` against the chain's state. A close call goes to the referee."""
+        cdef double chance = uniform(&self.chain.rng)
+        if self.margin > 0 and fabs(log(chance) - gain) < self.margin:
+            gain += self.correction(self.proposal) - self.correction(self.chain.current)
+        return chance < acceptance_probability(gain)
+
+    cdef double correction(self, Point point) noexcept nogil:
+        """Return what the referee's log density adds to the chain's own at a point."""
+        self.chain.copy_point(self.refereed, point)
+        return self.chain.counters.power * (
+            self.chain.evaluate(self.referee, self.refereed) - point.log_likelihood[0]
+        )
+
     cdef void test_precisions(self) noexcept nogil:
         """Accept or withdraw the proposal, carrying the weights along at their standard scores."""
         self.set_gaussian(self.chain.precisions)
@@ -192,7 +210,7 @@ cdef class Split(Update):
         self.set_gaussian(self.proposed_precisions)
         self.evaluate_position(self.chain.likelihood)
         cdef double gain = self.remainder(self.proposal) - before
-        if uniform(&self.chain.rng) < acceptance_probability(gain):
+        if self.accepts(gain):
             self.adopt(self.proposal)
         else:
             self.copy_precisions(self.proposed_precisions, self.chain.precisions)
@@ -218,7 +236,7 @@ cdef class Split(Update):
         while not error < DIVERGENCE and level < RETRIES:
             level += 1
             error = self.follow(level, backwards=False)
-        cdef bint accepted = uniform(&self.chain.rng) < acceptance_probability(-error)
+        cdef bint accepted = self.accepts(-error)
         if accepted and level == 0:
             self.adopt(self.proposal)
         elif accepted:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.arrow_split import ArrowSplit
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._mcmc.sampler import Compiler, Sampler
@@ -26,6 +27,18 @@ class QuadraticHint:
     curvature: Floats
     slope: Floats
     coupling: Coupling | None = None
+
+
+@dataclass(frozen=True)
+class RefereeHint:
+    """The true likelihood, of which the target's own is a cheaper, rounded form.
+
+    Rounding changes no log Metropolis ratio by as much as ``margin``. So only a test that comes
+    that close needs the true likelihood, and every test ends as it would have under it.
+    """
+
+    likelihood: Likelihood
+    margin: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,4 +86,5 @@ class SplitHMC(Sampler):
         if (hint := target.hint(QuadraticHint)) is None:
             raise ValueError("These updates are for another target: this one has no Gaussian part.")
         coupling = hint.coupling if self.coupled else None
-        return Split(chain, hint.curvature, hint.slope, *motion, coupling, guide)
+        referee = target.hint(RefereeHint)
+        return Split(chain, hint.curvature, hint.slope, *motion, coupling, guide, (), referee)

@@ -41,7 +41,7 @@ class Target:
         A cheaper likelihood for trajectories to follow.
     hints : tuple
         What makes some sampler faster, each of a class that its sampler defines. Hints never
-        change the posterior.
+        change the posterior, but for a referee's mending of rounding.
     """
 
     likelihood: Likelihood

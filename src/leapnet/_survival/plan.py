@@ -11,7 +11,7 @@ from leapnet._core.linear import MappedLikelihood, UnitMap
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Step, whole_sweep
-from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, SplitHMC
+from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, RefereeHint, SplitHMC
 from leapnet._mcmc.target import Start, Target
 from leapnet._model.coordinates import Basis, Coordinates
 from leapnet._survival.cost import SurvivalCost
@@ -32,6 +32,11 @@ from leapnet._typing import Floats
 _SPLIT_WARMUP = 20
 # Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
 _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
+# From so many inputs in all, a pass waits for memory, and float32 is over twice as fast.
+_MANY_VALUES = 100_000
+# The referee's margin is a multiple of the spread of float32's errors over some draws. Past the
+# widest margin it would be asked too often.
+_MARGIN_DRAWS, _MARGIN_SPREADS, _WIDEST_MARGIN = 8, 30, 0.2
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,10 @@ class Rotation:
 
 @dataclass(frozen=True)
 class SurvivalPlan:
-    """The survival model with its rotation and its sweep."""
+    """The survival model with its rotation and its sweep.
+
+    With a positive ``margin``, chains run in float32 and float64 is their referee.
+    """
 
     model: SurvivalModel
     rotation: Rotation
@@ -89,6 +97,7 @@ class SurvivalPlan:
     steps: list[Step]
     n_warmup: int
     n_gradients: int
+    margin: float = 0.0
     # Kernels by dtype that planning has made. The first target takes them, so a fit keeps none.
     spare: dict[str, SurvivalLikelihood] = field(default_factory=dict, repr=False, compare=False)
 
@@ -109,7 +118,7 @@ class SurvivalPlan:
         if self.dtype not in kernels:
             kernels[self.dtype] = self.model.likelihood(self.dtype, self.rotation.inputs)
         has_inner_kicks = any(isinstance(s, SplitHMC) and s.n_steps > 1 for s in self.steps)
-        if has_inner_kicks and "float32" not in kernels:
+        if (has_inner_kicks or self.margin) and "float32" not in kernels:
             make = kernels[self.dtype].maker()
             kernels["float32"] = make("float32", self.rotation.inputs, n_threads=n_threads)
         return kernels
@@ -141,13 +150,16 @@ class SurvivalPlan:
             return Start(weights, rotation.precisions)
 
         coupling = Coupling(rotation.coupling, rotation.mode) if n_units == 1 else None
+        hints: list[object] = [MassHint(curvature), QuadraticHint(curvature, slope, coupling)]
+        if self.margin:
+            hints.append(RefereeHint(mapped.pop("float64"), self.margin))
         return Target(
-            mapped.pop(self.dtype),
+            mapped.pop("float32" if self.margin else self.dtype),
             prior,
             start,
             report=UnitMap(to_model, parameters.mean[: len(to_model)], n_units),
             guide=mapped.get("float32"),
-            hints=(MassHint(curvature), QuadraticHint(curvature, slope, coupling)),
+            hints=tuple(hints),
         )
 
     def locate(self, weights: Floats) -> Floats:
@@ -157,7 +169,7 @@ class SurvivalPlan:
 
     def record(self) -> Record:
         """Return what :meth:`from_record` needs."""
-        return pick(self, "dtype", "steps", "n_warmup", "n_gradients") | {
+        return pick(self, "dtype", "steps", "n_warmup", "n_gradients", "margin") | {
             "rotation": vars(self.rotation)
         }
 
@@ -189,14 +201,31 @@ def plan_survival(
     make_kernel = cost.likelihood.maker()
     del cost  # Its kernel holds a copy of the inputs.
     kernels = {dtype: make_kernel(dtype, rotation.inputs, n_threads=n_threads)}
+    margin = 0.0
+    if may_split and dtype == "float64" and model.rows.inputs.size >= _MANY_VALUES:
+        probe = replace(plan, steps=[SplitHMC()])
+        margin = _rounding_margin(probe.target_from(probe.add_kernels(kernels, n_threads)))
+        plan = replace(plan, n_gradients=plan.n_gradients + 2 * _MARGIN_DRAWS)
     for steps, least_acceptance in split_candidates(model) if may_split else []:
-        trial = replace(plan, steps=steps, n_warmup=_SPLIT_WARMUP)
+        trial = replace(plan, steps=steps, n_warmup=_SPLIT_WARMUP, margin=margin)
         target = trial.target_from(trial.add_kernels(kernels, n_threads))
         passes, n_gradients = try_sweep(target, steps, least_acceptance, seed, n_threads)
         plan = replace(plan, n_gradients=plan.n_gradients + n_gradients)
         if passes:
             return replace(trial, n_gradients=plan.n_gradients, spare=kernels)
     return replace(plan, spare={dtype: kernels[dtype]})
+
+
+def _rounding_margin(target: Target) -> float:
+    """Return a wide bound on the guide's error in a log ratio, or zero if that is too wide."""
+    assert target.guide is not None
+    rng = np.random.default_rng(0)
+    errors = [
+        target.guide.evaluate(weights)[0] - target.likelihood.evaluate(weights)[0]
+        for weights in (target.start(rng).weights for _ in range(_MARGIN_DRAWS))
+    ]
+    margin = _MARGIN_SPREADS * (max(errors) - min(errors))
+    return margin if np.isfinite(errors).all() and margin < _WIDEST_MARGIN else 0.0
 
 
 def _sheared(coef: Floats, hazard: Floats, centre: Floats) -> Floats:
