@@ -21,7 +21,7 @@ from bench.timing import use_one_core
 # The splits, or for a table with one split the seeds, and any options.
 SCORED = {
     "A1": (3, {}),
-    "concrete": (20, {"n_draws": "auto"}),
+    "concrete": (20, {"n_draws": "auto", "max_time": 60}),
     "yacht": (20, {}),
     "kin8nm": (1, {"max_time": 60}),
     "J1": (1, {"max_time": 60}),

@@ -111,7 +111,7 @@ def parameters_from_record(
             if (nodes := record["precisions"].get(f"{name}_{level}")) is not None:
                 precisions.append(Named(f"{name}_{level}", nodes, dict(own[: nodes.ndim])))
     hyperprior = Hyperprior(**record["hyperprior"])
-    noise = NoisePrior(**record["noise"], is_conjugate=not layout.n_constants)
+    noise = NoisePrior(**record["noise"], is_conjugate=not (layout.n_constants or layout.n_scales))
     return Parameters(tuple(blocks), hyperprior, tuple(precisions), noise=noise)
 
 

@@ -16,7 +16,12 @@ from leapnet._network.counts import LOG_SIZE, CountTiles
 from leapnet._network.families import Family
 from leapnet._network.mixture import count_quantile, mixture_quantile
 from leapnet._network.outputs import GaussianTiles, TileFamily
-from leapnet._network.scaled import LOG_EXCESS_FREEDOM, LOG_SCALE_REACH, ScaledTiles
+from leapnet._network.scaled import (
+    LOG_EXCESS_FREEDOM,
+    LOG_SCALE_REACH,
+    SCATTER_FREEDOM,
+    ScaledTiles,
+)
 from leapnet._typing import Floats
 
 _PROBE = 1e-4
@@ -86,7 +91,7 @@ class Normal(Numeric):
 
 @dataclass(frozen=True)
 class Scaled(Numeric):
-    """Real targets with independent noise that is Student's t, or varies in scale, or both."""
+    """Real targets with independent t noise, whose freedom is learnt or whose scale varies."""
 
     is_student: bool = False
     varies: bool = False
@@ -102,15 +107,15 @@ class Scaled(Numeric):
         return np.exp(LOG_SCALE_REACH * np.tanh(raw / LOG_SCALE_REACH))
 
     def freedom(self, outputs: Floats) -> Floats:
-        """Return Student's degrees of freedom, from outputs that end in the constants."""
+        """Return Student's degrees of freedom, from outputs that end in any constants."""
+        if not self.is_student:
+            return np.full_like(outputs[..., : self.n_targets], SCATTER_FREEDOM)
         centre, limit = LOG_EXCESS_FREEDOM
         return 2 + np.exp(np.clip(outputs[..., -self.n_targets :] + centre, -limit, limit))
 
     def residuals(self, outputs: Floats, targets: Floats, precisions: Floats) -> Floats:
         """Return the residuals over their scales, with outliers discounted as EM does."""
         scaled = (targets - self.mean(outputs)) / self.scales(outputs)
-        if not self.is_student:
-            return scaled
         freedom = self.freedom(outputs)
         return scaled * np.sqrt((freedom + 1) / (freedom + precisions * scaled**2))
 
@@ -121,7 +126,7 @@ class Scaled(Numeric):
         self, outputs: Floats, targets: Floats, noise: Floats, mixing: Floats
     ) -> Floats:
         scales = np.broadcast_to(self.scales(outputs), targets.shape)
-        freedom = self.freedom(outputs) if self.is_student else math.inf
+        freedom = self.freedom(outputs)
         roots = [np.sqrt(noise.diagonal() * (1 - 2 / (freedom + 3))) / scales]
         if self.varies:
             squashing = 1 - (np.log(scales) / LOG_SCALE_REACH) ** 2
@@ -131,27 +136,20 @@ class Scaled(Numeric):
         return np.hstack(roots).T[:, None] * mixing
 
     def variance(self, outputs: Floats, variances: Floats) -> Floats:
-        inflation = 1 + 2 / (self.freedom(outputs[:, :1]) - 2) if self.is_student else 1.0
+        inflation = 1 + 2 / (self.freedom(outputs[:, :1]) - 2)
         return variances * inflation * self.scales(outputs) ** 2
 
     def quantile(self, outputs: Floats, variances: Floats, level: float) -> Floats:
-        freedom = self.freedom(outputs[:, :1]) if self.is_student else None
         sds = np.sqrt(variances) * self.scales(outputs)
-        return mixture_quantile(self.mean(outputs), sds, level, freedom)
+        return mixture_quantile(self.mean(outputs), sds, level, self.freedom(outputs[:, :1]))
 
     def sample(self, outputs: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
-        means = self.mean(outputs)
-        if self.is_student:
-            scores = rng.standard_t(self.freedom(outputs))
-        else:
-            scores = rng.standard_normal(means.shape)
-        return means + scores * self.scales(outputs) / np.sqrt(_diagonals(noise))
+        scores = rng.standard_t(self.freedom(outputs))
+        return self.mean(outputs) + scores * self.scales(outputs) / np.sqrt(_diagonals(noise))
 
     def _log_densities(self, outputs: Floats, targets: Floats, noise: Floats) -> Floats:
         precisions = _diagonals(noise) / self.scales(outputs) ** 2
         squares = precisions * (targets - self.mean(outputs)) ** 2
-        if not self.is_student:
-            return (np.log(precisions / (2 * math.pi)) - squares) / 2
         freedom = self.freedom(outputs[:, :1])
         constant = gammaln((freedom + 1) / 2) - gammaln(freedom / 2)
         tail = (freedom + 1) * np.log1p(squares / freedom)

@@ -58,8 +58,8 @@ class RealTargetEstimator(NetworkEstimator):
     def noise_sd_(self) -> Floats:
         """The noise's standard deviation for each real target.
 
-        For Student's t it is the scale, and under ``noise="input"`` the root mean square over the
-        training rows. ``predict_variance`` gives each row's own variance.
+        For Student's t it is the scale, and under ``noise="input"`` the scale's root mean square
+        over the training rows. ``predict_variance`` gives each row's own variance.
         """
         return self._spread("noise_sd")
 
@@ -95,7 +95,8 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         last two are for counts, and the network gives the log of their mean.
     noise : {"constant", "input"}
         With "input" the network also gives the log of a real target's noise scale, shrunk towards
-        constant. It needs ``method="mcmc"``, ``"smc"`` or ``"variational"``.
+        constant. Each Gaussian row's own sd scatters about that by a sixth, so its noise is t with
+        20 degrees of freedom. It needs ``method="mcmc"``, ``"smc"`` or ``"variational"``.
     {shared}
     noise_sd_ : float or (targets,) ndarray
         For real targets.

@@ -1,6 +1,7 @@
 from leapnet._network.outputs import TileFamily
 
 LOG_SCALE_REACH: float
+SCATTER_FREEDOM: float
 LOG_EXCESS_FREEDOM: tuple[float, float]
 
 class ScaledTiles(TileFamily):

@@ -14,19 +14,22 @@ from leapnet._network.outputs cimport (
 
 # A log scale is its output squashed to within this, so that the noise cannot vanish on tied rows.
 # A wider reach lets a deep network memorise some rows, which stiffens it and costs test score.
-LOG_SCALE_REACH = 2.0
+LOG_SCALE_REACH = 1.5
 # The degrees of freedom are 2 + exp(x), so that the noise has a variance. x is a constant output
 # plus the first of these, and is held within the second.
 LOG_EXCESS_FREEDOM = (1.5, 9.0)
-cdef double REACH = LOG_SCALE_REACH
+# A Gaussian row's precision scatters about the network's value as a Gamma, which makes it t with
+# this freedom. Tied rows draw the scale down, and under thin tails the next such row can cost 1e4.
+SCATTER_FREEDOM = 20.0
+cdef double REACH = LOG_SCALE_REACH, FIXED_FREEDOM = SCATTER_FREEDOM
 cdef double EXCESS_CENTRE = LOG_EXCESS_FREEDOM[0], EXCESS_LIMIT = LOG_EXCESS_FREEDOM[1]
 
 
 cdef class ScaledTiles(TileFamily):
     """The outputs are the means and then, if the noise varies, the log scales.
 
-    Each squared residual enters the residual products over its squared scale and, under Student's
-    t, times the expected precision of its Gaussian in the scale mixture.
+    Each squared residual enters the residual products over its squared scale, times the expected
+    precision of its Gaussian in the scale mixture.
     """
 
     cdef bint varies
@@ -45,9 +48,11 @@ cdef class ScaledTiles(TileFamily):
     cdef double add_constants(self, const double* constants, double* slopes) noexcept nogil:
         cdef double half, value = 0
         cdef Py_ssize_t target
-        for target in range(self.n_constants):
-            half = freedom(constants[target]) / 2
+        for target in range(self.n_noisy):
+            half = (freedom(constants[target]) if self.n_constants else FIXED_FREEDOM) / 2
             value += lgamma(half + 0.5) - lgamma(half) - 0.5 * log(half)
+            if not self.n_constants:
+                continue
             # So far the slope is by the degrees of freedom.
             slopes[target] += self.total_weight * (
                 digamma(half + 0.5) - digamma(half) - 0.5 / half
@@ -60,7 +65,7 @@ cdef class ScaledTiles(TileFamily):
     cdef double add_tile(self, OutputTile* tile) noexcept nogil:
         cdef const Primitives* simd = primitives(sizeof(double))
         cdef double[MOST_CASES] weight, residual, squashed, inverse_scale, trust, square, work
-        cdef double noise, products, logs, degrees = 0, value = 0
+        cdef double noise, degrees, products, logs, value = 0
         cdef Py_ssize_t r, target, width = tile.width, size = self.n_noisy
         read_row(weight, tile, tile.weight, 0)
         for target in range(size):
@@ -79,21 +84,18 @@ cdef class ScaledTiles(TileFamily):
             else:
                 for r in range(width):
                     inverse_scale[r] = 1
+            degrees = freedom(tile.constants[target]) if self.n_constants else FIXED_FREEDOM
             for r in range(width):
                 residual[r] = (residual[r] - work[r]) * inverse_scale[r]
                 square[r] = residual[r] * residual[r]
-                trust[r] = weight[r]
-            if self.n_constants:
-                degrees = freedom(tile.constants[target])
-                for r in range(width):
-                    work[r] = 1 + noise / degrees * square[r]
-                    trust[r] *= (1 + 1 / degrees) / work[r]
+                work[r] = 1 + noise / degrees * square[r]
+                trust[r] = weight[r] * (1 + 1 / degrees) / work[r]
             products = simd.dot(trust, square, width)
             tile.residual_products[target * (size + 1)] += products
+            simd.log(work, width)
+            logs = simd.dot(weight, work, width)
+            value += (noise * products - (degrees + 1) * logs) / 2
             if self.n_constants:
-                simd.log(work, width)
-                logs = simd.dot(weight, work, width)
-                value += (noise * products - (degrees + 1) * logs) / 2
                 tile.constant_slopes[target] += (noise * products / degrees - logs) / 2
             for r in range(width):
                 work[r] = noise * trust[r] * residual[r] * inverse_scale[r]

@@ -11,7 +11,8 @@ from leapnet._results.monitoring import Monitored
 from leapnet._typing import Floats
 
 _FIRST_CHECK, _CHECK_GROWTH = 100, 1.25
-_MOST_AUTO_DRAWS = 4000
+# Predictions gain little past the usual length, however slowly their error falls.
+_MOST_AUTO_DRAWS, _MOST_FOR_PREDICTIONS = 4000, 900
 # In predictive sds. This error costs about 0.001 in the log score.
 _PRECISE = 0.05
 # Twice the draws of mixed chains leave 0.71 of the error; those of unmixed ones leave nearly all.
@@ -59,6 +60,8 @@ def draws_needed(monitored: Monitored, n_draws: int, settings: Settings) -> int:
 
 def _share_for_predictions(monitored: Monitored, n_draws: int) -> float:
     # A stall can come at any check, so no guess goes beyond the next one.
+    if n_draws >= _MOST_FOR_PREDICTIONS:
+        return 1.0
     if n_draws < _LONGEST_CLIMB and _is_climbing(monitored.quantities["log_likelihood"]):
         return 0.0
     predictions = monitored.predictions()
