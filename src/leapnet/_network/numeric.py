@@ -127,7 +127,7 @@ class Scaled(Numeric):
     ) -> Floats:
         scales = np.broadcast_to(self.scales(outputs), targets.shape)
         freedom = self.freedom(outputs)
-        roots = [np.sqrt(noise.diagonal() * (1 - 2 / (freedom + 3))) / scales]
+        roots: list[Floats] = [np.sqrt(noise.diagonal() * (1 - 2 / (freedom + 3))) / scales]
         if self.varies:
             squashing = 1 - (np.log(scales) / LOG_SCALE_REACH) ** 2
             roots.append(np.sqrt(2 - 6 / (freedom + 3)) * squashing)
