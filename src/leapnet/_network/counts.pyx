@@ -1,7 +1,7 @@
 """Poisson and negative binomial log-likelihoods, on one tile of a network's outputs."""
 
 import numpy as np
-from scipy.special import gammaln
+from scipy import special
 
 from libc.math cimport exp, lgamma
 
@@ -39,7 +39,7 @@ cdef class CountTiles(TileFamily):
         bound.counts = np.concatenate([counts for counts, _ in tables], dtype=float)
         bound.totals = np.concatenate([np.bincount(at, weight) for _, at in tables], dtype=float)
         bound.owner = np.repeat(np.arange(self.n_outputs), [len(counts) for counts, _ in tables])
-        bound.log_factorials = np.dot(bound.totals, gammaln(np.add(bound.counts, 1)))
+        bound.log_factorials = np.dot(bound.totals, special.gammaln(np.add(bound.counts, 1)))
         return bound
 
     cdef double add_constants(self, const double* constants, double* slopes) noexcept nogil:
