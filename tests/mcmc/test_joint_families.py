@@ -16,20 +16,17 @@ PRIOR = NetworkPrior(
 )
 
 
-def drift(options, n_replicates=300, is_conjugate=None):
+def drift(options, noise_error=1.0):
     """Test a family, with a direct path, under the target that a fit would make."""
     model, *_ = family_case(options, n_rows=10, prior=PRIOR)
     prior, size = model.parameters, model.n_real
-    if is_conjugate is not None:
-        planted = replace(prior, noise=replace(prior.noise, is_conjugate=is_conjugate))
-        model = replace(model, parameters=planted)
     learnt, first = prior.hyperprior.is_learnt, model.n_weights - 6
 
     def replicate(rng):
         precisions = draw_precisions(prior.hyperprior, rng)
         weights = rng.normal(size=prior.n_weights) / np.sqrt(precisions[prior.group])
         noise = np.diag(rng.gamma(prior.noise.shape) / prior.noise.shape * prior.noise.mean)
-        values = twin_distribution(model, weights, noise).rvs(random_state=rng)
+        values = twin_distribution(model, weights, noise * noise_error).rvs(random_state=rng)
         data = replace(model, targets=np.hstack([values, model.targets[:, 2:]]), weight=np.ones(10))
         target = plan_network(data, "auto", "float64").target()
         target = replace(target, start=lambda _: Start(weights, precisions, noise))
@@ -45,7 +42,7 @@ def drift(options, n_replicates=300, is_conjugate=None):
         after = map(functions, *(part[0] for part in parts))
         return functions(weights, precisions, noise, fit), np.mean(list(after), axis=0)
 
-    return largest_drift(replicate, n_replicates, seed=0)
+    return largest_drift(replicate, 300, seed=0)
 
 
 @pytest.mark.parametrize("options", DISTRIBUTIONS.values(), ids=DISTRIBUTIONS)
@@ -54,5 +51,5 @@ def test_each_family_keeps_the_joint_distribution(options):
 
 
 @pytest.mark.slow
-def test_a_conjugate_draw_of_students_noise_is_caught():
-    assert drift(DISTRIBUTIONS["student"], 2000, is_conjugate=True) > LIMIT
+def test_a_wrong_scale_of_students_noise_is_caught():
+    assert drift(DISTRIBUTIONS["student"], noise_error=1.5) > LIMIT

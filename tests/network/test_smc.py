@@ -102,8 +102,10 @@ def test_a_network_predicts_as_well_as_by_mcmc(batch):
         NetworkRegressor(n_draws=300, **options).fit(inputs[:100], y[:100]),
         in_batches(NetworkRegressor(method="smc", **options), inputs[:100], y[:100], batch),
     ]
-    by_mcmc, by_smc = (fit.log_predictive(inputs[100:], y[100:]).mean() for fit in fits)
-    assert by_smc == pytest.approx(by_mcmc, abs=0.1)
+    # Beyond the training inputs the score hangs on a rare mode, which a short run may never visit.
+    inside = 100 + np.flatnonzero(np.abs(inputs[100:, 0]) < 2)
+    by_mcmc, by_smc = (fit.log_predictive(inputs[inside], y[inside]).mean() for fit in fits)
+    assert by_smc == pytest.approx(by_mcmc, abs=0.03)
 
 
 def test_first_particles_follow_the_prior():
