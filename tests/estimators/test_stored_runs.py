@@ -61,6 +61,16 @@ def assert_close(found, expected):
         assert found == pytest.approx(expected, rel=1e-6, abs=1e-9, nan_ok=True)
 
 
+def assert_and_drop_r_hats_of_predictions(found, expected):
+    """Rounding varies with the CPU, and breaks the tie between the two draws beside the median."""
+    for new, old, key in (
+        (found, expected, "convergence_"),
+        (found["summary"], expected["summary"], "r_hat"),
+    ):
+        if key in old:
+            assert new[key] == pytest.approx(old.pop(key), rel=0.05, nan_ok=True)
+
+
 def corrected(stored, expected):
     """Blank the intervals that format 1 gave for a mean confined to fewer units than inputs."""
     if stored.as_posix() == "format1/multitask-whitened.report":
@@ -88,12 +98,8 @@ def test_stored_models_predict_and_report_as_they_did(stored, tmp_path):
         results = EVERY_CASE[path.stem].results(copy, TABLE)
         assert_close(results, json.loads(path.with_suffix(".json").read_text()))
         found, expected = report(copy), corrected(stored, json.loads(path.read_text()))
-        if hasattr(copy, "relevance_") and "convergence_" in expected:
-            # A network's R-hat is of predictions, whose rounding varies with the CPU. It breaks the
-            # tie between the two draws beside the median, and among so few draws that shows.
-            assert found["convergence_"] == pytest.approx(
-                expected.pop("convergence_"), rel=0.05, nan_ok=True
-            )
+        if hasattr(copy, "relevance_") or (isinstance(copy, SurvivalNetwork) and copy.n_hidden > 1):
+            assert_and_drop_r_hats_of_predictions(found, expected)
         assert_close(found, expected)
 
 

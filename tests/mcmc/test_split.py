@@ -98,19 +98,24 @@ def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(monkey
     np.testing.assert_array_equal(again, quick.extend(20).posterior_["coef"])
 
 
-def gaussian_target(first_precision):
+def gaussian_target(first_precision, slope):
     """Return one weight without data, whose precision therefore has its Gamma prior."""
     return Target(
         SurvivalLikelihood(np.zeros((1, 0)), None, [1e-300], [0], None, [0.0, 1.0]),
         grouped_prior(np.zeros(1, int), np.ones(1), np.array([6.0]), np.ones(1), -np.ones(1)),
         lambda rng: Start(np.zeros(1), np.array([first_precision])),
-        hints=(QuadraticHint(np.zeros(1), np.zeros(1)),),
+        hints=(QuadraticHint(np.zeros(1), np.array([slope])),),
     )
 
 
-@pytest.mark.parametrize("first_precision", [1.0, 1e-4], ids=["inside", "beyond the histogram"])
-def test_the_precision_has_its_marginal_and_swings_across_the_median(first_precision):
-    sweep = Sweep(gaussian_target(first_precision), [SplitHMC(1)], n_warmup=2000, random_state=0)
+@pytest.mark.parametrize(
+    ("first_precision", "slope"),
+    [(1.0, 0.0), (1e-4, 0.0), (1.0, 1e-12)],
+    ids=["inside", "beyond the histogram", "a slope of rounding error"],
+)
+def test_the_precision_has_its_marginal_and_swings_across_the_median(first_precision, slope):
+    target = gaussian_target(first_precision, slope)
+    sweep = Sweep(target, [SplitHMC(1)], n_warmup=2000, random_state=0)
     quantiles = gamma.cdf(sweep.run(10_000).precisions[..., 0], 6, scale=1 / 6)
     assert kstest(quantiles[:, ::3].ravel(), "uniform").pvalue > 0.001
 

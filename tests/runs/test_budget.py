@@ -53,14 +53,16 @@ def clock(monkeypatch):
 )
 def test_a_warm_up_that_would_not_fit_takes_half_and_keeps_its_shape(clock, cost):
     clock.cost = cost
-    model = fit(KIND, n_warmup="auto", n_draws=1000, max_time=200)
+    model = fit(KIND, n_chains=9, n_warmup="auto", n_draws=1000, max_time=200)
     sweeps, times = np.array(clock.sweeps), np.array(clock.times)
     assert times[sweeps == 299] == pytest.approx(100, abs=12)
     assert times[-1] == pytest.approx(200, abs=1)
     assert np.histogram(sweeps, np.arange(0, 301, 30))[0].min() >= 3
     assert model.posterior_.n_draws == (sweeps >= 300).sum() and not model.posterior_.provisional
     assert f"cut {300 - (sweeps < 300).sum()} sweeps" in " ".join(model.summary().notes)
-    assert not model.convergence_.stuck_chains
+    # One chain in fifty ends so short a warm-up badly tuned, so the middle one is judged.
+    acceptance = model.posterior_.statistics["acceptance"].mean(axis=1)
+    assert np.median(acceptance) == pytest.approx(0.8, abs=0.18)  # four sds over seeds
 
 
 def test_shares_of_the_warm_up_are_compressed_with_it(clock):

@@ -244,6 +244,12 @@ def test_bcdeters_interval_holds_the_weibull_ratio(method):
     assert 1 < summary["treat", "lower"] < 2.59 < summary["treat", "upper"] < 5
 
 
+def test_bcdeters_smoothness_mixes_though_the_data_leave_some_directions_flat():
+    outcome = {"time": "lower", "time_upper": "upper"}
+    fits = (fit(read("bcdeter"), None, outcome, n_chains=4, random_state=k) for k in range(3))
+    assert np.median([model.convergence_.ess_bulk for model in fits]) > 2000
+
+
 @pytest.mark.parametrize("formula", [None, "gender", "strata(gender)"])
 def test_channings_predictions_are_given_the_first_entry(formula):
     table = read("channing")

@@ -21,10 +21,14 @@ from leapnet._core.likelihood import checked
 cdef enum:
     MOST_WALKED = 10  # precisions in one proposal, on average
     COUPLING_STEPS = 4  # within each step that reads the data
-    RETRIES = 2  # of a diverged trajectory, each in steps a quarter as long
+    RETRIES = 2  # of a rough trajectory, each in steps a quarter as long
 
 cdef double JITTER = 0.2
+# An error in energy of this size makes a trajectory rough: it has met a tail that the Gaussian
+# lacks, where a chain would stick. Either sign counts, so that the way back is judged alike.
+cdef double ROUGH = 3
 cdef double LARGEST_LOG_PRECISION = 230
+cdef double ROUNDING = 1e-13
 # This share of the precisions' proposals are random steps, which also reach beyond the histogram.
 cdef double STEPPING_SHARE = 0.05, STEP_IN_CELLS = CELLS / 4.0
 
@@ -43,7 +47,9 @@ cdef class Split(Update):
                  coupling, Likelihood guide not None, held=(), referee=None):
         cdef Py_ssize_t size = chain.n_weights
         curvature = checked(curvature, (size,), "curvature")
-        slope = checked(slope, (size,), "slope")
+        # Without curvature, even a slope of rounding error puts the marginal's mode at precision 0.
+        is_flat = curvature <= ROUNDING * curvature.max(initial=0)
+        slope = np.where(is_flat, 0.0, checked(slope, (size,), "slope"))
         self.curvature, self.slope = curvature, slope
         self.n_steps, self.angle, self.fused = max(n_steps, 1), angle, fused
         self.guide = guide
@@ -233,7 +239,7 @@ cdef class Split(Update):
         cdef int level = 0
         if error < DIVERGENCE:
             acceptance = acceptance_probability(-error)
-        while not error < DIVERGENCE and level < RETRIES:
+        while not fabs(error) < ROUGH and level < RETRIES:
             level += 1
             error = self.follow(level, backwards=False)
         cdef bint accepted = self.accepts(-error)
@@ -248,14 +254,14 @@ cdef class Split(Update):
         self.chain.counters.recent.energy = start_energy + (error if accepted else 0)
 
     cdef bint adopt_retry(self, int level) noexcept nogil:
-        """Move only if the coarser paths diverge from the far end too, as in `hmc.pyx`."""
+        """Move only if the coarser paths are rough from the far end too, as in `hmc.pyx`."""
         cdef Py_ssize_t i
         cdef int coarser
         self.chain.copy_point(self.retried, self.proposal)
         for i in range(self.chain.n_weights):
             self.first_momentum[i] = -self.momentum[i]
         for coarser in range(level):
-            if self.follow(coarser, backwards=True) < DIVERGENCE:
+            if fabs(self.follow(coarser, backwards=True)) < ROUGH:
                 return False
         self.adopt(self.retried)
         return True

@@ -40,6 +40,8 @@ _SMOOTHER = 2.0
 # A slope with no curvature would draw the walk towards precisions of zero. So the Gaussian may rise
 # above its centre by at most half this for each weight.
 _MOST_GAIN = 2.0
+# With fewer interval-censored rows, the cheapest update sticks where the hazard is low and rough.
+_FEW_BRACKETS = 500
 # In sds of a log precision given the other weights, which are narrower than its marginal ones.
 _WALK_SCALE = 3.5
 # So many precisions crowd the others out of the walk. Below this shape they need it themselves.
@@ -142,8 +144,9 @@ def plan_terms(
     is_long_tailed = has_long_tail(cost, fit)
     if is_long_tailed and model.is_plain:  # Under ARD a rare input's own precision lengthens it.
         return plan_survival(model, sampler, dtype, seed, n_threads)
+    has_few_brackets = model.outcome.upper is not None and len(model.outcome) < _FEW_BRACKETS
     # The groups' moves cost more than the steps that the cheapest candidate saves.
-    n_skipped = 2 if is_long_tailed else int(bool(groups))
+    n_skipped = 2 if is_long_tailed else int(bool(groups) or has_few_brackets)
     split, n_gradients = choose_arrow_split(plan.target(), around, n_skipped, seed, n_threads)
     plan = replace(plan, n_gradients=cost.n_passes + n_gradients)
     if split is None:
