@@ -96,6 +96,7 @@ def drift(outputs, updates, shape_error=0.0):
     return largest_drift(replicate, 700, seed=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outputs", OUTPUTS)
 def test_each_output_type_keeps_the_joint_distribution(outputs):
     assert drift(outputs, DEFAULT) < LIMIT

@@ -16,6 +16,8 @@ from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.twins import survival_log_likelihood
 from tests.mcmc.joint import LIMIT, largest_drift
 
+pytestmark = pytest.mark.slow
+
 N_ROWS, EDGES = 30, np.array([0.0, 0.4, 1.0, 1.5, 2.0])
 SHAPE, RATE, LEVEL_SD, WIDTH = 3.0, 1.0, 0.5, 4.0
 
@@ -85,7 +87,7 @@ ONE_STEP, TWO_STEPS = [SplitHMC(1, fused=True, coupled=True)], [SplitHMC(2, fuse
         ("covariance", 1, ONE_STEP),
         ("ridge", 1, TWO_STEPS),
         ("ridge", 2, ADAPTIVE),
-        pytest.param(("ard", 1, ADAPTIVE), marks=pytest.mark.slow),
+        ("ard", 1, ADAPTIVE),
     ],
     ids=["one unit", "one fused step", "two fused steps", "two units", "ard"],
 )
@@ -93,12 +95,11 @@ def test_the_sweep_keeps_the_joint_distribution(case):
     assert drift(*case) < LIMIT
 
 
-@pytest.mark.parametrize("case", [("ridge", 2), pytest.param(("ard", 1), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", [("ridge", 2), ("ard", 1)])
 def test_the_adaptive_default_keeps_the_joint_distribution(case):
     assert drift(*case, None, n_sweeps=12) < LIMIT
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", [("covariance", 1, SPLIT), ("ridge", 2, ADAPTIVE)])
 def test_a_wrong_gibbs_shape_is_caught(case):
     # One weight too many in a group's count.

@@ -45,6 +45,7 @@ def sweeps_run(monkeypatch):
     return asked
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_bit(tmp_path, sweeps_run):
     rng = np.random.default_rng(7)
     reached = []
