@@ -30,7 +30,7 @@ def fit(data, n_steps):
 
 if __name__ == "__main__":
     arrays = dict(np.load(sys.argv[1]))
-    compiling = min(fit(arrays, n_steps)[0] for n_steps in (20, 25))
+    compiling = min(fit(arrays, n_steps)[0] for n_steps in (60, 70))
     for steps in sys.argv[2:]:
         total, (mean, sd) = fit(arrays, int(steps))
         print(json.dumps({"seconds": total - compiling, "mean": mean, "sd": sd}), flush=True)

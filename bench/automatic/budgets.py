@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from bench.automatic import fits
 from bench.automatic.tables import table
 
-SECONDS = (1, 3, 10, 30)
-BDE_STEPS = (500, 2000, 6000, 15_000)
+SECONDS = (1, 3, 10, 30, 100)
+BDE_STEPS = (1000, 3000, 8000, 20_000)
 TREES = (100, 400, 1600)
 
 
