@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from leapnet import _threads, build_info
 from leapnet._core import openmp
+from leapnet._data import features
 from leapnet._mcmc import sweep
 from leapnet._threads import map_on_threads, one_blas_thread, resolve_threads, threads_for_rows
 from leapnet.samplers import HMC
@@ -111,6 +112,20 @@ def test_blas_is_limited_while_another_thread_holds_it(other_thread):
     with threadpool_limits(2, user_api="blas"):
         assert other_thread(one_blas_thread()(blas_limits)) == {1}
         assert blas_limits() == {2}
+
+
+@pytest.mark.parametrize("kind", ["survival", "network"])
+def test_reading_the_data_keeps_blas_to_one_thread(kind, monkeypatch):
+    seen, find_aliased = [], features.aliased_columns
+
+    def watched(*arguments):
+        seen.append(blas_limits())
+        return find_aliased(*arguments)
+
+    monkeypatch.setattr(features, "aliased_columns", watched)
+    with threadpool_limits(2, user_api="blas"):
+        fit(kind, n_warmup=0, n_draws=5, n_threads=1)
+    assert seen == [{1}]
 
 
 def test_items_are_mapped_at_once_and_in_order():

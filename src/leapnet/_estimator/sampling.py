@@ -22,6 +22,7 @@ from leapnet._options import check_choice, check_count, check_positive, is_auto
 from leapnet._results.convergence import Convergence
 from leapnet._results.posterior import Posterior
 from leapnet._runs.fit import ChainFit, DrawsFit
+from leapnet._threads import one_blas_thread
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 
 _MOST_CHAINS = 100_000
@@ -161,7 +162,9 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         """Fit to the arguments of :meth:`_read`."""
         started = time.monotonic()
         self._check_options()
-        problem, earlier = self._read(*args, **kwargs), self._last_fit if self.warm_start else None
+        with one_blas_thread():
+            problem = self._read(*args, **kwargs)
+        earlier = self._last_fit if self.warm_start else None
         settings = replace(self._settings(), started=started, earlier=earlier)
         return self._conclude(self._method.solve(problem, settings))
 
