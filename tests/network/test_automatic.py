@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from leapnet import NetworkClassifier, NetworkRegressor, load
 from leapnet._network.architecture import automatic_layers
@@ -46,6 +47,16 @@ def test_a_short_batched_warm_up_finds_the_function_on_any_number_of_threads(tmp
     one.save(tmp_path / "model")
     longer = load(tmp_path / "model").extend(5)
     np.testing.assert_array_equal(longer.predict_draws(new), one.extend(5).predict_draws(new))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Constant inputs")
+def test_the_batched_warm_up_does_not_run_away_on_separable_classes():
+    X, y = load_digits(return_X_y=True)
+    is_test = np.arange(len(y)) % 4 == 0
+    model = NetworkClassifier("auto", n_chains=1, n_warmup=600, n_draws=100, random_state=0)
+    # Logistic regression scores about -0.12. After a runaway it is far below -10.
+    assert model.fit(X[~is_test], y[~is_test]).log_predictive(X[is_test], y[is_test]).mean() > -0.5
 
 
 def test_the_direct_path_follows_a_trend_beyond_the_data():

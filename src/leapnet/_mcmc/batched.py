@@ -14,14 +14,22 @@ class BatchedWarmUp(Sampler):
     Only plans choose it.
     """
 
-    def __init__(self, update: WeightSampler, n_batches: int, n_steps: int, share: float) -> None:
+    def __init__(
+        self,
+        update: WeightSampler,
+        n_batches: int,
+        n_steps: int,
+        share: float,
+        least_precision: float = 0.0,
+    ) -> None:
         self.update = update
         self.n_batches = n_batches
         self.n_steps = n_steps
         self.share = share
+        self.least_precision = least_precision
 
     def _compile(self, chain: Chain, compiler: Compiler) -> Update:
         exact = self.update._compile(chain, compiler)
         assert isinstance(exact, Dynamics)
         batches = compiler.batches(self.n_batches)
-        return BatchedStart(chain, exact, batches, self.n_steps, self.share)
+        return BatchedStart(chain, exact, batches, self.n_steps, self.share, self.least_precision)

@@ -12,4 +12,5 @@ class BatchedStart(Update):
         batches: Sequence[Likelihood],
         n_steps: int,
         share: float,
+        least_precision: float,
     ) -> None: ...

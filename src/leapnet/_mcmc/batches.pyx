@@ -23,25 +23,29 @@ cdef Py_ssize_t REFRESH_EVERY = 8
 
 
 cdef class BatchedStart(Update):
-    """Takes `n_steps` batches in turn during the first `share` of warm-up, and then is `exact`."""
+    """Takes `n_steps` batches in turn during the first `share` of warm-up, and then is `exact`.
+
+    The batched steps take each weight's prior precision to be at least `least_precision`.
+    """
 
     cdef Dynamics exact
     cdef list batches
     cdef PyObject** batch_list  # borrowed from `batches`
     cdef Py_ssize_t n_batches, n_steps
-    cdef double share
+    cdef double share, least_precision
     cdef double* n_done
     cdef double* momentum
     cdef double* squares  # a running mean of the batches' squared gradients
     cdef double* scale
+    cdef double* precision
     cdef Point point
 
     def __init__(self, Chain chain, Dynamics exact not None, batches, Py_ssize_t n_steps,
-                 double share):
+                 double share, double least_precision):
         self.exact, self.batches, self.n_batches = exact, list(batches), len(batches)
         if exact.chain is not chain or not self.n_batches:
             raise ValueError("The update must belong to the chain, and there must be batches.")
-        self.n_steps, self.share = n_steps, share
+        self.n_steps, self.share, self.least_precision = n_steps, share, least_precision
         self.batch_list = <PyObject**>self.allocate(self.n_batches)
         cdef Py_ssize_t index
         for index in range(self.n_batches):
@@ -51,7 +55,8 @@ cdef class BatchedStart(Update):
         self.n_done = self.allocate(1, "batch_steps")
         self.momentum = self.allocate(chain.n_weights, "batch_momentum")
         self.squares = self.allocate(chain.n_weights, "batch_squares")
-        self.scale, self.point = self.allocate(chain.n_weights), self.new_point()
+        self.scale, self.precision = self.allocate(chain.n_weights), self.allocate(chain.n_weights)
+        self.point = self.new_point()
 
     cdef void apply(self) noexcept nogil:
         cdef Py_ssize_t i, _, size = self.chain.n_weights
@@ -63,6 +68,8 @@ cdef class BatchedStart(Update):
         cdef double step = FIRST_STEP + (LAST_STEP - FIRST_STEP) * progress
         step /= sqrt(sqrt(self.n_batches))  # since more batches heat the chain more
         self.chain.prior.expand(self.chain.weight_precision, self.chain.precisions)
+        for i in range(size):
+            self.precision[i] = max(self.chain.weight_precision[i], self.least_precision)
         memcpy(self.point.weights, self.chain.weights, size * sizeof(double))
         for _ in range(self.n_steps):
             if not self.advance(step):
@@ -93,7 +100,7 @@ cdef class BatchedStart(Update):
         cdef double* momentum = self.momentum
         cdef double* squares = self.squares
         cdef double* scale = self.scale
-        cdef const double* precision = self.chain.weight_precision
+        cdef const double* precision = self.precision
         cdef double multiple = self.n_batches, rate = max(FORGETTING, 1.0 / (count + 1))
         self.chain.evaluate(<Likelihood>self.batch_list[count % self.n_batches], self.point)
         self.chain.counters.n_gradients -= 1 - 1 / multiple

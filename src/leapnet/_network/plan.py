@@ -52,6 +52,9 @@ _DEEP_SHORT_OPERATIONS, _SHORT_WARMUP_PER_LAYER = 3.5e9, 250
 # With one layer there are few rows, and then the precisions are what mixes most slowly.
 _SHALLOW_MOVES = 6
 _BATCH_ROWS, _MOST_BATCHES, _MOST_BATCH_STEPS, _BATCHED_SHARE = 128, 256, 512, 0.6
+# Once classes are separated, only the prior holds the weights back, and inexact steps would drive
+# them and their learnt scale up without end. So those steps keep at least this precision.
+_BATCHED_CLASS_PRECISION = 0.1
 _COLLAPSED_STEP_COST, _COLLAPSED_TRAJECTORY = 5, 32
 _MOST_COLLAPSED_UNITS, _MOST_COLLAPSED_ROWS = 25, 2000
 # Below this cost of a gradient for each weight, a local mass takes more time than it saves.
@@ -155,7 +158,8 @@ def _default_sweep(model: NetworkModel) -> list[Step]:
     update: Sampler = trajectory
     if (n_batches := min(len(model.inputs) // _BATCH_ROWS, _MOST_BATCHES)) > 1:
         n_batch_steps = min(n_batches * n_steps // times, _MOST_BATCH_STEPS)
-        update = BatchedWarmUp(trajectory, n_batches, n_batch_steps, _BATCHED_SHARE)
+        least = _BATCHED_CLASS_PRECISION if model.outputs.classes.families else 0.0
+        update = BatchedWarmUp(trajectory, n_batches, n_batch_steps, _BATCHED_SHARE, least)
     is_shallow_direct = model.has_direct_path and len(model.hidden) == 1
     n_moves = _SHALLOW_MOVES if is_shallow_direct else max(n_steps // 32, 1)
     return [_interweave(model, n_moves), Repeat([*_gibbs(model), update], times)]
