@@ -23,8 +23,8 @@ SCORED = {
     "A1": (3, {}),
     "concrete": (20, {"n_draws": "auto", "max_time": 60}),
     "yacht": (20, {}),
-    "kin8nm": (1, {"max_time": 60}),
-    "J1": (1, {"max_time": 60}),
+    "kin8nm": (3, {"max_time": 60}),
+    "J1": (3, {"max_time": 60}),
 }
 SMALL = ("diabetes", "wine", "breast_cancer")
 VARIED = (
