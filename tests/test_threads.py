@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from leapnet import _threads, build_info
+from leapnet import NetworkRegressor, _threads, build_info
 from leapnet._core import openmp
 from leapnet._data import features
 from leapnet._mcmc import sweep
@@ -114,8 +114,17 @@ def test_blas_is_limited_while_another_thread_holds_it(other_thread):
         assert blas_limits() == {2}
 
 
-@pytest.mark.parametrize("kind", ["survival", "network"])
-def test_reading_the_data_keeps_blas_to_one_thread(kind, monkeypatch):
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: fit("survival", n_warmup=0, n_draws=5, n_threads=1),
+        lambda: fit("network", n_warmup=0, n_draws=5, n_threads=1),
+        lambda: model_target(build(), *data()),
+        lambda: NetworkRegressor(0, method="smc", random_state=0).partial_fit(*data("network")),
+    ],
+    ids=["survival", "network", "model_target", "partial_fit"],
+)
+def test_reading_the_data_keeps_blas_to_one_thread(read, monkeypatch):
     seen, find_aliased = [], features.aliased_columns
 
     def watched(*arguments):
@@ -124,7 +133,7 @@ def test_reading_the_data_keeps_blas_to_one_thread(kind, monkeypatch):
 
     monkeypatch.setattr(features, "aliased_columns", watched)
     with threadpool_limits(2, user_api="blas"):
-        fit(kind, n_warmup=0, n_draws=5, n_threads=1)
+        read()
     assert seen == [{1}]
 
 

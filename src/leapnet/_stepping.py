@@ -78,8 +78,8 @@ def model_target(estimator: Any, X: Any, y: Any = None, **fit_arguments: Any) ->
         raise TypeError(f"model_target takes one of leapnet's estimators, not {estimator!r}.")
     estimator = clone(estimator).set_params(method="mcmc")
     estimator._check_options()
-    problem, settings = estimator._read(X, y, **fit_arguments), estimator._settings()
     with one_blas_thread():
+        problem, settings = estimator._read(X, y, **fit_arguments), estimator._settings()
         # The seed only steers hints. It is fixed so that the sweep's own seed settles the draws.
         seed = np.random.SeedSequence(0)
         plan = problem.plan(estimator.sampler, settings.dtype, seed, settings.n_threads)

@@ -34,6 +34,7 @@ from leapnet._network.targets import GAUSSIAN, Distribution, TargetEncoding
 from leapnet._options import entropy_from, is_auto, is_word
 from leapnet._results.draws import Draws
 from leapnet._results.summary import Summary
+from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.priors._network import NetworkPrior, as_network_prior
 
@@ -276,7 +277,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
                 "classes must be passed on the first call to partial_fit: every label that "
                 "any batch will hold."
             )
-        problem = self._read(X, y, sample_weight, classes, offset)
+        with one_blas_thread():
+            problem = self._read(X, y, sample_weight, classes, offset)
         warn_of_poor_scaling(problem)
         return self._conclude(ParticleFit.of(open_ended(problem), self._settings()))
 
