@@ -61,14 +61,10 @@ def assert_close(found, expected):
         assert found == pytest.approx(expected, rel=1e-6, abs=1e-9, nan_ok=True)
 
 
-def assert_and_drop_r_hats_of_predictions(found, expected):
+def assert_and_drop_r_hat_of_predictions(found, expected, key):
     """Rounding varies with the CPU, and breaks the tie between the two draws beside the median."""
-    for new, old, key in (
-        (found, expected, "convergence_"),
-        (found["summary"], expected["summary"], "r_hat"),
-    ):
-        if key in old:
-            assert new[key] == pytest.approx(old.pop(key), rel=0.05, nan_ok=True)
+    if key in expected:
+        assert found[key] == pytest.approx(expected.pop(key), rel=0.05, nan_ok=True)
 
 
 def corrected(stored, expected):
@@ -98,8 +94,11 @@ def test_stored_models_predict_and_report_as_they_did(stored, tmp_path):
         results = EVERY_CASE[path.stem].results(copy, TABLE)
         assert_close(results, json.loads(path.with_suffix(".json").read_text()))
         found, expected = report(copy), corrected(stored, json.loads(path.read_text()))
-        if hasattr(copy, "relevance_") or (isinstance(copy, SurvivalNetwork) and copy.n_hidden > 1):
-            assert_and_drop_r_hats_of_predictions(found, expected)
+        has_several_units = isinstance(copy, SurvivalNetwork) and copy.n_hidden > 1
+        if has_several_units or hasattr(copy, "relevance_"):
+            assert_and_drop_r_hat_of_predictions(found, expected, "convergence_")
+        if has_several_units:
+            assert_and_drop_r_hat_of_predictions(found["summary"], expected["summary"], "r_hat")
         assert_close(found, expected)
 
 
