@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
@@ -93,8 +93,22 @@ class Problem(Protocol):
     def carried(self, earlier: Self, draws: Draws) -> Carried:
         """Return where chains may start, given draws of a problem with the same parameters."""
 
+    @property
+    def has_rows(self) -> bool:
+        """Whether the training rows are at hand. A file has them only if saved with them."""
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether even without the rows a fit tells of single ones, as a group of one row does."""
+
+    def without_rows(self) -> Self:
+        """Return the problem with only those totals of its rows that results and plots need."""
+
+    def identity(self) -> Record:
+        """Return ``encoding`` and ``data``, in a form that no change of the model alters."""
+
     def record(self) -> Record:
-        """Return ``encoding`` and ``data``, which identify a run, and ``model``."""
+        """Return ``encoding``, ``model`` and ``data``, which without the rows is None."""
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -196,6 +210,14 @@ class Fit(ABC, Generic[P]):
     def from_content(cls, problem: P, content: Content) -> Self:
         """Return a stored fit."""
 
+    def without_rows(self, settings: Settings) -> "Fit[P]":
+        """Return a fit that predicts and reports the same, but has no training rows."""
+        return replace(self, problem=self.problem.without_rows())  # type: ignore[type-var]
+
+    def thinned(self, n_draws: int, settings: Settings) -> "Fit[P]":
+        """Return the fit with at most ``n_draws`` in each chain."""
+        return self
+
     def draws(self) -> Draws:
         """Return what predictions average over."""
         assert self.posterior is not None
@@ -225,6 +247,15 @@ class Fit(ABC, Generic[P]):
     def outlives_errors(self, earlier: "Fit[P] | None") -> bool:
         """Say whether to keep this fit after an interrupt, or a warning raised as an error."""
         return False
+
+
+def require_rows(problem: Problem, purpose: str) -> None:
+    """Refuse what needs the training rows, if the model was loaded without them."""
+    if not problem.has_rows:
+        raise ValueError(
+            f"{purpose} needs the training rows, and this model was saved without them. Save it "
+            "with save(path, data=True), or fit it again."
+        )
 
 
 def estimator_record(estimator: type, options: dict[str, Any]) -> Record:

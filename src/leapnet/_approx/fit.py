@@ -112,6 +112,10 @@ class GaussianFit(PointFit[P]):
         np.copyto(table.values[:, :n_old], self.table._laid_out_like(table).values)
         return replace(self, table=table)
 
+    def thinned(self, n_draws: int, settings: Settings) -> Fit[P]:
+        # The draws are independent, and extending them makes the next ones in order.
+        return replace(self, table=self.table.select(slice(n_draws)))
+
     def notes(self, settings: Settings) -> list[str]:
         return [*Fit.notes(self, settings), *self.estimate.problems]
 

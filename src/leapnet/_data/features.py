@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from leapnet._data.columns import Table, check_aligned
+from leapnet._data.contrasts import Contrasts
 from leapnet._data.limits import check_n_cells, check_n_inputs, check_n_levels
 from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.moments import aliased_columns, center_and_scale, weighted_quantiles
@@ -77,6 +78,7 @@ class Encoding:
     unseen: str
     is_named: bool
     has_text_names: bool
+    trust: tuple[str, ...] = ()
 
     @classmethod
     def fit(
@@ -87,6 +89,7 @@ class Encoding:
         weight: Floats | None = None,
         missing: str = "error",
         unseen: str = "error",
+        trust: Collection[str] = (),
         standardize: bool = True,
         more_to_come: bool = False,
     ) -> tuple["Encoding", Floats]:
@@ -139,6 +142,7 @@ class Encoding:
             unseen=unseen,
             is_named=table.is_named,
             has_text_names=table.has_text_names,
+            trust=tuple(trust),
         )
         if not more_to_come:
             encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
@@ -188,6 +192,16 @@ class Encoding:
         pairs = zip(self.columns, self.levels, strict=True)
         return tuple(column for column, levels in pairs for _ in range(_width(levels)))
 
+    def contrasts(self, inputs: Floats, weight: Floats) -> Contrasts:
+        """Return the contrasts that treat all levels alike, given the encoded training rows."""
+        pairs = zip(_places(self.levels), self.levels, strict=True)
+        places = [place for place, levels in pairs if levels is not None and len(levels) > 1]
+        return Contrasts.of(places, self.center, self.scale, inputs, weight)
+
+    def identity(self) -> Record:
+        """Return what tells one table from another, beside its encoded rows."""
+        return pick(self, "columns", "levels", "center", "scale")
+
     def fitted_attributes(self) -> dict[str, Any]:
         """Return what scikit-learn expects an estimator to say about its inputs."""
         names = {"feature_names_in_": np.array(self.columns, dtype=object)}
@@ -198,7 +212,7 @@ class Encoding:
         return pick(
             self,
             *("columns", "levels", "fill", "center", "scale", "mean", "constant", "aliased"),
-            *("standardize", "unseen", "is_named", "has_text_names"),
+            *("standardize", "unseen", "is_named", "has_text_names", "trust"),
         )
 
     def _rescale(self, matrix: Floats) -> None:

@@ -1,6 +1,6 @@
 """Censored outcomes: times, events, delayed entry, weights and subjects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -189,6 +189,7 @@ def read_survival(
     time_upper: Any = None,
     causes: Any = None,
     fitting: bool = False,
+    trust: Collection[str] = (),
 ) -> SurvivalOutcome:
     """Read an outcome from ``y``, or from arrays and names of columns of ``X``.
 

@@ -1,6 +1,6 @@
 """Warnings about data that can be fitted, but probably not as the user meant."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -18,18 +18,19 @@ _TOLERANCE = 1e-6
 _WILD_FACTOR = 1e3
 
 
-def warn_of_leaks(
+def check_outcomes(
     encoding: Encoding | Design,
     inputs: Floats,
-    outcomes: Sequence[Floats | Booleans],
+    outcomes: Mapping[str, Floats | Booleans],
     weight: Floats,
+    trust: Collection[str],
     remedy: str = "",
 ) -> None:
     """Name the columns that are an outcome itself, in any unit or two-valued coding."""
     rows = np.flatnonzero(weight)
     if len(rows) < _FEWEST_ROWS:
         return
-    copies = sorted({k for outcome in outcomes for k in _copies(inputs, outcome, rows)})
+    copies = sorted({k for outcome in outcomes.values() for k in _copies(inputs, outcome, rows)})
     if copies:
         names = dict.fromkeys(encoding.source[k] for k in copies)
         warn(

@@ -1,5 +1,6 @@
 """Readers of per-row arguments: numbers, weights, real targets, classes and groups."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -82,13 +83,18 @@ def target_columns(
     check_aligned(**{"X": X, role: y})
     if not is_table(y) and len(getattr(y, "shape", None) or as_array(y, role).shape) == 1:
         name = getattr(y, "name", None)
-        columns = [_checked_target(read_vector(y, role))]
+        columns = [read_vector(y, role)]
         return columns, (name if isinstance(name, str) and name else "y",), True
     table = Table(y, role)
     if not table.names:
         raise ValueError(f"{role} has no columns; give at least one.")
     names = table.names if table.is_named else [f"y{j}" for j in range(len(table.names))]
-    return [_checked_target(table.column(j)) for j in range(len(names))], tuple(names), False
+    return [table.column(j) for j in range(len(names))], tuple(names), False
+
+
+def check_target(vector: Vector, name: str, weight: Floats, trust: Collection[str]) -> None:
+    """Look for codes for "missing" in a target that is about to be fitted."""
+    _checked_target(vector)
 
 
 def read_real_targets(

@@ -1,6 +1,7 @@
 """What all estimators share: their last fit, and saving it."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from leapnet._contracts import estimator_record
 from leapnet._io.archive import Content, write_archive
-from leapnet._options import check_random_state, is_auto
+from leapnet._options import check_count, check_random_state, is_auto
 from leapnet._threads import resolve_threads
 
 
@@ -25,24 +26,38 @@ class Estimator(BaseEstimator):
     progress: bool | str
     missing: str
     unseen: str
+    trust: str | Sequence[str] | None
 
     _published: tuple[str, ...] = ()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(
+        self, path: str | os.PathLike[str], *, data: bool = False, n_draws: int | None = None
+    ) -> None:
         """Write the fitted estimator to one file, which ``leapnet.load`` reads back.
 
-        The file holds plain arrays and JSON, and for a model that can be extended also its
-        training data. An existing file is replaced only once the new one is whole.
+        The file holds plain arrays and JSON: what predictions, summaries and plots need, and by
+        default no training row. An existing file is replaced only once the new one is whole.
 
         Parameters
         ----------
         path : str or path
             The file's name, used as given.
+        data : bool
+            Also store the training rows, which ``extend``, ``partial_fit``, LOO and model checks
+            need. Only its owner can read such a file.
+        n_draws : int, optional
+            Keep at most so many draws of each chain, evenly spaced.
         """
         check_is_fitted(self)
+        if not isinstance(data, bool | np.bool_):
+            raise ValueError(f"data must be True or False, not {data!r}.")
+        if n_draws is not None:
+            check_count("n_draws, unless None,", n_draws)
         path = Path(path).expanduser()
         options = self.get_params(deep=False)
-        durable, resume = self._content()
+        if n_draws is not None and "checkpoint" in options:
+            options["checkpoint"] = None  # A thinned run is not the folder's any more.
+        (durable, resume), is_private = self._content(bool(data), n_draws)
         durable = estimator_record(type(self), options) | durable
         durable["attributes"] = {
             name: value
@@ -50,7 +65,7 @@ class Estimator(BaseEstimator):
             if not (name.startswith("_") or name in options or name in self._published)
         }
         try:
-            write_archive(path, "estimator", Content(durable, resume))
+            write_archive(path, "estimator", Content(durable, resume), private=is_private)
         except OSError as error:
             raise OSError(
                 error.errno, f"Cannot save to {path}: {error.strerror}. Nothing was changed."
@@ -63,8 +78,8 @@ class Estimator(BaseEstimator):
         if not isinstance(self.progress, bool | np.bool_) and not is_auto(self.progress):
             raise ValueError(f"progress must be 'auto', True or False, not {self.progress!r}.")
 
-    def _content(self) -> Content:
-        """Return the fit's part of a file."""
+    def _content(self, data: bool, n_draws: int | None) -> tuple[Content, bool]:
+        """Return the fit's part of a file, and whether that tells of single rows."""
         raise NotImplementedError
 
     def _restore(self, content: Content) -> Self:
@@ -76,6 +91,16 @@ class Estimator(BaseEstimator):
         for name in self._published:
             self.__dict__.pop(name, None)
         self.__dict__.update(attributes, _published=tuple(attributes))
+
+    @property
+    def _trusted(self) -> tuple[str, ...]:
+        """The names in ``trust``."""
+        names = [self.trust] if isinstance(self.trust, str) else self.trust
+        if names is not None and not (
+            np.iterable(names) and all(isinstance(name, str) for name in names)
+        ):
+            raise TypeError(f"trust must be a column's name or a list of names, not {names!r}.")
+        return () if names is None else tuple(map(str, names))
 
     def _threads(self) -> int:
         return resolve_threads(self.n_threads)

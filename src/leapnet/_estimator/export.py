@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from leapnet._contracts import Fit, require_rows
 from leapnet._memory import memory_limit
 from leapnet._results import arviz
 from leapnet._results.posterior import Posterior
@@ -14,6 +15,10 @@ class ArvizExport:
     """A mixin for estimators with a ``posterior_``."""
 
     posterior_: Posterior
+
+    @property
+    def _fit(self) -> Fit[Any]:
+        raise NotImplementedError
 
     def to_arviz(self, *, log_likelihood: bool = True) -> Any:
         """Return the draws in the form that the installed ArviZ takes.
@@ -65,6 +70,7 @@ class ArvizExport:
         arviz.require(needs)
         if not log_likelihood:
             return arviz.make_groups(self.posterior_, None, self._log_scale())
+        require_rows(self._fit.problem, "The log-likelihood, unless log_likelihood=False,")
         name, weight = self._observations()
         n_draws = self.posterior_.n_chains * self.posterior_.n_draws
         if (size := 8 * n_draws * len(weight)) > memory_limit():

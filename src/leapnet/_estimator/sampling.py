@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from leapnet._approx.fit import GaussianFit, PointFit
-from leapnet._contracts import Fit, P, Settings, layout_record
+from leapnet._contracts import Fit, P, Settings, layout_record, require_rows
 from leapnet._data.messages import warn
 from leapnet._estimator.base import Estimator
 from leapnet._estimator.export import ArvizExport
@@ -219,11 +219,19 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     def _log_scale(self) -> float:
         return float(getattr(self._fit.problem, "log_scale", 0.0))
 
-    def _content(self) -> Content:
-        fit = self._fit
+    def _content(self, data: bool, n_draws: int | None) -> tuple[Content, bool]:
+        fit, settings = self._fit, self._settings()
+        if data:
+            require_rows(fit.problem, "data=True")
+        if n_draws is not None:
+            fit = fit.thinned(int(n_draws), settings)
+        if fit.problem.has_rows and not data:
+            with one_blas_thread():
+                fit = fit.without_rows(settings)
         durable, resume = fit.content()
         record = fit.problem.record() | layout_record(fit.problem)
-        return Content(record | {"fit": {"kind": fit.kind, "method": fit.method} | durable}, resume)
+        record["fit"] = {"kind": fit.kind, "method": fit.method} | durable
+        return Content(record, resume), data or fit.problem.is_personal
 
     def _restore(self, content: Content) -> Self:
         problem, record = self._problem_class.from_record(content.durable), content.durable["fit"]

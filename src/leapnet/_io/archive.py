@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leapnet import _version
-from leapnet._io import format1
+from leapnet._io import format1, format2
 from leapnet._io.disk import replacing
 from leapnet._io.tree import Encoder, Record, decode
 from leapnet._memory import memory_limit
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
@@ -46,7 +46,7 @@ class UnreadableFileError(ValueError):
     """A file is damaged, is not leapnet's, or comes from a later version."""
 
 
-def write_archive(path: Path, kind: str, content: Content) -> None:
+def write_archive(path: Path, kind: str, content: Content, *, private: bool = True) -> None:
     """Write a file, so that the path holds either its old content or all of the new."""
     encoder = Encoder()
     manifest = {
@@ -59,7 +59,7 @@ def write_archive(path: Path, kind: str, content: Content) -> None:
         "resume": encoder.encode(content.resume, kind),
     }
     checksums = []
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path, private=private) as file, zipfile.ZipFile(file, "w") as archive:
 
         @contextmanager
         def member(name: str) -> Iterator[Any]:
@@ -125,10 +125,8 @@ def _read(archive: zipfile.ZipFile, kind: str, only: str | None) -> Content:
     checksums = {name: digest for digest, name in map(str.split, lines)}
 
     def verified(name: str) -> IO[bytes]:
-        digest = hashlib.sha256()
         with archive.open(name) as stream:
-            while data := stream.read(1 << 20):
-                digest.update(data)
+            digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
         if digest.hexdigest() != checksums.get(name):
             raise ValueError(f"the checksum of {name} does not match")
         return archive.open(name)
@@ -160,13 +158,14 @@ def _read(archive: zipfile.ZipFile, kind: str, only: str | None) -> Content:
             raise _Refusal(f"{error}. If a later leapnet wrote it, upgrade.") from error
 
     if manifest["version"] == 1:
-        return Content(format1.migrate(kind, value_of(format1.retagged(manifest["value"]))))
-    if only is not None:
-        return Content({only: value_of(manifest["durable"][only])})
-    is_current = manifest["revision"] == _version.SAMPLER_REVISION
-    return Content(
-        value_of(manifest["durable"]), value_of(manifest["resume"]) if is_current else None
-    )
+        durable = format1.migrate(kind, value_of(format1.retagged(manifest["value"])))
+    else:
+        tree = manifest["durable"]
+        durable = value_of(tree if only is None else {only: tree[only]})
+    if manifest["version"] <= 2:
+        durable = format2.migrate(durable)
+    is_current = only is None and manifest.get("revision") == _version.SAMPLER_REVISION
+    return Content(durable, value_of(manifest["resume"]) if is_current else None)
 
 
 def _check_header(stream: IO[bytes], size: int) -> None:

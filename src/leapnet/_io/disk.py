@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -10,12 +11,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+_ACL = "system.posix_acl_access"
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
     """Yield a temporary file that takes the path's place once it is whole and on the disk.
 
-    A symbolic link is followed, and the new file is open to those who could read the old one.
+    A symbolic link is followed. The new file is open to nobody whom the old one shut out, and if
+    ``private`` to its owner alone.
     """
     path = Path(os.path.realpath(path))
     old = path.stat() if os.path.lexists(path) else None
@@ -23,11 +27,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         code = errno.EISDIR if path.is_dir() else errno.EINVAL
         raise OSError(code, "it is a folder or a device, and not a file")
     temporary = path.with_name(f".leapnet-{secrets.token_hex(6)}.tmp")
-    mode = 0o666 if old is None else 0o600
     try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            if old is not None:
-                _copy_access(old, temporary)
+        with open(temporary, "xb", opener=for_owner if private or old else None) as file:
+            if old is not None and not private:
+                with suppress(OSError):  # It then stays private.
+                    _copy_access(path, temporary)
             yield file
             file.flush()
             sync_file(file.fileno())
@@ -37,15 +41,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     sync_folder(path.parent)
 
 
-def _copy_access(old: os.stat_result, path: Path) -> None:
-    mode = stat.S_IMODE(old.st_mode)
-    if path.stat().st_gid != old.st_gid:
-        try:
-            os.chown(path, -1, old.st_gid)
-        except OSError:
-            mode &= ~stat.S_IRWXG  # Another group must not inherit the old one's rights.
-    with suppress(OSError):  # Some file systems have no modes.
-        path.chmod(mode)
+def for_owner(name: str | os.PathLike[str], flags: int) -> int:
+    """Open a file that, if it is new, only its owner can use; an ``opener`` for ``open``."""
+    return os.open(name, flags, 0o600)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Copy the group, the access control list and last the mode, which opens the file."""
+    if sys.platform != "linux":
+        return  # The old file may have a list that Python cannot read.
+    os.chown(new, -1, old.stat().st_gid)
+    if _ACL in os.listxattr(old):
+        os.setxattr(new, _ACL, os.getxattr(old, _ACL))
+    elif _ACL in os.listxattr(new):  # inherited from the folder
+        os.removexattr(new, _ACL)
+    shutil.copymode(old, new)
 
 
 def sync_file(descriptor: int) -> None:

@@ -1,6 +1,7 @@
 """The scikit-learn face of the multitask model."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -91,6 +92,9 @@ class MultitaskRegressor(MultitaskPredictions):
         What to do about gaps in the inputs.
     unseen : {"error", "average"}, default="error"
         What to do about new levels of a categorical input. New tasks are always accepted.
+    trust : str or list of str, optional
+        Columns, or arguments such as ``"y"``, that are meant as they are, although they look like
+        a mistake that is otherwise refused. The refusal says what to name.
 
     Attributes
     ----------
@@ -186,6 +190,7 @@ class MultitaskRegressor(MultitaskPredictions):
         progress: bool | str = "auto",
         missing: str = "error",
         unseen: str = "error",
+        trust: str | Sequence[str] | None = None,
     ) -> None:
         self.n_hidden = n_hidden
         self.mean = mean
@@ -214,6 +219,7 @@ class MultitaskRegressor(MultitaskPredictions):
         self.progress = progress
         self.missing = missing
         self.unseen = unseen
+        self.trust = trust
 
     def fit(
         self, X: Any, y: Any, *, task: Any = None, occasion: Any = None, sample_weight: Any = None
@@ -283,7 +289,15 @@ class MultitaskRegressor(MultitaskPredictions):
         )
         with one_blas_thread():
             reader, data = Reader.fit(
-                form, X, y, task, occasion, sample_weight, missing=self.missing, unseen=self.unseen
+                form,
+                X,
+                y,
+                task,
+                occasion,
+                sample_weight,
+                missing=self.missing,
+                unseen=self.unseen,
+                trust=self._trusted,
             )
             form = reader.with_shared_inputs(form, self.random, data.cases)
             model = MultitaskModel.build(form, data, self._threads())

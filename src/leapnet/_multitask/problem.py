@@ -80,6 +80,20 @@ class TaskProblem:
         n_old, n_new = (float(problem.model.rows.counts.sum()) for problem in (earlier, self))
         return Carried(draws, n_old, n_new, min(n_old, n_new))
 
+    @property
+    def has_rows(self) -> bool:
+        return True
+
+    @property
+    def is_personal(self) -> bool:
+        return True
+
+    def without_rows(self) -> Self:
+        return self
+
+    def identity(self) -> Record:
+        return {"encoding": self.reader.encoding.identity(), "data": self.record()["data"]}
+
     def record(self) -> Record:
         reader, model = self.reader, self.model
         return {

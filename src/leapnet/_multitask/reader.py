@@ -10,8 +10,9 @@ from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
 from leapnet._data.messages import listing, warn
 from leapnet._data.moments import center_and_scale
-from leapnet._data.plausibility import warn_of_leaks
+from leapnet._data.plausibility import check_outcomes
 from leapnet._data.targets import (
+    check_target,
     match_groups,
     read_groups,
     read_numbers,
@@ -92,6 +93,7 @@ class Reader:
         *,
         missing: str,
         unseen: str,
+        trust: tuple[str, ...] = (),
     ) -> tuple["Reader", Observations]:
         """Learn encodings, scales and labels from the training rows."""
         if task is None:
@@ -99,10 +101,11 @@ class Reader:
         weight = read_weights(sample_weight, X)
         exclude = named_columns(task, occasion, sample_weight)
         encoding, inputs = Encoding.fit(
-            X, exclude=exclude, weight=weight, missing=missing, unseen=unseen
+            X, exclude=exclude, weight=weight, missing=missing, unseen=unseen, trust=trust
         )
-        target = read_target(y, X)
-        warn_of_leaks(encoding, inputs, [target], weight)
+        check_target(column := single_target(y, X), "y", weight, trust)
+        target = read_numbers(column, "y")
+        check_outcomes(encoding, inputs, {"y": target}, weight, trust)
         _warn_of_two_values(target[weight > 0])
         tasks, task_codes = Labels.fit("task", task, X, weight)
         occasions, occasion_codes = None, None

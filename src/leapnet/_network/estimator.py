@@ -13,8 +13,8 @@ from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
 from leapnet._data.messages import warn
 from leapnet._data.moments import center_and_scale
-from leapnet._data.plausibility import warn_of_leaks, warn_of_wild_scales
-from leapnet._data.targets import read_weights, target_columns
+from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
+from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._network import limits, options
@@ -23,7 +23,6 @@ from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import Sizes
 from leapnet._network.methods import METHODS
 from leapnet._network.model import NetworkModel
-from leapnet._network.monitor import monitored_row_names
 from leapnet._network.offsets import read_offset
 from leapnet._network.predict import DrawPredictor, Predictor, Rows, TangentPredictor
 from leapnet._network.problem import NetworkProblem
@@ -89,6 +88,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         progress: bool | str = "auto",
         missing: str = "error",
         unseen: str = "error",
+        trust: str | Sequence[str] | None = None,
     ) -> None:
         self.n_hidden = n_hidden
         self.prior = prior
@@ -117,6 +117,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         self.progress = progress
         self.missing = missing
         self.unseen = unseen
+        self.trust = trust
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the network.
@@ -196,6 +197,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             weight=weight,
             missing=self.missing,
             unseen=self.unseen,
+            trust=self._trusted,
             standardize=self.standardize,
             more_to_come=classes is not None,
         )
@@ -206,7 +208,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         pairs_targets = prior.full_noise or self.method == "smc"
         limits.check_network(layout, targets, pairs_targets)
         self._check_memory(layout.n_weights + outputs.n_real ** (2 if pairs_targets else 1))
-        warn_of_leaks(encoding, inputs, list(values.T[: len(targets.names)]), weight)
+        outcomes = dict(zip([*targets.real_names, *targets.class_names], values.T, strict=False))
+        check_outcomes(encoding, inputs, outcomes, weight, self._trusted)
         if not self.standardize and isinstance(self.prior, str) and self._method.uses_prior:
             scaled = np.hstack([inputs, values[:, : outputs.n_real]])
             warn_of_wild_scales(
@@ -221,14 +224,15 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             options.require_proper(model, self.method)
         spread = 1.0 if self.standardize else center_and_scale(inputs, weight)[1]
         input_sd = np.where(encoding.constant, 0.0, spread)
-        row_names = monitored_row_names(model, X, weight)
-        return NetworkProblem(model, encoding, targets, input_sd, row_names)
+        return NetworkProblem(model, encoding, targets, input_sd)
 
     def _read_targets(
         self, X: Any, y: Any, weight: Floats, classes: Sequence[Any] | None, offset: Any
     ) -> tuple[TargetEncoding, Floats]:
         columns, names, is_flat = self._target_columns(y, X)
         limits.check_targets(len(columns))
+        for column, name in zip(columns, names, strict=True):
+            check_target(column, name, weight, self._trusted)
         if not (distribution := self._distribution).is_count:
             is_class = self._which_are_classes(columns, names)
             return TargetEncoding.fit(

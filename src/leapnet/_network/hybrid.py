@@ -66,6 +66,7 @@ class HybridNetwork(RealTargetEstimator):
         progress: bool | str = "auto",
         missing: str = "error",
         unseen: str = "error",
+        trust: str | Sequence[str] | None = None,
     ) -> None:
         self.class_targets = class_targets
         super().__init__(
@@ -96,6 +97,7 @@ class HybridNetwork(RealTargetEstimator):
             progress=progress,
             missing=missing,
             unseen=unseen,
+            trust=trust,
         )
 
     @property

@@ -69,6 +69,9 @@ _SHARED = """n_hidden : "auto", int or tuple of int
     missing : {"error", "impute"}
     unseen : {"error", "average"}
         What to do about missing inputs, and about levels of a category unseen at fit.
+    trust : str or list of str, optional
+        Columns, or arguments such as ``"y"``, that are meant as they are, although they look like
+        a mistake that is otherwise refused. The refusal says what to name.
 
     Attributes
     ----------

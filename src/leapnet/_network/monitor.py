@@ -1,11 +1,7 @@
 """What a network's chains are judged by: the function that they compute at some training rows."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from leapnet._data.row_names import row_names
 from leapnet._network.model import NetworkModel
 from leapnet._network.predict import DrawPredictor, Rows, training_rows
 from leapnet._network.targets import TargetEncoding
@@ -20,28 +16,17 @@ _DIAGNOSED_ROWS, _PREDICTED_ROWS = 20, 100
 _MOST_OUTPUTS = 1000
 
 
-def monitored_row_names(model: NetworkModel, X: Any, weight: Floats) -> dict[str, str]:
-    """Return the user's names for the rows that a verdict may mention."""
-    rows = np.union1d(_rows(model, _DIAGNOSED_ROWS), _rows(model, _PREDICTED_ROWS))
-    return row_names(X, weight > 0, rows)
-
-
 def monitor(
     model: NetworkModel,
     targets: TargetEncoding,
-    names: Mapping[str, str],
     draws: Draws,
     n_threads: int,
 ) -> Monitored:
-    """Return what the draws are judged by; weights will not do, since mirror modes differ in them.
-
-    ``names`` comes from :func:`monitored_row_names`.
-    """
+    """Return what the draws are judged by: not weights, in which mirror modes differ."""
     diagnosed, predicted = _rows(model, _DIAGNOSED_ROWS), _rows(model, _PREDICTED_ROWS)
 
     def at(rows: Integers, index: tuple[int, ...]) -> str:
-        row = str(rows[index[0]])
-        return f"{_mean_names(targets)[index[1]]} in row {names.get(row, row)}"
+        return f"{_mean_names(targets)[index[1]]} in fitted row {rows[index[0]]}"
 
     def predictions() -> Predictions:
         some, inputs = thinned(draws, PREDICTED_DRAWS), training_rows(model)[predicted]

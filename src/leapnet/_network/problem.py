@@ -1,6 +1,6 @@
 """A network on a user's table: its named draws, its diagnostics and its stored form."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -31,7 +31,6 @@ class NetworkProblem:
     encoding: Encoding
     targets: TargetEncoding
     input_sd: Floats
-    row_names: dict[str, str] = field(default_factory=dict)
 
     @property
     def parameters(self) -> Parameters:
@@ -59,10 +58,24 @@ class NetworkProblem:
         return NetworkPlan(self.model, **record)
 
     def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
-        return monitor(self.model, self.targets, self.row_names, posterior.draws, n_threads)
+        return monitor(self.model, self.targets, posterior.draws, n_threads)
 
     def carried(self, earlier: Self, draws: Draws) -> Carried:
         return carry_over(earlier, self, draws)
+
+    @property
+    def has_rows(self) -> bool:
+        return True
+
+    @property
+    def is_personal(self) -> bool:
+        return True
+
+    def without_rows(self) -> Self:
+        return self
+
+    def identity(self) -> Record:
+        return {"encoding": self.encoding.identity(), "data": self.record()["data"]}
 
     def record(self) -> Record:
         shape: Record = {"hidden": self.model.hidden, "input_sd": self.input_sd}
@@ -72,7 +85,6 @@ class NetworkProblem:
             "encoding": {"inputs": self.encoding.record(), "targets": self.targets.record()},
             "data": pick(self.model, "inputs", "targets", "weight"),
             "model": shape | parameters_record(self.parameters),
-            "row_names": self.row_names,
         }
 
     @classmethod
@@ -92,6 +104,4 @@ class NetworkProblem:
             parameters=parameters,
             has_direct_path=direct,
         )
-        return cls(
-            model, encoding, targets, record["model"]["input_sd"], record.get("row_names", {})
-        )
+        return cls(model, encoding, targets, record["model"]["input_sd"])

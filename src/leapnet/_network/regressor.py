@@ -1,6 +1,7 @@
 """Networks for real targets and counts."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -136,6 +137,7 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         progress: bool | str = "auto",
         missing: str = "error",
         unseen: str = "error",
+        trust: str | Sequence[str] | None = None,
     ) -> None:
         self.likelihood = likelihood
         self.noise = noise
@@ -167,6 +169,7 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
             progress=progress,
             missing=missing,
             unseen=unseen,
+            trust=trust,
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:

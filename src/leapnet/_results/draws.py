@@ -19,6 +19,7 @@ STATISTICS = (
     "diverging",
     "energy",
 )
+_COUNTS = ("moved", "n_gradients", "diverging")
 
 
 def mapped_file(array: Any) -> mmap.mmap | None:
@@ -84,6 +85,17 @@ class Draws:
     def select(self, draws: slice) -> "Draws":
         """Return a view of the same range of draws from every chain."""
         return replace(self, values=self.values[:, draws])
+
+    def thinned(self, n_draws: int) -> "Draws":
+        """Return at most ``n_draws`` of each chain, evenly spaced and ending with the last."""
+        if (total := self.values.shape[1]) <= n_draws:
+            return self
+        ends = np.arange(n_draws + 1) * total // n_draws
+        kept = replace(self, values=self.values[:, ends[1:] - 1])
+        for name, values in kept.statistics.items():
+            if name in _COUNTS:
+                values[...] = np.add.reduceat(self.statistics[name], ends[:-1], axis=1)
+        return kept
 
     @property
     def _noise_columns(self) -> slice:

@@ -24,7 +24,7 @@ from leapnet._io.archive import (
     refusing_damage,
     write_archive,
 )
-from leapnet._io.disk import sync_folder
+from leapnet._io.disk import for_owner, sync_folder
 from leapnet._io.tree import Record, pick
 from leapnet._results.paging import blocks
 from leapnet._runs.background import Background
@@ -70,8 +70,8 @@ class Checkpoint:
         import fcntl  # Only checkpoints need a POSIX system.
 
         with self._writing():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock = open(self.folder / _LOCK, "ab")
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._lock = open(self.folder / _LOCK, "ab", opener=for_owner)
         try:
             # The system lifts this lock when its holder dies, however it dies.
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,13 +1,13 @@
 """Markov chains as a fit."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from leapnet._contracts import Fit, P, Problem, Settings, estimator_record
+from leapnet._contracts import Fit, P, Problem, Settings, estimator_record, require_rows
 from leapnet._data.messages import warn
 from leapnet._io.archive import Content, refusing_damage
-from leapnet._io.tree import pick
+from leapnet._io.tree import Record, pick
 from leapnet._results.convergence import (
     SWEEP_REMEDIES,
     Convergence,
@@ -25,10 +25,15 @@ from leapnet._runs.refits import warmed
 from leapnet._runs.run import Run
 from leapnet.exceptions import ConvergenceWarning, MixingWarning
 
+_STATUS = ("n_gradients", "partial", "provisional", "n_thinned_from")
+
 
 @dataclass(frozen=True, eq=False)
 class DrawsFit(Fit[P]):
-    """Draws of Markov chains, from a run that cannot be carried on here."""
+    """Draws of Markov chains, from a run that cannot be carried on here.
+
+    ``verdict`` is that on the whole run, if the rows or some draws are no longer at hand.
+    """
 
     kind = "draws"
     has_chains = True
@@ -40,6 +45,8 @@ class DrawsFit(Fit[P]):
     n_gradients: int
     partial: bool = False
     provisional: bool = False
+    verdict: Convergence | None = None
+    n_thinned_from: int | None = None
     # The verdict waits until it is asked for, so that Ctrl-C need not wait for it.
     _judged: list[tuple[Convergence, bool]] = field(default_factory=list, init=False)
 
@@ -54,17 +61,34 @@ class DrawsFit(Fit[P]):
         return {"n_iter_": 0 if self.provisional else self.posterior.n_draws * self.thin}
 
     def convergence(self, settings: Settings) -> Convergence:
-        return self._judge(settings)[0]
+        return self.verdict or self._judge(settings)[0]
 
     def notes(self, settings: Settings) -> list[str]:
         partial = " (partial: the run stopped early)" if self.partial else ""
         kind = "provisional states" if self.provisional else "draws"
         size = f"{self.posterior.n_chains} chains of {self.posterior.n_draws:,} {kind}{partial}."
+        if self.n_thinned_from is not None:
+            size += f" They were thinned from {self.n_thinned_from:,}, on which the verdict rests."
         # A summary leaves out the seconds, so that one seed gives one text.
         return [size, str(replace(self.convergence(settings), cost=""))]
 
     def extended(self, n_draws: int, settings: Settings) -> Fit[P]:
+        require_rows(self.problem, "extend")
         raise ValueError("These draws came from a Sweep of your own: run that for more.")
+
+    def without_rows(self, settings: Settings) -> Fit[P]:
+        return DrawsFit(
+            self.problem.without_rows(),
+            self.table,
+            **pick(self, "thin", "n_gradients", "partial", "provisional", "n_thinned_from"),
+            verdict=self.convergence(settings),
+        )
+
+    def thinned(self, n_draws: int, settings: Settings) -> Self:
+        if (table := self.table.thinned(n_draws)) is self.table:
+            return self
+        before = self.n_thinned_from or self.posterior.n_draws
+        return replace(self, table=table, verdict=self.convergence(settings), n_thinned_from=before)
 
     def warn_of_trouble(self, settings: Settings) -> None:
         verdict, is_for_prediction = self._judge(settings)
@@ -76,13 +100,17 @@ class DrawsFit(Fit[P]):
             warn(str(verdict), ConvergenceWarning)
 
     def content(self) -> Content:
-        return Content({"draws": self.table._record()} | pick(self, "thin", "n_gradients"))
+        return Content({"run": {"draws": self.table._record()}, "thin": self.thin} | self._status())
 
     @classmethod
     def from_content(cls, problem: P, content: Content) -> Self:
         record = content.durable
-        table = Draws._from_record(record["draws"])
-        return cls(problem, table, record["thin"], record["n_gradients"])
+        table = Draws._from_record(record["run"]["draws"])
+        return cls(problem, table, record["thin"], **_status(record))
+
+    def _status(self) -> Record:
+        verdict = self.verdict and asdict(self.verdict)
+        return pick(self, *_STATUS) | {"verdict": verdict}
 
     def _remedies(self, settings: Settings) -> Remedies:
         return SWEEP_REMEDIES
@@ -163,6 +191,11 @@ class ChainFit(DrawsFit[P]):
             return super().notes(settings)
         return [*super().notes(settings), f"max_time cut {n_skipped:,} sweeps from the warm-up."]
 
+    def thinned(self, n_draws: int, settings: Settings) -> Self:
+        if self.provisional or (fit := super().thinned(n_draws, settings)) is self:
+            return self
+        return replace(fit, run=self.run.thinned_to(fit.table))
+
     def extended(self, n_draws: int, settings: Settings) -> Fit[P]:
         problem, run = self.problem, self.run
         settings = replace(
@@ -220,18 +253,18 @@ class ChainFit(DrawsFit[P]):
         run, resume = self.run.content()
         record = {"run": run, "n_draws": self.n_kept}
         if self.provisional:
-            record["provisional"] = self.table._record()
-        return Content(record | pick(self, "n_gradients", "partial", "sweep_seconds"), resume)
+            record["states"] = self.table._record()
+        return Content(record | self._status() | pick(self, "sweep_seconds"), resume)
 
     @classmethod
     def from_content(cls, problem: P, content: Content) -> Self:
         record = content.durable
         run = Run.from_content(problem, Content(record["run"], content.resume))
         table = run.draws.select(slice(record["n_draws"]))
-        if provisional := "provisional" in record:
-            table = Draws._from_record(record["provisional"])
-        fields = (table, run.thin, record["n_gradients"], record["partial"], provisional)
-        return cls(problem, *fields, run=run, sweep_seconds=record.get("sweep_seconds", 0.0))
+        if record["provisional"]:
+            table = Draws._from_record(record["states"])
+        own = {"run": run, "sweep_seconds": record["sweep_seconds"]}
+        return cls(problem, table, run.thin, **_status(record), **own)
 
     def _remedies(self, settings: Settings) -> Remedies:
         run = self.run
@@ -259,6 +292,11 @@ def sample(problem: P, settings: Settings) -> ChainFit[P]:
         else:
             run = _started(problem, run, settings)
         return _drive(problem, run, settings, checkpoint)
+
+
+def _status(record: Record) -> Record:
+    verdict = record["verdict"] and Convergence(**record["verdict"])
+    return {name: record[name] for name in _STATUS} | {"verdict": verdict}
 
 
 def _limit(settings: Settings) -> str:

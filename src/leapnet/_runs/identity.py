@@ -37,7 +37,7 @@ def find_folder(root: Path, problem: Problem, run: Run) -> Path:
 
     Without a seed, any seed's run will do: one that began without a seed, or else the latest.
     """
-    ours = _user_data(problem)
+    ours = problem.identity()
     options = _digest(_parts(run.options, run.defaults))[:8]
     data = _digest(ours)[:16]
     seed = f"seed{_digest(run.entropy)[:12]}" if run.seeded else _UNSEEDED
@@ -57,9 +57,8 @@ def find_folder(root: Path, problem: Problem, run: Run) -> Path:
         with suppress(UnreadableFileError, OSError), refusing_damage(folder):
             if not _has_options(folder, run):
                 continue
-            theirs = _user_data(
-                problem.from_record(read_archive(folder / SETUP, "checkpoint_setup").durable)
-            )
+            stored = read_archive(folder / SETUP, "checkpoint_setup").durable
+            theirs = problem.from_record(stored).identity()
             differing = [
                 word for key, word in _DIFFERENCES.items() if not _same(ours[key], theirs[key])
             ]
@@ -75,11 +74,6 @@ def find_folder(root: Path, problem: Problem, run: Run) -> Path:
             ResumeWarning,
         )
     return own
-
-
-def _user_data(problem: Problem) -> Record:
-    record = problem.record()
-    return {key: record[key] for key in _DIFFERENCES}
 
 
 def changed_options(old: Run, new: Run) -> list[str]:

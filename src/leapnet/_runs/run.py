@@ -18,7 +18,7 @@ from leapnet._typing import Floats
 # These may change between a run's start and its resumption.
 _RESUMABLE_OPTIONS = {
     *("n_draws", "max_time", "target_ess", "n_threads", "n_jobs"),
-    *("progress", "checkpoint", "random_state"),
+    *("progress", "checkpoint", "random_state", "trust"),
 }
 
 
@@ -166,6 +166,17 @@ class Run:
             n_earlier=self.position.n_draws,
             own_warmup=None if n_warmup == usual else n_warmup,
             warm_start=warm_start,
+        )
+
+    def thinned_to(self, draws: Draws) -> Self:
+        """Return a run that has only some of its draws, and whose chains go on where they stand."""
+        position = replace(self.position, n_draws=draws.values.shape[1], n_unrecorded=0)
+        return replace(
+            self,
+            draws=draws,
+            position=position,
+            n_earlier=position.n_draws,
+            own_warmup=position.iteration,
         )
 
     def chain_seeds(self) -> list[np.random.SeedSequence]:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,14 +12,12 @@ from sklearn.utils import Tags
 from leapnet._approx.fit import PointFit
 from leapnet._data.formula import parse
 from leapnet._data.messages import warn
-from leapnet._data.targets import read_weights
 from leapnet._options import check_choice, check_count, entropy_from, snapshot
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
 from leapnet._survival import notes, report
 from leapnet._survival.elimination import Step, elimination_path
 from leapnet._survival.methods import METHODS, optimise
-from leapnet._survival.monitor import monitored_row_names
 from leapnet._survival.predicting import SurvivalPredictions
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.proportionality import check_proportionality
@@ -90,6 +89,9 @@ class SurvivalNetwork(SurvivalPredictions):
         What to do with gaps in the inputs.
     unseen : {"error", "average"}
         What to do with categories that the fit did not see.
+    trust : str or list of str, optional
+        Columns, or arguments such as ``"y"``, that are meant as they are, although they look like
+        a mistake that is otherwise refused. The refusal says what to name.
 
     Attributes
     ----------
@@ -140,6 +142,7 @@ class SurvivalNetwork(SurvivalPredictions):
         progress: bool | str = "auto",
         missing: str = "error",
         unseen: str = "error",
+        trust: str | Sequence[str] | None = None,
     ) -> None:
         self.n_hidden = n_hidden
         self.formula = formula
@@ -164,6 +167,7 @@ class SurvivalNetwork(SurvivalPredictions):
         self.progress = progress
         self.missing = missing
         self.unseen = unseen
+        self.trust = trust
 
     def fit(
         self,
@@ -373,11 +377,10 @@ class SurvivalNetwork(SurvivalPredictions):
         return SurvivalPrior()
 
     def _read(self, X: Any, y: Any, **given: Any) -> SurvivalProblem:
-        problem = read_problem(X, y, vars(self), **given)
+        problem = read_problem(X, y, vars(self) | {"trust": self._trusted}, **given)
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
-        names = monitored_row_names(problem.model, X, read_weights(given.get("sample_weight"), X))
-        return replace(problem, row_names=names)
+        return problem
 
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the weighted log-likelihood, of shape (chain, draw, training row or subject)."""

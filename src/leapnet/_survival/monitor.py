@@ -1,11 +1,7 @@
 """What a survival model's chains are judged by: its weights, or with several units its curves."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from leapnet._data.row_names import row_names
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import PREDICTED_DRAWS, Monitored, Predictions
 from leapnet._results.paging import thinned
@@ -21,19 +17,14 @@ _EVENT_QUANTILES = [0.15, 0.5, 0.85]
 _MONITORED_WEIGHTS = 200
 
 
-def monitored_row_names(model: SurvivalModel, X: Any, weight: Floats) -> dict[str, str]:
-    """Return the user's names for the rows that a verdict may mention."""
-    return row_names(X, weight > 0, np.arange(len(model.rows))[_rows(model)])
-
-
-def monitor(readout: SurvivalReadout, names: Mapping[str, str], posterior: Posterior) -> Monitored:
-    """Return what the draws are judged by. ``names`` comes from :func:`monitored_row_names`."""
+def monitor(readout: SurvivalReadout, posterior: Posterior) -> Monitored:
+    """Return what the draws are judged by."""
     model, parameters = readout.model, readout.parameters
 
     def at(index: tuple[int, ...]) -> str:
-        row = str(index[0] * _rows(model).step)
+        row = index[0] * _rows(model).step
         time = model.outcome.event_quantiles(_EVENT_QUANTILES)[index[1]]
-        return f"the survival of row {names.get(row, row)} at time {time:.4g}"
+        return f"the survival of fitted row {row} at time {time:.4g}"
 
     def label(name: str, index: tuple[int, ...]) -> str:
         if name == "survival":

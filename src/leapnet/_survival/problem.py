@@ -44,7 +44,6 @@ class SurvivalProblem:
     encoding: Encoding | Design
     arguments: OutcomeArguments
     imputed: dict[str, tuple[int, str]] = field(default_factory=dict)
-    row_names: dict[str, str] = field(default_factory=dict)
 
     @property
     def design(self) -> Design | None:
@@ -125,13 +124,27 @@ class SurvivalProblem:
         return rough_target(self.parts)
 
     def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
-        return monitor(self.readout, self.row_names, posterior)
+        return monitor(self.readout, posterior)
 
     def carried(self, earlier: Self, draws: Draws) -> Carried:
         # The draws stay on their old scales, which more rows change little. If they no longer fit,
         # the plan's own starts are near the new posterior, so no rows need be matched.
         n_old, n_new = len(earlier.model.outcome), len(self.model.outcome)
         return Carried(draws, n_old, n_new, min(n_old, n_new))
+
+    @property
+    def has_rows(self) -> bool:
+        return True
+
+    @property
+    def is_personal(self) -> bool:
+        return True
+
+    def without_rows(self) -> Self:
+        return self
+
+    def identity(self) -> Record:
+        return {"encoding": self.record()["encoding"], "data": self.record()["data"]}
 
     def record(self) -> Record:
         model, outcome = self.model, self.model.outcome
@@ -143,7 +156,6 @@ class SurvivalProblem:
             "data": {"inputs": model.all_inputs, **data},
             "model": pick(model, "edges", "exposure", "n_hidden", "prior", "excluded"),
             "imputed": self.imputed,
-            "row_names": self.row_names,
         }
         if model.loosens_long_ties:
             record["model"]["loosens_long_ties"] = True
@@ -171,6 +183,4 @@ class SurvivalProblem:
         names = narrow_names(encoding.names, options.get("span"))
         model = SurvivalModel(rows, SurvivalOutcome(**data), **options, input_names=names)
         arguments = OutcomeArguments(**record["arguments"])
-        return cls(
-            model, encoding, arguments, record.get("imputed", {}), record.get("row_names", {})
-        )
+        return cls(model, encoding, arguments, record.get("imputed", {}))

@@ -11,7 +11,7 @@ from leapnet._data.formula import Design, Rows
 from leapnet._data.grids import interval_edges
 from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_survival
-from leapnet._data.plausibility import warn_of_leaks
+from leapnet._data.plausibility import check_outcomes
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.problem import SurvivalProblem
@@ -30,11 +30,13 @@ def read_problem(
     **given: Any,
 ) -> SurvivalProblem:
     """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
-    outcome = read_survival(X, y, **given, event_value=event_value, causes=causes, fitting=True)
+    outcome = read_survival(
+        X, y, **given, event_value=event_value, causes=causes, fitting=True, trust=options["trust"]
+    )
     uses_prior = options["method"] != "ml"
     prior = snapshot(options["prior"]) if uses_prior and options["prior"] else SurvivalPrior()
     formula = "." if options["formula"] is None and prior.terms else options["formula"]
-    reading = {name: options[name] for name in ("missing", "unseen")}
+    reading = {name: options[name] for name in ("missing", "unseen", "trust")}
     reading |= {"exclude": named_columns(*given.values()), "weight": outcome.weight}
     encoding: Encoding | Design
     if formula is None:
@@ -44,7 +46,8 @@ def read_problem(
         encoding, rows = Design.fit(formula, X, **reading)
     remedy = ", or pass time= and event= as column names, which are then not inputs"
     linear = rows.inputs[:, : len(encoding.names)]
-    warn_of_leaks(encoding, linear, [outcome.exit, outcome.event], outcome.weight, remedy)
+    outcomes: dict[str, Any] = {"time": outcome.exit, "event": outcome.event}
+    check_outcomes(encoding, linear, outcomes, outcome.weight, options["trust"], remedy)
     imputed = _imputed(X, encoding, outcome.weight > 0)
     if not outcome.weight.all():
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)

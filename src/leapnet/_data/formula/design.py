@@ -81,6 +81,7 @@ class Design:
         weight: Floats | None = None,
         missing: str = "error",
         unseen: str = "error",
+        trust: Collection[str] = (),
     ) -> tuple["Design", Rows]:
         """Learn the design, and return it with the training rows.
 
@@ -95,7 +96,7 @@ class Design:
         check_names(parsed, table.names, exclude)
         weight = np.ones(table.n_rows) if weight is None else weight
         with one_blas_thread():
-            learner = Learner(parsed, table, exclude, weight, missing, unseen)
+            learner = Learner(parsed, table, exclude, weight, missing, unseen, trust)
             design = cls(formula=formula, **learner.fields)
         vectors = {column: learner.source.filled(column) for column, _ in design.offsets}
         offset = _offset(design.offsets, vectors, learner.counted)

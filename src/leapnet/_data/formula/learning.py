@@ -42,8 +42,10 @@ class Learner:
         weight: Floats,
         missing: str,
         unseen: str,
+        trust: Collection[str],
     ) -> None:
         self.formula, self.table, self.weight = formula, table, weight
+        self.trust = trust
         self.counted = None if weight.all() else weight > 0
         self.source = Source(formula, table, weight)
         self.terms = expand(
@@ -157,7 +159,12 @@ class Learner:
             self.check_width(width, places[name])
         columns = {name: as_column(vector) for name, vector in vectors.items()}
         return Encoding.fit(
-            columns, weight=self.weight, missing=missing, unseen=unseen, standardize=False
+            columns,
+            weight=self.weight,
+            missing=missing,
+            unseen=unseen,
+            trust=self.trust,
+            standardize=False,
         )
 
     def count_columns(self, width: int, at: int) -> None:
