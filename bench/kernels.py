@@ -24,7 +24,7 @@ from bench.peers.network import Network
 from bench.timing import against_target, best_time, processor, use_one_core
 from leapnet import NetworkRegressor
 from leapnet._core import simd
-from leapnet._survival.hazard_kernel import SurvivalLikelihood
+from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
 from leapnet.samplers import HMC
 from leapnet.sweep import Sweep, model_target
 

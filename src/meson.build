@@ -34,7 +34,8 @@ extensions = {
   '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
   '_network': ['counts', 'marginal', 'network_kernel', 'outputs', 'scaled'],
   '_results': ['ranks'],
-  '_survival': ['curves', 'hazard_kernel', 'over_draws', 'row_hazard', 'score_moments'],
+  '_survival/likelihood': ['hazard_kernel'],
+  '_survival/predicting': ['curves', 'over_draws', 'row_hazard', 'score_moments'],
 }
 sources = []
 foreach package, modules : extensions

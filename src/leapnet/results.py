@@ -5,8 +5,8 @@ from leapnet._results.convergence import Convergence
 from leapnet._results.draws import Draws
 from leapnet._results.posterior import Posterior
 from leapnet._results.summary import Summary
-from leapnet._survival.selection import EliminationPath
-from leapnet._survival.survival_curve import SurvivalCurve
+from leapnet._survival.fitting.selection import EliminationPath
+from leapnet._survival.predicting.survival_curve import SurvivalCurve
 
 __all__ = [
     "Convergence",

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leapnet._data.formula import Design, parse
-from leapnet._data.formula.learning import MAX_COLUMNS
-from leapnet._data.formula.syntax import FUNCTIONS, MAX_DEPTH, MAX_LENGTH, MAX_ORDER, MAX_TERMS
+from leapnet._additive.learning import MAX_COLUMNS
+from leapnet._additive.formula.syntax import FUNCTIONS, MAX_DEPTH, MAX_LENGTH, MAX_ORDER, MAX_TERMS
 from leapnet.exceptions import DataWarning
 
 _rng = np.random.default_rng(0)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leapnet._survival.hazard_kernel import SurvivalLikelihood
+from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
 from tests.kernels.twins import finite_differences, survival_log_likelihood
 
 pytestmark = pytest.mark.usefixtures("simd_level")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from leapnet._survival.hazard_kernel import SurvivalLikelihood
-from leapnet._survival.kernel_terms import KernelTerms
+from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
+from leapnet._survival.likelihood.kernel_terms import KernelTerms
 from tests.kernels.term_twin import log_likelihood
 from tests.kernels.twins import finite_differences
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leapnet._survival.hazard_kernel import SurvivalLikelihood
+from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
 
 EXITS, EVENTS = [0.2, 0.7, 0.9, 1.3, 1.4, 1.9, 2.0], [1, 0, 1, 1, 1, 1, 0]
 # Under a flat prior each interval's hazard is Gamma(events, exposure), so its log is skewed.

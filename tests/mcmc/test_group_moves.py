@@ -16,7 +16,7 @@ from leapnet._mcmc.groups import GroupMoves
 from leapnet._mcmc.prior import Prior
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
-from leapnet._survival.planning import make_plan
+from leapnet._survival.fitting.plans import make_plan
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS
 from tests.kernels.term_twin import log_hazards, overlaps, row_log_likelihoods

@@ -10,7 +10,7 @@ from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.plan import plan_survival
+from leapnet._additive.sampling.rotation import plan_survival
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.twins import survival_log_likelihood

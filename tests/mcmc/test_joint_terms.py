@@ -15,8 +15,8 @@ from leapnet._mcmc.group_wise import GroupWise
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
-from leapnet._survival.planning import CausesPlan, make_plan
-from leapnet._survival.term_plan import TermPlan
+from leapnet._survival.fitting.plans import CausesPlan, make_plan
+from leapnet._additive.sampling.arrow import TermPlan
 from leapnet.priors import Gamma, Normal, SurvivalPrior
 from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.term_twin import log_hazards, row_log_likelihoods
@@ -69,7 +69,7 @@ def model_of(case, monkeypatch):
         for module in ("model", "term_plan"):
             monkeypatch.setattr(f"leapnet._survival.{module}.FEW_WEIGHTS", 1)
     if case.place == "outside":
-        monkeypatch.setattr("leapnet._survival.term_plan._MOST_IN_CORNER", 1)
+        monkeypatch.setattr("leapnet._additive.sampling.arrow._MOST_IN_CORNER", 1)
     terms = dict.fromkeys(case.learnt, GAMMA) | ({"dose": FIXED} if case.is_fixed else {})
     prior = SurvivalPrior(case.coef, GAMMA, GAMMA, WIDTH, LEVEL, LEVEL_SD, terms=terms)
     table = TABLE.assign(time=np.linspace(0.1, 2, N_ROWS))

@@ -12,7 +12,7 @@ from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
 from leapnet._survival import plan as survival_plan
-from leapnet._survival.hazard_kernel import SurvivalLikelihood
+from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
 from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
 from tests.mcmc import skewed

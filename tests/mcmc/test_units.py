@@ -9,7 +9,7 @@ import leapnet
 from leapnet import SurvivalNetwork, survival_target
 from leapnet._results.diagnostics import diagnose
 from leapnet._survival import unit_plan
-from leapnet._survival.unit_plan import UnitsPlan, plan_units
+from leapnet._survival.fitting.units_plan import UnitsPlan, plan_units
 from leapnet.datasets import load_support
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS

@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 from leapnet._data.formula import Rows
 from leapnet._survival import variational
 from leapnet._survival.cost import SurvivalCost
-from leapnet._survival.elimination import log_bayes_factors
-from leapnet._survival.laplace import LOOSE, estimate_by_laplace, find_mode
+from leapnet._survival.fitting.elimination import log_bayes_factors
+from leapnet._additive.fitting.laplace import LOOSE, estimate_by_laplace, find_mode
 from leapnet.priors import Gamma, SurvivalPrior
 from tests.survival.simulated import (
     central_differences,

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from leapnet._data.formula import Rows
 from leapnet._results.draws import Draws
-from leapnet._survival.curve_moments import ERROR_SHARE, close_means
-from leapnet._survival.hazard_draws import HazardDraws
-from leapnet._survival.predict import Predictor, all_draws, mean_of_draws
-from leapnet._survival.score_moments import ScoreMoments
+from leapnet._survival.predicting.curve_moments import ERROR_SHARE, close_means
+from leapnet._survival.predicting.hazard_draws import HazardDraws
+from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
+from leapnet._survival.predicting.score_moments import ScoreMoments
 from tests.survival.simulated import simulated_model
 from tests.survival.trials import EXACT, problem_of, trial
 

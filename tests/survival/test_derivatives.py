@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from leapnet._survival.cost import SurvivalCost
-from leapnet._survival.expectation import ExpectedCost
-from leapnet._survival.exposure import Exposure, dense_exposure
+from leapnet._survival.fitting.units_cost import ExpectedCost
+from leapnet._survival.likelihood.exposure import Exposure, dense_exposure
 from tests.survival.simulated import (
     central_differences,
     dense_log_likelihood,

@@ -9,10 +9,10 @@ from scipy.special import logsumexp
 from leapnet._data.formula import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._results.draws import Draws
-from leapnet._survival.curves import Curves
-from leapnet._survival.hazard_draws import HazardDraws
-from leapnet._survival.over_draws import Quantiles
-from leapnet._survival.predict import Predictor, all_draws, mean_of_draws
+from leapnet._survival.predicting.curves import Curves
+from leapnet._survival.predicting.hazard_draws import HazardDraws
+from leapnet._survival.predicting.over_draws import Quantiles
+from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
 from tests.survival.simulated import dense_log_likelihoods, simulated_model
 
 N_ROWS = 9

@@ -3,7 +3,7 @@ import pytest
 
 from leapnet._approx.curvature import ArrowCurvature
 from leapnet._model.arrow import Arrow
-from leapnet._survival.term_cost import TermCost
+from leapnet._additive.fitting.cost import TermCost
 from leapnet.priors import Normal, SurvivalPrior
 from tests.kernels.term_twin import log_hazards, log_likelihood, overlaps
 from tests.survival.simulated import central_differences

@@ -292,7 +292,7 @@ def test_threads_and_blocks_change_no_prediction(name, monkeypatch):
         return np.concatenate([np.ravel(result) for result in results])
 
     whole = everything(1)
-    monkeypatch.setattr("leapnet._survival.predict._BLOCK_STEPS", 1000)
+    monkeypatch.setattr("leapnet._survival.predicting.predictor._BLOCK_STEPS", 1000)
     threaded = everything(3)
     np.testing.assert_array_equal(threaded, everything(1))
     np.testing.assert_allclose(threaded, whole, rtol=1e-11)

@@ -16,14 +16,14 @@ from leapnet._options import check_choice, check_count, entropy_from, snapshot
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
 from leapnet._survival import notes, report
-from leapnet._survival.elimination import Step, elimination_path
-from leapnet._survival.methods import METHODS, optimise
-from leapnet._survival.predicting import SurvivalPredictions
+from leapnet._survival.fitting.elimination import Step, elimination_path
+from leapnet._survival.fitting.methods import METHODS, optimise
+from leapnet._survival.predictions import SurvivalPredictions
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.proportionality import check_proportionality
+from leapnet._survival.reporting.proportionality import check_proportionality
 from leapnet._survival.reading import read_problem
 from leapnet._survival.reduction import unreduced
-from leapnet._survival.selection import EliminationPath, candidates
+from leapnet._survival.fitting.selection import EliminationPath, candidates
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.exceptions import ConvergenceWarning

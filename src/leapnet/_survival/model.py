@@ -17,10 +17,10 @@ from leapnet._model.coordinates import Basis, Coordinates
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Named, Parameters
 from leapnet._results.draws import Draws
-from leapnet._survival.hazard_kernel import SurvivalLikelihood, exposure_window
-from leapnet._survival.kernel_terms import KernelTerms
-from leapnet._survival.span import ProjectedRows, Span
-from leapnet._survival.terms import FIXED, Effect, Terms
+from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood, exposure_window
+from leapnet._survival.likelihood.kernel_terms import KernelTerms
+from leapnet._additive.span import ProjectedRows, Span
+from leapnet._additive.priors import FIXED, Effect, Terms
 from leapnet._typing import Floats, Integers
 from leapnet.priors import SurvivalPrior
 

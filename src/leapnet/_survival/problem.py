@@ -9,7 +9,7 @@ import numpy as np
 from leapnet._contracts import Carried, Plan
 from leapnet._data.features import Encoding
 from leapnet._data.formula import Design, Rows
-from leapnet._data.formula.syntax import spelled
+from leapnet._additive.formula.syntax import spelled
 from leapnet._data.messages import listing
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._data.text import label_text
@@ -22,13 +22,13 @@ from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
 from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.monitor import monitor
-from leapnet._survival.planning import make_plan, stored_plan
-from leapnet._survival.readout import SurvivalReadout
+from leapnet._survival.fitting.monitor import monitor
+from leapnet._survival.fitting.plans import make_plan, stored_plan
+from leapnet._survival.reporting.readout import SurvivalReadout
 from leapnet._survival.reduction import narrow_names
-from leapnet._survival.rough import rough_target
-from leapnet._survival.span import Span
-from leapnet._survival.terms import Terms
+from leapnet._survival.fitting.provisional import rough_target
+from leapnet._additive.span import Span
+from leapnet._additive.priors import Terms
 
 _TERM_ROWS = ("varying", "offset", "stratum", "groups", "slopes")
 

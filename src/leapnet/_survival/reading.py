@@ -16,7 +16,7 @@ from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.reduction import make_model
-from leapnet._survival.support import check_supported
+from leapnet._survival.limits import check_supported
 from leapnet.priors import SurvivalPrior
 
 

@@ -9,7 +9,7 @@ from leapnet._data.formula import Rows
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.predict import mean_of_draws
+from leapnet._survival.predicting.predictor import mean_of_draws
 from leapnet._typing import Integers
 from leapnet.plots._canvas import (
     BAND,

@@ -16,7 +16,7 @@ from leapnet._options import check_count
 from leapnet._results.paging import thinned
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.predict import mean_of_draws
+from leapnet._survival.predicting.predictor import mean_of_draws
 from leapnet._typing import Booleans, Floats
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted, wrapped
 from leapnet.plots._regression import offset_option, real_targets

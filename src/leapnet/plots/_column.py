@@ -8,8 +8,8 @@ import numpy as np
 from leapnet._data.formula import Design, Rows
 from leapnet._data.messages import listing
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.exposure import interval_of
-from leapnet._survival.predict import all_draws
+from leapnet._survival.likelihood.exposure import interval_of
+from leapnet._survival.predicting.predictor import all_draws
 from leapnet._typing import Floats
 from leapnet.plots._values import read_values, rounded
 

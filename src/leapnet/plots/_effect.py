@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leapnet._data.formula.syntax import nearest
+from leapnet._additive.formula.syntax import nearest
 from leapnet._data.messages import listing
 from leapnet._data.moments import weighted_quantiles
 from leapnet._data.text import label_text
@@ -12,7 +12,7 @@ from leapnet._options import check_choice
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.terms import group_name
+from leapnet._additive.priors import group_name
 from leapnet._typing import Floats
 from leapnet.plots._canvas import (
     BAND,

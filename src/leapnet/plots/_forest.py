@@ -10,9 +10,9 @@ from leapnet._network.estimator import NetworkEstimator
 from leapnet._options import check_count
 from leapnet._results.summary import check_prob, describe
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.notes import references_of
+from leapnet._survival.reporting.notes import references_of
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.report import describe_effects
+from leapnet._survival.reporting.table import describe_effects
 from leapnet._typing import Booleans, Floats, Integers
 from leapnet.plots._canvas import GUIDE, axes_or_new, literal, percent, require_fitted
 from leapnet.plots._margins import add_column_beside

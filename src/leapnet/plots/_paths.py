@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leapnet._network.estimator import NetworkEstimator
-from leapnet._survival.selection import EliminationPath
+from leapnet._survival.fitting.selection import EliminationPath
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from leapnet._data.columns import Table, is_table
 from leapnet._data.outcomes import SurvivalOutcome, read_time, read_times
 from leapnet._data.targets import read_groups
 from leapnet._results.summary import check_prob
-from leapnet._survival.contrast import standardised
+from leapnet._survival.predicting.contrast import standardised
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.predict import Predictor
+from leapnet._survival.predicting.predictor import Predictor
 from leapnet._typing import Booleans, Floats
 from leapnet.plots import _observed
 from leapnet.plots._canvas import (

@@ -1,0 +1,1 @@
+"""Models whose linear predictor is a sum of terms, whatever their outcome."""

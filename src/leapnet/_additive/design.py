@@ -1,0 +1,244 @@
+"""The map from a table to the rows that a model sees, learnt at fit and then frozen."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from leapnet._additive.formula.expansion import Call, check_names, expand
+from leapnet._additive.formula.syntax import Formula, parse
+from leapnet._additive.formula.variables import Source, Values, Variable, as_column
+from leapnet._additive.rows import Rows
+from leapnet._additive.terms import TERMS, Groups, Smooth, Strata, Term, Training
+from leapnet._additive.terms.linear import Linear, LinearTerm, code_terms
+from leapnet._additive.terms.smooth import FEWEST_DOTTED_VALUES
+from leapnet._data.columns import Table, check_aligned
+from leapnet._data.features import Encoding
+from leapnet._data.limits import check_n_cells
+from leapnet._data.oddities import warn_of_new_codes
+from leapnet._io.tree import Record, pick
+from leapnet._threads import one_blas_thread
+from leapnet._typing import Floats
+
+# Beyond one for each variable: those of levels, interactions and the other terms.
+MAX_COLUMNS = 6000
+
+
+def parse_formula(text: str | None) -> Formula:
+    """Check a formula's syntax. None stands for every column."""
+    return parse(text, [kind for kind in TERMS if kind.isidentifier()])
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula's terms, with all that they learnt from the training rows.
+
+    Attributes
+    ----------
+    columns : tuple of str
+        The table's columns that are used, in its order.
+    encoding : Encoding or None
+        Reads those that hold ``variables``, in their own units.
+    linear : Linear
+        The linear terms.
+    terms : tuple of Term
+        All others, as written.
+    array_width : int or None
+        The number of columns at fit, if they had no names.
+    """
+
+    columns: tuple[str, ...]
+    encoding: Encoding | None
+    variables: tuple[Variable, ...]
+    linear: Linear
+    terms: tuple[Term, ...]
+    array_width: int | None
+    has_text_names: bool
+
+    @classmethod
+    def fit(
+        cls,
+        formula: str | None,
+        X: Any,
+        *,
+        exclude: Collection[str] = (),
+        weight: Floats | None = None,
+        portion: Floats | float = 1.0,
+        marker: Floats | None = None,
+        **reading: Any,
+    ) -> tuple[Self, Rows]:
+        """Learn the design, and return it with the training rows.
+
+        ``exclude`` names the outcome's columns. Rows of weight 0 have no say, and are zeros. A row
+        that is only a ``portion`` of a subject has that much say. ``marker`` is as in
+        :class:`Training`, and ``reading`` goes to :meth:`Encoding.fit`.
+        """
+        parsed, table = parse_formula(formula), Table(X)
+        if not table.n_rows:
+            raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+        check_aligned(X=range(table.n_rows), sample_weight=weight)
+        check_names(parsed, table.names, exclude)
+        weight = np.ones(table.n_rows) if weight is None else weight
+        source = Source(parsed, X, table, weight)
+        inputs = [name for name in table.names if name not in exclude]
+        calls = expand(parsed, inputs, lambda name: source.n_numbers(name) >= FEWEST_DOTTED_VALUES)
+        with one_blas_thread():
+            encoding, values = source.read(calls, MAX_COLUMNS, reading)
+            say = weight * portion
+            size = float(say.sum())
+            marker = np.zeros(table.n_rows) if marker is None else marker
+            data = Training(parsed, source, values, say / size, size, marker)
+            coded, terms = _learn(calls, data)
+            rest = _evaluate(terms, values)
+            used = {v.column for v in values.variables}.union(*(t.variables for t in terms))
+            smoothed = {term.variables[0] for term in terms if isinstance(term, Smooth)}
+            linear, columns = Linear.fit(coded, values, encoding, say, rest["stratum"], smoothed)
+        design = cls(
+            columns=tuple(name for name in table.names if name in used),
+            encoding=encoding,
+            variables=values.variables,
+            linear=linear,
+            terms=terms,
+            array_width=None if table.is_named else len(table.names),
+            has_text_names=table.has_text_names,
+        )
+        rows = _joined(columns, rest)
+        for part in (rows.inputs, rows.varying) if values.counted is not None else ():
+            part[weight == 0] = 0
+        return design, rows
+
+    def transform(self, X: Any) -> Rows:
+        """Make new rows. Columns are matched by name, and others are ignored."""
+        table = Table(X)
+        positions = dict(zip(self.columns, self._locate(table), strict=True))
+        encoded = np.empty((table.n_rows, 0))
+        if (encoding := self.encoding) is not None:
+            if not table.is_named == encoding.is_named == (self.array_width is None):
+                vectors = table.columns([positions[name] for name in encoding.columns])
+                X = dict(zip(encoding.columns, map(as_column, vectors), strict=True))
+            encoded = encoding.transform(X)
+        values = Values(self.variables, encoded, lambda name: table.column(positions[name]))
+        with one_blas_thread():
+            rest = _evaluate(self.terms, values)
+        columns = self.linear.columns(values)
+        warn_of_new_codes(self.names, columns, self.linear.center, self.linear.scale)
+        return _joined(columns, rest)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each linear column."""
+        return self.linear.names
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The reference level of each categorical variable."""
+        return {v.label: v.levels[0] for v in self.variables if v.levels is not None}
+
+    @property
+    def groups(self) -> list[Groups]:
+        """The group terms."""
+        return [term for term in self.terms if isinstance(term, Groups)]
+
+    @cached_property
+    def strata(self) -> tuple[str, ...]:
+        """The label of each stratum."""
+        return next((term.labels for term in self.terms if isinstance(term, Strata)), ())
+
+    @cached_property
+    def flexible(self) -> dict[Term, slice]:
+        """The terms with columns, and where those lie: after the linear inputs, or in ``varying``."""
+        places = {}
+        for slot, start in (("inputs", len(self.names)), ("varying", 0)):
+            terms = [term for term in self.terms if term.slot == slot]
+            ends = pairwise(accumulate((term.size for term in terms), initial=start))
+            places |= {term: slice(*place) for term, place in zip(terms, ends, strict=True)}
+        return places
+
+    @cached_property
+    def trends(self) -> dict[Smooth, int]:
+        """For each smooth, the linear column to whose coefficient its slope counts."""
+        starts = {term.factors: term.columns.start for term in self.linear.terms}
+        return {t: starts[t.feature.variable,] for t in self.terms if isinstance(t, Smooth)}
+
+    def fitted_attributes(self) -> dict[str, Any]:
+        """Return what scikit-learn expects an estimator to say about its inputs."""
+        names = {"feature_names_in_": np.array(self.columns, dtype=object)}
+        return {"n_features_in_": len(self.columns)} | (names if self.has_text_names else {})
+
+    def record(self) -> Record:
+        """Return plain values and arrays, for a file."""
+        return pick(self, "columns", "array_width", "has_text_names") | {
+            "encoding": self.encoding and self.encoding.record(),
+            "variables": [tuple(variable) for variable in self.variables],
+            "linear": self.linear.record(),
+            "terms": [term.record() for term in self.terms],
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Rebuild a design, without reading its formula again."""
+        terms = [dict(term) for term in record["terms"]]
+        fields: Record = record | {
+            "encoding": record["encoding"] and Encoding(**record["encoding"]),
+            "variables": tuple(Variable(*variable) for variable in record["variables"]),
+            "linear": Linear.from_record(record["linear"]),
+            "terms": tuple(TERMS[term.pop("kind")].from_record(term) for term in terms),
+        }
+        return cls(**fields)
+
+    def _locate(self, table: Table) -> list[int]:
+        if self.array_width is None:
+            return table.locate(self.columns, by_name=True, had_text_names=self.has_text_names)
+        all_names = [f"x{index}" for index in range(self.array_width)]
+        table.locate(all_names, by_name=False, had_text_names=False)
+        return [int(name.removeprefix("x")) for name in self.columns]
+
+
+def _learn(calls: Sequence[Call], data: Training) -> tuple[list[LinearTerm], tuple[Term, ...]]:
+    """Return the linear terms and the others. Too many columns are refused before any is made."""
+    formula, width = data.formula, 0
+
+    def count(n_columns: int, call: Call) -> None:
+        nonlocal width
+        if (width := width + n_columns) > MAX_COLUMNS + len(data.values.variables):
+            raise formula.too_wide(call.at, MAX_COLUMNS)
+
+    linear = code_terms([call for call in calls if call.kind == "linear"], data, count)
+    terms: dict[str, Term] = {}
+    for call in calls[len(linear) :]:
+        if (term := TERMS[call.kind].learn(call, data)) is None:
+            if formula.is_auto:
+                continue
+            need = TERMS[call.kind].need
+            raise formula.error(call.at, f"{call.label} needs {need}. Use a linear term instead.")
+        if terms.setdefault(term.name, term) is not term:
+            message = f"There are two terms {term.name}. Name the columns of one."
+            raise formula.error(call.at, message)
+        count(term.size * (term.slot != "groups"), call)
+    check_n_cells(len(data.share), width, n_copies=2)  # The kernels keep one of their own.
+    return linear, tuple(terms.values())
+
+
+def _evaluate(terms: Sequence[Term], values: Values) -> dict[str, Any]:
+    """Return the arguments of :class:`Rows`, but with the inputs as a list that lacks the linear."""
+    slots: dict[str, Any] = {name: [] for name in Rows.__annotations__}
+    for term in terms:
+        slots[term.slot].append(term.evaluate(values))
+    none = Rows.plain(values.encoded)
+    groups, slopes, keys = zip(*slots["groups"], strict=True) if slots["groups"] else ((), (), ())
+    return slots | {
+        "varying": np.hstack([none.varying, *slots["varying"]]),
+        "offset": np.sum(slots["offset"], axis=0) if slots["offset"] else None,
+        "stratum": next(iter(slots["stratum"]), None),
+        "groups": np.column_stack([none.groups, *groups]),
+        "slopes": np.column_stack([none.slopes, *slopes]),
+        "new_groups": np.column_stack(keys) if np.any(keys) else None,
+    }
+
+
+def _joined(linear: Floats, rest: dict[str, Any]) -> Rows:
+    inputs = np.hstack([linear, *rest["inputs"]]) if rest["inputs"] else linear
+    return Rows(**rest | {"inputs": np.ascontiguousarray(inputs)})

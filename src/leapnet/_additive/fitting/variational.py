@@ -1,0 +1,133 @@
+"""Variational Bayes for the survival network: a Gaussian on the weights, Gammas on precisions."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leapnet._approx.curvature import Curvature, Factorised, factorised, with_prior
+from leapnet._approx.gaussian import Estimate
+from leapnet._model.arrow import Arrow
+from leapnet._survival.cost import SurvivalCost
+from leapnet._survival.fitting.units_cost import ExpectedCost
+from leapnet._additive.fitting.laplace import LOOSE, concluded, find_mode
+from leapnet._additive.fitting.cost import TermCost
+from leapnet._typing import Floats
+
+_SMALLEST_FRACTION = 1e-8
+_TOLERANCE, _TOLERANCE_WITH_TERMS = 1e-7, 1e-4
+_MAX_ITERATIONS = 1000
+
+
+@dataclass(frozen=True)
+class _State:
+    """A Gaussian with its bound, its best precisions and the expected cost's derivatives."""
+
+    mean: Floats
+    precision_matrix: Any
+    factorised: Factorised
+    precisions: Floats
+    elbo: float
+    gradient: Floats
+    curvature: Any
+
+
+class _Bound:
+    """The ELBO as a function of the Gaussian alone, with the Gamma factors at their optimum.
+
+    Its matrices are arrays for a plain model, and otherwise arrows.
+    """
+
+    def __init__(self, cost: SurvivalCost | TermCost, covariance: str) -> None:
+        self.cost, self.parameters = cost, cost.coordinates.parameters
+        self.mask: Floats | float = 1.0
+        if isinstance(cost, TermCost):
+            self._expectation = cost.expectation
+            return
+        self._expectation = ExpectedCost(cost).in_coordinates
+        if covariance == "block":
+            is_coef = np.isin(np.arange(self.parameters.n_weights), self.parameters["coef"].index)
+            self.mask = 1.0 * (is_coef[:, None] == is_coef)
+
+    def at(self, mean: Floats, precision_matrix: Any) -> _State | None:
+        """Return the state of this Gaussian, or None if it is improper or its bound overflows."""
+        parameters, gaussian = self.parameters, factorised(precision_matrix)
+        if gaussian.indefinite:
+            return None
+        value, gradient, curvature = self._expectation(mean, gaussian)
+        corner = curvature.corner if isinstance(curvature, Arrow) else curvature
+        if not (value < 1e100 and np.abs(corner).max() < 1e100):
+            return None
+        hyperprior, ranks = parameters.hyperprior, parameters.ranks
+        squares = parameters.squares(mean) + parameters.traces(gaussian)
+        precisions = hyperprior.update(hyperprior.mean, ranks, squares, sweeps=1)
+        log_prior = parameters.log_normaliser(precisions) - parameters.expected_cost(
+            mean, precisions, gaussian
+        )
+        entropy = (len(mean) * (1 + math.log(2 * math.pi)) - gaussian.log_determinant) / 2
+        elbo = log_prior + entropy - value - hyperprior.factor_cost(precisions, ranks, squares)
+        return _State(mean, precision_matrix, gaussian, precisions, elbo, gradient, curvature)
+
+    def step(self, state: _State, precisions: Floats, fraction: float) -> _State | None:
+        """Go part of the way to Newton's mean and to the expected curvature of the posterior."""
+        goal = with_prior(state.curvature, self.parameters, precisions)
+        gradient = state.gradient + self.parameters.cost(state.mean, precisions)[1]
+        return self.at(
+            state.mean - fraction * factorised(goal).solve(gradient),
+            state.precision_matrix * (1 - fraction) + goal * self.mask * fraction,
+        )
+
+    def mackay_update(self, state: _State, precisions: Floats) -> Floats:
+        """Return precisions that save the factors' slow creep, but may overshoot."""
+        parameters = self.parameters
+        gaussian = factorised(with_prior(state.curvature, parameters, precisions) * self.mask)
+        counts = parameters.determined(precisions, gaussian)
+        return parameters.hyperprior.update(precisions, counts, parameters.squares(state.mean), 1)
+
+
+def estimate_by_elbo(
+    cost: SurvivalCost | TermCost, rng: np.random.Generator, covariance: str
+) -> Estimate:
+    """Maximise the ELBO, which never falls. ``"block"`` makes v and q independent."""
+    bound, laplace = _Bound(cost, covariance), find_mode(cost, rng, LOOSE)
+    start = laplace.mode.curvature
+    matrix = (
+        start.lower @ start.lower.T * bound.mask if isinstance(start, Curvature) else start.arrow
+    )
+    tolerance = _TOLERANCE if cost.model.terms is None else _TOLERANCE_WITH_TERMS
+    state = _narrow_start(bound, laplace.mode.weights, matrix)
+    precisions, fraction, n_iterations, converged = laplace.precisions, 1.0, 0, False
+    while not converged and n_iterations < _MAX_ITERATIONS:
+        precisions = bound.mackay_update(state, precisions)
+        proposal = bound.step(state, precisions, fraction)
+        # A short enough step at the factors' own means cannot overshoot.
+        while not _improves(proposal, state) and fraction > _SMALLEST_FRACTION:
+            if (precisions != state.precisions).any():
+                precisions = state.precisions
+            else:
+                fraction /= 2
+            proposal = bound.step(state, precisions, fraction)
+        if proposal is None or not _improves(proposal, state):
+            converged = True  # no step gains more than rounding error
+            break
+        converged = proposal.elbo - state.elbo < tolerance * fraction
+        state, fraction = proposal, min(1.5 * fraction, 1.0)
+        n_iterations += 1
+    gaussian = cost.gaussian(state.mean, state.factorised, state.precisions)
+    return concluded(gaussian, {"elbo_": state.elbo}, converged, n_iterations, cost.n_passes)
+
+
+def _improves(proposal: _State | None, state: _State) -> bool:
+    return proposal is not None and proposal.elbo >= state.elbo
+
+
+def _narrow_start(bound: _Bound, mean: Floats, precision_matrix: Any) -> _State:
+    """Shrink Laplace's covariance while that helps: the cost grows as exp(variance / 2)."""
+    state = None
+    for power in range(100):
+        narrower = bound.at(mean, precision_matrix * 4.0**power)
+        if state is not None and not _improves(narrower, state):
+            return state
+        state = narrower
+    raise FloatingPointError("The variational bound is not finite at any starting covariance.")

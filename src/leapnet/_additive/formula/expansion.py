@@ -1,0 +1,212 @@
+"""A formula's tree and a table's columns, expanded to a call for each term."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from leapnet._additive.formula.syntax import (
+    AUTO,
+    MAX_ORDER,
+    TOO_HIGH_AN_ORDER,
+    Formula,
+    Node,
+    nearest,
+    spelled,
+)
+from leapnet._data.messages import listing
+
+
+class Symbol(NamedTuple):
+    """A column, or its logarithm."""
+
+    column: str
+    is_log: bool = False
+
+    @property
+    def label(self) -> str:
+        """The name in reports."""
+        return f"log({self.column})" if self.is_log else self.column
+
+
+class Call(NamedTuple):
+    """One term as written: ``kind`` is ``linear``, ``|`` or a function's name, at the place ``at``.
+
+    ``dotted`` holds the symbols that only a ``.`` named. The first three fields tell terms apart.
+    """
+
+    kind: str
+    symbols: tuple[Symbol, ...]
+    group: str | None = None
+    at: int = 0
+    is_ridge: bool = False
+    dotted: frozenset[Symbol] = frozenset()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table's columns behind the symbols."""
+        return tuple({symbol.column: None for symbol in self.symbols})
+
+    @property
+    def label(self) -> str:
+        """The name in reports."""
+        labels = [symbol.label for symbol in self.symbols]
+        if self.group is not None:
+            return " | ".join([*labels, self.group])
+        if self.kind == "linear":
+            return ":".join(labels)
+        if self.dotted and self.kind != "s":
+            labels = [".", *(symbol.label for symbol in self.symbols if symbol not in self.dotted)]
+        return f"{self.kind}({', '.join(labels)})"
+
+
+def check_names(formula: Formula, columns: Sequence[str], exclude: Collection[str]) -> None:
+    """Refuse names that are not columns, or that belong to the outcome."""
+    known = set(columns)
+
+    def check(node: Node, is_removed: bool) -> None:
+        if node.kind in ("name", "log", "C", "|") and node.column not in known:
+            inputs = [name for name in columns if name not in exclude]
+            # A name such as blood-pressure is cut short where it lacks its backquotes.
+            whole = [name for name in inputs if formula.text.startswith(name, node.at)]
+            near = max(whole, key=len, default="")
+            near = near if len(near) > len(node.column) else nearest(node.column, inputs) or ""
+            advice = f"X has {listing(columns, 12)}."
+            if near:
+                advice = f"Did you mean {spelled(near)}? {advice}"
+            if node.column == "auto":
+                advice = f'"auto" stands alone; to add to it, write it out as {AUTO}.'
+            raise formula.error(node.at, f"{node.column[:80]!r} is not a column of X. {advice}")
+        # The column that names the subjects may also give them frailties.
+        if node.kind in ("name", "log", "C") and node.column in exclude and not is_removed:
+            raise formula.error(
+                node.at,
+                f"{node.column!r} was given to fit as part of the outcome, so it cannot also be "
+                "a term. Remove it from the formula.",
+            )
+        for part in node.parts:
+            check(part, is_removed or node.kind == "-")
+
+    check(formula.root, False)
+
+
+def expand(
+    formula: Formula, inputs: Sequence[str], suits_smooth: Callable[[str], bool]
+) -> list[Call]:
+    """Return the distinct terms: the linear ones in R's order, then the others as written."""
+    reserved = set()
+    for node in formula.root.walk():
+        if node.kind == "|":
+            reserved.add(node.column)
+        elif node.kind in ("strata", "offset"):
+            reserved.update(part.column for part in node.parts)
+    dot = [name for name in inputs if name not in reserved]
+    formula.check_size(len(dot))
+    terms = _Expander(formula, suits_smooth).terms(formula.root, dot)
+    linear = {term.symbols: term for term in terms if term.kind == "linear"}
+    others = [term for term in terms if term.kind not in ("linear", "strata")]
+    for term in others:
+        for symbol in () if term.kind in ("|", "offset") else term.symbols:
+            if (symbol,) not in linear:
+                message = f"{term.label} includes the linear effect of {symbol.label}"
+                raise formula.error(term.at, f"{message}, which cannot be removed.")
+    # Strata cross, wherever they are written.
+    if crossed := tuple(term.symbols[0] for term in terms if term.kind == "strata"):
+        others.append(Call("strata", crossed))
+    return sorted(linear.values(), key=lambda term: len(term.symbols)) + others
+
+
+class _Expander:
+    def __init__(self, formula: Formula, suits_smooth: Callable[[str], bool]) -> None:
+        self.formula = formula
+        self.suits_smooth = suits_smooth
+        # As in R, an interaction lists its variables in the order of their first mention.
+        self.mention: dict[Symbol, int] = {}
+
+    def terms(self, node: Node, dot: list[str]) -> list[Call]:
+        match node.kind:
+            case "1":
+                return []
+            case "name" | "log" | "C":
+                return [self.main_effect(_symbol(node), node.at)]
+            case ".":
+                if not dot and not self.formula.is_auto:
+                    raise self.formula.error(node.at, "No suitable column is left for this dot.")
+                return [self.main_effect(Symbol(name), node.at, is_dotted=True) for name in dot]
+            case "+":
+                return self.sum(node, dot)
+            case "*" | ":":
+                return self.product(node, dot)
+            case "|":
+                return [Call("|", tuple(map(_symbol, node.parts)), node.column, node.at)]
+            case "strata" | "offset":
+                return [Call(node.kind, (_symbol(part),), at=part.at) for part in node.parts]
+        if node.kind == "s" and any(inner.kind == "." for inner in node.walk()):
+            dot = [name for name in dot if self.suits_smooth(name)]
+        linear = _merged(term for part in node.parts for term in self.terms(part, dot))
+        if node.kind == "ridge":
+            return [term._replace(is_ridge=True) for term in linear]
+        if node.kind == "s":
+            return linear + [term._replace(kind="s") for term in linear]
+        symbols = tuple(term.symbols[0] for term in linear)
+        dotted = frozenset(symbol for term in linear for symbol in term.dotted)
+        return [*linear, Call(node.kind, symbols, at=node.at, dotted=dotted)]
+
+    def main_effect(self, symbol: Symbol, at: int, is_dotted: bool = False) -> Call:
+        self.mention.setdefault(symbol, len(self.mention))
+        return Call("linear", (symbol,), None, at, False, frozenset([symbol] * is_dotted))
+
+    def sum(self, node: Node, dot: list[str]) -> list[Call]:
+        removals = [part.parts[0] for part in node.parts if part.kind == "-"]
+        removed = {column for removal in removals for column in _plain_columns(removal)}
+        dot = [name for name in dot if name not in removed] if removed else dot
+        kept: dict[Any, Call] = {}
+        for part in node.parts:
+            if part.kind != "-":
+                _merge(kept, self.terms(part, dot))
+                continue
+            terms = self.terms(part.parts[0], dot)
+            # To remove s(x) leaves the linear effect that it implies.
+            for term in [term for term in terms if term.kind != "linear"] or terms:
+                if kept.pop(term[:3], None) is None and term.kind in ("tv", "net"):
+                    raise self.formula.error(
+                        part.at,
+                        f"There is no term {term.label} to remove. To leave a column out of one "
+                        f"term, write {term.kind}(. - x).",
+                    )
+        return list(kept.values())
+
+    def product(self, node: Node, dot: list[str]) -> list[Call]:
+        terms = self.terms(node.parts[0], dot)
+        for part in node.parts[1:]:
+            right = self.terms(part, dot)
+            crossed = [self.interaction(a, b) for a in terms for b in right]
+            terms = _merged(terms + right + crossed if node.kind == "*" else crossed)
+        return terms
+
+    def interaction(self, left: Call, right: Call) -> Call:
+        symbols = sorted({*left.symbols, *right.symbols}, key=self.mention.__getitem__)
+        if len(symbols) > MAX_ORDER:
+            raise self.formula.error(right.at, TOO_HIGH_AN_ORDER)
+        return Call("linear", tuple(symbols), at=right.at)
+
+
+def _symbol(node: Node) -> Symbol:
+    return Symbol(node.column, node.kind == "log")
+
+
+def _plain_columns(node: Node) -> list[str]:
+    if node.kind == "+":
+        return [column for part in node.parts for column in _plain_columns(part)]
+    return [node.column] if node.kind in ("name", "C") else []
+
+
+def _merge(kept: dict[Any, Call], terms: Iterable[Call]) -> None:
+    for term in terms:
+        if (first := kept.setdefault(term[:3], term)) is not term:
+            is_ridge, dotted = first.is_ridge or term.is_ridge, first.dotted & term.dotted
+            kept[term[:3]] = first._replace(is_ridge=is_ridge, dotted=dotted)
+
+
+def _merged(terms: Iterable[Call]) -> list[Call]:
+    kept: dict[Any, Call] = {}
+    _merge(kept, terms)
+    return list(kept.values())

@@ -1,0 +1,233 @@
+"""The columns that a formula names, read as its variables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leapnet._data.columns import Table
+from leapnet._data.features import Encoding
+from leapnet._additive.formula.syntax import Formula, Node, nearest, spelled
+from leapnet._additive.formula.expansion import Call, Symbol
+from leapnet._data.messages import in_rows, listing
+from leapnet._data.text import label_text, text_error
+from leapnet._data.vectors import Vector
+from leapnet._typing import Booleans, Floats, Integers
+
+
+class Variable(NamedTuple):
+    """A column or its logarithm; ``place`` holds its columns in the encoding's matrix."""
+
+    column: str
+    is_log: bool
+    levels: tuple[str, ...] | None
+    place: slice
+
+    @property
+    def label(self) -> str:
+        """The name in reports."""
+        return Symbol(self.column, self.is_log).label
+
+    def width(self, is_full: bool = False) -> int:
+        """Count its columns. If ``is_full``, the reference level has one too."""
+        return len(self.levels or ()) if is_full else self.place.stop - self.place.start
+
+    def names(self, is_full: bool) -> list[str]:
+        """Label those columns."""
+        if self.levels is None:
+            return [self.label]
+        return [f"{self.label}={level}" for level in self.levels[-self.width(is_full) :]]
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Some rows' variables by position: one column of numbers, or indicators of the later levels.
+
+    Attributes
+    ----------
+    encoded : (rows, encoded columns) float
+        In their own units.
+    vector : callable
+        Reads a column of the table as it is, for groups and the like.
+    counted : (rows,) bool or None
+        The rows whose weight is not 0, if there are others.
+    """
+
+    variables: tuple[Variable, ...]
+    encoded: Floats
+    vector: Callable[[str], Vector] = NotImplemented
+    counted: Booleans | None = None
+
+    def __getitem__(self, position: int) -> Floats:
+        column, is_log, _, place = self.variables[position]
+        values = self.encoded[:, place]
+        return logarithm(values[:, 0], column, self.counted)[:, None] if is_log else values
+
+    def positions(self, symbols: Sequence[Symbol]) -> tuple[int, ...]:
+        """Find some variables."""
+        return tuple([self._positions[symbol] for symbol in symbols])
+
+    def of(self, column: str) -> Floats:
+        """Return a view of a column's encoded values."""
+        return self.encoded[:, next(v.place for v in self.variables if v.column == column)]
+
+    def along(self, column: str, grid: Floats) -> "Values":
+        """Return the first row once for each row of ``grid``, with the column set to that."""
+        values = Values(self.variables, self.encoded[[0] * len(grid)])
+        values.of(column)[...] = grid
+        return values
+
+    def averaged(
+        self, make: Callable[["Values"], Floats], share: Floats, column: str, grid: Floats
+    ) -> Floats:
+        """Return the means of some columns over the rows, with a column at each row of ``grid``."""
+        changed, means = Values(self.variables, self.encoded.copy()), []
+        for value in grid:
+            changed.of(column)[...] = value
+            means.append(share @ make(changed))
+        return np.array(means)
+
+    @cached_property
+    def _positions(self) -> dict[tuple[str, bool], int]:
+        return {variable[:2]: position for position, variable in enumerate(self.variables)}
+
+
+def logarithm(values: Floats, column: str, counted: Booleans | None) -> Floats:
+    """Return the logarithms, which must exist in the rows that count."""
+    if counted is not None:
+        values = np.where(counted, values, 1.0)
+    if (is_bad := values <= 0).any():
+        raise ValueError(
+            f"log({spelled(column)}) needs positive values, but column {column!r} is zero or "
+            f"negative {in_rows(is_bad)}: {listing(values[is_bad], 3)}. Correct those rows, or "
+            "use s(...), which copes with a skewed input as it is."
+        )
+    return np.log(values)
+
+
+class Source:
+    """A training table, whose columns are read when first needed and as ``C(...)`` declares."""
+
+    def __init__(self, formula: Formula, X: Any, table: Table, weight: Floats) -> None:
+        self._formula, self._X, self._table, self._weight = formula, X, table, weight
+        self._positions = {name: index for index, name in enumerate(table.names)}
+        self._vectors: dict[str, Vector] = {}
+        self._declared: dict[str, Node] = {}
+        uses = list(_uses(formula.root))
+        for node in uses:
+            if node.kind == "C":
+                first = self._declared.setdefault(node.column, node)
+                if first.level is None:
+                    self._declared[node.column] = node
+                elif node.level not in (None, first.level):
+                    message = f"{node.column!r} already has the reference {first.level!r}."
+                    raise formula.error(node.at, f"{message} Choose one.")
+        for node in uses:
+            is_mixed = node.kind != "C" and node.column in self._declared
+            if is_mixed and self.raw(node.column).levels is None:
+                raise formula.error(
+                    node.at,
+                    f"{node.column!r} is used both as numbers and as categories. Write "
+                    f"C({spelled(node.column)}) throughout, or copy the column to a new name.",
+                )
+            if node.kind == "log" and self.raw(node.column).levels is not None:
+                raise formula.error(node.at, str(text_error(self.raw(node.column))))
+
+    def read(
+        self, calls: Sequence[Call], most_levels: int, reading: Mapping[str, Any]
+    ) -> tuple[Encoding | None, Values]:
+        """Learn the encoding of the terms' variables, and return it with their values."""
+        table, counted = self._table, None if self._weight.all() else self._weight > 0
+        places = {s: call.at for call in calls if call.kind in ("linear", "|") for s in call.symbols}
+        used = {symbol.column: at for symbol, at in places.items()}
+        if not used and (table.names or table.is_named):
+            return None, Values((), np.empty((table.n_rows, 0)), self.filled, counted)
+        X, unused = self._X, {name for name in table.names if name not in used}
+        if self._declared or (unused and not table.is_named):
+            X = {name: as_column(self.vector(name)) for name in table.names if name in used}
+
+        def check_width(n_added: int, column: str) -> None:
+            if n_added > most_levels:
+                raise self._formula.too_wide(used[column], most_levels)
+
+        encoding, encoded = Encoding.fit(
+            X, exclude=unused, weight=self._weight, standardize=False, **reading
+        )
+        found = dict(zip(encoding.columns, zip(encoding.levels, encoding.places, strict=True), strict=True))
+        variables = tuple(Variable(name, is_log, *found[name]) for name, is_log in places)
+        return encoding, Values(variables, encoded, self.filled, counted)
+
+    def raw(self, column: str) -> Vector:
+        """Return a column as the table has it."""
+        if column not in self._vectors:
+            self._vectors[column] = self._table.column(self._positions[column])
+        return self._vectors[column]
+
+    def filled(self, column: str) -> Vector:
+        """Return a column that must be complete, with the gaps in rows of weight 0 filled."""
+        vector = self.raw(column)
+        gaps = vector.gaps()
+        if not (idle := gaps & (self._weight == 0)).any():
+            return vector
+        return replace(vector, values=np.where(idle, vector.values[gaps.argmin()], vector.values))
+
+    def vector(self, column: str) -> Vector:
+        """Return a column as the formula means it, with any chosen reference first."""
+        if (node := self._declared.get(column)) is None or self.raw(column).is_date:
+            return self.raw(column)
+        vector = self.raw(column).as_labels()
+        assert vector.levels is not None
+        order = np.arange(len(vector.levels))
+        if node.level is not None:
+            used = np.unique(vector.values[(vector.values >= 0) & (self._weight > 0)])
+            positions = {label_text(vector.levels[index]): index for index in used}
+            if node.level not in positions:
+                near = nearest(node.level, positions)
+                raise self._formula.error(
+                    node.at,
+                    f"{column!r} has no rows of level {node.level[:80]!r}. "
+                    f"{'' if near is None else f'Did you mean {near!r}? '}"
+                    f"Its levels are {listing(positions, 12)}.",
+                )
+            order = np.argsort(order != positions[node.level], kind="stable")
+        codes = np.append(np.argsort(order), -1)[vector.values]
+        return Vector(vector.title, codes, vector.levels[order], declared=True)
+
+    def n_numbers(self, column: str) -> int:
+        """Count the different numbers in the rows that count; categories have none."""
+        vector = self.raw(column)
+        if vector.levels is not None or column in self._declared:
+            return 0
+        return len(np.unique(vector.values[~vector.gaps() & (self._weight > 0)]))
+
+
+def as_column(vector: Vector) -> Any:
+    """Return a vector in a form that a table can hold."""
+    if vector.levels is None:
+        return vector.values
+    if vector.is_date:
+        raise text_error(vector)
+    if vector.declared:
+        return _Categorical(vector.levels, vector.values)
+    return np.append(vector.levels.astype(object), np.array(None))[vector.values]
+
+
+@dataclass(frozen=True)
+class _Categorical:
+    categories: NDArray[Any]
+    codes: Integers
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+def _uses(node: Node) -> list[Node]:
+    """List the mentions of columns as inputs."""
+    if node.kind in ("name", "log", "C"):
+        return [node]
+    if node.kind in ("-", "strata", "offset"):
+        return []
+    return [use for part in node.parts for use in _uses(part)]

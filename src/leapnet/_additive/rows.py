@@ -1,0 +1,49 @@
+"""The arrays that a model gets from a table."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from leapnet._typing import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What a model needs of each row. Every term writes to one of the first five.
+
+    Attributes
+    ----------
+    inputs : ndarray of shape (rows, p)
+        The standardised linear columns, then the columns of smooths and the like.
+    varying : ndarray of shape (rows, c)
+        The columns whose effects change along the baseline, as with time.
+    offset, stratum : ndarray of shape (rows,), or None
+        The sum of the offsets; the position in ``Design.strata``.
+    groups, slopes : ndarray of shape (rows, group terms)
+        The position in each term's levels, or -1 for a new one; what its effect multiplies.
+    new_groups : ndarray of shape (rows, group terms), or None
+        For each new level, a number that depends on its label alone. None counts them as one.
+    """
+
+    inputs: Floats
+    varying: Floats
+    offset: Floats | None
+    stratum: Integers | None
+    groups: Integers
+    slopes: Floats
+    new_groups: Integers | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def plain(cls, inputs: Floats) -> "Rows":
+        """Return rows that have only inputs."""
+        none = np.empty((len(inputs), 0))
+        return cls(inputs, none, None, None, none.astype(np.intp), none)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def take(self, rows: Any) -> "Rows":
+        """Select rows by a slice, a mask or positions."""
+        parts: dict[str, Any] = {k: v if v is None else v[rows] for k, v in vars(self).items()}
+        return Rows(**parts)

@@ -1,0 +1,1 @@
+"""The coordinates, Gaussian and sweep with which chains sample."""

@@ -1,0 +1,70 @@
+"""``s(x)``: cosines of a numeric variable's ranks."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from leapnet._additive.formula.expansion import Call
+from leapnet._additive.formula.variables import Values
+from leapnet._additive.terms.base import Term, Training
+from leapnet._additive.terms.features import Feature, rank_map
+from leapnet._data.moments import center_and_scale
+from leapnet._io.tree import Record
+from leapnet._typing import Floats
+from leapnet.priors import Gamma
+
+# The different values that s(x) needs, and that s(.) looks for.
+FEWEST_VALUES, FEWEST_DOTTED_VALUES = 3, 5
+# This share of the axis is normal scores, which give the tails room.
+_TAIL_SHARE, _THINNEST_TAIL = 0.7, 0.001
+# The sd of cosine j is j ** -decay.
+_N_COSINES, _DECAY = 10, 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Term, kind="s"):
+    """``slopes`` are those of its columns on the standardised variable: its linear part."""
+
+    feature: Feature
+    slopes: Floats
+
+    need = f"numbers with at least {FEWEST_VALUES} different values"
+
+    @classmethod
+    def learn(cls, call: Call, data: Training) -> Self | None:
+        if data.source.n_numbers(call.columns[0]) < FEWEST_VALUES:
+            return None
+        (variable,) = data.values.positions(call.symbols)
+        knots, ranks = rank_map(data, variable)
+        scores = ndtri(np.clip(ranks, _THINNEST_TAIL, 1 - _THINNEST_TAIL)) / -ndtri(_THINNEST_TAIL)
+        ranks = (1 - _TAIL_SHARE) * ranks + _TAIL_SHARE * (1 + scores) / 2
+        n_cosines = min(_N_COSINES, len(knots) - 1)
+        feature = Feature(variable, knots, ranks, n_cosines, np.zeros(0), np.zeros((0, 0)))
+        cosines, own = feature.expanded(data.values), data.values[variable]
+        center, sd, constant = center_and_scale(cosines, data.share)
+        if constant.all():
+            return None
+        sds = np.arange(1, n_cosines + 1) ** -_DECAY * ~constant
+        sds /= np.linalg.norm(sds * sd)
+        mean, scale, _ = center_and_scale(own, data.share)
+        slopes = (data.share * (own[:, 0] - mean) / scale) @ (cosines - center) * sds
+        feature = replace(feature, center=center, mix=np.diag(sds))
+        return cls(call.label, call.columns, feature, slopes)
+
+    def evaluate(self, values: Values) -> Floats:
+        return self.feature.columns(values)
+
+    @property
+    def size(self) -> int:
+        return self.feature.width
+
+    @property
+    def prior(self) -> Gamma:
+        return Gamma(0.5, 0.002)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        fields: Record = record | {"feature": Feature(**record["feature"])}
+        return cls(**fields)

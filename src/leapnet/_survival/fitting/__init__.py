@@ -1,0 +1,1 @@
+"""What the additive engine does not fit: maximum likelihood, several units and causes."""

@@ -1,0 +1,86 @@
+"""Which plan samples a survival model, and the plan for several causes side by side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leapnet._contracts import Plan
+from leapnet._io.tree import Record
+from leapnet._mcmc.product import ByFactor, product_target
+from leapnet._mcmc.sampler import Step
+from leapnet._mcmc.target import Target
+from leapnet._survival.model import SurvivalModel
+from leapnet._additive.sampling.rotation import SurvivalPlan, plan_survival
+from leapnet._survival.limits import MAX_CELLS
+from leapnet._additive.sampling.arrow import TermPlan, plan_terms
+from leapnet._survival.fitting.units_plan import UnitsPlan, plan_units
+from leapnet._typing import Floats
+
+# Past this, factorising in every sweep costs a plain model more than the adaptive sweep's steps.
+_MOST_WEIGHTS_FOR_ARROW = 600
+
+
+@dataclass(frozen=True)
+class CausesPlan:
+    """A plan for each cause. Their posteriors are independent, so one chain holds them all."""
+
+    parts: list[Plan]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [ByFactor([part.steps for part in self.parts])]
+
+    @property
+    def n_warmup(self) -> int:
+        return max(part.n_warmup for part in self.parts)
+
+    @property
+    def n_gradients(self) -> int:
+        return sum(part.n_gradients for part in self.parts)
+
+    def target(self) -> Target:
+        return product_target([part.target() for part in self.parts])
+
+    def locate(self, weights: Floats) -> Floats:
+        pairs = zip(self.parts, np.split(weights, len(self.parts)), strict=True)
+        return np.concatenate([part.locate(own) for part, own in pairs])
+
+    def record(self) -> Record:
+        return {"causes": [part.record() for part in self.parts]}
+
+
+def make_plan(
+    models: Sequence[SurvivalModel],
+    sampler: Any,
+    dtype: str,
+    seed: np.random.SeedSequence,
+    n_threads: int,
+) -> Plan:
+    """Return the plan for one model, or for one for each cause."""
+    plan: Callable[..., Plan] = plan_terms if _wants_arrow(models[0]) else plan_survival
+    if models[0].n_hidden > 1 and _is_small(models[0]):
+        plan = plan_units
+    parts: list[Plan] = [plan(model, sampler, dtype, seed, n_threads) for model in models]
+    return parts[0] if len(parts) == 1 else CausesPlan(parts)
+
+
+def stored_plan(models: Sequence[SurvivalModel], record: Record) -> Plan:
+    """Return the plan in a record."""
+    if "causes" in record:
+        pairs = zip(models, record["causes"], strict=True)
+        return CausesPlan([stored_plan([model], part) for model, part in pairs])
+    if "units" in record:
+        return UnitsPlan.from_record(models[0], record)
+    return (SurvivalPlan if "rotation" in record else TermPlan).from_record(models[0], record)
+
+
+def _wants_arrow(model: SurvivalModel) -> bool:
+    has_many_precisions = model.n_hidden == 1 and model.parameters.n_precisions > 2
+    return not model.is_plain or (has_many_precisions and _is_small(model))
+
+
+def _is_small(model: SurvivalModel) -> bool:
+    n_cells = len(model.outcome) * model.n_intervals
+    return model.parameters.n_weights <= _MOST_WEIGHTS_FOR_ARROW and n_cells <= MAX_CELLS

@@ -1,0 +1,1 @@
+"""The compiled likelihood, and the form in which it holds the rows."""

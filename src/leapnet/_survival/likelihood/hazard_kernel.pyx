@@ -1,0 +1,687 @@
+"""The censored likelihood of a sum of proportional-hazards units, with its gradient.
+
+Rows come in the order of a `SortedRows`. Those of a tile that enter and leave in the same intervals
+are a segment: it shares its whole intervals, and its rows differ only in the exposure at the ends.
+
+One unit may have further terms. A stratum has a table of hazards as a unit does, group effects are
+gathered by index, and effects that vary with time take a pass over each row's intervals. An event
+known only to lie in a window is a second, *bracketed* row, whose likelihood is one less the
+probability of surviving it.
+
+Optimisers ask the same pass for its curvature, which is the expected events: of each row or,
+`by_cell`, of each row in each interval.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from cython cimport floating
+from libc.math cimport INFINITY
+from libc.string cimport memcpy, memset
+
+from leapnet._core.likelihood cimport Evaluation
+from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
+from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
+from leapnet._survival.likelihood.range_sums cimport (
+    bit_length,
+    fill_range_table,
+    range_cells,
+    spread_range_table,
+)
+
+from leapnet._core.likelihood import checked
+from leapnet._survival.likelihood.sorted_rows import SortedRows
+from leapnet._threads import map_on_threads
+
+cdef enum:
+    SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
+    MOST_ROWS = TILE_BYTES // 4  # in a tile
+
+cdef double FEW_EVENTS = 3e-3  # below this, 1 - exp(-events) needs its series
+
+
+cdef struct Segment:
+    int start  # first row, within the tile
+    int count
+    int head  # the interval entered part-way, or -1
+    int tail  # the interval left
+    int stratum
+    bint is_bracketed
+    Py_ssize_t low_cell, high_cell  # the whole intervals between, in the range table
+
+
+# What each unit's rows add up to in one segment.
+cdef struct Mass:
+    double whole  # risk
+    double head  # risk times exposure
+    double tail
+    double events  # the unit's share of the events
+
+
+# What `expand` adds to an evaluation. Its rows are in the order of the inputs.
+cdef struct Expansion:
+    const double* spread  # (rows, n), or NULL: added to the log hazards of the expected events
+    double* per_row  # (rows, max(H, 2))
+    double* cells  # (2, rows, n): of ordinary and of bracketed windows
+
+
+# The shared scratch of one evaluation.
+cdef struct Shared:
+    Expansion* expansion  # all NULL for a sampler
+    void* coefficients  # (p + 1, H) in the tiles' type; the bias is the unit's largest log hazard
+    double* peak  # (H,) that bias
+    double* rate  # (tables, n) hazards relative to the peak, for each unit or stratum
+    double* table  # (tables, table_size)
+    double* ends  # (tables, n)
+    Mass* mass  # (segments, H)
+    void* varying  # (c + 1, J) in the tiles' type
+    double* expected  # (rows,) events, if there are groups
+
+
+cdef Buffer without_bias(matrix, dtype):
+    """Lay out a matrix for `affine`, with biases of zero."""
+    values = np.vstack([matrix, np.zeros(matrix.shape[1])]).astype(dtype)
+    cdef Buffer buffer = Buffer(values.nbytes)
+    buffer.bytes[:] = values.ravel().view(np.uint8)
+    return buffer
+
+
+cdef class SurvivalLikelihood(TiledLikelihood):
+    """The likelihood of weights laid out as (unit, [coefficients, log hazards]).
+
+    `transform`, if given, maps a chunk of rows of `inputs` to the inputs to use, which spares a
+    transformed copy of the whole matrix. With `terms`, a `KernelTerms`, the weights are the
+    coefficients, the (c, J) varying ones, each stratum's log hazards, and the groups' effects.
+    `layout` is that of the same rows, if it is at hand. `by_cell` makes one unit visit each row in
+    each interval, as varying effects do in any case.
+    """
+
+    cdef Py_ssize_t p, n, n_hidden, n_levels, table_size, n_segments
+    cdef Py_ssize_t n_tables, n_varying, n_waves, n_grouped
+    cdef readonly bint by_cell
+    cdef Py_ssize_t n_source_rows
+    cdef const Py_ssize_t[::1] source  # where each sorted row is among the inputs
+    cdef Py_ssize_t first_hazard, unit_size  # within a unit's weights
+    # Rows of a tile after the inputs and the varying inputs; -1 where not needed.
+    cdef Py_ssize_t tail_row, head_row, weight_row, event_row, offset_row
+    cdef const double[::1] widths
+    cdef const double[::1] event_sums  # one unit: the event term is this times the weights
+    cdef double event_offset  # and this
+    cdef const Py_ssize_t[::1] first_segment  # of each tile
+    cdef const Py_ssize_t[:, ::1] group_weight  # (terms, rows): whose effect each row has
+    cdef const double[:, ::1] group_slope
+    cdef Buffer waves, waves_back  # (J + 1, n) and (n + 1, J) in the tiles' type
+    cdef Segment* segments
+    cdef unsigned char[::1] segment_memory
+    cdef const Primitives* doubles
+    cdef tuple arguments
+    cdef object layout
+
+    def __cinit__(self, inputs, entry, exit, event, weight, edges, Py_ssize_t n_hidden=1,
+                  exposure="exact", dtype="float64", transform=None, terms=None, *, layout=None,
+                  by_cell=False, n_threads=1):
+        inputs = np.asarray(inputs)
+        if inputs.ndim != 2 or n_hidden < 1 or ((terms is not None or by_cell) and n_hidden > 1):
+            raise ValueError("inputs must be a matrix, and n_hidden at least 1, or 1 with terms.")
+        self.arguments = (inputs, entry, exit, event, weight, edges, n_hidden, exposure, dtype,
+                          transform, terms)
+        if layout is None:
+            layout = SortedRows(len(inputs), entry, exit, event, weight, edges, exposure, terms)
+        self.layout, terms, widths = layout, layout.terms, layout.widths
+        transform = transform or np.asarray
+        self.p, self.n, self.n_hidden = transform(inputs[:1]).shape[1], len(widths), n_hidden
+        self.n_varying, self.n_waves = terms.varying.shape[1], len(terms.waves)
+        self.n_tables, self.n_grouped = n_hidden * terms.n_strata, terms.groups.shape[1]
+        self.by_cell = by_cell or self.n_varying
+        self.source, self.n_source_rows = layout.rows, len(inputs)
+        self.first_hazard = self.p + self.n_varying * self.n_waves
+        self.unit_size = self.first_hazard + terms.n_strata * self.n
+        self.n_weights = n_hidden * self.unit_size + terms.n_effects
+        self.widths, self.doubles = widths, primitives(sizeof(double))
+        self.n_levels = 2 + bit_length(self.n - 1) if np.any(layout.head >= 0) else 1
+        self.table_size = self.n_levels * self.n + 1
+
+        cdef Py_ssize_t n_rows = len(layout.rows)
+        cdef Tiles tiles = self.tile(inputs, transform, dtype, n_threads)
+        self.find_segments(tiles)
+        self.group_weight = np.ascontiguousarray(terms.groups[layout.rows].T + self.unit_size)
+        self.group_slope = np.ascontiguousarray(terms.slopes[layout.rows].T)
+        self.waves = without_bias(terms.waves, dtype)
+        self.waves_back = without_bias(terms.waves.T, dtype)
+        self.cost = n_hidden * n_rows * (2.0 * self.p + 20)
+        self.cost += 20.0 * self.n_tables * self.table_size
+        cdef Py_ssize_t n_dense = n_hidden * self.first_hazard, n_tile_rows = 2 * n_hidden + 2
+        if self.by_cell:
+            self.cost += n_rows * (2.0 * self.n_waves * (self.n_varying + self.n) + 10 * self.n)
+            n_tile_rows += self.n_waves + self.n
+        self.lay_out(
+            tiles,
+            n_sums=n_dense + 1 + (self.n_tables * self.n if self.by_cell else 0),
+            shared_bytes=self.carve(NULL, NULL, n_rows),
+            thread_bytes=n_tile_rows * TILE_BYTES + n_dense * SUM_BYTES,
+        )
+
+    cdef Tiles tile(self, inputs, transform, dtype, n_threads):
+        """Store the rows, and on the way sum the inputs over the events."""
+        layout, sums = self.layout, {}
+        columns = layout.columns | ({"events": layout.events} if self.n_hidden > 1 else {})
+        place = {name: self.p + self.n_varying + k for k, name in enumerate(columns)}
+        self.tail_row, self.head_row, self.weight_row, self.event_row, self.offset_row = [
+            place.get(name, -1) for name in ("tail", "head", "weight", "events", "offset")
+        ]
+
+        def read(start, stop):
+            rows = layout.rows[start:stop]
+            chunk = transform(inputs.take(rows, axis=0)).astype(dtype, copy=False)
+            sums[start] = np.einsum("i,ij->j", layout.events[start:stop], chunk)
+            others = (column[start:stop, None] for column in columns.values())
+            return [chunk, layout.terms.varying[rows], *others]
+
+        on_threads = partial(map_on_threads, n_threads=n_threads)
+        tiles = Tiles(read, len(layout.rows), self.tail_row + len(columns), dtype, on_threads)
+        input_sums = sum([sums[start] for start in sorted(sums)], np.zeros(self.p))
+        self.event_sums = np.append(input_sums, layout.event_sums)
+        self.event_offset = layout.event_offset
+        return tiles
+
+    cdef int find_segments(self, Tiles tiles) except -1:
+        cdef const Py_ssize_t[:, ::1] table
+        cdef Py_ssize_t s, low, high
+        self.first_segment, table = self.layout.segments(tiles.width)
+        self.n_segments = table.shape[0]
+        self.segment_memory = np.zeros((self.n_segments + 1) * sizeof(Segment), dtype=np.uint8)
+        self.segments = <Segment*>&self.segment_memory[0]
+        for s in range(self.n_segments):
+            low, high = range_cells(table[s, 2] + 1, table[s, 3] - 1, self.n, self.n_levels)
+            self.segments[s] = Segment(table[s, 0], table[s, 1], table[s, 2], table[s, 3],
+                                       table[s, 4], table[s, 5], low, high)
+        return 0
+
+    def expand(self, weights, spread=None, int n_threads=1):
+        """Return the log-likelihood, its gradient, numbers for each row, and for each cell or None.
+
+        A row's numbers are its weighted risk and its expected events; with several units, each
+        one's share of its events; `by_cell`, first the expected events in its bracket. The cells
+        have the expected events of ordinary and of bracketed windows, the latter times minus their
+        odds of surviving. `spread` is added to the log hazards of the expected events, `by_cell`.
+        """
+        shape = (self.n_source_rows, self.n)
+        per_row = np.zeros((self.n_source_rows, max(self.n_hidden, 2)))
+        cells = np.zeros((1 + self.layout.is_bracketed.any(), *shape)) if self.by_cell else None
+        gradient = np.zeros(self.n_weights)
+        cdef const double[::1] point = checked(weights, (self.n_weights,), "weights")
+        cdef const double[::1] added
+        cdef double[::1] slope = gradient, row_view = per_row.ravel(), cell_view
+        cdef Expansion expansion = Expansion(NULL, &row_view[0], NULL)
+        if self.by_cell:
+            cell_view = cells.ravel()
+            expansion.cells = &cell_view[0]
+        if spread is not None:
+            if not self.by_cell:
+                raise ValueError("A spread needs by_cell=True.")
+            added = checked(spread, shape, "spread").ravel()
+            expansion.spread = &added[0]
+        n_threads = max(n_threads, 1)
+        cdef Buffer scratch = Buffer(self.scratch_bytes(n_threads))
+        cdef Evaluation at = Evaluation(&point[0], NULL, NULL, &slope[0], NULL, scratch.data,
+                                        n_threads)
+        cdef double value
+        with nogil:
+            value = self.pass_over_rows(&at, expansion)
+        return value, gradient, per_row, cells
+
+    def accumulate(self, risk, columns):
+        """Return the (strata x intervals, columns) sums of risk times exposure times `columns`."""
+        cdef const double[::1] scale = checked(risk, (self.n_source_rows,), "risk")
+        cdef Py_ssize_t q = np.shape(columns)[1], n = self.n, size = self.table_size
+        cdef const double[:, ::1] values = checked(columns, (self.n_source_rows, q), "columns")
+        cdef const double[::1] in_tail = self.layout.columns["tail"]
+        cdef const double[::1] in_head = self.layout.columns.get("head", np.zeros(in_tail.shape[0]))
+        totals = np.zeros((self.n_tables * n, q))
+        cdef double[:, ::1] ends = totals, whole = np.zeros((q, self.n_tables * size))
+        cdef double[::1] mass = np.zeros(q)
+        cdef Py_ssize_t s, r, i, j, k, _, row = 0
+        cdef const Segment* segment
+        cdef const double* own
+        with nogil:
+            for s in range(self.n_segments if q else 0):
+                segment = &self.segments[s]
+                k = segment.stratum * n
+                memset(&mass[0], 0, q * sizeof(double))
+                for _ in range(segment.count):
+                    r = self.source[row]
+                    own = &values[r, 0]
+                    self.doubles.add_scaled(&mass[0], &mass[0], scale[r], own, q)
+                    i = k + segment.tail
+                    self.doubles.add_scaled(&ends[i, 0], &ends[i, 0], scale[r] * in_tail[row], own,
+                                            q)
+                    if segment.head >= 0:
+                        i = k + segment.head
+                        self.doubles.add_scaled(&ends[i, 0], &ends[i, 0], scale[r] * in_head[row],
+                                                own, q)
+                    row += 1
+                for j in range(q):
+                    whole[j, segment.stratum * size + segment.low_cell] += mass[j]
+                    whole[j, segment.stratum * size + segment.high_cell] += mass[j]
+            for j in range(q):
+                for k in range(self.n_tables):
+                    spread_range_table(&whole[j, k * size], n, self.n_levels)
+                    for i in range(n):
+                        ends[k * n + i, j] += whole[j, k * size + i] * self.widths[i]
+        return totals
+
+    def split(self, n_batches):
+        inputs, entry, exit, event, weight, *rest = self.arguments
+        weight, batch = 1.0 if weight is None else weight, np.arange(len(inputs)) % n_batches
+        return [
+            SurvivalLikelihood(inputs, entry, exit, event, weight * (batch == index), *rest)
+            for index in range(n_batches)
+        ]
+
+    cdef Py_ssize_t carve(self, char* scratch, Shared* shared, Py_ssize_t n_rows) noexcept nogil:
+        """Point `shared` into `scratch`, and return the bytes that it takes."""
+        cdef Py_ssize_t H = self.n_hidden, n_cells = self.n_tables * self.n
+        cdef Py_ssize_t header = aligned_bytes(sizeof(Expansion))
+        cdef Py_ssize_t first = header + aligned_bytes((self.p + 1) * H * sizeof(double))
+        cdef Py_ssize_t n_varying = (self.n_varying + 1) * self.n_waves
+        cdef Py_ssize_t n_doubles = (H + 2 * n_cells + self.n_tables * self.table_size + n_varying
+                                     + (n_rows if self.n_grouped else 0))
+        if shared != NULL:
+            shared.expansion = <Expansion*>scratch
+            shared.coefficients = scratch + header
+            shared.peak = <double*>(scratch + first)
+            shared.rate = shared.peak + H
+            shared.table = shared.rate + n_cells
+            shared.ends = shared.table + self.n_tables * self.table_size
+            shared.mass = <Mass*>(shared.ends + n_cells)
+            shared.varying = shared.mass + self.n_segments * H
+            shared.expected = <double*>shared.varying + n_varying
+        return first + n_doubles * sizeof(double) + self.n_segments * H * sizeof(Mass)
+
+    cdef double compute(self, Evaluation* at) noexcept nogil:
+        return self.pass_over_rows(at, Expansion(NULL, NULL, NULL))
+
+    cdef double pass_over_rows(self, Evaluation* at, Expansion expansion) noexcept nogil:
+        cdef Shared shared
+        cdef Py_ssize_t i, j, p = self.p, H = self.n_hidden
+        self.carve(at.scratch, &shared, self.tiles.n_rows)
+        shared.expansion[0] = expansion
+        if self.item_size == 8:
+            prepare(self, at.weights, &shared, <double*>shared.coefficients)
+        else:
+            prepare(self, at.weights, &shared, <float*>shared.coefficients)
+
+        cdef double* sums = self.sum_blocks(at)
+        cdef double value = sums[self.first_hazard * H]
+        memset(at.gradient, 0, self.n_weights * sizeof(double))
+        for j in range(H):
+            for i in range(self.first_hazard):
+                at.gradient[j * self.unit_size + i] = -sums[i * H + j]
+        if self.by_cell:
+            for i in range(self.first_hazard, self.unit_size):
+                at.gradient[i] = -sums[i + 1]
+                value -= sums[i + 1]
+        else:
+            value -= self.hazard_gradient(&shared, at.gradient + p)
+        for j in range(self.n_grouped):
+            for i in range(self.tiles.n_rows):
+                at.gradient[self.group_weight[j, i]] -= self.group_slope[j, i] * shared.expected[i]
+        if H == 1:
+            value += self.event_offset
+            for i in range(self.n_weights):
+                # An interval without events may have a log hazard of minus infinity.
+                if self.event_sums[i] != 0:
+                    value += self.event_sums[i] * at.weights[i]
+                    at.gradient[i] += self.event_sums[i]
+        return value
+
+    cdef double hazard_gradient(self, Shared* shared, double* gradient) noexcept nogil:
+        """Add the gradient for the log hazards, and return the expected events."""
+        cdef Py_ssize_t s, i, j, k, n = self.n, H = self.n_hidden
+        cdef Py_ssize_t stride = self.unit_size if H > 1 else n
+        cdef double* table
+        cdef Segment* segment
+        cdef Mass* mass
+        cdef double expected, total = 0
+        memset(shared.table, 0, self.n_tables * self.table_size * sizeof(double))
+        memset(shared.ends, 0, self.n_tables * n * sizeof(double))
+        for s in range(self.n_segments):
+            segment = &self.segments[s]
+            for j in range(H):
+                mass, k = &shared.mass[s * H + j], j + segment.stratum
+                table = shared.table + k * self.table_size
+                table[segment.low_cell] += mass.whole
+                shared.ends[k * n + segment.tail] += mass.tail
+                if segment.head >= 0:
+                    table[segment.high_cell] += mass.whole
+                    shared.ends[k * n + segment.head] += mass.head
+                if H > 1:
+                    gradient[k * stride + segment.tail] += mass.events
+        for k in range(self.n_tables):
+            table = shared.table + k * self.table_size
+            spread_range_table(table, n, self.n_levels)
+            for i in range(n):
+                expected = table[i] * self.widths[i] + shared.ends[k * n + i]
+                expected *= shared.rate[k * n + i]
+                gradient[k * stride + i] -= expected
+                total += expected
+        return total
+
+    cdef void sum_tiles(self, Py_ssize_t first, Py_ssize_t stop, Evaluation* at, char* private,
+                        double* sums) noexcept nogil:
+        if self.item_size == 8:
+            pass_over_tiles(self, first, stop, at, <double*>private, sums)
+        else:
+            pass_over_tiles(self, first, stop, at, <float*>private, sums)
+
+
+cdef void prepare(SurvivalLikelihood model, const double* weights, Shared* shared,
+                  floating* coefficients) noexcept nogil:
+    """Move each unit's largest log hazard into its risk, so that no factor overflows alone."""
+    cdef Py_ssize_t i, j, p = model.p, n = model.n, H = model.n_hidden
+    cdef Py_ssize_t n_cells = model.unit_size - model.first_hazard
+    cdef const double* unit
+    cdef const double* log_hazard
+    cdef double peak
+    for j in range(H):
+        unit = weights + j * model.unit_size
+        log_hazard, peak = unit + model.first_hazard, -INFINITY
+        for i in range(n_cells):
+            peak = max(peak, log_hazard[i])
+        for i in range(p):
+            coefficients[i * H + j] = <floating>unit[i]
+        coefficients[p * H + j] = <floating>(peak if peak > -INFINITY else 0)
+        shared.peak[j] = coefficients[p * H + j]
+        for i in range(n_cells):
+            shared.rate[j * n_cells + i] = log_hazard[i] - shared.peak[j]
+    model.doubles.exp(shared.rate, model.n_tables * n)
+    for j in range(model.n_tables):
+        model.doubles.multiply(shared.ends, shared.rate + j * n, &model.widths[0], n)
+        fill_range_table(shared.table + j * model.table_size, shared.ends, n, model.n_levels)
+    memset(shared.varying, 0, (model.n_varying + 1) * model.n_waves * sizeof(double))
+    for i in range(model.n_varying * model.n_waves):
+        (<floating*>shared.varying)[i] = <floating>weights[p + i]
+
+
+cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t stop,
+                          Evaluation* at, floating* private, double* sums) noexcept nogil:
+    """Sum minus the coefficients' gradient, what the value needs besides the expected events and,
+    if effects vary, the expected events in each interval."""
+    cdef const Primitives* simd = model.simd
+    cdef Py_ssize_t tile, width, filled, row, j, r, p = model.p, H = model.n_hidden
+    cdef Py_ssize_t n_dense = model.first_hazard * H
+    cdef floating* risk = private
+    cdef floating* share = risk + H * model.tiles.width
+    cdef floating* by_wave = share + (H + 2) * model.tiles.width
+    cdef char* lanes = <char*>(
+        by_wave + (model.n_waves + model.n if model.by_cell else 0) * model.tiles.width
+    )
+    cdef const floating* rows
+    cdef Shared shared
+    model.carve(at.scratch, &shared, model.tiles.n_rows)
+    cdef double* per_row = shared.expansion.per_row
+    memset(lanes, 0, n_dense * SUM_BYTES)
+    memset(sums + n_dense, 0, (model.n_sums - n_dense) * sizeof(double))
+    for tile in range(first, stop):
+        rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
+        row = tile * model.tiles.width
+        filled = min(width, model.tiles.n_rows - row)
+        simd.affine(risk, rows, shared.coefficients, p, H, width)
+        if model.offset_row >= 0:
+            simd.add_scaled(risk, risk, 1, rows + model.offset_row * width, width)
+        for j in range(model.n_grouped):
+            for r in range(filled):
+                risk[r] += (model.group_slope[j, row + r]
+                            * at.weights[model.group_weight[j, row + r]])
+        if H > 1:
+            sums[n_dense] += share_events(model, &shared, at.weights, tile, risk, share)
+        simd.exp(risk, H * width)
+        for j in range(H):
+            if model.weight_row >= 0:
+                simd.multiply(risk + j * width, risk + j * width, rows + model.weight_row * width,
+                              width)
+            if model.by_cell:
+                expect_varying(model, &shared, tile, risk, share, by_wave, sums + n_dense)
+                simd.outer(lanes + p * SUM_BYTES, rows + p * width, by_wave, model.n_varying,
+                           model.n_waves, width)
+            else:
+                if per_row != NULL:
+                    copy_out(model, per_row + j, share + j * width if H > 1 else risk, row, filled)
+                sums[n_dense] += expect_events(model, &shared, tile, j, risk + j * width)
+                if per_row != NULL and H == 1:
+                    copy_out(model, per_row + 1, risk, row, filled)
+            if filled < width:
+                memset(risk + j * width + filled, 0, (width - filled) * sizeof(floating))
+        if model.n_grouped:
+            for r in range(filled):
+                shared.expected[row + r] = risk[r]
+        if H > 1:
+            simd.add_scaled(risk, risk, -1, share, H * width)
+        simd.outer(lanes, rows, risk, p, H, width)
+    simd.fold(sums, lanes, n_dense)
+
+
+cdef inline void copy_out(SurvivalLikelihood model, double* column, const floating* values,
+                          Py_ssize_t first_row, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t r
+    for r in range(count):
+        column[model.source[first_row + r] * max(model.n_hidden, 2)] = values[r]
+
+
+cdef double bracket(SurvivalLikelihood model, Py_ssize_t tile, Py_ssize_t start, Py_ssize_t stop,
+                    floating* risk, const double* hazard) noexcept nogil:
+    """Scale bracketed rows' risks so that they have the gradient of ordinary censored rows.
+
+    Return their log-likelihood, plus the expected events that the caller will then subtract.
+    """
+    cdef Py_ssize_t r, size = stop - start, width = tile_width(model.tiles, tile)
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    cdef double[MOST_ROWS] weight, expected, survival, failure
+    cdef double m, value = 0
+    risk, hazard = risk + start, hazard + start
+    for r in range(size):
+        weight[r] = rows[model.weight_row * width + start + r] if model.weight_row >= 0 else 1
+        expected[r] = risk[r] * hazard[r]
+    if model.weight_row >= 0:
+        for r in range(size):
+            expected[r] /= weight[r]
+    for r in range(size):
+        survival[r] = -expected[r]
+    model.doubles.exp(survival, size)
+    for r in range(size):
+        m = expected[r]
+        failure[r] = (1 - survival[r] if not m < FEW_EVENTS
+                      else m * (1 - m * (0.5 - m * (1.0 / 6 - m * (1.0 / 24 - m * (1.0 / 120))))))
+    for r in range(size):
+        risk[r] = <floating>(-risk[r] * survival[r] / failure[r])
+    for r in range(size):
+        value += risk[r] * hazard[r]
+    model.doubles.log(failure, size)
+    return value + model.doubles.dot(weight, failure, size)
+
+
+cdef inline double bracket_steady(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
+                                  floating* risk) noexcept nogil:
+    """Apply `bracket` to a tile whose effects do not vary. Its bracketed rows come last."""
+    cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile), start = width, stop = 0
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    cdef const floating* in_tail = rows + model.tail_row * width
+    cdef const floating* in_head = rows + max(model.head_row, 0) * width
+    cdef const Segment* segment
+    cdef const double* table
+    cdef double[MOST_ROWS] hazard
+    cdef double before, head, tail
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment = &model.segments[s]
+        if not segment.is_bracketed:
+            continue
+        table = shared.table + segment.stratum * model.table_size
+        before, head = table[segment.low_cell] + table[segment.high_cell], 0
+        tail = shared.rate[segment.stratum * model.n + segment.tail]
+        if model.head_row >= 0 and segment.head >= 0:
+            head = shared.rate[segment.stratum * model.n + segment.head]
+        start, stop = min(start, segment.start), segment.start + segment.count
+        for r in range(segment.start, stop):
+            hazard[r] = before + tail * in_tail[r] + head * in_head[r]
+    return bracket(model, tile, start, stop, risk, hazard)
+
+
+cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
+                                 Py_ssize_t unit, floating* risk) noexcept nogil:
+    """Turn a unit's risks into expected events, note each segment's mass, and sum `bracket`."""
+    cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile)
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    cdef const floating* in_tail = rows + model.tail_row * width
+    cdef const floating* in_head = rows + max(model.head_row, 0) * width
+    cdef const double* rate
+    cdef const double* table
+    cdef const Segment* segment
+    cdef Mass* mass
+    cdef double whole, head, tail, hazard, before, value = 0
+    cdef double sums[2]
+    cdef bint has_head
+    if model.segments[model.first_segment[tile + 1] - 1].is_bracketed:
+        value = bracket_steady(model, shared, tile, risk)
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment, mass = &model.segments[s], &shared.mass[s * model.n_hidden + unit]
+        rate = shared.rate + (unit + segment.stratum) * model.n
+        table = shared.table + (unit + segment.stratum) * model.table_size
+        before = table[segment.low_cell] + table[segment.high_cell]
+        has_head = model.head_row >= 0 and segment.head >= 0
+        if segment.count >= SHORT_SEGMENT and not has_head:
+            model.simd.sum_and_scale(risk + segment.start, in_tail + segment.start, before,
+                                     rate[segment.tail], segment.count, sums)
+            mass.whole, mass.head, mass.tail = sums[0], 0, sums[1]
+            continue
+        whole = head = tail = 0
+        for r in range(segment.start, segment.start + segment.count):
+            hazard = before + rate[segment.tail] * in_tail[r]
+            if has_head:
+                hazard += rate[segment.head] * in_head[r]
+            whole += risk[r]
+            tail += risk[r] * in_tail[r]
+            if has_head:
+                head += risk[r] * in_head[r]
+            risk[r] = <floating>(risk[r] * hazard)
+        mass.whole, mass.head, mass.tail = whole, head, tail
+    return value
+
+
+cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile, floating* risk,
+                         floating* hazard, floating* by_wave, double* sums) noexcept nogil:
+    """Turn risks into expected events, and leave their sums against each wave in `by_wave`.
+
+    `sums` gains that of `bracket`, and then the expected events in each interval of each stratum.
+    """
+    cdef const Primitives* simd = model.simd
+    cdef Py_ssize_t s, k, r, start, stop, n = model.n, width = tile_width(model.tiles, tile)
+    cdef Py_ssize_t filled = 0, n_reached = 0
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    cdef const floating* exposure
+    cdef floating* by_interval = by_wave + model.n_waves * width
+    cdef floating* cell
+    cdef const Segment* segment
+    cdef floating rate
+    cdef double[MOST_ROWS] own_hazard
+    cdef Expansion expansion = shared.expansion[0]
+    cdef Py_ssize_t first_row = tile * model.tiles.width
+    cdef const Py_ssize_t* source = &model.source[first_row]
+    cdef double* out
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        n_reached = max(n_reached, model.segments[s].tail + 1)
+    simd.affine(by_wave, rows + model.p * width, shared.varying, model.n_varying, model.n_waves,
+                width)
+    simd.affine(by_interval, by_wave, model.waves.data, model.n_waves, n, width)
+    if expansion.spread != NULL:
+        for r in range(min(width, model.tiles.n_rows - first_row)):
+            for k in range(n_reached):
+                by_interval[k * width + r] += expansion.spread[source[r] * n + k]
+    simd.exp(by_interval, n_reached * width)
+    memset(by_interval + n_reached * width, 0, (n - n_reached) * width * sizeof(floating))
+    memset(hazard, 0, width * sizeof(floating))
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment = &model.segments[s]
+        start, stop = segment.start, segment.start + segment.count
+        for k in range(n_reached):
+            cell, rate = by_interval + k * width, <floating>shared.rate[segment.stratum * n + k]
+            if segment.head < k < segment.tail:
+                rate *= model.widths[k]
+                for r in range(start, stop):
+                    cell[r] *= rate
+                    hazard[r] += cell[r]
+            elif k == segment.tail or (k == segment.head and model.head_row >= 0):
+                exposure = rows + (model.tail_row if k == segment.tail else model.head_row) * width
+                for r in range(start, stop):
+                    cell[r] *= rate * exposure[r]
+                    hazard[r] += cell[r]
+            else:
+                memset(cell + start, 0, segment.count * sizeof(floating))
+        if segment.is_bracketed:
+            for r in range(start, stop):
+                own_hazard[r] = hazard[r]
+                if expansion.per_row != NULL:
+                    expansion.per_row[2 * source[r]] = risk[r] * hazard[r]
+            sums[0] += bracket(model, tile, start, stop, risk, own_hazard)
+        for k in range(max(segment.head, 0), segment.tail + 1):
+            sums[1 + segment.stratum * n + k] += simd.dot(
+                by_interval + k * width + start, risk + start, segment.count
+            )
+        for r in range(start, stop if expansion.cells != NULL else start):
+            out = expansion.cells + (segment.is_bracketed * model.n_source_rows + source[r]) * n
+            for k in range(max(segment.head, 0), segment.tail + 1):
+                out[k] = by_interval[k * width + r] * risk[r]
+        filled = stop
+    memset(risk + filled, 0, (width - filled) * sizeof(floating))
+    for k in range(n_reached):
+        simd.multiply(by_interval + k * width, by_interval + k * width, risk, width)
+    simd.multiply(risk, risk, hazard, width)
+    simd.affine(by_wave, by_interval, model.waves_back.data, n, model.n_waves, width)
+
+
+cdef inline double share_events(SurvivalLikelihood model, Shared* shared, const double* weights,
+                                Py_ssize_t tile, const floating* log_risk,
+                                floating* share) noexcept nogil:
+    """Divide the events among the units by their hazards; return the events' log hazard."""
+    cdef const Primitives* simd = model.simd
+    cdef Py_ssize_t j, s, r, H = model.n_hidden, width = tile_width(model.tiles, tile)
+    cdef const floating* events = <floating*>tile_start(model.tiles, tile) + model.event_row * width
+    cdef floating* largest = share + H * width
+    cdef floating* total = largest + width
+    cdef const Segment* segment
+    cdef floating offset
+    cdef floating lowest = -1e30  # stands in for minus infinity, which would make NaN of a zero
+    memcpy(share, log_risk, H * width * sizeof(floating))
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment = &model.segments[s]
+        for j in range(H):
+            offset = <floating>(
+                weights[j * (model.p + model.n) + model.p + segment.tail] - shared.peak[j]
+            )
+            offset = max(offset, lowest)
+            for r in range(j * width + segment.start, j * width + segment.start + segment.count):
+                share[r] += offset
+
+    memcpy(largest, share, width * sizeof(floating))
+    for j in range(1, H):
+        for r in range(width):
+            largest[r] = max(largest[r], share[j * width + r])
+    for j in range(H):
+        simd.add_scaled(share + j * width, share + j * width, -1, largest, width)
+    simd.exp(share, H * width)
+    memcpy(total, share, width * sizeof(floating))
+    for j in range(1, H):
+        simd.add_scaled(total, total, 1, share + j * width, width)
+    cdef double value = simd.dot(events, largest, width)
+
+    for r in range(width):
+        largest[r] = events[r] / total[r]
+    for j in range(H):
+        for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+            segment = &model.segments[s]
+            shared.mass[s * H + j].events = simd.dot(
+                share + j * width + segment.start, largest + segment.start, segment.count
+            )
+        simd.multiply(share + j * width, share + j * width, largest, width)
+    simd.log(total, width)
+    return value + simd.dot(events, total, width)

@@ -1,0 +1,1 @@
+"""From draws to each patient's curves."""

@@ -1,0 +1,93 @@
+"""Standardised contrasts: all rows with a column at one value, against all at another."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leapnet._data.columns import Table
+from leapnet._data.formula import Rows
+from leapnet._additive.formula.variables import as_column
+from leapnet._data.messages import listing
+from leapnet._data.text import label_text
+from leapnet._results.summary import Summary
+from leapnet._survival.predicting.curves import Curves
+from leapnet._survival.predicting.predictor import Predictor
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._typing import Floats
+
+QUANTITIES = {
+    "rmst": "Difference in restricted mean survival time",
+    "survival": "Difference in survival",
+    "incidence": "Difference in cumulative incidence",
+    "hazard_ratio": "Hazard ratio",
+}
+
+
+def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Rows:
+    """Return the rows of ``X`` with one column set to a value."""
+    table, used = Table(X), problem.encoding.columns
+    is_position = isinstance(column, int | np.integer) and not table.is_named
+    name = f"x{column}" if is_position else str(column)
+    if name not in used:
+        raise ValueError(f"The model does not use a column {name!r}. It uses {listing(used, 12)}.")
+    if np.ndim(value):
+        raise ValueError(f"Give one value of {name!r} for all rows, not {value!r}.")
+    _check_level(problem, name, value)
+    if not table.is_named:
+        changed = np.array(X, dtype=object)
+        changed[:, table.names.index(name) if name in table.names else used.index(name)] = value
+        return problem.rows(changed)
+    columns = {
+        other: as_column(table.column(index)) if other in used else np.zeros(table.n_rows)
+        for index, other in enumerate(table.names)
+    }
+    return problem.rows(columns | {name: np.full(table.n_rows, value)})
+
+
+def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
+    """Refuse a misspelt category or group, which predictions may average over in silence."""
+    design = problem.design
+    if design is None:
+        known = dict(zip(problem.encoding.columns, problem.encoding.levels, strict=True))  # type: ignore[union-attr]
+    else:
+        known = {term.column: tuple(map(label_text, term.levels)) for term in design.groups}
+        known |= {variable.column: variable.levels for variable in design.variables}
+    if (levels := known.get(name)) is not None and label_text(value) not in levels:
+        raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
+
+
+def standardised(
+    predictor: Predictor,
+    rows: Rows,
+    weight: Floats,
+    what: str,
+    times: Floats,
+    given: Floats,
+    cause: int | None = None,
+) -> Floats:
+    """Return (times, draws) means over the rows of a quantity; of the log hazard, for a ratio."""
+    if what == "survival":
+        return predictor.mean_over_rows(Curves.survival, rows, weight, times, given)
+    quantity = partial(Curves.hazards, logs=True) if what == "hazard_ratio" else Curves.areas
+    return predictor.mean_over_rows(partial(quantity, cause=cause), rows, weight, times, given)
+
+
+def contrast_table(
+    what: str, comparison: str, times: Floats, difference: Floats, prob: float, notes: list[str]
+) -> Summary:
+    """Describe (times, draws) differences, which for a hazard ratio are on the log scale."""
+    is_ratio = what == "hazard_ratio"
+    ends = np.quantile(difference, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
+    columns = dict(
+        zip(("estimate", "lower", "upper"), np.exp(ends) if is_ratio else ends, strict=True)
+    )
+    columns["p_greater"] = (difference > 0).mean(axis=1)
+    benefit = "p_greater" if what in ("rmst", "survival") else "1 - p_greater"
+    legend = (
+        f"The estimate is the posterior median, in a {100 * prob:.10g}% credible interval. "
+        f"p_greater is the probability that it exceeds {int(is_ratio)}; if the event is harmful, "
+        f"the probability of benefit is {benefit}."
+    )
+    index = [int(time) if time.is_integer() else time for time in times.tolist()]
+    return Summary(f"{QUANTITIES[what]}, {comparison}", index, columns, [legend, *notes], "time")

@@ -1,0 +1,341 @@
+"""The survival network's predictions for each patient."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from leapnet._data.formula import Rows
+from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.targets import read_weights
+from leapnet._estimator.sampling import SamplingEstimator
+from leapnet._options import check_choice
+from leapnet._results.summary import Summary, check_prob
+from leapnet._survival.predicting.contrast import QUANTITIES, contrast_table, standardised, with_value
+from leapnet._survival.predicting.over_draws import Quantiles, Reduction
+from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
+from leapnet._survival.predicting.times import (
+    read_given,
+    read_horizons,
+    read_path,
+    warn_if_before_entry,
+)
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.predicting.survival_curve import SurvivalCurve
+from leapnet._typing import Floats
+
+_QUARTILES = [0.25, 0.5, 0.75]
+# The predictions that have draws, with the options of each one's private method.
+_DRAWN = {
+    "survival": ("given",),
+    "hazard": ("cause",),
+    "incidence": ("cause", "given"),
+    "median": ("given",),
+    "rmst": ("given",),
+    "path": ("entry", "time"),
+}
+
+
+class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
+    """The prediction methods of :class:`SurvivalNetwork`."""
+
+    def predict(self, X: Any) -> Floats:
+        """Return each row's risk score; higher means an earlier event.
+
+        It is the log hazard ratio to the mean input, within the row's stratum. Where hazards need
+        not be proportional (``tv`` terms, several units or causes), it is minus the restricted
+        mean survival time.
+        """
+        problem = self._fit.problem
+        model = problem.model
+        if model.n_hidden > 1 or problem.causes or model.effects("varying"):
+            return -self.predict_restricted_mean(X)
+        return model.log_risk(problem.rows(X), self._fit.mean_weights())
+
+    def predict_survival(self, X: Any, times: ArrayLike, *, given: Any = None) -> Floats:
+        """Return the posterior mean probability of surviving past each time.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (rows, inputs)
+        times : float or array-like of shape (times,)
+            In any order. Past the follow-up the last hazard continues, with a warning.
+        given : float, array-like of shape (rows,) or column name, optional
+            Condition on survival up to this time. All times stay on the original clock. After
+            delayed entry, every prediction is conditional on at least the first entry time.
+
+        Returns
+        -------
+        ndarray of shape (rows, times)
+            With competing risks, the probability of no event of any cause.
+
+        Notes
+        -----
+        For one unit and 500 rows or more, a mean comes from moments of the draws wherever its error
+        is proved to be under a tenth of the Monte Carlo error. It is typically a few thousandths of
+        that, or under 1e-6. Other means, and all intervals, use every draw.
+        """
+        return self._survival(X, times, given, mean_of_draws)[..., 0]
+
+    def survival_interval(
+        self, X: Any, times: ArrayLike, prob: float = 0.9, *, given: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of central credible intervals on `predict_survival`."""
+        return _ends(self._survival(X, times, given, self._interval(prob)))
+
+    def predict_survival_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
+        """Return a callable survival curve for each row, as scikit-survival does.
+
+        With ``return_array``, return the curves at ``unique_times_`` instead.
+        """
+        if return_array:
+            return self.predict_survival(X, self.unique_times_)
+        (rows, origins), predictor, times = self._rows(X), self._predictor(), self.unique_times_
+        curves = [
+            SurvivalCurve(predictor, rows.take(slice(k, k + 1)), origins[k : k + 1], times)
+            for k in range(len(rows))
+        ]
+        return np.array(curves, dtype=object)
+
+    def predict_hazard(self, X: Any, times: ArrayLike, *, cause: Any = None) -> Floats:
+        """Return the (rows, times) posterior mean hazard per unit of time, of one cause or all."""
+        return self._hazard(X, times, cause, mean_of_draws)[..., 0]
+
+    def hazard_interval(
+        self, X: Any, times: ArrayLike, prob: float = 0.9, *, cause: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of central credible intervals on `predict_hazard`."""
+        return _ends(self._hazard(X, times, cause, self._interval(prob)))
+
+    def predict_incidence(
+        self, X: Any, times: ArrayLike, cause: Any = None, *, given: Any = None
+    ) -> Floats:
+        """Return the (rows, times) probability of failing from one cause by each time.
+
+        ``cause`` is one of the ``causes`` of `fit`. The incidences of all causes and
+        `predict_survival` add up to one. ``given`` is as in `predict_survival`.
+        """
+        return self._incidence(X, times, cause, given, mean_of_draws)[..., 0]
+
+    def incidence_interval(
+        self, X: Any, times: ArrayLike, cause: Any = None, prob: float = 0.9, *, given: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of central credible intervals on `predict_incidence`."""
+        return _ends(self._incidence(X, times, cause, given, self._interval(prob)))
+
+    def predict_path(
+        self, X: Any, times: ArrayLike, *, entry: Any = None, time: Any = None
+    ) -> Floats:
+        """Return one subject's survival at each time, along a known path of start/stop rows.
+
+        Each row's inputs hold from its ``entry`` to its ``time``: arrays or column names, by
+        default those of `fit`. The rows must join up. The curve is conditional on survival to the
+        first entry, and the last row's inputs continue past its end.
+        """
+        return self._path(X, times, entry, time, mean_of_draws)[:, 0]
+
+    def path_interval(
+        self, X: Any, times: ArrayLike, prob: float = 0.9, *, entry: Any = None, time: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of central credible intervals on `predict_path`."""
+        return _ends(self._path(X, times, entry, time, self._interval(prob)))
+
+    def predict_median(self, X: Any, *, given: Any = None) -> Floats:
+        """Return the posterior median of the time at which each row's survival falls to a half.
+
+        A value past the follow-up rests on the last hazard, with a warning; it is infinite if that
+        is zero, as can happen under maximum likelihood. ``given`` is as in `predict_survival`.
+        """
+        return self._median(X, given, Quantiles(0.5))[:, 0]
+
+    def median_interval(
+        self, X: Any, prob: float = 0.9, *, given: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of central credible intervals on `predict_median`."""
+        return _ends(self._median(X, given, self._interval(prob)))
+
+    def predict_restricted_mean(self, X: Any, horizon: Any = None, *, given: Any = None) -> Floats:
+        """Return each row's posterior mean of the survival time, cut off at ``horizon``.
+
+        The default horizon is the last training time. ``given`` is as in `predict_survival`;
+        subtract it to get the time that remains.
+        """
+        return self._rmst(X, horizon, given, mean_of_draws)[:, 0]
+
+    def restricted_mean_interval(
+        self, X: Any, horizon: Any = None, prob: float = 0.9, *, given: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the ends of central credible intervals on `predict_restricted_mean`."""
+        return _ends(self._rmst(X, horizon, given, self._interval(prob)))
+
+    def predict_draws(
+        self, X: Any, times: Any = None, *, what: str = "survival", **options: Any
+    ) -> Floats:
+        """Return the draws behind a prediction, from which to form quantities of your own.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (rows, inputs)
+        times : float or array-like, optional
+            For ``"rmst"``, the horizon; ``"median"`` takes none.
+        what : {"survival", "hazard", "incidence", "median", "rmst", "path"}
+        **options
+            That prediction's own: ``given``, ``cause``, or a path's ``entry`` and ``time``.
+
+        Returns
+        -------
+        ndarray of shape (chain, draw, ...)
+            With the shape of the prediction after chain and draw.
+        """
+        check_choice("what", what, list(_DRAWN))
+        if unknown := options.keys() - _DRAWN[what]:
+            raise TypeError(f"what={what!r} takes no {listing(sorted(unknown))}.")
+        if (times is None) != (what == "median") and what != "rmst":
+            raise ValueError(f"what={what!r} {'needs' if times is None else 'takes no'} times.")
+        self._require_draws()
+        arguments = [times] * (what != "median") + [options.get(name) for name in _DRAWN[what]]
+        draws = np.moveaxis(getattr(self, f"_{what}")(X, *arguments, all_draws), -1, 0)
+        return draws.reshape(self.posterior_.n_chains, self.posterior_.n_draws, *draws.shape[1:])
+
+    def contrast(
+        self,
+        X: Any,
+        column: Any,
+        first: Any,
+        second: Any,
+        *,
+        what: str = "rmst",
+        at: Any = None,
+        prob: float = 0.95,
+        cause: Any = None,
+        given: Any = None,
+        sample_weight: Any = None,
+    ) -> Summary:
+        """Compare all rows with a column set to ``second``, against all with it set to ``first``.
+
+        Parameters
+        ----------
+        X : array-like or data frame
+            The population to standardise to, with one row for each subject.
+        column : str, or int for an array
+        first, second : scalar
+        what : {"rmst", "survival", "incidence", "hazard_ratio"}
+            A difference of means over the rows, or the geometric mean of the rows' ratios.
+        at : float or array-like, optional
+            The times or horizons. By default the last training time for ``"rmst"``, and otherwise
+            the quartiles of the event times.
+        prob : float
+            The probability inside the intervals.
+        cause : optional
+            For ``"incidence"``, and for the ratio of one cause's hazard.
+        given : float, array-like or column name, optional
+            As in `predict_survival`.
+        sample_weight : array-like or column name, optional
+            The rows' weights in the means.
+
+        Returns
+        -------
+        Summary
+            A row for each time, with the columns ``estimate`` (the posterior median), ``lower``,
+            ``upper`` and ``p_greater``: the probability that it exceeds 0, or 1 for a ratio.
+        """
+        check_choice("what", what, list(QUANTITIES))
+        check_prob(prob)
+        self._require_draws()
+        problem, model = self._fit.problem, self._fit.problem.model
+        if cause is not None and what in ("rmst", "survival"):
+            raise ValueError(f"what={what!r} is for all causes together. Use what='incidence'.")
+        index = None if cause is None and what != "incidence" else problem.cause_index(cause)
+        if at is None:
+            at = model.last_time if what == "rmst" else model.outcome.event_quantiles(_QUARTILES)
+        if not len(times := self._times(at, "at")):
+            raise ValueError("at must hold at least one time.")
+        sides = [with_value(problem, X, column, value) for value in (first, second)]
+        if not (n_rows := len(sides[0])):
+            raise ValueError("X has no rows to average over.")
+        start = np.max([read_given(given, X, n_rows), *map(model.origins, sides)], axis=0)
+        if what == "hazard_ratio":
+            warn_if_before_entry(times, np.concatenate([model.origins(rows) for rows in sides]))
+        weight, predictor = read_weights(sample_weight, X), self._predictor()
+        means = [standardised(predictor, rows, weight, what, times, start, index) for rows in sides]
+        notes = [f"Standardised over {n_rows:,} rows."]
+        if start.any() and what != "hazard_ratio":
+            notes.append(f"Given survival to {start.min():.6g}{' or later' * bool(np.ptp(start))}.")
+        comparison = f"{column}={second} against {first}" + f", for {cause}" * (cause is not None)
+        return contrast_table(what, comparison, times, means[1] - means[0], prob, notes)
+
+    @property
+    def unique_times_(self) -> Floats:
+        """The distinct times at which training rows left."""
+        outcome = self._fit.problem.model.outcome
+        return np.unique(outcome.exit) if outcome.upper is None else outcome.times()[1:]
+
+    def _survival(self, X: Any, times: ArrayLike, given: Any, reduce: Reduction) -> Floats:
+        rows, start = self._rows(X, given)
+        return self._predictor().survival(rows, self._times(times), start, reduce)
+
+    def _hazard(self, X: Any, times: ArrayLike, cause: Any, reduce: Reduction) -> Floats:
+        index = None if cause is None else self._fit.problem.cause_index(cause)
+        (rows, origins), grid = self._rows(X), self._times(times)
+        warn_if_before_entry(grid, origins)
+        return self._predictor().hazard(rows, grid, reduce, index)
+
+    def _incidence(
+        self, X: Any, times: ArrayLike, cause: Any, given: Any, reduce: Reduction
+    ) -> Floats:
+        index, (rows, start) = self._fit.problem.cause_index(cause), self._rows(X, given)
+        return self._predictor().incidence(rows, self._times(times), start, index, reduce)
+
+    def _median(self, X: Any, given: Any, reduce: Reduction) -> Floats:
+        medians = self._predictor().median(*self._rows(X, given), reduce)
+        last = self._fit.problem.model.last_time
+        if reduce is not all_draws and (is_late := medians[:, 0] > last).any():
+            warn(
+                f"The median lies past the last follow-up, {last:.6g}, {in_rows(is_late)}. There "
+                "it assumes that the last hazard continues. Use predict_restricted_mean instead."
+            )
+        return medians
+
+    def _rmst(self, X: Any, horizon: Any, given: Any, reduce: Reduction) -> Floats:
+        rows, start = self._rows(X, given)
+        end = self._times(self.unique_times_[-1] if horizon is None else horizon, "horizon")
+        if len(end) != 1:
+            raise ValueError(f"horizon must be one time, not {len(end)}.")
+        return self._predictor().restricted_means(rows, end, start, reduce)[:, 0]
+
+    def _path(self, X: Any, times: ArrayLike, entry: Any, time: Any, reduce: Reduction) -> Floats:
+        (rows, origins), named = self._rows(X), self._fit.problem.arguments.columns
+        entry = named.get("entry") if entry is None else entry
+        time = named.get("time") if time is None else time
+        order, start, stop = read_path(X, entry, time, origins)
+        return self._predictor().along_path(
+            rows.take(order), start, stop, self._times(times), reduce
+        )
+
+    def _rows(self, X: Any, given: Any = None) -> tuple[Rows, Floats]:
+        """Return the rows, and the time to which each is taken to have survived."""
+        rows = self._fit.problem.rows(X)
+        origins = self._fit.problem.model.origins(rows)
+        return rows, np.maximum(read_given(given, X, len(rows)), origins)
+
+    def _times(self, times: ArrayLike, role: str = "times") -> Floats:
+        return read_horizons(self._fit.problem.model, times, role)
+
+    def _predictor(self) -> Predictor:
+        return Predictor(self._fit.problem.model, self._fit.draws(), self._threads())
+
+    def _require_draws(self) -> None:
+        if self._fit.posterior is None:
+            raise ValueError(
+                f"method={self._fit.method!r} is a point estimate, and gives no intervals on "
+                "predictions. Fit with method='laplace', which is about as fast, or 'mcmc'."
+            )
+
+    def _interval(self, prob: float) -> Reduction:
+        check_prob(prob)
+        self._require_draws()
+        return Quantiles((1 - prob) / 2, (1 + prob) / 2)
+
+
+def _ends(bounds: Floats) -> tuple[Floats, Floats]:
+    return bounds[..., 0], bounds[..., 1]

@@ -1,0 +1,1 @@
+"""Named draws, summaries, checks and effects."""

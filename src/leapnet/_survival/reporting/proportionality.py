@@ -1,0 +1,138 @@
+"""Grambsch and Therneau's score test of proportional hazards, as in R's ``cox.zph``."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import pinvh
+from scipy.special import chdtrc
+
+from leapnet._contracts import Fit
+from leapnet._data.formula import Rows
+from leapnet._additive.formula.syntax import spelled
+from leapnet._data.messages import listing
+from leapnet._results.summary import Summary
+from leapnet._survival.cost import SurvivalCost
+from leapnet._survival.fitting.maximum_likelihood import ProfileCost, estimate_by_likelihood
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._typing import Floats, Integers
+
+_LEVEL = 0.05
+_NEGLIGIBLE = 1e-9
+
+
+def check_proportionality(fit: Fit[SurvivalProblem]) -> Summary:
+    """Test each linear term for an effect that drifts with the Kaplan-Meier estimate."""
+    problem, design = fit.problem, fit.problem.design
+    _check_testable(problem.model)
+    source = np.array(problem.encoding.source, dtype=object)
+    usable = [k for k in problem.model.varying_inputs() if k < len(source)]
+    terms: dict[str, Integers] = {
+        label: np.flatnonzero(source == label) for label in source[usable]
+    }
+    timed = {column for term in (design.varying if design else ()) for column in term.variables}
+    varying = [t.label for t in design.linear if {*t.variables} <= timed] if design else []
+
+    labels, tests, suspects = [], [], []
+    notes = ["Schoenfeld score tests against a trend in Kaplan-Meier time, in Cox's model."]
+    own_weights = np.split(fit.mean_weights(), len(problem.parts))
+    for k, (model, weights) in enumerate(zip(problem.parts, own_weights, strict=True)):
+        prefix = f"{problem.causes[k]}: " if problem.causes else ""
+        test = _ScoreTest(model, weights)
+        for label, inputs in terms.items():
+            others = [terms[other] for other in varying if other != label and other in terms]
+            tests.append(test.of([inputs], allowing=others))
+            labels.append(prefix + label)
+            if tests[-1][2] < _LEVEL and label not in varying:
+                suspects.append(label)
+        statistic, df, p = test.of(list(terms.values()), allowing=[])
+        notes.append(
+            f"{prefix}All terms together: chi-squared {statistic:.3g} on {df} df, p = {p:.2g}."
+        )
+    if varying:
+        notes.append(f"The model already lets the effects of {listing(varying, 12)} change.")
+    notes.append(_advice(list(dict.fromkeys(suspects)), problem))
+    columns = dict(zip(("chi_squared", "df", "p"), np.reshape(tests, (-1, 3)).T, strict=True))
+    columns["df"] = columns["df"].astype(int)
+    return Summary("Check of proportional hazards", labels, columns, notes, "term")
+
+
+class _ScoreTest:
+    """The score and information of each input times a function of time, given the inputs."""
+
+    def __init__(self, model: SurvivalModel, weights: Floats) -> None:
+        cox = _as_cox(model, weights)
+        cost, basis = SurvivalCost(cox), cox.coef_basis.vectors
+        estimate = estimate_by_likelihood(cost, np.random.default_rng(0))
+        # Where Cox's estimate does not exist, the score is adjusted for using the fit's.
+        coef = (weights if estimate.problems else estimate.gaussian.mean)[: cox.n_inputs]
+        self._directions = np.linalg.pinv(basis)
+        point, profile = self._directions @ coef, ProfileCost(cost)
+
+        events = cost.interval_events.reshape(cox.n_strata, -1).sum(axis=0)
+        exposure = cost.exposure.accumulate(cox.outcome.weight[:, None]).reshape(cox.n_strata, -1)
+        at_risk = exposure.sum(axis=0) / np.diff(cox.edges)
+        alive = np.cumprod(1 - events / np.maximum(at_risk, np.finfo(float).tiny))
+        timing = 1 - np.append(1.0, alive[:-1])
+        timing = np.tile(timing - events @ timing / events.sum(), cox.n_strata)
+
+        observed = (cost.events * timing[cost.exit_interval]) @ cox.inputs
+        score = (observed - profile.expected_inputs(point, timing)) @ basis
+        cross = profile.curvature(point, timing)
+        adjustment = cross @ pinvh(profile.curvature(point))
+        self._score = score + adjustment @ profile.evaluate(point)[1]
+        self._information = profile.curvature(point, timing**2) - adjustment @ cross
+        self._floor = _NEGLIGIBLE * events.sum()
+
+    def of(self, terms: list[Integers], allowing: list[Integers]) -> tuple[float, int, float]:
+        """Return chi-squared, its degrees of freedom and p, when other terms may drift too."""
+        statistic, df = np.subtract(self._joint([*terms, *allowing]), self._joint(allowing))
+        return statistic, int(df), chdtrc(df, statistic) if df else np.nan
+
+    def _joint(self, terms: list[Integers]) -> tuple[float, int]:
+        if not terms:
+            return 0.0, 0
+        directions = self._directions[:, np.concatenate(terms)]
+        variances, axes = np.linalg.eigh(directions.T @ self._information @ directions)
+        kept = variances > self._floor
+        return np.sum((self._score @ directions @ axes[:, kept]) ** 2 / variances[kept]), kept.sum()
+
+
+def _as_cox(model: SurvivalModel, weights: Floats) -> SurvivalModel:
+    """Return Cox's model of the linear terms, with the fitted smooths and groups as an offset."""
+    rows, linear = model.rows, slice(model.n_linear)
+    rest = weights.copy()
+    rest[linear] = 0
+    rows = replace(
+        Rows.plain(rows.inputs[:, linear]), offset=model.log_risk(rows, rest), stratum=rows.stratum
+    )
+    terms = model.terms and replace(model.terms, effects=())
+    edges = model.outcome.times()
+    return replace(model, rows=rows, edges=edges, exposure="exact", prior=None, terms=terms)
+
+
+def _check_testable(model: SurvivalModel) -> None:
+    if model.n_hidden > 1:
+        raise ValueError("Several units do not assume proportional hazards. Check n_hidden=1.")
+    if model.span is not None:
+        raise ValueError(
+            "The test is made in Cox's model, which needs more rows than inputs. Check a model of "
+            "the few inputs that matter, or of this one's risk score on new rows."
+        )
+    if model.outcome.upper is not None:
+        raise ValueError(
+            "The test needs exact event times. With interval censoring, add tv(x) to the formula "
+            "and look at plots.effect."
+        )
+
+
+def _advice(suspects: list[str], problem: SurvivalProblem) -> str:
+    if not suspects:
+        return f"No term with a constant effect has p below {_LEVEL}."
+    variables = {t.label: t.variables for t in problem.design.linear} if problem.design else {}
+    column = spelled(variables.get(suspects[0], suspects)[0])
+    return (
+        f"The hazards do not look proportional for {listing(suspects, 12)}. In formula=, use "
+        f"tv({column}) to let an effect change with time, or strata({column}) for a category "
+        "whose own effect you do not need."
+    )
