@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,10 @@ from narwhals.dependencies import (
 from numpy.typing import NDArray
 from scipy import sparse
 
+from leapnet._data.labels import as_read, find_labels, respelled
 from leapnet._data.limits import check_n_inputs
 from leapnet._data.messages import in_rows, listing, warn
-from leapnet._data.vectors import Vector, as_array, read_vector
+from leapnet._data.vectors import Vector, as_array, from_native, read_vector
 
 # From this many columns of one type, copying them out of a frame together saves time.
 _MANY_COLUMNS = 100
@@ -70,22 +71,43 @@ class Table:
             for k in positions
         ]
 
+    def has(self, name: str) -> bool:
+        """Tell whether a column's name reads as this one."""
+        return bool(find_labels([name], self.names)[0] >= 0)
+
+    def others(self, exclude: Collection[str]) -> list[int]:
+        """Return the positions of the columns not named, which a reader must tell apart."""
+        excluded = set(respelled(exclude, self.names))
+        positions = [index for index, name in enumerate(self.names) if name not in excluded]
+        if self.is_named:
+            _require_distinct([as_read(self.names[index]) for index in positions], self.title)
+        return positions
+
     def locate(self, names: Sequence[str], *, by_name: bool, had_text_names: bool) -> list[int]:
         """Return the positions of the columns that a fit used: by name, or else all in order."""
         if not names:
             return []
         if by_name and self.is_named:
-            position = {name: index for index, name in enumerate(self.names)}
-            if absent := [name for name in names if name not in position]:
+            found = find_labels(names, self.names)
+            if absent := [name for name, index in zip(names, found, strict=True) if index < 0]:
                 raise ValueError(
                     f"X lacks {len(absent)} of the columns seen at fit: {listing(absent, 12)}. "
                     f"It has {listing(self.names, 12)}. Add or rename them."
                 )
-            return [position[name] for name in names]
+            return list(found.tolist())
         if len(self.names) != len(names):
             raise ValueError(
                 f"X has {len(self.names)} features, but leapnet is expecting {len(names)} "
                 f"features as input: {listing(names)}."
+            )
+        if self.is_named and len(names) > 1:
+            for numbered in (names, [str(index) for index in range(len(names))]):
+                if (found := find_labels(numbered, self.names)).min() >= 0:
+                    return list(found.tolist())
+            raise ValueError(
+                f"X has named columns, {listing(self.names)}, but the fit had an array, so their "
+                "order cannot be checked. Fit on the data frame too, or pass X.to_numpy() with "
+                "the columns in the order of the fit."
             )
         if had_text_names:
             warn(
@@ -143,20 +165,19 @@ def resolve(X: Any, argument: Any, role: str) -> Vector:
             f"Pass X as a data frame, or {role} as an array."
         )
     table = Table(X)
-    if argument not in table.names:
+    if (position := int(find_labels([argument], table.names)[0])) < 0:
         remedy = f"Correct the name, or pass {role} as an array."
         if len(table.names) == 1 and any(mark in table.names[0] for mark in ",;\t|"):
             remedy = "The file was read as one column: give read_csv its separator."
         elif argument.casefold() in [name.strip().casefold() for name in table.names]:
-            remedy = "Mind the case and the spaces: read_csv takes skipinitialspace=True."
+            remedy = "Mind the case."
         elif any(name.startswith(("Unnamed: 1", "_duplicated_")) for name in table.names):
             remedy = "If lines stand above the header, skip them: skiprows= (polars: skip_rows=)."
         raise ValueError(
             f"{role}={argument!r} is not a column of X, which has {listing(table.names, 12)}. "
             f"{remedy}"
         )
-    vector = table.column(table.names.index(argument))
-    return replace(vector, title=f"{role} (column {argument!r})")
+    return replace(table.column(position), title=f"{role} (column {argument!r})", name=argument)
 
 
 def check_aligned(**arguments: Any) -> None:
@@ -170,9 +191,14 @@ def check_aligned(**arguments: Any) -> None:
         _refuse_lists_of_names(given)
         counts = ", ".join(f"{role} has {length}" for role, length in lengths.items())
         raise ValueError(f"Found inconsistent numbers of samples: {counts}. Give one per row.")
+    parts = [
+        (f"{role}[{key!r}]", column) if _is_mapping(data) else (role, data)
+        for role, data in given.items()
+        for key, column in (data.items() if _is_mapping(data) else [(None, None)])
+    ]
     indexed = [
         (role, data.index)
-        for role, data in given.items()
+        for role, data in parts
         if hasattr(data, "iloc") and (is_pandas_like_series(data) or is_pandas_like_dataframe(data))
     ]
     for role, index in indexed[1:]:
@@ -230,7 +256,7 @@ def _open(data: Any, title: str) -> tuple[Any, list[Any] | None, int]:
     if not isinstance(data, np.ndarray | list | tuple):
         if is_pandas_like_dataframe(data) and not data.columns.is_unique:
             _require_distinct([str(name) for name in data.columns], title)
-        frame = nw.from_native(data, pass_through=True)
+        frame = from_native(data)
         if isinstance(frame, nw.LazyFrame):
             raise TypeError(f"{title} is a lazy frame: call .collect() or .compute() first.")
         if isinstance(frame, nw.DataFrame):

@@ -1,6 +1,7 @@
 """The map from a user's table to the matrix that a model sees, learnt at fit and then frozen."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,18 +13,15 @@ import numpy as np
 
 from leapnet._data.columns import Table, check_aligned
 from leapnet._data.contrasts import Contrasts
+from leapnet._data.labels import find_labels, label_text
 from leapnet._data.limits import check_n_cells, check_n_inputs, check_n_levels
-from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.messages import in_rows, is_trusted, listing, refuse, warn
 from leapnet._data.moments import aliased_columns, center_and_scale, weighted_quantiles
-from leapnet._data.oddities import (
-    warn_of_lopsided_inputs,
-    warn_of_misread_inputs,
-    warn_of_new_codes,
-)
+from leapnet._data.oddities import check_inputs, check_new_inputs, code_bounds, warn_of_gross_errors
 from leapnet._data.passes import standardise
 from leapnet._data.targets import warn_unless_counts
-from leapnet._data.text import check_categories, label_text, text_error
-from leapnet._data.vectors import Vector
+from leapnet._data.text import check_categories, text_error
+from leapnet._data.vectors import Vector, check_same_kind
 from leapnet._io.tree import Record, pick
 from leapnet._memory import row_blocks
 from leapnet._typing import Booleans, Floats
@@ -31,7 +29,10 @@ from leapnet._typing import Booleans, Floats
 MISSING_POLICIES = ("error", "impute")
 UNSEEN_POLICIES = ("error", "average")
 
-_SAVED_INDEX_NAMES = ("", "Unnamed: 0", "rownames")
+_SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d)*|row\.?names|__index_level_0__|\.\.\.1")
+# What reset_index calls it; a real input may be called so too.
+_RESET_INDEX = ("index", "level_0")
+_ROWS_TO_TELL_AN_INDEX = 20
 _GAP = -1
 _UNSEEN = -2
 
@@ -64,6 +65,10 @@ class Encoding:
     constant, aliased : ndarray of bool
         Per encoded column: it does not vary; it is linear in earlier ones and a constant.
         Standardising turns a constant column into zeros, in new data too.
+    is_duration : ndarray of bool or None
+        Per original column: it held durations, which count in days.
+    code_bounds : ndarray of shape (2, encoded columns) or None
+        From where on, below and above, a code for "missing" in new rows is refused.
     """
 
     columns: tuple[str, ...]
@@ -78,7 +83,8 @@ class Encoding:
     unseen: str
     is_named: bool
     has_text_names: bool
-    trust: tuple[str, ...] = ()
+    is_duration: Booleans | None = None
+    code_bounds: Floats | None = None
 
     @classmethod
     def fit(
@@ -101,16 +107,20 @@ class Encoding:
         """
         check_policies(missing, unseen)
         table = Table(X)
-        positions = [index for index, name in enumerate(table.names) if name not in exclude]
+        positions = table.others(exclude)
         _require_data(table)
         check_aligned(X=range(table.n_rows), sample_weight=weight)
         columns = tuple(table.names[index] for index in positions)
         counted = None if weight is None or weight.all() else weight > 0
         row_weight = np.broadcast_to(1.0, table.n_rows) if weight is None else weight
 
-        vectors = table.columns(positions)
-        _check_for_leftovers(columns, vectors)
-        levels = tuple(_learn_levels(vector, row_weight, more_to_come) for vector in vectors)
+        vectors = [vector.merged() for vector in table.columns(positions)]
+        is_duration = np.array([vector.is_duration for vector in vectors], dtype=bool)
+        _check_for_leftovers(columns, vectors, trust)
+        levels = tuple(
+            _learn_levels(vector, row_weight, more_to_come, name, trust)
+            for name, vector in zip(columns, vectors, strict=True)
+        )
         check_n_inputs("X, once encoded,", n_inputs := sum(map(_width, levels)))
         check_n_cells(table.n_rows, n_inputs, n_copies=2)  # The kernels keep one of their own.
         vectors = [_recode(vector, known) for vector, known in zip(vectors, levels, strict=True)]
@@ -120,14 +130,18 @@ class Encoding:
         matrix = _assemble(table, vectors, fill, counted)
 
         mean, sd, constant = center_and_scale(matrix, weight)
-        titles = [
-            None if v.levels is not None else v.title
-            for v in vectors
-            for _ in range(_width(v.levels))
+        widths = list(map(_width, levels))
+        checked = [
+            None if known is not None or is_trusted([name], trust) else name
+            for name, known, width in zip(columns, levels, widths, strict=True)
+            for _ in range(width)
         ]
-        cleared = warn_of_misread_inputs(titles, matrix, weight)
+        titles = [v.title for v, width in zip(vectors, widths, strict=True) for _ in range(width)]
+        check_inputs(checked, titles, matrix, weight, trust)
         if standardize:  # Otherwise the caller may yet transform the columns.
-            warn_of_lopsided_inputs(cleared, matrix, weight, mean, sd)
+            warn_of_gross_errors(checked, matrix, weight, mean, sd)
+        bounds = code_bounds(matrix, weight, mean, sd)
+        bounds[:, [name is None for name in checked]] = [[-np.inf], [np.inf]]
         warn_unless_counts(row_weight)
         encoding = cls(
             columns=columns,
@@ -142,7 +156,8 @@ class Encoding:
             unseen=unseen,
             is_named=table.is_named,
             has_text_names=table.has_text_names,
-            trust=tuple(trust),
+            is_duration=is_duration,
+            code_bounds=bounds,
         )
         if not more_to_come:
             encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
@@ -158,17 +173,21 @@ class Encoding:
         positions = table.locate(
             self.columns, by_name=self.is_named, had_text_names=self.has_text_names
         )
+        vectors = table.columns(positions)
+        if self.is_duration is not None:
+            for vector, was_duration in zip(vectors, self.is_duration, strict=True):
+                check_same_kind(vector, was_duration)
         vectors = [
             _recode(vector, known, refuse_unseen=self.unseen == "error")
-            for vector, known in zip(table.columns(positions), self.levels, strict=True)
+            for vector, known in zip(vectors, self.levels, strict=True)
         ]
         matrix = _assemble(table, vectors, self.fill, None)
         for vector, place in zip(vectors, _places(self.levels), strict=True):
             if vector.levels is not None:
                 matrix[vector.values == _UNSEEN, place] = self.mean[place]
+        if self.code_bounds is not None:
+            check_new_inputs(self.source, matrix, self.code_bounds)
         self._rescale(matrix)
-        if self.standardize:
-            warn_of_new_codes(self.source, matrix, self.center, self.scale)
         return matrix
 
     @cached_property
@@ -212,7 +231,8 @@ class Encoding:
         return pick(
             self,
             *("columns", "levels", "fill", "center", "scale", "mean", "constant", "aliased"),
-            *("standardize", "unseen", "is_named", "has_text_names", "trust"),
+            *("standardize", "unseen", "is_named", "has_text_names"),
+            *("is_duration", "code_bounds"),
         )
 
     def _rescale(self, matrix: Floats) -> None:
@@ -247,16 +267,27 @@ def _require_data(table: Table) -> None:
         )
 
 
-def _check_for_leftovers(names: tuple[str, ...], vectors: list[Vector]) -> None:
-    """Point out columns that saving a table leaves behind: empty ones, and its index."""
+def _check_for_leftovers(
+    names: tuple[str, ...], vectors: list[Vector], trust: Collection[str]
+) -> None:
+    """Refuse columns that saving a table leaves behind: empty ones, and its index."""
     for name, vector in zip(names, vectors, strict=True):
         if vector.levels is None and math.isnan(vector.values[0]) and vector.gaps().all():
             raise _empty_column_error(vector)
-        if name in _SAVED_INDEX_NAMES:
-            warn(
-                f"{vector.title} looks like saved row numbers, but is used as an input. Drop it, "
-                "or read the file with index_col=0."
+        if vector.levels is None and _is_saved_index(name, vector.values):
+            refuse(
+                f"{vector.title} holds saved row numbers ({listing(vector.values[:3])}, ...), "
+                "which are no input. Drop it, or read the file with index_col=0.",
+                [name],
+                trust,
             )
+
+
+def _is_saved_index(name: str, values: Floats) -> bool:
+    if name in _RESET_INDEX:
+        is_dense = len(np.unique(values)) == len(values) >= _ROWS_TO_TELL_AN_INDEX
+        return is_dense and values.max() < 2 * len(values) and not (values % 1).any()
+    return bool(_SAVED_INDEX.fullmatch(name)) and not (values % 1).any()
 
 
 def _width(levels: Collection[Any] | None) -> int:
@@ -274,13 +305,15 @@ def _level_totals(vector: Vector, weight: Floats) -> Floats:
     return np.bincount(vector.values[known], weight[known], len(vector.levels)).astype(np.float64)
 
 
-def _learn_levels(vector: Vector, weight: Floats, keep_declared: bool) -> _Levels:
+def _learn_levels(
+    vector: Vector, weight: Floats, keep_declared: bool, name: str, trust: Collection[str]
+) -> _Levels:
     if vector.levels is None:
         return None
     totals = _level_totals(vector, weight)
     if not totals.any():
         raise _empty_column_error(vector)
-    check_categories(vector, totals)
+    check_categories(vector, totals, name, trust)
     kept = vector.levels[(totals > 0) | (keep_declared and vector.declared)]
     check_n_levels(vector.title, len(kept), len(vector))
     return tuple(dict.fromkeys(label_text(level) for level in kept))
@@ -296,9 +329,8 @@ def _recode(vector: Vector, known: _Levels, refuse_unseen: bool = False) -> Vect
         raise text_error(vector)
     vector = vector.as_labels()
     assert vector.levels is not None
-    position = {label: index for index, label in enumerate(known)}
-    lookup = [position.get(label_text(level), _UNSEEN) for level in vector.levels]
-    codes = np.array([*lookup, _GAP])[vector.values]
+    found = find_labels(map(label_text, vector.levels), vector.spelled_alike(known))
+    codes = np.append(np.where(found < 0, _UNSEEN, found), _GAP)[vector.values]
     if refuse_unseen and (is_new := codes == _UNSEEN).any():
         raise ValueError(
             f"{vector.title} has levels unseen at fit, "
@@ -349,6 +381,13 @@ def _assemble(
         if is_complete[place.start]:
             continue
         gaps = ~np.isfinite(matrix[:, place.start])
+        infinite = np.isinf(matrix[:, place.start]) & (True if counted is None else counted)
+        if infinite.any():
+            raise ValueError(
+                f"{vector.title} is infinite (inf) {in_rows(infinite)}, as the logarithm of 0 or a "
+                "division by 0 is. That is an extreme value, so it is never imputed. Use another "
+                "transformation, such as log1p, or make it NaN if it means missing."
+            )
         matrix[gaps, place] = 0 if fill is None else _encoded(vector, fill[index])
         if counted is not None:
             gaps &= counted
@@ -359,11 +398,16 @@ def _assemble(
         report = "; ".join(findings[:12]) + f"; {len(findings) - 12} more" * (len(findings) > 12)
         if fill is None:
             raise ValueError(
-                f"X has missing or infinite values (NaN, None, NA or inf): {report}. Drop those "
+                f"X has missing values (NaN, None or NA): {report}. Drop those "
                 "columns if they are not meant as inputs. Otherwise drop those rows, or create the "
-                'estimator with missing="impute" to fill them from training values.'
+                'estimator with missing="impute" to fill in a typical value, which can bias '
+                "effects."
             )
-        warn(f"Missing inputs were imputed from the training values: {report}.")
+        warn(
+            f"Missing inputs were imputed from the training values: {report}. Intervals ignore "
+            "the doubt about them, and an imputed confounder is only partly adjusted for, which "
+            "biases the other effects."
+        )
     return matrix
 
 

@@ -2,12 +2,16 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from leapnet._data.labels import find_labels
 from leapnet._typing import Booleans
 from leapnet.exceptions import DataWarning
+
+# The columns and arguments that the user vouches for; None where there is no way to say so.
+Trust = Collection[str] | None
 
 
 def listing(values: Iterable[object], limit: int = 6) -> str:
@@ -32,3 +36,19 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("leapnet."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def is_trusted(names: Sequence[str], trust: Trust) -> bool:
+    """Tell whether the user vouches for a column under any of its names."""
+    return bool(trust and (find_labels(names, trust) >= 0).any())
+
+
+def refuse(message: str, names: Sequence[str], trust: Trust, is_certain: bool = True) -> None:
+    """Refuse a mistake in a column that is not trusted; warn if in doubt, or if it cannot be."""
+    if trust is None:
+        warn(message)
+    elif not is_trusted(names, trust):
+        message += f" If the data are meant as they are, say so with trust={names[0]!r}."
+        if is_certain:
+            raise ValueError(message)
+        warn(message)

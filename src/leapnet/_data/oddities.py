@@ -1,16 +1,13 @@
-"""Numbers that are probably not what they seem: codes, misread separators, a few huge values."""
+"""Numbers that are not what they seem: codes for "missing", misread separators, gross errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.messages import Trust, in_rows, is_trusted, listing, refuse, warn
 from leapnet._data.passes import column_range
 from leapnet._memory import row_blocks
-from leapnet._typing import Booleans, Floats
-
-# What messages call each column of a matrix; None for one that is not to be checked.
-Titles = Sequence[str | None]
+from leapnet._typing import Booleans, Floats, Integers
 
 _NINES = [10.0**digits - 1 for digits in range(1, 13)]
 _POSITIVE_CODES = [
@@ -23,117 +20,187 @@ _POSITIVE_CODES = [
 _CODES = np.sort([-1.0, 2.0**16 - 1, 2.0**32 - 1, *_POSITIVE_CODES, *np.negative(_POSITIVE_CODES)])
 # A column with more values than this is a measurement, and not a scale or a set of classes.
 MANY_VALUES = 10
+# The most that real values may have of looking like a code, and like a gross error.
+_CHANCE_OF_CODE, _CHANCE_OF_ERROR = 1e-4, 1e-6
 _REPEATED = 3
-# In new rows, a code is one if it lies this many training sds from the mean.
-_FAR = 10
-_SMALLEST_FAR_CODE = 99
-_FEW_ROWS, _FEW_SHARE, _NEARLY_ALL = 5, 0.01, 0.9
-_MOST_FINDINGS = 6
+# Rows at the top of a scale, from which a count would surely have gone on to the next value.
+_ABRUPT = 30
+# A code is one if it lies this many ranges outside the other values, or the training values.
+_FAR = 4
+_FEW_ROWS, _NEARLY_ALL = 5, 0.95
+_MOST_WARNINGS = 6
 _MARK_AS_MISSING = "read it as missing (na_values= in pandas, null_values= in polars)"
 
 
-def warn_of_misread_inputs(titles: Titles, matrix: Floats, weight: Floats | None) -> Titles:
-    """Look for codes and misread separators; return the titles without those that had any."""
+def check_inputs(
+    names: Sequence[str | None],
+    titles: Sequence[str],
+    matrix: Floats,
+    weight: Floats | None,
+    trust: Collection[str],
+) -> None:
+    """Refuse codes and misread separators in the columns of a matrix that have a name."""
     counted = np.ones(len(matrix), dtype=bool) if weight is None else weight > 0
     # The extremes rule out nearly every column, which saves passes over the data.
     low, high = column_range(matrix, weight)
-    suspects = _is_code(low) | _is_code(high)
+    suspects = is_code(low) | is_code(high)
     # A misread thousands separator leaves a fraction, and a whole number as the largest value.
     if (maybe := (low >= 0) & (high >= 100) & (high < 1000) & (high == np.floor(high))).any():
         for rows in row_blocks(*matrix.shape):
             block = matrix[rows][:, maybe]
             suspects[maybe] |= (block != np.floor(block)).any(axis=0)
-    return _report(titles, suspects, lambda k: _misreading(matrix[:, k], counted))
+    for k in np.flatnonzero(suspects):
+        if (name := names[k]) is not None:
+            check_numbers(titles[k], [name], matrix[:, k], counted, trust)
 
 
-def warn_of_lopsided_inputs(
-    titles: Titles, matrix: Floats, weight: Floats | None, mean: Floats, sd: Floats
+def check_numbers(
+    title: str, names: Sequence[str], values: Floats, counted: Booleans, trust: Trust
 ) -> None:
-    """Name the columns whose variance lies in a few rows."""
-    counted = np.ones(len(matrix), dtype=bool) if weight is None else weight > 0
-    n_rows = int(counted.sum())
-    n_few = min(max(_FEW_ROWS, int(_FEW_SHARE * n_rows)), n_rows // 10)
-    low, high = column_range(matrix, weight)
-    suspects = n_few * (np.maximum(high - mean, mean - low) / sd) ** 2 > n_rows / 2
-    _report(titles, suspects, lambda k: _lopsidedness(matrix[:, k], counted, n_few))
-
-
-def _report(titles: Titles, suspects: Booleans, examine: Callable[[int], str | None]) -> Titles:
-    findings, cleared = [], list(titles)
-    for k in np.flatnonzero(suspects).tolist():
-        if titles[k] is not None and (finding := examine(k)):
-            findings.append(f"{titles[k]} {finding}")
-            cleared[k] = None
-    if len(findings) > _MOST_FINDINGS:
-        findings[_MOST_FINDINGS - 1] += f" ({len(findings) - _MOST_FINDINGS} more such columns.)"
-    for finding in findings[:_MOST_FINDINGS]:
-        warn(finding)
-    return cleared
-
-
-def warn_of_misreading(title: str, values: Floats, counted: Booleans) -> None:
-    """Look for codes and misread separators in a time or a target."""
-    if counted.any() and (finding := _misreading(values, counted)):
-        warn(f"{title} {finding}")
-
-
-def warn_of_new_codes(names: Sequence[str], scaled: Floats, center: Floats, scale: Floats) -> None:
-    """Look for codes for "missing" in standardised new rows."""
-    if not scaled.size or max(scaled.max(), -scaled.min()) <= _FAR:
+    """Refuse codes and misread separators in one column, unless one of its names is trusted."""
+    kept = values[counted]
+    if not len(kept) or is_trusted(names, trust):
         return
-    rows, columns = np.nonzero(np.abs(scaled) > _FAR)
-    values = scaled[rows, columns] * scale[columns] + center[columns]
-    is_code = _is_code(values) & (np.abs(values).round() >= _SMALLEST_FAR_CODE)
-    for k in np.unique(columns[is_code])[:_MOST_FINDINGS]:
-        here = is_code & (columns == k)
-        marked = np.bincount(rows[here], minlength=len(scaled)) > 0
-        warn(f"Column {names[k]!r} {_code_finding(values[here], marked)}")
+    if is_code(np.array([kept.min(), kept.max()])).any():
+        distinct, counts = np.unique(kept, return_counts=True)
+        (high, is_far), (low, is_far_below) = (_end_codes(distinct, counts, s) for s in (1, -1))
+        if (marked := np.isin(values, [*low, *high]) & counted).any():
+            finding = _code_finding(title, values, marked)
+            # Close to the other values, a heap may also be where an instrument's range ends.
+            refuse(finding, names, trust, is_certain=is_far or is_far_below)
+            return
+    if _has_thousands_as_decimals(kept):
+        marked = (values != np.floor(values)) & counted
+        refuse(
+            f"{title} has whole numbers below 1000, and small ones with three decimals "
+            f"{in_rows(marked)}: {listing(values[marked], 3)}. If that point separates thousands, "
+            'read the file with thousands=".", decimal=",".',
+            names,
+            trust,
+        )
 
 
-def _is_code(values: Floats) -> Booleans:
+def code_bounds(matrix: Floats, weight: Floats | None, mean: Floats, sd: Floats) -> Floats:
+    """Return, as (2, columns), the first codes below and above that no real value would be.
+
+    They are codes themselves, so a saved model does not tell of its most extreme rows.
+    """
+    low, high = column_range(matrix, weight)
+    below, above = low - _FAR * (high - low), high + _FAR * (high - low)
+    is_unlike_minus_one = (high >= MANY_VALUES) & (mean - _FAR * sd > -1)
+    below = np.where(low >= 0, np.maximum(below, np.where(is_unlike_minus_one, -1, -9)), below)
+    below = np.where((below >= -1) & ~is_unlike_minus_one, -9, below)
+    first = matrix[:100] if weight is None else matrix[np.flatnonzero(weight)[:100]]
+    # A measurement may well be 99.0.
+    above = np.where((first == np.floor(first)).all(axis=0), above, np.maximum(above, 100))
+    codes = np.concatenate([[-np.inf], _CODES, [np.inf]])
+    bounds = codes[[np.searchsorted(codes, below, "right") - 1, np.searchsorted(codes, above)]]
+    return np.where(low < high, bounds, [[-np.inf], [np.inf]])
+
+
+def check_new_inputs(names: Sequence[str], matrix: Floats, bounds: Floats) -> None:
+    """Refuse the codes in new rows that lie at or past their columns' ``code_bounds``."""
+    if not matrix.size:
+        return
+    low, high = column_range(matrix, None)
+    slack = np.where(np.isfinite(bounds), np.abs(bounds), 0)
+    below, above = bounds + [[1e-7], [-1e-7]] * slack
+    for k in np.flatnonzero((low <= below) | (high >= above)):
+        values, codes = matrix[:, k], is_code(matrix[:, k])
+        # Among other values as far out, as on a grid, a code is one more value.
+        near = bounds[:, k] + np.array([0.2, -0.2]) * slack[:, k]
+        marked = codes & (values <= below[k]) & ~(values[~codes] <= near[0]).any()
+        marked |= codes & (values >= above[k]) & ~(values[~codes] >= near[1]).any()
+        if marked.any():
+            refuse(_code_finding(f"Column {names[k]!r}", values, marked), [names[k]], ())
+
+
+def warn_of_gross_errors(
+    names: Sequence[str | None], matrix: Floats, weight: Floats | None, mean: Floats, sd: Floats
+) -> None:
+    """Name the columns whose variance lies in a few rows that skewness does not explain."""
+    counted = np.ones(len(matrix), dtype=bool) if weight is None else weight > 0
+    low, high = column_range(matrix, weight)
+    suspects = _FEW_ROWS * (np.maximum(high - mean, mean - low) / sd) ** 2 > counted.sum() / 2
+    n_warnings = 0
+    for k in np.flatnonzero(suspects):
+        if names[k] is None or n_warnings == _MOST_WARNINGS:
+            continue
+        sign = 1 if high[k] - mean[k] > mean[k] - low[k] else -1
+        values = sign * matrix[:, k]
+        if (marked := (values >= _first_gross_error(values[counted])) & counted).any():
+            n_warnings += 1
+            warn(
+                f"Column {names[k]!r} has nearly all of its variance {in_rows(marked)}: "
+                f"{listing(matrix[marked, k], 3)}, where the median is "
+                f"{np.median(matrix[counted, k]):.4g}. So few rows would decide its effect, or "
+                f"hide it. If a value is an error, correct it or {_MARK_AS_MISSING}."
+            )
+
+
+def is_code(values: Floats) -> Booleans:
+    """Mark the numbers that are commonly written for "missing"."""
     nearest = _CODES[np.searchsorted((_CODES[:-1] + _CODES[1:]) / 2, values)]
     # The slack admits a code that was stored in single precision.
     return np.abs(values - nearest) <= 1e-7 * np.abs(nearest)
 
 
-def _misreading(values: Floats, counted: Booleans) -> str | None:
-    kept = values[counted]
-    if codes := _codes_among(kept):
-        marked = np.isin(values, codes) & counted
-        return _code_finding(values[marked], marked)
-    if _has_thousands_as_decimals(kept):
-        marked = (values != np.floor(values)) & counted
-        return (
-            f"has whole numbers below 1000, and small ones with three decimals {in_rows(marked)}: "
-            f"{listing(values[marked], 3)}. If that point separates thousands, read the file with "
-            'thousands=".", decimal=",".'
-        )
-    return None
-
-
-def _code_finding(codes: Floats, rows: Booleans) -> str:
+def _code_finding(title: str, values: Floats, rows: Booleans) -> str:
     return (
-        f"holds {listing(np.unique(codes.round(2)), 3)} {in_rows(rows)}, far from its other "
-        f'values, and that is used as a number. If it is a code for "unknown", {_MARK_AS_MISSING}.'
+        f"{title} holds {listing(np.unique(values[rows].round(2)), 3)} {in_rows(rows)}, apart from "
+        f'the usual values. If that is a code for "unknown", {_MARK_AS_MISSING}.'
     )
 
 
-def _codes_among(values: Floats) -> list[float]:
-    """Return the usual codes for "missing" that stand apart, at either end of the values."""
-    if not _is_code(np.array([values.min(), values.max()])).any():
-        return []
-    distinct, counts = np.unique(values, return_counts=True)
-    is_code = _is_code(distinct)
-    if np.count_nonzero(~is_code) < 2:
-        return []
-    low, high = distinct[~is_code][[0, -1]]
-    is_measured = len(distinct) > MANY_VALUES
-    gap = np.maximum(distinct - high, low - distinct) / (high - low)
-    is_repeated, is_small = counts >= _REPEATED, np.abs(distinct) < 10
-    is_apart = (gap > 1) & (is_repeated | ~is_small) & (distinct != -1)
-    is_heaped = (gap > 1 / 4) & is_repeated & is_measured & ~is_small
-    has_wrong_sign = (distinct < 0) & (low >= 0) & (is_measured | (distinct != -1))
-    return list(distinct[is_code & (is_apart | is_heaped | has_wrong_sign)])
+def _chance_of_gap(distinct: Floats, value: float, n_beyond: float) -> float:
+    """Return the chance that a heavy tail has no values between the largest of these and ``value``.
+
+    In a Pareto tail, the logarithms' spacings times their ranks from the top are independent
+    exponentials (Renyi), so one's ratio to the sum of m others has a known law, whatever the unit,
+    the origin and the tail's index. Lighter tails make such a gap rarer still.
+    """
+    step = np.diff(distinct).min()
+    logs = np.log(np.append(distinct[-MANY_VALUES - 1 :], value - step) - distinct[0] + step)
+    *spacings, gap = np.diff(logs) * (n_beyond + np.arange(len(logs) - 1)[::-1])
+    return float((1 + max(gap, 0) / max(sum(spacings), 1e-300)) ** -len(spacings))
+
+
+def _end_codes(distinct: Floats, counts: Integers, sign: int) -> tuple[Floats, bool]:
+    """Return the codes at the upper or lower end of a column, and whether they lie far out."""
+    values, counts = sign * distinct[::sign], counts[::sign]
+    plain = np.flatnonzero(~is_code(sign * values))
+    if len(plain) < 2 or np.mean(np.floor(np.abs(values[plain])) % 10 == 9) > 0.5:  # Prices.
+        return values[:0], False
+    for first in range(plain[-1] + 1, len(values)):
+        rest, tally = values[plain[0] : first], counts[plain[0] : first]
+        code, n_rows = sign * values[first], counts[first:].sum()
+        gap = (values[first] - rest[-1]) / np.ptp(rest)
+        has_wrong_sign = code < 0 <= (sign * rest).min()
+        if code == -1 and len(rest) <= MANY_VALUES:
+            continue
+        is_scale = (
+            (np.diff(rest) == 1).all() and (sign * rest).min() in (0, 1) and np.ptp(counts) > 0
+        )
+        if is_scale and gap >= 1 and (n_rows >= _REPEATED or tally[-1] >= _ABRUPT):
+            return sign * values[first:], True
+        if 0 < code < 100 and (n_rows < _REPEATED or code < 10):
+            continue
+        if gap > _FAR and abs(code) > 10 and tally.sum() >= _ABRUPT and not 0 < code < 100:
+            return sign * values[first:], True
+        # A value that belongs to a cluster repeats as its neighbours do, which is no evidence.
+        n_beyond = max(n_rows / tally[-MANY_VALUES:].max(), 1)
+        chance = _chance_of_gap(rest, values[first], n_beyond)
+        if has_wrong_sign and code != -1:
+            chance = min(chance, 1 / tally.sum())
+        # Each real value out there would also have had to fall on a code.
+        digit = 1 if (rest % 1 == 0).all() else 0.1
+        on_code = min(digit / abs(code) * (1 if abs(code) in _NINES else 5), 1)
+        if chance * on_code ** min(n_beyond, _REPEATED) < _CHANCE_OF_CODE:
+            if gap > 1 / 4 or has_wrong_sign:
+                return sign * values[first:], True
+            if sign * code >= 99 and n_beyond >= _REPEATED:
+                return sign * values[first:], False
+    return values[:0], False
 
 
 def _has_thousands_as_decimals(values: Floats) -> bool:
@@ -147,29 +214,25 @@ def _has_thousands_as_decimals(values: Floats) -> bool:
     if whole.max() < 500 and len(parts) < len(whole):
         return False  # Values that pass 1000 now and then would also come near it.
     has_decimals = [np.allclose(parts, parts.round(n), rtol=1e-7, atol=0) for n in (2, 3)]
-    # Eighths have three decimals too.
-    return has_decimals == [False, True] and bool((parts * 8 % 1).any())
-
-
-def _lopsidedness(values: Floats, counted: Booleans, n_few: int) -> str | None:
-    kept = values[counted]
-    # Sorting is several times faster than np.median where many values are tied.
-    median = np.sort(kept)[[(len(kept) - 1) // 2, len(kept) // 2]].mean()
-    distance = np.abs(kept - median)
-    if np.count_nonzero(distance) <= 3 * n_few:
-        return None  # A rare input, such as a mutation, varies in a few rows by its nature.
-    distance /= distance.max()
-    squares = np.sort(distance**2)
-    if squares[:-n_few].sum() > (1 - _NEARLY_ALL) * squares.sum():
-        return None
-    few = np.argsort(-distance, kind="stable")[:n_few]
-    share = np.cumsum(distance[few] ** 2) / squares.sum()
-    few = few[: np.searchsorted(share, _NEARLY_ALL) + 1]
-    marked = np.bincount(np.flatnonzero(counted)[few], minlength=len(values)) > 0
-    shown = [float(f"{value:.6g}") for value in kept[few]]
+    # Eighths have three decimals too, and so have small values written to four significant digits.
+    is_rounded = np.allclose(large := parts[parts >= 10], large.round(2), rtol=1e-7, atol=0)
     return (
-        f"has {share[len(few) - 1]:.0%} of its variance {in_rows(marked)}: "
-        f"{listing(shown, 3)}, where the median is {median:.4g}. So few rows would "
-        "decide its effect, or hide it. Take the logarithm of a skewed input; if a value is an "
-        f"error, correct it or {_MARK_AS_MISSING}."
+        has_decimals == [False, True]
+        and (parts * 8 % 1).any()
+        and not (len(large) > 2 and is_rounded)
     )
+
+
+def _first_gross_error(values: Floats) -> float:
+    """Return the least of the few largest values that dwarf the others, or infinity."""
+    distinct, counts = np.unique(values, return_counts=True)
+    squares = counts * ((distinct - np.median(values)) / np.ptp(distinct)) ** 2
+    for first in range(max(len(distinct) - _FEW_ROWS, MANY_VALUES), len(distinct)):
+        if (
+            counts[first:].sum() <= _FEW_ROWS
+            and squares[first:].sum() > _NEARLY_ALL * squares.sum()
+            and _chance_of_gap(distinct[:first], distinct[first], len(distinct) - first)
+            < _CHANCE_OF_ERROR
+        ):
+            return float(distinct[first])
+    return np.inf

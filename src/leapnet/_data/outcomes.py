@@ -1,6 +1,6 @@
 """Censored outcomes: times, events, delayed entry, weights and subjects."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from leapnet._data.columns import Table, check_aligned, is_table, resolve
 from leapnet._data.events import as_values, read_causes, read_events
-from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.labels import as_read, label_text
+from leapnet._data.messages import Trust, in_rows, listing, refuse
 from leapnet._data.moments import weighted_quantiles
-from leapnet._data.oddities import warn_of_misreading
+from leapnet._data.oddities import check_numbers
 from leapnet._data.targets import read_groups, read_nonnegative, read_weights
-from leapnet._data.text import label_text, text_error
+from leapnet._data.text import text_error
 from leapnet._data.ties import ROUNDING, merge_near_ties, snap
 from leapnet._data.vectors import Vector, as_array
 from leapnet._typing import Booleans, Floats, Integers
@@ -125,6 +126,7 @@ def survival_target(
     *,
     time_upper: Any = None,
     causes: Any = None,
+    trust: str | Sequence[str] = (),
 ) -> NDArray[np.void]:
     """Bundle censored outcomes into one ``y`` that scikit-learn can split.
 
@@ -144,6 +146,8 @@ def survival_target(
         event, and an infinite or missing one is censored. ``time`` may be 0 or missing.
     causes : list, optional
         The values of ``event`` that are competing risks; all others are censored.
+    trust : str or list of str, optional
+        ``"event"`` says that a status which looks like a code for "unknown" means censored.
 
     Returns
     -------
@@ -158,7 +162,7 @@ def survival_target(
     """
     check_aligned(time=time, event=event, entry=entry, time_upper=time_upper)
     given = {"time": time, "event": event, "entry": entry, "time_upper": time_upper}
-    outcome = _read_columns(_resolved(None, given), event_value, causes, complete=True)
+    outcome = _read_columns(_resolved(None, given), event_value, causes, True, as_values(trust))
     _check_spells(outcome)
     columns: dict[str, NDArray[Any]] = {
         "event": outcome.event | outcome.bracketed,
@@ -189,12 +193,12 @@ def read_survival(
     time_upper: Any = None,
     causes: Any = None,
     fitting: bool = False,
-    trust: Collection[str] = (),
+    trust: Trust = (),
 ) -> SurvivalOutcome:
     """Read an outcome from ``y``, or from arrays and names of columns of ``X``.
 
     Every row is kept, those of weight 0 too, and times that differ only by rounding are merged.
-    ``fitting`` applies ``for_fitting``.
+    ``fitting`` applies ``for_fitting``. With ``trust=None``, what it could lift is only warned of.
     """
     given = {"time": time, "event": event, "entry": entry, "time_upper": time_upper}
     check_aligned(X=X, y=y, **given, subject=subject, sample_weight=sample_weight)
@@ -223,21 +227,22 @@ def read_survival(
             )
     columns = _resolved(X, given)
     outcome = replace(
-        _read_columns(columns, event_value, causes, complete=fitting),
+        _read_columns(columns, event_value, causes, fitting, trust),
         weight=read_weights(sample_weight, columns["time"].values[:, None] if X is None else X),
         subject=None if subject is None else read_groups(subject, "subject", X)[0],
     )._moved(merge_near_ties)
     _check_spells(outcome)
-    if not fitting:
-        return outcome
+    _check_overlaps(outcome, [subject if isinstance(subject, str) else "subject", "subject"], trust)
     for role, clock in (
         ("time", outcome.exit),
         ("entry", outcome.entry),
         ("time_upper", outcome.upper),
     ):
         if clock is not None:
-            warn_of_misreading(columns[role].title, clock, (outcome.weight > 0) & (clock < np.inf))
-    return outcome.for_fitting()
+            names = [columns[role].name or role, role, "y"]
+            counted = (outcome.weight > 0) & (clock < np.inf)
+            check_numbers(columns[role].title, names, clock, counted, trust)
+    return outcome.for_fitting() if fitting else outcome
 
 
 def causes_in(y: Any) -> list[str]:
@@ -265,7 +270,10 @@ def read_time(time: Any, role: str) -> float:
 def _split_target(y: Any) -> dict[str, Vector]:
     if is_table(y):
         table = Table(y, "y")
-        columns = {name: table.column(index) for index, name in enumerate(table.names)}
+        columns = {
+            as_read(name): replace(table.column(index), name=name)
+            for index, name in enumerate(table.names)
+        }
         if {"time", "event"} <= columns.keys() <= _TARGET_FIELDS:
             return columns
         # scikit-survival's fields have any names: the boolean one is the event.
@@ -315,7 +323,7 @@ def _resolved(X: Any, given: dict[str, Any]) -> dict[str, Vector]:
 
 
 def _read_columns(
-    columns: dict[str, Vector], event_value: Any, causes: Any, complete: bool
+    columns: dict[str, Vector], event_value: Any, causes: Any, complete: bool, trust: Trust
 ) -> SurvivalOutcome:
     """Read the times as they are, with weights of 1."""
     entry = read_nonnegative(columns["entry"], "entry") if "entry" in columns else None
@@ -328,7 +336,7 @@ def _read_columns(
     if "time_upper" in columns:
         lower, upper = _read_ends(columns["time"], columns["time_upper"], entry)
         if "event" in columns:
-            _check_agreement(read_events(columns["event"], event_value, complete), upper)
+            _check_agreement(read_events(columns["event"], event_value, complete, trust), upper)
         elif event_value is not None and complete:
             raise ValueError("event_value= describes event=, which is not given; leave it out.")
         is_exact = upper == lower
@@ -336,9 +344,9 @@ def _read_columns(
         return SurvivalOutcome(entry, lower, is_exact, weight, upper=upper)
     time = read_nonnegative(columns["time"], "time")
     if causes is not None:
-        cause = read_causes(columns["event"], causes, complete)
+        cause = read_causes(columns["event"], causes, complete, trust)
         return SurvivalOutcome(entry, time, cause >= 0, weight, cause=cause)
-    event = read_events(columns["event"], event_value, complete)
+    event = read_events(columns["event"], event_value, complete, trust)
     return SurvivalOutcome(entry, time, event, weight)
 
 
@@ -380,16 +388,25 @@ def _check_spells(outcome: SurvivalOutcome) -> None:
             f"entry is not before time {in_rows(empty)}. A row is at risk on (entry, time], both "
             "on one clock: correct those rows or drop them."
         )
+
+
+def _check_overlaps(outcome: SurvivalOutcome, names: list[str], trust: Trust) -> None:
     if outcome.subject is None:
         return
+    start = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
     order = np.lexsort((start, outcome.subject))
     order = order[outcome.weight[order] > 0]
     earlier, later = order[:-1], order[1:]
     overlaps = np.zeros(len(outcome), dtype=bool)
     same_subject = outcome.subject[later] == outcome.subject[earlier]
     overlaps[later] = same_subject & (start[later] < outcome.exit[earlier])
-    if overlaps.any():
-        warn(
+    # A metric takes subject= for clusters too, and only their rows can end at the same time.
+    is_tied = same_subject & (outcome.exit[later] == outcome.exit[earlier])
+    if overlaps.any() and not (trust is None and outcome.entry is None and is_tied.any()):
+        refuse(
             f"Rows of one subject overlap in time {in_rows(overlaps)}, so that time at risk "
-            "counts twice. For start/stop data, pass each row's start as entry=."
+            "counts twice. For start/stop data, pass each row's start as entry=, and drop any "
+            "repeated rows. Only the rows of a cluster, such as two eyes, may overlap.",
+            names,
+            trust,
         )

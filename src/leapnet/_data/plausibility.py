@@ -1,17 +1,20 @@
-"""Warnings about data that can be fitted, but probably not as the user meant."""
+"""Data that can be fitted, but not as the user meant."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+from scipy.special import betaln
 
 from leapnet._data.features import Encoding
 from leapnet._data.formula import Design
-from leapnet._data.messages import listing, warn
+from leapnet._data.messages import is_trusted, listing, refuse, warn
 from leapnet._data.moments import center_and_scale
 from leapnet._typing import Booleans, Floats, Integers
 
 # On fewer rows, a 0/1 input could match the events by chance.
 _FEWEST_ROWS = 20
+# The most that any input may have of marking the same rows as a rare outcome.
+_CHANCE = 1e-6
 # Of an outcome's range; it leaves room for merged near-ties and for single precision.
 _TOLERANCE = 1e-6
 # The presets of the priors suit sizes within this factor of 1.
@@ -26,16 +29,19 @@ def check_outcomes(
     trust: Collection[str],
     remedy: str = "",
 ) -> None:
-    """Name the columns that are an outcome itself, in any unit or two-valued coding."""
+    """Refuse the columns that are an outcome itself, in any unit or two-valued coding."""
     rows = np.flatnonzero(weight)
     if len(rows) < _FEWEST_ROWS:
         return
     copies = sorted({k for outcome in outcomes.values() for k in _copies(inputs, outcome, rows)})
-    if copies:
-        names = dict.fromkeys(encoding.source[k] for k in copies)
-        warn(
-            f"The outcome is among the inputs, as {listing(names)}, so the fit will look perfect "
-            f"and mean nothing. Drop that from X{remedy}."
+    sources = dict.fromkeys(encoding.source[k] for k in copies)
+    if names := [name for name in sources if not is_trusted([name], trust)]:
+        refuse(
+            f"The outcome is among the inputs, as {listing(names)}: it matches in all "
+            f"{len(rows):,} rows, so the fit would look perfect and mean nothing. Drop that from "
+            f"X{remedy}.",
+            names[:1],
+            trust,
         )
 
 
@@ -61,6 +67,12 @@ def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers) -> list[
     low, high = outcome.argmin(), outcome.argmax()
     if low == high:
         return []
+    n_low = np.count_nonzero(outcome == outcome[low])
+    if n_low + np.count_nonzero(outcome == outcome[high]) == len(rows):
+        # One over the number of ways to choose those rows.
+        chance = (len(rows) + 1) * np.exp(betaln(n_low + 1, len(rows) - n_low + 1))
+        if inputs.shape[1] * chance > _CHANCE:
+            return []
     share = (outcome - outcome[low]) / (outcome[high] - outcome[low])
     start, span = inputs[rows[low]], inputs[rows[high]] - inputs[rows[low]]
     found = np.flatnonzero(span)

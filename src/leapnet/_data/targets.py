@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
 from leapnet._data.columns import Table, check_aligned, is_table, resolve
+from leapnet._data.labels import as_read, find_labels, label_text
 from leapnet._data.messages import in_rows, listing, warn
-from leapnet._data.oddities import MANY_VALUES, warn_of_misreading
+from leapnet._data.oddities import MANY_VALUES, check_numbers
 from leapnet._data.text import spelling, text_error, warn_of_lookalikes
 from leapnet._data.vectors import Vector, as_array, read_vector
 from leapnet._typing import Floats, Integers
@@ -63,9 +64,10 @@ def warn_unless_counts(weight: Floats) -> None:
         effect = "intervals will be too narrow" if mean > 1 else "the prior will swamp the data"
         warn(
             f"sample_weight counts rows, so these {len(weight):,} rows are fitted as "
-            f"{weight.sum():,.6g} independent ones. If the weights are not counts, {effect}: "
-            "divide them by their mean, and bootstrap for intervals that reflect a survey's design "
-            "or inverse probabilities."
+            f"{weight.sum():,.6g} independent ones. If the weights are not counts, {effect}. "
+            "No rescaling makes the intervals right: for survey or inverse-probability weights, "
+            "take them from a bootstrap. If the weights are the sizes behind means or proportions, "
+            "fit the individual rows, or counts of each outcome."
         )
 
 
@@ -93,8 +95,11 @@ def target_columns(
 
 
 def check_target(vector: Vector, name: str, weight: Floats, trust: Collection[str]) -> None:
-    """Look for codes for "missing" in a target that is about to be fitted."""
-    _checked_target(vector)
+    """Refuse codes for "missing" and misread separators in a target."""
+    # A class may have any number, so only measurements are checked.
+    if vector.levels is None and len(np.unique(vector.values)) > MANY_VALUES:
+        values, counted = vector.values.astype(float), ~vector.gaps() & (weight > 0)
+        check_numbers(vector.title, [name, vector.name or name, "y"], values, counted, trust)
 
 
 def read_real_targets(
@@ -151,41 +156,49 @@ def read_groups(
     """
     check_aligned(**{"X": X, role: argument})
     vector = resolve(X, argument, role)
-    vector.require_complete()
-    vector = vector.as_labels()
-    assert vector.levels is not None
-    used = np.bincount(vector.values, weight, len(vector.levels)) > 0
-    labels = vector.levels[used]
-    if labels.dtype == object:
-        warn_of_lookalikes(labels, vector.title)
-        labels = _plain_labels(labels)
-    return np.where(used, np.cumsum(used) - 1, -1)[vector.values], labels
+    codes, labels = _used_labels(vector.merged(), weight)
+    if labels.dtype.kind in "OU" and not vector.is_date:
+        numbers = {label_text(label) for label in labels.tolist() if not isinstance(label, str)}
+        if twins := [x for x in labels.tolist() if isinstance(x, str) and as_read(x) in numbers]:
+            raise ValueError(
+                f"{vector.title} holds {listing(twins, 3)} both as text and as numbers, as when "
+                "tables were joined. Convert it to one type, as with .astype(str)."
+            )
+        warn_of_lookalikes(labels.tolist(), vector.title)
+    return codes, labels
 
 
 def match_groups(argument: Any, known: NDArray[Any], role: str, X: Any = None) -> Integers:
     """Return the position in ``known`` of each row's label, or -1; 12 does not match "12"."""
     check_aligned(**{"X": X, role: argument})
     vector = resolve(X, argument, role)
-    codes, labels = read_groups(vector, role)
-    found = _positions(labels, known)
+    codes, labels = _used_labels(vector)
+    names = vector.spelled_alike(known)
+    found = find_labels(labels.tolist(), names)
     if (found < 0).any():
-        twin_of = {spelling(label): label for label in known.tolist()}
+        twin_of = {spelling(label): label for label in names}
         has_twin = (found < 0) & [spelling(label) in twin_of for label in labels.tolist()]
         if has_twin.any():
-            twins = [twin_of[spelling(label)] for label in labels[has_twin].tolist()]
-            warn(
-                f"{vector.title} has {listing(labels[has_twin], 3)} {in_rows(has_twin[codes])}, "
-                f"where the fit had {listing(twins, 3)}. Labels of other types or spellings count "
-                "as unseen: 12 is not '12'. Convert them if they are the same."
+            given = labels[has_twin].tolist()
+            twins = [twin_of[spelling(label)] for label in given]
+            finding = (
+                f"{vector.title} has {listing(given, 3)} {in_rows(has_twin[codes])}, where the "
+                f"fit had {listing(twins, 3)}. Labels of other types or spellings count as unseen: "
+                "12 is not '12'. Convert them if they are the same, and rename them if not."
             )
+            pairs = zip(given, twins, strict=True)
+            # Multitask models name their unseen tasks themselves.
+            if role != "task" and any(isinstance(a, str) != isinstance(b, str) for a, b in pairs):
+                raise ValueError(finding)
+            warn(finding)
     return found[codes]
 
 
 def match_classes(y: Any, classes: NDArray[Any]) -> Integers:
     """Return the position in ``classes`` of each row's label, and refuse any other label."""
     vector = resolve(None, y, "y")
-    given, distinct = read_groups(vector, "y")
-    codes = _positions(distinct, classes)[given]
+    given, distinct = _used_labels(vector)
+    codes = find_labels(distinct.tolist(), vector.spelled_alike(classes))[given]
     if (is_new := codes < 0).any():
         labels = vector.values if vector.levels is None else vector.levels[vector.values]
         raise ValueError(
@@ -195,16 +208,14 @@ def match_classes(y: Any, classes: NDArray[Any]) -> Integers:
     return codes
 
 
-def _positions(labels: NDArray[Any], known: NDArray[Any]) -> Integers:
-    position = {label: index for index, label in enumerate(known.tolist())}
-    return np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.intp)
-
-
-def _checked_target(vector: Vector) -> Vector:
-    # A class may have any number, so only measurements are checked; their first rows tell.
-    if vector.levels is None and len(np.unique(vector.values[:1000])) > MANY_VALUES:
-        warn_of_misreading(vector.title, vector.values.astype(float), ~vector.gaps())
-    return vector
+def _used_labels(vector: Vector, weight: Floats | None = None) -> tuple[Integers, NDArray[Any]]:
+    vector.require_complete()
+    vector = vector.as_labels()
+    assert vector.levels is not None
+    used = np.bincount(vector.values, weight, len(vector.levels)) > 0
+    labels = vector.levels[used]
+    labels = _plain_labels(labels) if labels.dtype == object else labels
+    return np.where(used, np.cumsum(used) - 1, -1)[vector.values], labels
 
 
 def _sort_key(label: Any) -> tuple[bool, Any]:

@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
-from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.labels import as_read
+from leapnet._data.labels import label_text as label_text
+from leapnet._data.messages import in_rows, is_trusted, listing, refuse, warn
 from leapnet._data.vectors import Vector
 from leapnet._typing import Booleans, Floats
 
@@ -19,9 +21,10 @@ _NUMBER = re.compile(
     rf"['(]?{_SIGN}{_CURRENCY}\s*{_SIGN}{_DIGITS}\s*(?:[%\u2030-]|{_CURRENCY})\)?", re.IGNORECASE
 )
 _QUANTITY = re.compile(
-    rf"(?:[<>\u2264\u2265~=]*|[a-z]{{3}}\s)\s*{_SIGN}{_DIGITS}(?:[^\d\s]\D{{0,10}}\d?)?",
+    rf"(?:[<>\u2264\u2265~=]*|[a-z]{{3}}\s)\s*{_SIGN}{_DIGITS}(?:[^\d\s]\D{{0,10}}(?:(?<=m)[23])?)?",
     re.IGNORECASE,
 )
+_COUNT_OR_RANGE = re.compile(r"\d|\d+ ?(?:\+|[-\u2013] ?\d+|or more)|(?:>=?|\u2265) ?\d+")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"(?:[a-z]{3,9},?\s)?(?:\d{1,4}([-/.])\s?\d{1,2}\1\s?\d{1,4}"
@@ -34,35 +37,29 @@ _DATE = re.compile(
 _GAP_MARKERS = frozenset(["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", ".", "-", "--"])
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _DECIMAL_COMMA = re.compile(r"-?\d*,\d+")
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\u200b\ufeff]")
 _FEW_LEVELS = 10
 _MANY_LEVELS = 100
 _DECLARE = 'If these really are categories, say so with .astype("category") or a polars Enum.'
 
 
-def label_text(label: Any) -> str:
-    """Spell a label so that 2 and 2.0 agree, as they must when a gap turns integers to floats."""
-    if isinstance(label, float | np.floating) and float(label).is_integer():
-        return str(int(label))
-    return str(label)
-
-
 def spelling(label: Any) -> str:
     """Reduce a label to what is left when its type, case, spaces and padding are ignored."""
-    text = " ".join(unicodedata.normalize("NFKC", label_text(label)).casefold().split())
+    text = unicodedata.normalize("NFKC", as_read(label_text(label))).casefold()
     return re.sub(r"^0*(\d+)(?:\.0*)?$", r"\1", text)
 
 
-def check_categories(vector: Vector, totals: Floats) -> None:
+def check_categories(
+    vector: Vector, totals: Floats, name: str = "y", trust: Collection[str] = ()
+) -> None:
     """Refuse labels that must not be one-hot encoded; ``totals`` is the weight of each level."""
     assert vector.levels is not None
-    if vector.is_date:
+    if vector.is_date and not vector.declared:
         raise text_error(vector)
     used = totals > 0
     labels = [label_text(level) for level in vector.levels[used]]
     n_rows = max(float(totals.sum()), float(np.append(used, False)[vector.values].sum()))
     if vector.declared:
-        _check_for_labelled_numbers(vector, used)
+        _check_for_labelled_numbers(vector, used, name, trust)
         is_identifier = len(labels) > 2 * _FEW_LEVELS and len(labels) >= n_rows
     else:
         _refuse_disguised_values(vector, totals)
@@ -73,8 +70,16 @@ def check_categories(vector: Vector, totals: Floats) -> None:
             f"({listing(labels, 3)}), so it looks like an identifier or free text. Drop it, or "
             f"name it as subject= or task=. {'' if vector.declared else _DECLARE}".rstrip()
         )
-    warn_of_lookalikes(labels, vector.title)
-    if not vector.declared and (markers := [text for text in labels if is_gap_marker(text)]):
+    if is_trusted([name], trust):
+        return
+    warn_of_lookalikes(dict.fromkeys(labels), vector.title)
+    # Beside a plus, a minus is a result.
+    markers = [
+        text
+        for text in labels
+        if is_gap_marker(text) and text.replace("-", "+") not in {*labels} - {text}
+    ]
+    if markers and not vector.declared:
         warn(
             f"{vector.title} has the label {listing(markers)}, which is used as a category. If it "
             "marks missing values, read it as such (na_values= in pandas, null_values= in polars)."
@@ -82,16 +87,16 @@ def check_categories(vector: Vector, totals: Floats) -> None:
 
 
 def warn_of_lookalikes(labels: Iterable[Any], title: str) -> None:
-    """Warn of labels that differ only by case, spaces, quotes, a final stop or Unicode form."""
+    """Warn of labels that differ only by case, quotes, a final stop or the width of letters."""
     groups = defaultdict(list)
     for label in labels:
-        folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", str(label))).casefold()
-        groups[" ".join(folded.split()).strip("\"' ").rstrip(".,;? ")].append(label)
+        folded = unicodedata.normalize("NFKC", as_read(str(label))).casefold()
+        groups[folded.strip("\"' ").rstrip(".,;? ")].append(label)
     if alike := [listing(group) for group in groups.values() if len(group) > 1]:
         warn(
-            f"{title} has labels that differ only by case, spaces or the like, and are kept "
+            f"{title} has labels that differ only by case or punctuation, and are kept "
             f"apart: {'; '.join(alike[:6])}. If they mean the same, merge them, for example with "
-            ".str.strip().str.lower()."
+            ".str.lower() or .replace()."
         )
 
 
@@ -141,10 +146,14 @@ def _how_to_parse(texts: list[str]) -> str:
     )
 
 
-def _check_for_labelled_numbers(vector: Vector, used: Booleans) -> None:
+def _check_for_labelled_numbers(
+    vector: Vector, used: Booleans, name: str, trust: Collection[str]
+) -> None:
     """Catch a measurement that became categorical because some of its values have labels."""
     assert vector.levels is not None
-    is_number = np.array([is_plain_number(level) for level in vector.levels], dtype=bool)
+    is_number = np.array(
+        [is_plain_number(x) or bool(_DECIMAL_COMMA.fullmatch(str(x))) for x in vector.levels], bool
+    )
     numbers, words = vector.levels[used & is_number], vector.levels[~is_number]
     if not len(words) or len(numbers) <= max(_FEW_LEVELS / 2, 2 * len(words)):
         return
@@ -152,18 +161,19 @@ def _check_for_labelled_numbers(vector: Vector, used: Booleans) -> None:
         f"{vector.title} is categorical, but holds {len(numbers)} different numbers beside "
         f"{listing(words, 3)} {in_rows(np.append(~is_number, False)[vector.values])}. If it is a "
         'measurement, use pandas.to_numeric(column.astype(object), errors="coerce"), which makes '
-        "the labels missing. If these are categories, give them all names."
+        "the labels missing."
     )
-    # Numbers written as text may well be codes, such as those of sites.
-    if not all(isinstance(number, str) for number in numbers):
-        raise ValueError(message)
-    if len(numbers) > _FEW_LEVELS:
-        warn(message)
+    # A few numbers written as text, or any with leading zeros, are codes such as those of sites.
+    is_text = all(isinstance(number, str) for number in numbers)
+    if not is_text or (
+        len(numbers) > _FEW_LEVELS and not any(re.match(r"0\d", x) for x in numbers)
+    ):
+        refuse(message, [name], trust)
 
 
 def _refuse_disguised_values(vector: Vector, totals: Floats) -> None:
     assert vector.levels is not None
-    texts = [label_text(level).strip() for level in vector.levels]
+    texts = [as_read(label_text(level)) for level in vector.levels]
     informative = totals * np.array([not is_gap_marker(text) for text in texts])
 
     def matching(pattern: re.Pattern[str]) -> Booleans:
@@ -185,7 +195,9 @@ def _refuse_disguised_values(vector: Vector, totals: Floats) -> None:
     if n_levels > _FEW_LEVELS:
         # A few of "10 mg" or "<5" are groups; many are measurements.
         numbers |= matching(_QUANTITY)
-    if prevail(numbers):
+    # Counts with an open end, as in 0, 1, 2, 3+, are categories.
+    is_grouped = matching(_COUNT_OR_RANGE)[totals > 0].all() and not numbers[totals > 0].all()
+    if prevail(numbers) and not (is_grouped and n_levels <= _FEW_LEVELS):
         raise ValueError(f"{text_error(vector)} {_DECLARE}")
 
 

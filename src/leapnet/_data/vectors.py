@@ -2,24 +2,27 @@
 
 import datetime
 import numbers
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_series
+from narwhals.dependencies import get_pandas, get_pyarrow, is_pandas_like_series
 from numpy.typing import NDArray
 from scipy import sparse
 
+from leapnet._data.labels import as_read, label_text
 from leapnet._data.messages import in_rows
 from leapnet._typing import Booleans
 
 _DAY = np.timedelta64(1, "D")
 _NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
-_MISSING_TYPE_NAMES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
-# Labels of these types are kept as text.
-_SPELLED_TYPE_NAMES = {"tuple", "Period", "Interval", "UUID"}
+_SECONDS = re.compile(r"(-?\d+) (|milli|micro|nano)seconds")
+_PER_DAY = {"": 864e2, "milli": 864e5, "micro": 864e8, "nano": 864e11}
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Vector:
 
     Without ``levels`` the values are numbers, NaN where missing. With them they are positions in
     ``levels``, -1 where missing. ``declared`` tells a categorical dtype from plain text.
-    Dates are labels in ISO form, and durations are numbers of days.
+    Dates are labels in ISO form, and durations are numbers of days. ``name`` is a series' own.
     """
 
     title: str
@@ -37,6 +40,7 @@ class Vector:
     declared: bool = False
     is_date: bool = False
     is_duration: bool = False
+    name: str = ""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -60,7 +64,45 @@ class Vector:
         present = ~self.gaps()
         codes = np.full(len(self), -1)
         levels, codes[present] = np.unique(self.values[present], return_inverse=True)
-        return Vector(self.title, codes, levels, declared=True)
+        return replace(self, values=codes, levels=levels, declared=True)
+
+    def merged(self) -> "Vector":
+        """Return the column with one level for the labels that read alike: the plainest."""
+        if self.levels is None or self.levels.dtype.kind not in "OU":
+            return self
+        labels = self.levels.tolist()
+        keys = list(map(as_read, labels))
+        if len(set(keys)) == len(keys):
+            return self
+        chosen: dict[Any, int] = {}
+        for index, (key, label) in enumerate(zip(keys, labels, strict=True)):
+            if key == label or key not in chosen:
+                chosen[key] = index
+        kept, recode = np.unique([chosen[key] for key in keys], return_inverse=True)
+        return replace(self, values=np.append(recode, -1)[self.values], levels=self.levels[kept])
+
+    def spelled_alike(self, known: Sequence[Any] | NDArray[Any]) -> list[Any]:
+        """Return a fit's labels, with dates and durations spelled as this column would."""
+        if self.is_date:
+            return [_date_label(label) for label in known]
+        if self.is_duration:
+            return [_duration_label(label) for label in known]
+        return known.tolist() if isinstance(known, np.ndarray) else list(known)
+
+
+def check_same_kind(vector: Vector, was_duration: bool) -> None:
+    """Refuse durations where the fit had plain numbers, whose unit is unknown, and the reverse."""
+    is_text = vector.levels is not None and vector.levels.dtype.kind in "OU"
+    if vector.is_duration != was_duration and not (is_text or vector.gaps().all()):
+        now, then = ("plain numbers", "durations")[:: 1 if was_duration else -1]
+        remedy = (
+            "Convert it, as with pandas.to_timedelta(values, unit=...)."
+            if was_duration
+            else "Divide it by the unit of the fit, as in values / pandas.Timedelta(days=1)."
+        )
+        raise TypeError(
+            f"{vector.title} holds {now}, but held {then} at fit, so the units may differ. {remedy}"
+        )
 
 
 def as_array(data: Any, title: str) -> NDArray[Any]:
@@ -80,12 +122,25 @@ def as_array(data: Any, title: str) -> NDArray[Any]:
     return array
 
 
+def from_native(data: Any) -> Any:
+    """Wrap a frame or a series in narwhals, and leave anything else as it is."""
+    if (arrow := get_pyarrow()) is not None:
+        if isinstance(data, arrow.RecordBatch):
+            data = arrow.Table.from_batches([data])
+        elif isinstance(data, arrow.Array) and not arrow.types.is_nested(data.type):
+            data = arrow.chunked_array([data])
+    return nw.from_native(data, allow_series=True, pass_through=True)
+
+
 def read_vector(data: Any, title: str) -> Vector:
     """Read a list, array or series; ``title`` names it in messages. Durations become days."""
+    if isinstance(data, Vector):
+        return replace(data, title=title)
     if not isinstance(data, np.ndarray | list | tuple):
-        data = nw.from_native(data, allow_series=True, pass_through=True)
+        data = from_native(data)
         if isinstance(data, nw.Series):
-            return _from_series(data, title)
+            name = data.name if isinstance(data.name, str) else ""
+            return replace(_from_series(data, title), name=name)
         if isinstance(data, nw.DataFrame) and data.shape[1] == 1:
             return _from_series(data[:, 0], title)
         if hasattr(data, "categories") and hasattr(data, "codes"):
@@ -126,14 +181,24 @@ def _from_series(series: nw.Series[Any], title: str) -> Vector:
 
 
 def _from_categorical(data: Any, title: str) -> Vector:
-    return Vector(title, np.asarray(data.codes, np.intp), np.asarray(data.categories), True)
+    codes, levels = np.asarray(data.codes, np.intp), np.asarray(data.categories)
+    is_time = levels.dtype.kind in "mM" or (
+        len(levels) > 0 and isinstance(levels[0], datetime.date | datetime.timedelta)
+    )
+    if not is_time:
+        return Vector(title, codes, levels, declared=True)
+    times = _from_array(levels, title).as_labels()
+    assert times.levels is not None
+    return replace(times, values=codes, levels=times.levels[times.values], declared=True)
 
 
 def _in_order(vector: Vector, order: list[Any]) -> Vector:
-    assert vector.levels is not None
-    position = {level: index for index, level in enumerate(order)}
+    ordered = _from_objects(order, vector.title).as_labels()
+    assert vector.levels is not None and ordered.levels is not None
+    levels = ordered.levels[ordered.values[ordered.values >= 0]]
+    position = {level: index for index, level in enumerate(levels)}
     recode = np.array([*(position[level] for level in vector.levels), -1])
-    return Vector(vector.title, recode[vector.values], _label_array(order), declared=True)
+    return replace(vector, values=recode[vector.values], levels=levels, declared=True)
 
 
 def _from_array(array: NDArray[Any], title: str) -> Vector:
@@ -148,7 +213,7 @@ def _from_array(array: NDArray[Any], title: str) -> Vector:
 
 def _from_objects(items: list[Any], title: str) -> Vector:
     types = set(map(type, items))
-    absent = {kind for kind in types if kind.__name__ in _MISSING_TYPE_NAMES}
+    absent = types & _missing_types()
     types -= absent
     if absent:
         items = [np.nan if type(item) in absent else item for item in items]
@@ -156,9 +221,11 @@ def _from_objects(items: list[Any], title: str) -> Vector:
         return _from_dates(np.array([_date(item, title) for item in items]), title)
     if any(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
         return Vector(title, np.array([_days(item, title) for item in items]), is_duration=True)
-    if spelled := {kind for kind in types if kind.__name__ in _SPELLED_TYPE_NAMES}:
+    pandas = get_pandas()
+    # Labels of these types are kept as text.
+    if spelled := types & {tuple, UUID, *((pandas.Period, pandas.Interval) if pandas else ())}:
         vector = _from_objects([_spell(x) if type(x) in spelled else x for x in items], title)
-        return replace(vector, is_date=any(kind.__name__ == "Period" for kind in spelled))
+        return replace(vector, is_date=pandas is not None and pandas.Period in spelled)
     for kind in types:
         if not issubclass(kind, (*_NUMBER_TYPES, str, bytes)):
             raise TypeError(
@@ -176,6 +243,11 @@ def _from_objects(items: list[Any], title: str) -> Vector:
     return Vector(title, codes, _label_array(levels))
 
 
+def _missing_types() -> set[type]:
+    pandas = get_pandas()
+    return set(map(type, (None, np.ma.masked, *((pandas.NA, pandas.NaT) if pandas else ()))))
+
+
 def _number_array(items: list[Any], title: str) -> NDArray[Any]:
     array = np.array(items)
     try:
@@ -188,7 +260,7 @@ def _spell(item: Any) -> Any:
     if not isinstance(item, tuple):
         return str(item)
     parts = tuple(part.item() if isinstance(part, np.generic) else part for part in item)
-    if any(type(part).__name__ in _MISSING_TYPE_NAMES or part != part for part in parts):
+    if any(type(part) in _missing_types() or part != part for part in parts):
         return None
     return str(tuple(int(x) if isinstance(x, float) and x.is_integer() else x for x in parts))
 
@@ -198,7 +270,7 @@ def _decoded(item: Any) -> Any:
 
 
 def _is_blank(item: Any) -> bool:
-    return isinstance(item, str | bytes) and not item.strip()
+    return isinstance(item, str | bytes) and not as_read(_decoded(item))
 
 
 def _label_array(labels: list[Any]) -> NDArray[Any]:
@@ -211,6 +283,24 @@ def _from_dates(dates: NDArray[Any], title: str) -> Vector:
     codes = np.full(len(dates), -1)
     distinct, codes[present] = np.unique(dates[present].astype("M8[us]"), return_inverse=True)
     return Vector(title, codes, np.datetime_as_string(distinct, unit="auto"), is_date=True)
+
+
+def _date_label(label: Any) -> Any:
+    if not re.match(r"\d{4}-\d\d-\d\d", text := str(label)):
+        return label
+    try:
+        date = _date(datetime.datetime.fromisoformat(text), "")
+    except ValueError:
+        return label
+    return str(np.datetime_as_string(date, unit="auto"))
+
+
+def _duration_label(label: Any) -> Any:
+    if isinstance(label, np.timedelta64):
+        return float(label / _DAY)
+    if match := _SECONDS.fullmatch(str(label)):
+        return label_text(int(match[1]) / _PER_DAY[match[2]])
+    return label
 
 
 def _date(item: Any, title: str) -> np.datetime64:

@@ -1,7 +1,9 @@
 """Draws in ArviZ's layout. Neither ArviZ nor xarray is imported until it is needed."""
 
 import importlib
-from collections.abc import Mapping
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +22,8 @@ _STATISTICS: dict[str, tuple[str, type]] = {
     "n_gradients": ("n_steps", int),
     "diverging": ("diverging", bool),
 }
+# In bytes; netCDF takes 256.
+_LONGEST_NAME = 240
 
 
 def require(name: str) -> ModuleType:
@@ -47,9 +51,21 @@ def make_groups(
 
     def dataset(variables: Mapping[str, tuple[Any, Mapping[str, Any]]]) -> Any:
         coords = {"chain": np.arange(posterior.n_chains), "draw": np.arange(posterior.n_draws)}
-        for _, dims in variables.values():
-            coords |= {dim: np.asarray(labels) for dim, labels in dims.items()}
-        arrays = {name: (("chain", "draw", *dims), v) for name, (v, dims) in variables.items()}
+        axes = {dim: labels for _, dims in variables.values() for dim, labels in dims.items()}
+        # Variables and dimensions share one set of names.
+        names = _distinct([*coords, *axes, *variables], _netcdf_name)[len(coords) :]
+        axis_names = dict(zip(axes, names, strict=False))
+        coords |= {axis_names[dim]: coordinate(labels) for dim, labels in axes.items()}
+        arrays = {
+            new: (
+                ("chain", "draw", *map(axis_names.get, dims)),
+                values,
+                {"long_name": _text(name)} if new != name else {},
+            )
+            for new, (name, (values, dims)) in zip(
+                names[len(axes) :], variables.items(), strict=True
+            )
+        }
         return xarray.Dataset(arrays, coords, attributes)
 
     groups = {
@@ -66,6 +82,40 @@ def make_groups(
         dim, values = pointwise
         groups["log_likelihood"] = dataset({"y": (values, {dim: np.arange(values.shape[2])})})
     return groups
+
+
+def coordinate(labels: Iterable[Any]) -> Any:
+    """Return labels as netCDF can hold and xarray can select them: distinct numbers or text."""
+    labels = list(labels)
+    if all(isinstance(label, int | float | np.number | np.bool_) for label in labels):
+        numbers = np.asarray(labels)
+        if numbers.dtype != object and len(set(labels)) == len(labels):
+            return numbers
+    return np.array(_distinct(labels, _text), dtype=str)
+
+
+def _text(label: Any) -> str:
+    return str(label).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def _netcdf_name(name: str) -> str:
+    """Replace what netCDF forbids in a name; a slash would also start a DataTree's group."""
+    text = (
+        unicodedata.normalize("NFC", _text(name)).encode()[:_LONGEST_NAME].decode(errors="ignore")
+    )
+    return re.sub(r"[/\x00-\x1f\x7f]|^[ -/:-@\[-^`{-~]| $|^$", "_", text)
+
+
+def _distinct(labels: list[Any], spell: Callable[[Any], str]) -> list[str]:
+    """Spell the labels, and number the repeats. A label that needs no change keeps its spelling."""
+    spelled, taken = list(map(spell, labels)), set()
+    for index in sorted(range(len(labels)), key=lambda k: spelled[k] != labels[k]):
+        text, count = spelled[index], 1
+        while spelled[index] in taken:
+            count += 1
+            spelled[index] = f"{text} ({count})"
+        taken.add(spelled[index])
+    return spelled
 
 
 def as_datatree(groups: dict[str, Any]) -> Any:

@@ -6,32 +6,41 @@ from typing import Any
 from leapnet._data.columns import Table, is_table, resolve
 from leapnet._data.events import as_values
 from leapnet._data.outcomes import SurvivalOutcome, read_survival
+from leapnet._data.vectors import check_same_kind
 
 _OUTCOME_ROLES = ("time", "event", "entry", "time_upper")
 
 
 @dataclass(frozen=True)
 class OutcomeArguments:
-    """The arguments of ``fit`` that named columns, and the values that meant the event."""
+    """The arguments of ``fit`` that named columns, and the values that meant the event.
+
+    ``is_duration`` tells whether the times were durations, if that is known.
+    """
 
     columns: dict[str, str]
     event_values: list[Any] | None
     causes: list[Any] | None = None
+    trust: tuple[str, ...] | None = None
+    is_duration: bool | None = None
 
     @classmethod
     def remember(
-        cls, given: dict[str, Any], event_value: Any, causes: Any = None
+        cls, X: Any, given: dict[str, Any], event_value: Any, causes: Any, trust: tuple[str, ...]
     ) -> "OutcomeArguments":
         """Keep the names among the arguments, but no data."""
         columns = {role: name for role, name in given.items() if isinstance(name, str)}
         event_values = None if event_value is None else as_values(event_value)
-        return cls(columns, event_values, None if causes is None else as_values(causes))
+        time = given.get("time")
+        is_duration = None if time is None else resolve(X, time, "time").is_duration
+        causes = None if causes is None else as_values(causes)
+        return cls(columns, event_values, causes, tuple(trust), is_duration)
 
     def read(self, X: Any, y: Any, given: dict[str, Any], event_value: Any) -> SurvivalOutcome:
         """Read new outcomes, filling in what is not given from what was remembered."""
-        present = Table(X).names if is_table(X) else []
+        table = Table(X) if is_table(X) else None
         defaults: dict[str, Any] = {
-            role: name for role, name in self.columns.items() if name in present
+            role: name for role, name in self.columns.items() if table and table.has(name)
         }
         if y is None and given["time"] is None:
             # To miss a column of entry times in silence would change what the score means.
@@ -46,7 +55,12 @@ class OutcomeArguments:
         arguments = defaults | {role: value for role, value in given.items() if value is not None}
         if event_value is None and not self._is_decoded(X, y, arguments.get("event")):
             event_value = self.event_values
-        return read_survival(X, y, **arguments, event_value=event_value, causes=self.causes)
+        outcome = read_survival(
+            X, y, **arguments, event_value=event_value, causes=self.causes, trust=self.trust
+        )
+        if self.is_duration is not None and "time" in arguments:
+            check_same_kind(resolve(X, arguments["time"], "time"), self.is_duration)
+        return outcome
 
     def _is_decoded(self, X: Any, y: Any, event: Any) -> bool:
         """Tell whether the events come as booleans, to which a code such as 2 cannot apply."""

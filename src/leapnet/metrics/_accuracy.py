@@ -25,7 +25,6 @@ def brier_score(
     y_train: Any = None,
     sample_weight: Any = None,
     train_weight: Any = None,
-    left_limit: bool = False,
     given: Any = None,
     cause: Any = None,
 ) -> Floats:
@@ -41,7 +40,7 @@ def brier_score(
         The times of the columns, in any order.
     sample_weight : array-like of shape (rows,), optional
         Frequency weights.
-    y_train, train_weight, left_limit
+    y_train, train_weight
         How censoring is estimated, as in :func:`uno_concordance`.
     given : float, optional
         Score only what happens after this time, to those who survived until then. The
@@ -52,7 +51,7 @@ def brier_score(
     Returns
     -------
     ndarray of shape (times,)
-        0 is perfect; predicting one half for everyone scores 0.25.
+        0 is perfect; predicting one half for everyone scores 0.25. NaN past the follow-up.
     """
     outcome = read_cause(y, read_outcome(y, sample_weight, survival=survival), cause)
     reference = read_reference(outcome, y_train, train_weight)
@@ -62,16 +61,16 @@ def brier_score(
     curves, times = read_curves(survival, times, outcome, is_incidence=cause is not None)
     outcome, counted = from_landmark(outcome, given, times)
     reference, _ = from_landmark(reference, given, times)
-    last = outcome.exit.max()
-    if times.max() >= last and not outcome.event[outcome.exit == last].all():
-        warn(
-            f"Nobody in y is followed past {last:g}, so the Brier score from then on leaves out "
-            "the survivors and is too low. Use earlier times."
-        )
     risk = 1 - curves[counted] if cause is None else curves[counted]
-    of_cases, of_survivors = status_weights(outcome, reference, times, left_limit)
+    of_cases, of_survivors = status_weights(outcome, reference, times)
     is_scored = outcome.for_cause(0).event[:, None]
-    return np.sum(of_cases * (is_scored - risk) ** 2 + of_survivors * risk**2, axis=0)
+    scores = np.sum(of_cases * (is_scored - risk) ** 2 + of_survivors * risk**2, axis=0)
+    if np.isnan(scores).any():
+        warn(
+            f"Nobody is followed to time {times[np.isnan(scores)].min():g}, so the Brier score is "
+            "undefined (NaN) from then on. Use earlier times."
+        )
+    return np.asarray(scores)
 
 
 def integrated_brier_score(
@@ -82,7 +81,6 @@ def integrated_brier_score(
     y_train: Any = None,
     sample_weight: Any = None,
     train_weight: Any = None,
-    left_limit: bool = False,
     given: Any = None,
     cause: Any = None,
 ) -> float:
@@ -90,7 +88,7 @@ def integrated_brier_score(
 
     Parameters
     ----------
-    y, survival, times, y_train, sample_weight, train_weight, left_limit, given, cause
+    y, survival, times, y_train, sample_weight, train_weight, given, cause
         As in :func:`brier_score`, with at least two different times.
 
     Returns
@@ -108,7 +106,6 @@ def integrated_brier_score(
         y_train=y_train,
         sample_weight=sample_weight,
         train_weight=train_weight,
-        left_limit=left_limit,
         given=given,
         cause=cause,
     )

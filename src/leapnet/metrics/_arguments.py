@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from leapnet._data.columns import check_aligned
+from leapnet._data.labels import find_labels, label_text
 from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.outcomes import SurvivalOutcome, causes_in, read_survival, read_time, read_times
 from leapnet._data.targets import read_real_targets
-from leapnet._data.text import label_text
 from leapnet._data.ties import snap
 from leapnet._typing import Booleans, Floats
 
@@ -23,7 +23,7 @@ def read_outcome(
     """Read ``y``, unless an estimator has already, and check that the predictions line up."""
     check_aligned(y=y, sample_weight=sample_weight, subject=subject, **predictions)
     if not isinstance(y, SurvivalOutcome):
-        y = read_survival(y=y, sample_weight=sample_weight, subject=subject)
+        y = read_survival(y=y, sample_weight=sample_weight, subject=subject, trust=None)
     elif sample_weight is not None or subject is not None:
         raise ValueError("y already holds its weights and subjects.")
     if y.bracketed[y.weight > 0].any():
@@ -51,12 +51,10 @@ def read_cause(y: Any, outcome: SurvivalOutcome, cause: Any) -> SurvivalOutcome:
             f"cause={cause!r} needs events of known causes in y. Build it with "
             "survival_target(time, status, causes=[...])."
         )
-    elif label_text(cause) not in causes:
+    elif (index := int(find_labels([label_text(cause)], causes)[0])) < 0:
         raise ValueError(f"cause={cause!r} does not occur in y, which holds {listing(causes)}.")
     else:
-        is_scored = (
-            read_survival(y=y, causes=causes).for_cause(causes.index(label_text(cause))).event
-        )
+        is_scored = read_survival(y=y, causes=causes, trust=["y", "event"]).for_cause(index).event
     return replace(outcome, cause=np.where(outcome.event, np.where(is_scored, 0, 1), -1))
 
 
@@ -99,10 +97,14 @@ def read_curves(
     change = curves[:, times.argmax()] - curves[:, times.argmin()] if len(times) else np.zeros(0)
     if (is_backward := (-change if is_incidence else change) > _ROUNDING).any():
         trend, source = ("falls", "incidence") if is_incidence else ("rises", "survival")
-        warn(
+        message = (
             f"The predicted {source} {trend} with time {in_rows(is_backward)}, which it cannot. "
             f"Pass predict_{source}(X, times), and not one minus that, with the same times."
         )
+        # Separate models for each time may cross in some rows, but not in all.
+        if np.array_equal(is_backward, np.abs(change) > _ROUNDING):
+            raise ValueError(message)
+        warn(message)
     return curves, snap(times, outcome.times())
 
 

@@ -13,7 +13,7 @@ from leapnet._options import check_count
 from leapnet._results.summary import check_prob
 from leapnet._typing import Floats
 from leapnet.metrics._arguments import from_landmark, read_cause, read_curves, read_outcome
-from leapnet.metrics._risk_sets import aalen_johansen, status_weights
+from leapnet.metrics._risk_sets import aalen_johansen, is_past_follow_up, status_weights
 
 _MOST_BINS = 1_000_000
 # The share of the time from the landmark for which a group may still be empty.
@@ -32,7 +32,7 @@ class Calibration:
         The time of the predictions.
     predicted, observed : ndarray of shape (groups,)
         The mean prediction and the Kaplan-Meier estimate; for a cause, the mean incidence and the
-        Aalen-Johansen estimate.
+        Aalen-Johansen estimate. The estimate is NaN in a group whose follow-up ends before ``time``.
     lower, upper : ndarray of shape (groups,)
         Greenwood's interval for ``observed``, on the log-log scale; an exact binomial bound
         where ``observed`` is 0 or 1.
@@ -117,6 +117,8 @@ def _observed(
     group: SurvivalOutcome, time: float, prob: float, as_survival: bool
 ) -> tuple[float, float, float]:
     """Estimate the incidence of cause 0 with its interval, or one minus that."""
+    if is_past_follow_up(group, np.array([time]))[0]:
+        return np.nan, np.nan, np.nan
     times, incidence, variance = aalen_johansen(group, 0)
     step = np.searchsorted(times, time, "right")
     risk, sd = np.append(0.0, incidence)[step], np.sqrt(np.append(0.0, variance)[step])
@@ -134,11 +136,10 @@ def _observed(
 
 def _warn_of_gaps(groups: list[SurvivalOutcome], time: float, given: Any) -> None:
     """Warn where a group's estimate does not cover the time that the predictions do."""
-    last_rows = (group.take(group.exit == group.exit.max()) for group in groups)
-    if n_short := sum(last.exit[0] < time and not last.event.all() for last in last_rows):
+    if n_short := sum(is_past_follow_up(group, np.array([time]))[0] for group in groups):
         warn(
-            f"Follow-up ends before time {time:g} in {n_short} of {len(groups)} groups, whose last "
-            "estimate is carried forward. Use an earlier time or fewer bins."
+            f"Follow-up ends before time {time:g} in {n_short} of {len(groups)} groups, whose "
+            "estimates are undefined (NaN). Use an earlier time or fewer bins."
         )
     firsts = np.array([0.0 if group.entry is None else group.entry.min() for group in groups])
     landmark = 0.0 if given is None else read_time(given, "given")
@@ -160,8 +161,9 @@ def _slope(outcome: SurvivalOutcome, risk: Floats, time: float) -> float:
     """Fit the binomial regression by Newton's method."""
     if outcome.entry is not None and outcome.entry.min() >= time:
         return np.nan
-    times = np.array([min(time, outcome.exit.max())])
-    of_cases, of_survivors = (w[:, 0] for w in status_weights(outcome, outcome, times, True))
+    if is_past_follow_up(outcome, times := np.array([time]))[0]:
+        return np.nan
+    of_cases, of_survivors = (w[:, 0] for w in status_weights(outcome, outcome, times))
     known = of_cases + of_survivors > 0
     weight, happened = (
         (of_cases + of_survivors)[known],

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_time
 from leapnet._data.targets import read_numbers
 from leapnet._data.ties import snap
@@ -90,9 +91,11 @@ def uno_concordance(
     sample_weight: Any = None,
     train_weight: Any = None,
     subject: Any = None,
-    left_limit: bool = False,
 ) -> float:
     """Uno's concordance, which weighs pairs so that independent censoring does not bias it.
+
+    Each event is weighted by the chance of being uncensored just before its time. The result is
+    NaN if an event that counts lies past the follow-up of ``y_train``.
 
     Parameters
     ----------
@@ -104,9 +107,6 @@ def uno_concordance(
         Only events before this time count. Set it where enough rows are still at risk.
     train_weight : array-like, optional
         Frequency weights of ``y_train``.
-    left_limit : bool, default False
-        Weigh an event by the censoring just before its time. That is unbiased when events and
-        censorings share times; the default agrees with scikit-survival.
 
     Returns
     -------
@@ -118,7 +118,13 @@ def uno_concordance(
     horizon = np.inf if tau is None else snap(np.array([read_time(tau, "tau")]), outcome.exit)[0]
     events = np.flatnonzero(outcome.event & (outcome.weight > 0) & (outcome.exit < horizon))
     concordant, comparable = Pairs(outcome).count(read_numbers(risk, "risk"), events)
-    observed = observation_probability(reference, outcome.exit[events], left_limit)
+    observed = np.where(comparable > 0, observation_probability(reference, outcome.exit[events]), 1)
+    if np.isnan(observed).any():
+        warn(
+            "y has events past the last follow-up of y_train, so Uno's concordance is undefined "
+            f"(NaN). Pass a tau of at most {reference.exit[reference.weight > 0].max():g}."
+        )
+        return np.nan
     return _share(concordant, comparable, outcome.weight[events] / observed**2)
 
 

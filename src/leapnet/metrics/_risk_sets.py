@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from leapnet._data.messages import warn
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats
+
+_SIDES: tuple[Any, Any] = ("left", "right")
 
 
 def risk_table(outcome: SurvivalOutcome) -> tuple[Floats, Floats, Floats]:
@@ -44,14 +45,21 @@ def aalen_johansen(outcome: SurvivalOutcome, cause_index: int) -> tuple[Floats, 
     return times, incidence, np.maximum(variance, 0)
 
 
+def is_past_follow_up(outcome: SurvivalOutcome, times: Floats) -> Booleans:
+    """Mark the times after the last row has left, if any row left then without an event."""
+    outcome = outcome.take(outcome.weight > 0)
+    last = outcome.exit.max()
+    return (times > last) & ~outcome.event[outcome.exit == last].all()
+
+
 def observation_probability(
-    outcome: SurvivalOutcome, times: Floats, left_limit: bool = False
+    outcome: SurvivalOutcome, times: Floats, just_after: Booleans | bool = False
 ) -> Floats:
-    """Estimate G(t), the chance that someone still alive is under observation just after t.
+    """Estimate G(t-), the chance that someone still alive is under observation at t, or G(t).
 
     It is the share at risk over the Kaplan-Meier survival. Without delayed entry that is the
-    Kaplan-Meier estimate for censoring; with it, it is right up to a constant factor. Where
-    nobody is at risk, the last positive value continues.
+    Kaplan-Meier estimate for censoring, with events before the censorings of their time; with it,
+    it is right up to a constant factor. It is NaN past the follow-up.
     """
     outcome = outcome.take(outcome.weight > 0)
     entry = np.empty(0) if outcome.entry is None else outcome.entry
@@ -63,34 +71,33 @@ def observation_probability(
     at_risk = _weight_at_risk(outcome, knots, just_after=True)
     known = at_risk > 0
     probability = at_risk[known] / (outcome.weight.sum() * survival[known])
-    last = outcome.exit.max()
-    if (times > last).any():
-        warn(
-            f"Times up to {times.max():g} lie past the last follow-up, {last:g}, from which "
-            "censoring is estimated; its last estimate continues. Use earlier times, or tau=."
-        )
-    position = np.searchsorted(knots[known], times, "left" if left_limit else "right") - 1
-    return probability[np.maximum(position, 0)]
+    before, after = (np.searchsorted(knots[known], times, side) for side in _SIDES)
+    position = np.maximum(np.where(just_after, after, before) - 1, 0)
+    return np.where(is_past_follow_up(outcome, times), np.nan, probability[position])
 
 
 def status_weights(
-    outcome: SurvivalOutcome, reference: SurvivalOutcome, times: Floats, left_limit: bool
+    outcome: SurvivalOutcome, reference: SurvivalOutcome, times: Floats
 ) -> tuple[Floats, Floats]:
     """Return (rows, times) weights of the rows known to have had an event, and to have had none.
 
     They make up for the rows whose status is unknown, and add up to about 1 at each time.
+    Past the follow-up they are NaN.
     """
     share = outcome.weight / outcome.weight.sum()
     cases = outcome.event & (outcome.exit <= times.max())
     case_share = np.zeros(len(outcome))
-    observed = observation_probability(reference, outcome.exit[cases], left_limit)
+    observed = observation_probability(reference, outcome.exit[cases])
     case_share[cases] = share[cases] / observed
     has_ended = outcome.exit[:, None] <= times
-    at_risk = (
-        ~has_ended if outcome.entry is None else ~has_ended & (outcome.entry[:, None] <= times)
-    )
-    of_cases = has_ended * case_share[:, None]
-    of_survivors = at_risk * share[:, None] / observation_probability(reference, times)
+    # Where follow-up closes, the only known survivors are the rows that are censored just then.
+    closes = (times == outcome.exit.max()) | (times == reference.exit.max())
+    at_risk = ~has_ended | (closes & ~outcome.event[:, None] & (outcome.exit[:, None] == times))
+    if outcome.entry is not None:
+        at_risk &= np.where(closes, outcome.entry[:, None] < times, outcome.entry[:, None] <= times)
+    of_cases = np.where(has_ended, case_share[:, None], 0.0)
+    of_survivors = at_risk * share[:, None] / observation_probability(reference, times, ~closes)
+    of_survivors[:, is_past_follow_up(outcome, times)] = np.nan
     if outcome.entry is None and reference.entry is None:
         return of_cases, of_survivors
     # With delayed entry, the chance of being observed is known only up to a factor.

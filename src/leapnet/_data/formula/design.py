@@ -16,11 +16,10 @@ from leapnet._data.formula.linear import Product, linear_columns, prior_basis
 from leapnet._data.formula.strata import Strata
 from leapnet._data.formula.syntax import parse
 from leapnet._data.formula.terms import Symbol, check_names
-from leapnet._data.formula.variables import Variable, as_column, logarithm
-from leapnet._data.oddities import warn_of_new_codes
+from leapnet._data.formula.variables import Variable, logarithm
+from leapnet._data.labels import as_read, label_text, respelled
 from leapnet._data.targets import match_groups, read_numbers
-from leapnet._data.text import label_text
-from leapnet._data.vectors import Vector
+from leapnet._data.vectors import Vector, check_same_kind
 from leapnet._io.tree import Record, pick
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Booleans, Floats, Integers
@@ -47,6 +46,8 @@ class Design:
         For each smooth: its linear column, its own columns, and their slopes on the linear one.
     array_width : int or None
         The number of columns at fit, if they had no names.
+    offset_is_duration : tuple of bool
+        Per offset: its column held durations.
     """
 
     formula: str
@@ -70,6 +71,7 @@ class Design:
     trends: tuple[tuple[int, slice, Floats], ...]
     array_width: int | None
     has_text_names: bool
+    offset_is_duration: tuple[bool, ...] = ()
 
     @classmethod
     def fit(
@@ -93,6 +95,7 @@ class Design:
         if not table.n_rows:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         check_aligned(X=range(table.n_rows), sample_weight=weight)
+        parsed, exclude = parsed.respelled(table.names), respelled(exclude, table.names)
         check_names(parsed, table.names, exclude)
         weight = np.ones(table.n_rows) if weight is None else weight
         with one_blas_thread():
@@ -109,11 +112,11 @@ class Design:
         """Make new rows. Columns are matched by name, and others are ignored."""
         table = Table(X)
         vectors = dict(zip(self.columns, table.columns(self._locate(table)), strict=True))
+        for (column, _), was_duration in zip(self.offsets, self.offset_is_duration, strict=False):
+            check_same_kind(vectors[column], was_duration)
         values = []
         if self.encoding is not None:
-            encoded = self.encoding.transform(
-                {c: as_column(vectors[c]) for c in self.encoding.columns}
-            )
+            encoded = self.encoding.transform(vectors)
             values = [variable.values(encoded) for variable in self.variables]
         groups = [match_groups(vectors[term.column], term.levels, "group") for term in self.groups]
         rows = self._rows(
@@ -123,7 +126,6 @@ class Design:
             self.stratification.match(vectors) if self.stratification else None,
             groups,
         )
-        warn_of_new_codes(self.names, rows.inputs[:, : len(self.names)], self.center, self.scale)
         if not (is_new := rows.groups < 0).any():
             return rows
         keys = [_label_keys(vectors[t.column], is_new[:, k]) for k, t in enumerate(self.groups)]
@@ -191,10 +193,16 @@ class Design:
         names = {"feature_names_in_": np.array(self.columns, dtype=object)}
         return {"n_features_in_": len(self.columns)} | (names if self.has_text_names else {})
 
+    def identity(self) -> Record:
+        """Return what tells one table and formula from another, beside the encoded rows."""
+        record = self.record() | {"encoding": self.encoding and self.encoding.identity()}
+        del record["offset_is_duration"]
+        return record
+
     def record(self) -> Record:
         """Return plain values and arrays, for a file."""
         return {
-            **pick(self, *_PLAIN),
+            **pick(self, *_PLAIN, "offset_is_duration"),
             **{name: [asdict(part) for part in getattr(self, name)] for name in _PARTS},
             "encoding": self.encoding and self.encoding.record(),
             "stratification": self.stratification and asdict(self.stratification),
@@ -213,14 +221,15 @@ class Design:
             encoding=record["encoding"] and Encoding(**record["encoding"]),
             stratification=record["stratification"] and Strata(**record["stratification"]),
             offsets=tuple(Symbol(*symbol) for symbol in record["offsets"]),
+            offset_is_duration=tuple(record.get("offset_is_duration", ())),
         )
 
     def _locate(self, table: Table) -> list[int]:
         if self.array_width is None:
             return table.locate(self.columns, by_name=True, had_text_names=self.has_text_names)
         all_names = [f"x{index}" for index in range(self.array_width)]
-        table.locate(all_names, by_name=False, had_text_names=False)
-        return [int(name.removeprefix("x")) for name in self.columns]
+        positions = table.locate(all_names, by_name=False, had_text_names=False)
+        return [positions[int(name.removeprefix("x"))] for name in self.columns]
 
     def _rows(
         self,
@@ -278,7 +287,8 @@ def _label_keys(vector: Vector, wanted: Booleans) -> Integers:
     assert labels.levels is not None
     keys = np.zeros(len(labels.levels), dtype=np.int64)
     for code in np.unique(labels.values[wanted]):
-        text = ascii((isinstance(labels.levels[code], str), label_text(labels.levels[code])))
+        label = as_read(labels.levels[code])
+        text = ascii((isinstance(label, str), label_text(label)))
         keys[code] = int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "little")
     return keys[labels.values]
 

@@ -13,10 +13,10 @@ from leapnet._data.formula.linear import Product, code_terms, linear_columns
 from leapnet._data.formula.strata import Strata, aliased_within
 from leapnet._data.formula.syntax import Formula, spelled
 from leapnet._data.formula.terms import Term, expand
-from leapnet._data.formula.variables import Source, as_column, locate_variables
-from leapnet._data.messages import listing, warn
+from leapnet._data.formula.variables import Source, locate_variables
+from leapnet._data.messages import is_trusted, listing, warn
 from leapnet._data.moments import aliased_columns, center_and_scale
-from leapnet._data.oddities import warn_of_lopsided_inputs
+from leapnet._data.oddities import warn_of_gross_errors
 from leapnet._data.targets import read_groups
 from leapnet._typing import Booleans, Floats, Integers
 
@@ -50,7 +50,7 @@ class Learner:
         self.source = Source(formula, table, weight)
         self.terms = expand(
             formula,
-            [name for name in table.names if name not in exclude],
+            [table.names[index] for index in table.others(exclude)],
             lambda column: self.source.n_numbers(column) >= TUNING.values_for_dotted_smooth,
         )
         symbols = dict.fromkeys(s for term in self.of_kind("linear", "|") for s in term.symbols)
@@ -81,6 +81,10 @@ class Learner:
             "groups": tuple(term for term, _ in groups),
             "stratification": strata,
             "offsets": tuple(term.symbols[0] for term in self.of_kind("offset")),
+            "offset_is_duration": tuple(
+                self.source.raw(term.symbols[0].column).is_duration
+                for term in self.of_kind("offset")
+            ),
             "array_width": None if table.is_named else len(table.names),
             "has_text_names": table.has_text_names,
         }
@@ -105,8 +109,8 @@ class Learner:
         _warn_of_redundancy(names, constant | aliased, encoding)
         # A smooth works on ranks, to which a few extreme values are no matter.
         smoothed = {term.symbols[0].column for term in self.of_kind("s")}
-        titles = [None if name in smoothed else f"Column {name!r}" for name in names]
-        warn_of_lopsided_inputs(titles, self.linear, self.weight, center, scale)
+        checked = [None if x in smoothed or is_trusted([x], self.trust) else x for x in names]
+        warn_of_gross_errors(checked, self.linear, self.weight, center, scale)
         return {
             "names": names,
             "center": center,
@@ -157,13 +161,12 @@ class Learner:
             # Refuse before the indicators take up the memory. The encoding limits plain text.
             width += len(np.unique(vector.values)) - 1 if vector.declared else 1
             self.check_width(width, places[name])
-        columns = {name: as_column(vector) for name, vector in vectors.items()}
         return Encoding.fit(
-            columns,
+            vectors,
             weight=self.weight,
             missing=missing,
             unseen=unseen,
-            trust=self.trust,
+            trust=[*self.trust, *self.source.declared],  # C(x) says that x is categories.
             standardize=False,
         )
 

@@ -12,10 +12,10 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from leapnet._data.text import label_text
+from leapnet._data.labels import label_text, printed, respelled
 
 MAX_LENGTH = 50_000
 MAX_DEPTH = 20
@@ -34,7 +34,7 @@ TOO_HIGH_AN_ORDER = (
 _SYNONYMS = {
     **dict.fromkeys(["factor", "as.factor", "relevel", "c"], "C(x)"),
     **dict.fromkeys(["bs", "ns", "rcs", "pspline", "poly"], "s(x)"),
-    **dict.fromkeys(["frailty", "cluster"], "(1 | g)"),
+    "frailty": "(1 | g)",
     "tt": "tv(x)",
     "te": "net(a, b)",
     "ln": "log(x)",
@@ -80,6 +80,17 @@ class Formula:
         """Return an error that points at a character."""
         return _error(self.text, at, message)
 
+    def respelled(self, columns: Iterable[str]) -> "Formula":
+        """Return the formula with its names spelled as a table's columns are."""
+        names = [node.column for node in self.root.walk() if node.kind in ("name", "log", "C", "|")]
+        spelling = dict(zip(names, respelled(names, columns), strict=True))
+
+        def renamed(node: Node) -> Node:
+            column = spelling.get(node.column, node.column)
+            return node._replace(column=column, parts=tuple(map(renamed, node.parts)))
+
+        return replace(self, root=renamed(self.root))
+
     def check_size(self, n_in_dot: int) -> None:
         """Refuse a formula that would expand to too many terms, without expanding it."""
 
@@ -112,7 +123,7 @@ def parse(text: str) -> Formula:
         message = f"The formula is longer than {MAX_LENGTH:,} characters. Use . for all columns."
         raise _error(text, MAX_LENGTH, message)
     is_auto = text.strip() == "auto"
-    text = AUTO if is_auto else text
+    text = AUTO if is_auto else printed(text)
     formula = Formula(text, _Parser(text).formula(), is_auto)
     formula.check_size(1)
     return formula

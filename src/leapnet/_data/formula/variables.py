@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leapnet._data.columns import Table
 from leapnet._data.features import Encoding
 from leapnet._data.formula.syntax import Formula, Node, nearest, spelled
 from leapnet._data.formula.terms import Symbol
+from leapnet._data.labels import label_text, respelled
 from leapnet._data.messages import in_rows, listing
-from leapnet._data.text import label_text, text_error
+from leapnet._data.text import text_error
 from leapnet._data.vectors import Vector
-from leapnet._typing import Booleans, Floats, Integers
+from leapnet._typing import Booleans, Floats
 
 
 @dataclass(frozen=True)
@@ -66,18 +65,18 @@ class Source:
         self._formula, self._table, self._weight = formula, table, weight
         self._positions = {name: index for index, name in enumerate(table.names)}
         self._vectors: dict[str, Vector] = {}
-        self._declared: dict[str, Node] = {}
+        self.declared: dict[str, Node] = {}
         uses = list(_uses(formula.root))
         for node in uses:
             if node.kind == "C":
-                first = self._declared.setdefault(node.column, node)
+                first = self.declared.setdefault(node.column, node)
                 if first.level is None:
-                    self._declared[node.column] = node
+                    self.declared[node.column] = node
                 elif node.level not in (None, first.level):
                     message = f"{node.column!r} already has the reference {first.level!r}."
                     raise formula.error(node.at, f"{message} Choose one.")
         for node in uses:
-            is_mixed = node.kind != "C" and node.column in self._declared
+            is_mixed = node.kind != "C" and node.column in self.declared
             if is_mixed and self.raw(node.column).levels is None:
                 raise formula.error(
                     node.at,
@@ -90,7 +89,7 @@ class Source:
     def raw(self, column: str) -> Vector:
         """Return a column as the table has it."""
         if column not in self._vectors:
-            self._vectors[column] = self._table.column(self._positions[column])
+            self._vectors[column] = self._table.column(self._positions[column]).merged()
         return self._vectors[column]
 
     def filled(self, column: str) -> Vector:
@@ -103,7 +102,7 @@ class Source:
 
     def vector(self, column: str) -> Vector:
         """Return a column as the formula means it, with any chosen reference first."""
-        if (node := self._declared.get(column)) is None or self.raw(column).is_date:
+        if (node := self.declared.get(column)) is None:
             return self.raw(column)
         vector = self.raw(column).as_labels()
         assert vector.levels is not None
@@ -111,7 +110,7 @@ class Source:
         if node.level is not None:
             used = np.unique(vector.values[(vector.values >= 0) & (self._weight > 0)])
             positions = {label_text(vector.levels[index]): index for index in used}
-            if node.level not in positions:
+            if (level := respelled([node.level], positions)[0]) not in positions:
                 near = nearest(node.level, positions)
                 raise self._formula.error(
                     node.at,
@@ -119,36 +118,21 @@ class Source:
                     f"{'' if near is None else f'Did you mean {near!r}? '}"
                     f"Its levels are {listing(positions, 12)}.",
                 )
-            order = np.argsort(order != positions[node.level], kind="stable")
+            order = np.argsort(order != positions[level], kind="stable")
         codes = np.append(np.argsort(order), -1)[vector.values]
-        return Vector(vector.title, codes, vector.levels[order], declared=True)
+        return replace(vector, values=codes, levels=vector.levels[order], declared=True)
 
     def n_numbers(self, column: str) -> int:
         """Count the different numbers in the rows that count; categories have none."""
         vector = self.raw(column)
-        if vector.levels is not None or column in self._declared:
+        if vector.levels is not None or column in self.declared:
             return 0
         return len(np.unique(vector.values[~vector.gaps() & (self._weight > 0)]))
 
 
-def as_column(vector: Vector) -> Any:
-    """Return a vector in a form that a table can hold."""
-    if vector.levels is None:
-        return vector.values
-    if vector.is_date:
-        raise text_error(vector)
-    if vector.declared:
-        return _Categorical(vector.levels, vector.values)
-    return np.append(vector.levels.astype(object), np.array(None))[vector.values]
-
-
-@dataclass(frozen=True)
-class _Categorical:
-    categories: NDArray[Any]
-    codes: Integers
-
-    def __len__(self) -> int:
-        return len(self.codes)
+def as_column(vector: Vector) -> Vector:
+    """Return a vector in a form that a table can hold, which is as it is."""
+    return vector
 
 
 def _uses(node: Node) -> list[Node]:
