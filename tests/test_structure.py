@@ -23,6 +23,7 @@ LAYERS = [
     "_mcmc",
     "samplers _contracts",
     "_approx _runs",
+    "_additive",
     "_estimator",
     "_survival _network _multitask",
     "_loading _own_density _stepping plots results",

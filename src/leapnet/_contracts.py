@@ -108,7 +108,7 @@ class Problem(Protocol):
         """Return ``encoding`` and ``data``, in a form that no change of the model alters."""
 
     def record(self) -> Record:
-        """Return ``encoding``, ``model`` and ``data``, which without the rows is None."""
+        """Return ``encoding``, ``model`` and ``data``."""
 
     @classmethod
     def from_record(cls, record: Record) -> Self:

@@ -12,8 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm, rankdata
 
+from leapnet._additive.design import Design
+from leapnet._additive.rows import Rows
 from leapnet._data.features import Encoding
-from leapnet._data.formula import Design, Rows
 from leapnet._io.tree import Encoder, decode
 from leapnet.exceptions import DataWarning
 

@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
+from leapnet._additive.sampling.rotation import plan_survival
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._survival.model import SurvivalModel
-from leapnet._additive.sampling.rotation import plan_survival
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.twins import survival_log_likelihood

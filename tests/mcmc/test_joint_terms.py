@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from leapnet._additive.sampling.arrow import TermPlan
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._mcmc.group_wise import GroupWise
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
 from leapnet._survival.fitting.plans import CausesPlan, make_plan
-from leapnet._additive.sampling.arrow import TermPlan
 from leapnet.priors import Gamma, Normal, SurvivalPrior
 from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.term_twin import log_hazards, row_log_likelihoods

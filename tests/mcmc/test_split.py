@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import gamma, kstest
 
 from leapnet import SurvivalNetwork, load, survival_target
-from leapnet._mcmc.split_hmc import Coupling, QuadraticHint, RefereeHint, SplitHMC
+from leapnet._mcmc.split_hmc import Coupling, Float64Recheck, QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
@@ -69,7 +69,7 @@ def test_weights_and_their_precision_match_quadrature(update, curvature):
 def test_a_referee_with_a_wide_enough_margin_mends_a_wrong_likelihood(update):
     def largest_score(margin):
         right = hierarchical_target(1.5)
-        hints = (*right.hints, RefereeHint(right.likelihood, margin))
+        hints = (*right.hints, Float64Recheck(right.likelihood, margin))
         target = replace(right, likelihood=right.guide, hints=hints)
         draws = Sweep(target, [update], random_state=0).run(30_000)
         values = moments(draws.weights[..., 0], np.log(draws.precisions[..., 0]))
@@ -89,7 +89,7 @@ def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(monkey
     target = plan.target()
     errors = [
         target.likelihood.evaluate(weights)[0]
-        - target.hint(RefereeHint).likelihood.evaluate(weights)[0]
+        - target.hint(Float64Recheck).likelihood.evaluate(weights)[0]
         for weights in map(plan.locate, quick.posterior_.draws.weights[0])
     ]
     assert 0 < np.ptp(errors) < plan.margin / 3 and plain._fit.run.plan.margin == 0

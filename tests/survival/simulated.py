@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._survival.model import SurvivalModel
 from leapnet.priors import SurvivalPrior

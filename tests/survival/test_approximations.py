@@ -3,15 +3,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from leapnet._survival.cost import SurvivalCost
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
 
-from leapnet._data.formula import Rows
-from leapnet._survival import variational
-from leapnet._survival.cost import SurvivalCost
-from leapnet._survival.fitting.elimination import log_bayes_factors
 from leapnet._additive.fitting.laplace import LOOSE, estimate_by_laplace, find_mode
+from leapnet._additive.rows import Rows
+from leapnet._survival import variational
+from leapnet._survival.fitting.elimination import log_bayes_factors
 from leapnet.priors import Gamma, SurvivalPrior
 from tests.survival.simulated import (
     central_differences,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._results.draws import Draws
 from leapnet._survival.predicting.curve_moments import ERROR_SHARE, close_means
 from leapnet._survival.predicting.hazard_draws import HazardDraws

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from leapnet._survival.cost import SurvivalCost
 from numpy.testing import assert_allclose
 
-from leapnet._survival.cost import SurvivalCost
 from leapnet._survival.fitting.units_cost import ExpectedCost
 from leapnet._survival.likelihood.exposure import Exposure, dense_exposure
 from tests.survival.simulated import (

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._results.draws import Draws
 from leapnet._survival.predicting.curves import Curves

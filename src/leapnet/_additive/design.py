@@ -10,15 +10,15 @@ import numpy as np
 
 from leapnet._additive.formula.expansion import Call, check_names, expand
 from leapnet._additive.formula.syntax import Formula, parse
-from leapnet._additive.formula.variables import Source, Values, Variable, as_column
+from leapnet._additive.formula.variables import Source, Values, Variable
 from leapnet._additive.rows import Rows
 from leapnet._additive.terms import TERMS, Groups, Smooth, Strata, Term, Training
 from leapnet._additive.terms.linear import Linear, LinearTerm, code_terms
 from leapnet._additive.terms.smooth import FEWEST_DOTTED_VALUES
 from leapnet._data.columns import Table, check_aligned
 from leapnet._data.features import Encoding
+from leapnet._data.labels import respelled
 from leapnet._data.limits import check_n_cells
-from leapnet._data.oddities import warn_of_new_codes
 from leapnet._io.tree import Record, pick
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
@@ -68,25 +68,27 @@ class Design:
         weight: Floats | None = None,
         portion: Floats | float = 1.0,
         marker: Floats | None = None,
+        trust: Collection[str] = (),
         **reading: Any,
     ) -> tuple[Self, Rows]:
         """Learn the design, and return it with the training rows.
 
         ``exclude`` names the outcome's columns. Rows of weight 0 have no say, and are zeros. A row
         that is only a ``portion`` of a subject has that much say. ``marker`` is as in
-        :class:`Training`, and ``reading`` goes to :meth:`Encoding.fit`.
+        :class:`Training`, and the rest goes to :meth:`Encoding.fit`.
         """
         parsed, table = parse_formula(formula), Table(X)
         if not table.n_rows:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         check_aligned(X=range(table.n_rows), sample_weight=weight)
+        parsed, exclude = parsed.respelled(table.names), respelled(exclude, table.names)
         check_names(parsed, table.names, exclude)
         weight = np.ones(table.n_rows) if weight is None else weight
         source = Source(parsed, X, table, weight)
-        inputs = [name for name in table.names if name not in exclude]
+        inputs = [table.names[position] for position in table.others(exclude)]
         calls = expand(parsed, inputs, lambda name: source.n_numbers(name) >= FEWEST_DOTTED_VALUES)
         with one_blas_thread():
-            encoding, values = source.read(calls, MAX_COLUMNS, reading)
+            encoding, values = source.read(calls, MAX_COLUMNS, trust, **reading)
             say = weight * portion
             size = float(say.sum())
             marker = np.zeros(table.n_rows) if marker is None else marker
@@ -94,8 +96,9 @@ class Design:
             coded, terms = _learn(calls, data)
             rest = _evaluate(terms, values)
             used = {v.column for v in values.variables}.union(*(t.variables for t in terms))
-            smoothed = {term.variables[0] for term in terms if isinstance(term, Smooth)}
-            linear, columns = Linear.fit(coded, values, encoding, say, rest["stratum"], smoothed)
+            # A smooth works on ranks, to which a few extreme values are no matter.
+            trust = [*trust, *(term.variables[0] for term in terms if isinstance(term, Smooth))]
+            linear, columns = Linear.fit(coded, values, encoding, say, rest["stratum"], trust)
         design = cls(
             columns=tuple(name for name in table.names if name in used),
             encoding=encoding,
@@ -114,18 +117,16 @@ class Design:
         """Make new rows. Columns are matched by name, and others are ignored."""
         table = Table(X)
         positions = dict(zip(self.columns, self._locate(table), strict=True))
-        encoded = np.empty((table.n_rows, 0))
+        encoded: Floats = np.empty((table.n_rows, 0))
         if (encoding := self.encoding) is not None:
-            if not table.is_named == encoding.is_named == (self.array_width is None):
+            if table.is_named != encoding.is_named or (table.is_named and self.array_width):
                 vectors = table.columns([positions[name] for name in encoding.columns])
-                X = dict(zip(encoding.columns, map(as_column, vectors), strict=True))
+                X = dict(zip(encoding.columns, vectors, strict=True))
             encoded = encoding.transform(X)
         values = Values(self.variables, encoded, lambda name: table.column(positions[name]))
         with one_blas_thread():
             rest = _evaluate(self.terms, values)
-        columns = self.linear.columns(values)
-        warn_of_new_codes(self.names, columns, self.linear.center, self.linear.scale)
-        return _joined(columns, rest)
+        return _joined(self.linear.columns(values), rest)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -149,8 +150,8 @@ class Design:
 
     @cached_property
     def flexible(self) -> dict[Term, slice]:
-        """The terms with columns, and where those lie: after the linear inputs, or in ``varying``."""
-        places = {}
+        """The terms with columns, and where those lie among the inputs or in ``varying``."""
+        places: dict[Term, slice] = {}
         for slot, start in (("inputs", len(self.names)), ("varying", 0)):
             terms = [term for term in self.terms if term.slot == slot]
             ends = pairwise(accumulate((term.size for term in terms), initial=start))
@@ -193,8 +194,8 @@ class Design:
         if self.array_width is None:
             return table.locate(self.columns, by_name=True, had_text_names=self.has_text_names)
         all_names = [f"x{index}" for index in range(self.array_width)]
-        table.locate(all_names, by_name=False, had_text_names=False)
-        return [int(name.removeprefix("x")) for name in self.columns]
+        positions = table.locate(all_names, by_name=False, had_text_names=False)
+        return [positions[int(name.removeprefix("x"))] for name in self.columns]
 
 
 def _learn(calls: Sequence[Call], data: Training) -> tuple[list[LinearTerm], tuple[Term, ...]]:
@@ -223,7 +224,7 @@ def _learn(calls: Sequence[Call], data: Training) -> tuple[list[LinearTerm], tup
 
 
 def _evaluate(terms: Sequence[Term], values: Values) -> dict[str, Any]:
-    """Return the arguments of :class:`Rows`, but with the inputs as a list that lacks the linear."""
+    """Return the arguments of :class:`Rows`, with a list of the inputs that are not linear."""
     slots: dict[str, Any] = {name: [] for name in Rows.__annotations__}
     for term in terms:
         slots[term.slot].append(term.evaluate(values))
@@ -241,4 +242,5 @@ def _evaluate(terms: Sequence[Term], values: Values) -> dict[str, Any]:
 
 def _joined(linear: Floats, rest: dict[str, Any]) -> Rows:
     inputs = np.hstack([linear, *rest["inputs"]]) if rest["inputs"] else linear
-    return Rows(**rest | {"inputs": np.ascontiguousarray(inputs)})
+    rest["inputs"] = np.ascontiguousarray(inputs)
+    return Rows(**rest)

@@ -1,4 +1,4 @@
-"""The prior that a formula's terms get, as plain data."""
+"""The priors of a formula's terms, as plain data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,40 +7,47 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from leapnet._data.formula import Design, Rows
+from leapnet._additive.design import Design
+from leapnet._additive.span import Span
+from leapnet._additive.terms.linear import LinearTerm
+from leapnet._data.contrasts import Contrasts
+from leapnet._data.limits import check_n_wide_inputs
 from leapnet._data.messages import listing
-from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._io.tree import Record, pick
-from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._typing import Floats, Integers
-from leapnet.priors import Gamma, Normal, SurvivalPrior
+from leapnet.priors import Gamma, Normal
 
-# The default prior of each kind of term's precision. But for `ridge` and groups, a precision is one
-# over the term's mean square. Shapes near zero are nearly flat in the term's log size, so that the
-# posterior can switch it off. `python -m bench.neutral` measures those that "auto" uses.
-# A named `tv` is shrunk less: under a tighter prior, a delayed effect seems to start at once.
-PRECISION_PRIORS = {
-    "ridge": Gamma(1.0, 0.01),
-    "s": Gamma(0.5, 0.002),
-    "net": Gamma(0.1, 1e-4),
-    "tv(.)": Gamma(0.1, 1e-5),
-    "tv": Gamma(1.0, 0.1),
-    "group": Gamma(0.5, 0.02),
-}
-# An effect varies as a sum of cosines in time, whose sds fall with frequency as a random walk's do.
-# Many such effects get fewer cosines each. `tv(.)` gets one: more made its predictions worse.
-_MOST_WAVES, _FEWEST_WAVES, _VARYING_WEIGHTS = 8, 2, 40
 FIXED = -1
+_RIDGE = Gamma(1.0, 0.01)
 
 
-class Effect(NamedTuple):
+class PriorOptions(NamedTuple):
+    """What the user asks for.
+
+    Attributes
+    ----------
+    shared : Gamma
+        On the precision of the linear terms.
+    is_ard : bool
+        Whether each of them has a precision of its own.
+    named : mapping
+        The priors of single terms.
+    """
+
+    shared: Gamma
+    is_ard: bool
+    named: Mapping[str, Normal | Gamma]
+
+
+class PriorBlock(NamedTuple):
     """Some weights under a Gamma precision of their own.
 
     Attributes
     ----------
-    kind : {"linear", "columns", "varying", "group"}
+    kind : str
+        "linear", "ard" for one linear term's, or another term's slot.
     size : int
-        The term's columns or groups.
+        That term's columns or groups.
     """
 
     name: str
@@ -51,133 +58,142 @@ class Effect(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    """What a formula adds to a survival model.
+class TermPriors:
+    """The prior of every weight that a term has.
 
     Attributes
     ----------
     basis, mean : (linear, rank) and (linear,) float
         The linear coefficients are ``mean + basis @ u``, with u independent a priori.
-    owner : (rank,) int
-        The position in ``effects`` of each u's precision, or ``FIXED`` for a precision of one.
-    effects : tuple of Effect
+    owner, nodes : (rank,) and (linear,) int
+        For each u, and for each column's term: the position of its block, or ``FIXED`` for a
+        precision of one.
+    blocks : tuple of PriorBlock
         In the order of their weights.
-    waves : (J, intervals) float
-        The functions of time that a varying effect combines.
-    n_strata : int
     """
 
     basis: Floats
     mean: Floats
     owner: Integers
-    effects: tuple[Effect, ...]
-    waves: Floats
-    n_strata: int
+    nodes: Integers
+    blocks: tuple[PriorBlock, ...]
 
     @classmethod
     def of(
         cls,
         design: Design,
-        rows: Rows,
-        outcome: SurvivalOutcome,
-        edges: Floats,
-        prior: SurvivalPrior,
+        inputs: Floats,
+        weight: Floats,
+        options: PriorOptions,
+        span: Span | None,
     ) -> Self:
-        """Give each term its prior."""
-        given = checked_priors(prior.terms or {}, design)
-        fixed = {label: normal for label, normal in given.items() if isinstance(normal, Normal)}
-
-        def effect(name: str, kind: str, size: int, default: Gamma) -> Effect:
-            gamma = given.get(name, default)
-            assert isinstance(gamma, Gamma)
-            return Effect(name, kind, size, float(gamma.shape), float(gamma.rate))
-
-        basis, term_of = design.prior_basis(rows.inputs, outcome.weight, fixed)
-        mean, owner = np.zeros(len(basis)), np.full(len(term_of), FIXED)
-        linear: dict[str, Effect] = {}
-        for position, term in enumerate(design.linear):
-            if (normal := fixed.get(term.label)) is not None:
-                scale = np.where(design.constant, 0.0, design.scale)[term.columns]
-                mean[term.columns] = normal.mean * scale
-                basis[term.columns, term_of == position] *= normal.sd * scale[:, None]
+        """Give each term its prior. ``inputs`` are all the training rows', also under a span."""
+        linear, given = design.linear, _checked(options.named, design)
+        fixed = {label for label, prior in given.items() if isinstance(prior, Normal)}
+        kept: Integers = np.arange(len(linear.names))
+        is_wide = np.zeros(len(kept), dtype=bool)
+        if span is not None:
+            kept, is_wide[span.wide] = span.kept[span.kept < len(kept)], True
+        # Each column has a u of its own, until its term says otherwise.
+        basis, mean, is_used = np.eye(len(kept)), np.zeros(len(kept)), ~linear.constant[kept]
+        blocks: dict[tuple[str, str], PriorBlock] = {}
+        nodes, places = np.full(len(linear.names), FIXED), dict[tuple[str, str], int]()
+        for term in linear.terms:
+            if isinstance(normal := given.get(term.label), Normal):
+                own = np.searchsorted(kept, np.arange(len(nodes))[term.columns])
+                scale = (linear.scale * ~linear.constant)[term.columns]
+                mean[own], basis[own, own] = normal.mean * scale, normal.sd * scale
                 continue
-            name = f"precision({term.label})" if prior.coef == "ard" else "coef_precision"
-            name, gamma = (
-                ("ridge", PRECISION_PRIORS["ridge"])
-                if term.is_ridge
-                else (name, prior.coef_precision)
-            )
-            linear.setdefault(name, effect(name, "linear", 0, gamma))
-            owner[term_of == position] = list(linear).index(name)
+            if (key := _sharing(term, options)) not in blocks:
+                gamma = given.get("ridge", _RIDGE) if term.is_ridge else options.shared
+                places[key], blocks[key] = len(blocks), _block(key[0], key[1] and "ard", 0, gamma)
+            nodes[term.columns] = places[key]
+            is_simple = len(term.factors) == term.columns.stop - term.columns.start == 1
+            if not (is_simple or is_wide[term.columns.start]):
+                columns, vectors = linear.prior_block(term, inputs, weight, fixed)
+                rows = np.searchsorted(kept, columns)
+                own = rows[np.array(columns) >= term.columns.start]
+                basis[:, own], is_used[own[vectors.shape[1] :]] = 0, False
+                basis[np.ix_(rows, own[: vectors.shape[1]])] = vectors
+        others = [
+            _block(term.name, term.slot, term.size, given.get(term.name, term.prior))
+            for slot in ("inputs", "varying", "groups")
+            for term in design.terms
+            if term.slot == slot
+        ]
+        basis = basis if is_used.all() else np.ascontiguousarray(basis[:, is_used])
+        return cls(basis, mean, nodes[kept][is_used], nodes[kept], (*blocks.values(), *others))
 
-        effects = list(linear.values())
-        for smooth in design.bases:
-            size = smooth.columns.stop - smooth.columns.start
-            effects.append(effect(smooth.label, "columns", size, PRECISION_PRIORS[smooth.kind]))
-        for varying in design.varying:
-            default = PRECISION_PRIORS.get(varying.label, PRECISION_PRIORS["tv"])
-            size = varying.columns.stop - varying.columns.start
-            effects.append(effect(varying.label, "varying", size, default))
-        for group in design.groups:
-            effects.append(
-                effect(
-                    group_name(group.label), "group", len(group.levels), PRECISION_PRIORS["group"]
-                )
-            )
-        n_waves = 0
-        if design.varying:
-            n_waves = min(
-                max(_VARYING_WEIGHTS // rows.varying.shape[1], _FEWEST_WAVES), _MOST_WAVES
-            )
-            n_waves = 1 if [term.label for term in design.varying] == ["tv(.)"] else n_waves
-        waves = _waves(n_waves, outcome.at_midpoints(), edges)
-        return cls(basis, mean, owner, tuple(effects), waves, max(len(design.strata), 1))
-
-    def of_kind(self, kind: str) -> list[Effect]:
-        """Return the effects of one kind."""
-        return [effect for effect in self.effects if effect.kind == kind]
+    def of_kind(self, kind: str) -> list[PriorBlock]:
+        """Return the blocks of one kind."""
+        return [block for block in self.blocks if block.kind == kind]
 
     def record(self) -> Record:
         """Return what :meth:`from_record` needs."""
-        effects = [pick(effect, "name", "kind", "size", "shape", "rate") for effect in self.effects]
-        return pick(self, "basis", "mean", "owner", "waves", "n_strata") | {"effects": effects}
+        blocks = {"blocks": [tuple(block) for block in self.blocks]}
+        return pick(self, "basis", "mean", "owner", "nodes") | blocks
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        """Return stored terms."""
-        fields: Record = record | {"effects": tuple(Effect(**each) for each in record["effects"])}
+        """Return stored priors."""
+        fields: Record = record | {"blocks": tuple(PriorBlock(*each) for each in record["blocks"])}
         return cls(**fields)
 
 
-def group_name(label: str) -> str:
-    """Return a group term as a formula writes it."""
-    return f"(0 + {label})" if " | " in label else f"(1 | {label})"
+def find_span(
+    design: Design, inputs: Floats, weight: Floats, options: PriorOptions, entropy: int
+) -> Span | None:
+    """Return the rows' span, if one precision covers more inputs than there are rows."""
+    linear, n_rows = design.linear, len(inputs)
+    alike = _largest_alike(design, options) if len(linear.names) > n_rows else []
+    is_alike = np.zeros(inputs.shape[1], dtype=bool)
+    for term in alike:
+        is_alike[term.columns] = True
+    wide = np.flatnonzero(is_alike[: len(linear.names)] & ~linear.constant)
+    if len(wide) <= n_rows:
+        check_n_wide_inputs(len(linear.names), n_rows)
+        return None
+    check_n_wide_inputs(len(linear.names) - int(is_alike.sum()), n_rows)
+    ends = np.searchsorted(wide, [(term.columns.start, term.columns.stop) for term in alike])
+    places = [slice(start, stop) for start, stop in ends.tolist() if stop > start + 1]
+    scales = linear.center[wide], linear.scale[wide]
+    contrasts = Contrasts.of(places, *scales, inputs[:, wide if places else []], weight)
+    return Span.of(inputs, wide, np.flatnonzero(~is_alike), entropy, contrasts)
 
 
-def _waves(count: int, outcome: SurvivalOutcome, edges: Floats) -> Floats:
-    """Return cosines of the share of events so far, of mean zero and total variance one."""
-    n_intervals = len(edges) - 1
-    if not count:
-        return np.zeros((0, n_intervals))
-    events = np.bincount(
-        interval_of(outcome.exit, edges), outcome.weight * outcome.event, n_intervals
+def _sharing(term: LinearTerm, options: PriorOptions) -> tuple[str, str]:
+    """Return the name of a linear term's precision, and its label if no other term shares it."""
+    return ("ridge", "") if term.is_ridge else ("coef_precision", term.label * options.is_ard)
+
+
+def _block(name: str, kind: str, size: int, gamma: Normal | Gamma | None) -> PriorBlock:
+    assert isinstance(gamma, Gamma)
+    return PriorBlock(name, kind or "linear", size, float(gamma.shape), float(gamma.rate))
+
+
+def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
+    """Return the most main effects that share one precision, and that no other term involves."""
+    terms, named = design.linear.terms, _checked(options.named, design)
+    margins, smoothed = {k for term in terms for k in term.margins}, set(design.trends.values())
+    sharing: dict[tuple[str, str], list[LinearTerm]] = {}
+    for k, term in enumerate(terms):
+        is_tied = k in margins or term.columns.start in smoothed or term.label in named
+        if len(term.factors) == 1 and not (is_tied or _sharing(term, options)[1]):
+            sharing.setdefault(_sharing(term, options), []).append(term)
+    return max(
+        sharing.values(),
+        key=lambda alike: sum(term.columns.stop - term.columns.start for term in alike),
+        default=[],
     )
-    shares = events / events.sum()
-    frequencies = np.arange(1, max(min(count, n_intervals - 1), 1) + 1)[:, None]
-    waves = np.cos(np.pi * frequencies * (shares.cumsum() - shares / 2)) / frequencies
-    waves -= (waves @ shares)[:, None]
-    variance = np.sum(waves**2 @ shares)
-    return waves / np.sqrt(variance) if variance > 1e-12 else 0 * waves
 
 
-def checked_priors(
-    given: Mapping[str, Normal | Gamma], design: Design
-) -> dict[str, Normal | Gamma]:
+def _checked(given: Mapping[str, Normal | Gamma], design: Design) -> dict[str, Normal | Gamma]:
     """Return the priors by the design's own labels, and refuse one that has no term."""
-    wants: dict[str, type] = {term.label: Normal for term in design.linear}
-    wants |= {term.label: Gamma for term in design.bases} | {t.label: Gamma for t in design.varying}
-    wants |= {group_name(term.label): Gamma for term in design.groups}
-    if any(term.is_ridge for term in design.linear):
+    if not given:
+        return {}
+    wants: dict[str, type] = {term.label: Normal for term in design.linear.terms}
+    wants |= {term.name: Gamma for term in design.terms if term.prior is not None}
+    if any(term.is_ridge for term in design.linear.terms):
         wants["ridge"] = Gamma
 
     def spelling(label: str) -> tuple[str, ...]:

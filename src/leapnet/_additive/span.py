@@ -5,14 +5,16 @@ the whole likelihood, and those outside it keep their prior given its precision.
 the first, and the others are drawn when they are needed, always from the same random numbers.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
+from leapnet._data.contrasts import Contrasts
+from leapnet._io.tree import Record, pick
 from leapnet._memory import row_blocks
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats, Integers
@@ -43,6 +45,10 @@ class Span:
         Each direction as a combination of the rows.
     entropy : int
         Seeds the draws outside the span.
+    contrasts : Contrasts
+        Of the categories among the wide inputs. The span is that of the rows under them.
+    stored_directions : (wide, directions) float or None
+        What stands in for the rows, in a model saved without them.
     """
 
     inputs: Floats
@@ -50,22 +56,33 @@ class Span:
     kept: Integers
     mixing: Floats
     entropy: int
+    contrasts: Contrasts
+    stored_directions: Floats | None = None
 
     @classmethod
-    def of(cls, inputs: Floats, wide: Integers, others: Integers, entropy: int) -> Self:
+    def of(
+        cls, inputs: Floats, wide: Integers, others: Integers, entropy: int, contrasts: Contrasts
+    ) -> Self:
         """Find the span of the columns ``wide``. Those in neither list get coefficients of zero."""
-        block = inputs[:, wide]
+        block = contrasts.inputs(inputs[:, wide])
         with one_blas_thread():
             squares, vectors = np.linalg.eigh(block @ block.T)
         used = np.flatnonzero(squares > _LEAST_VARIANCE * squares[-1])[::-1]
         mixing = np.ascontiguousarray(vectors[:, used] / np.sqrt(squares[used]))
-        return cls(inputs, wide, np.union1d(others, wide[: len(used)]), mixing, entropy)
+        return cls(inputs, wide, np.union1d(others, wide[: len(used)]), mixing, entropy, contrasts)
 
     @cached_property
     def directions(self) -> Floats:
         """The (wide, directions) orthonormal basis."""
+        if self.stored_directions is not None:
+            return self.stored_directions
         with one_blas_thread():
-            return self.inputs[:, self.wide].T @ self.mixing
+            return self.contrasts.inputs(self.inputs[:, self.wide]).T @ self.mixing
+
+    @cached_property
+    def loadings(self) -> Floats:
+        """The (wide, directions) coefficients that each direction stands for."""
+        return self.contrasts.coefficients(self.directions.T).T
 
     @cached_property
     def places(self) -> Integers:
@@ -73,15 +90,40 @@ class Span:
         return np.searchsorted(self.kept, self.wide[: self.mixing.shape[1]])
 
     @cached_property
-    def outside_shares(self) -> Floats:
-        """The share of each wide coefficient's prior variance that lies outside the span."""
-        return np.maximum(1 - np.einsum("ij,ij->i", self.directions, self.directions), 0)
+    def outside_variances(self) -> Floats:
+        """Each wide coefficient's prior variance outside the span, under a precision of one."""
+        variances = np.ones(len(self.wide))
+        for factor in self.contrasts.factors:
+            variances[factor.place] = 2 * (factor.scale / factor.size) ** 2
+        return np.maximum(variances - np.einsum("ij,ij->i", self.loadings, self.loadings), 0)
+
+    def without_rows(self) -> Self:
+        """Return the span with its directions, from which no row can be computed."""
+        none = {"inputs": self.inputs[:0].copy(), "mixing": self.mixing[:0].copy()}
+        return replace(self, stored_directions=self.directions, **none)  # type: ignore[arg-type]
+
+    def record(self) -> Record:
+        """Return what :meth:`from_record` needs, beside the inputs."""
+        record = pick(self, "wide", "kept", "mixing", "entropy", "stored_directions")
+        return record | {"contrasts": self.contrasts.record()}
+
+    @classmethod
+    def from_record(cls, inputs: Floats, record: Record) -> Self:
+        """Return a stored span."""
+        fields: Record = record | {"contrasts": Contrasts.from_record(record["contrasts"])}
+        return cls(inputs, **fields)
+
+    def names(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return the names of the narrow linear inputs, given those of all."""
+        directions = {place: f"direction {k + 1}" for k, place in enumerate(self.places.tolist())}
+        kept = self.kept[self.kept < len(names)]
+        return tuple(directions.get(place, names[column]) for place, column in enumerate(kept))
 
     def narrow(self, inputs: Floats) -> Floats:
         """Return the narrow inputs of some rows."""
         narrow = np.ascontiguousarray(inputs[:, self.kept])
         with one_blas_thread():
-            narrow[:, self.places] = inputs[:, self.wide] @ self.directions
+            narrow[:, self.places] = inputs[:, self.wide] @ self.loadings
         return narrow
 
     def project(self, rows: Rows) -> "ProjectedRows":
@@ -96,7 +138,7 @@ class Span:
         widened = np.zeros((*coef.shape[:-1], n_linear))
         widened[..., self.kept[: coef.shape[-1]]] = coef
         with one_blas_thread():
-            widened[..., self.wide] = np.tensordot(coef[..., self.places], self.directions.T, 1)
+            widened[..., self.wide] = np.tensordot(coef[..., self.places], self.loadings.T, 1)
         return widened
 
     def prior_draws(self, sds: Floats) -> Iterator[tuple[tuple[int, slice], Floats]]:
@@ -126,16 +168,16 @@ class Remainders:
 
     def __init__(self, span: Span, inputs: Floats) -> None:
         self._span, self._inputs = span, inputs
-        self._log_risks: Floats | None = None
+        self._effects: Floats | None = None
 
-    def log_risks(self, sds: Floats) -> Floats:
+    def effects(self, sds: Floats) -> Floats:
         """Return its (units, rows, draws) effect, under the one fit that the rows were read for."""
-        if self._log_risks is None:
-            self._log_risks = self._drawn(sds)
-        return self._log_risks
+        if self._effects is None:
+            self._effects = self._drawn(sds)
+        return self._effects
 
     def _drawn(self, sds: Floats) -> Floats:
-        inputs = self._inputs[:, self._span.wide]
+        inputs = self._span.contrasts.inputs(self._inputs[:, self._span.wide])
         remainders = self._span.outside(inputs)
         lengths = np.linalg.norm(inputs, axis=1)
         is_new = np.linalg.norm(remainders, axis=1) > _LEAST_REMAINDER * lengths

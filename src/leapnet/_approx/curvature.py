@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from leapnet._model.arrow import Arrow
 from leapnet._model.parameters import Parameters
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Floats
 
 # Curvature this far below the diagonal's cannot be told from rounding error.
 _RESOLUTION = 1e-13
@@ -70,11 +70,6 @@ class Curvature:
         """The diagonal of the inverse of A."""
         return np.einsum("ij,ij->j", self.inverse_root, self.inverse_root)
 
-    def covariance_of(self, index: Integers) -> Floats:
-        """Return some rows and the same columns of the inverse of A."""
-        columns = self.inverse_root[:, index]
-        return columns.T @ columns
-
     @property
     def log_determinant(self) -> float:
         """The logarithm of the determinant of A."""
@@ -133,11 +128,6 @@ class ArrowCurvature:
         shape = (local.size, self.inverse_root.shape[1])
         return sparse.csr_array((self.local_root.ravel(), columns, starts), shape=shape)
 
-    def covariance_of(self, index: Integers) -> Floats:
-        """Return some rows and the same columns of the inverse."""
-        dense, local = self.inverse_root[:, index], self.sparse_local_root()[:, index]
-        return dense.T @ dense + (local.T @ local).toarray()
-
     @property
     def log_determinant(self) -> float:
         """The logarithm of the determinant."""
@@ -154,10 +144,9 @@ def factorised(matrix: Matrix) -> Factorised:
 
 
 def with_prior(matrix: Matrix, parameters: Parameters, precisions: Floats) -> Any:
-    """Add the prior's precision to a likelihood's curvature. An arrow takes only a diagonal one."""
-    if isinstance(matrix, Arrow):
-        return matrix.plus_diagonal(parameters.weight_precisions(precisions))
-    return matrix + parameters.matrix(precisions)
+    """Add the prior's precision to a likelihood's curvature."""
+    own = parameters.weight_precisions(precisions)
+    return matrix.plus_diagonal(own) if isinstance(matrix, Arrow) else matrix + np.diag(own)
 
 
 def _cholesky(matrix: Floats) -> tuple[Floats, bool]:

@@ -66,6 +66,11 @@ class Laplace:
     converged: bool
 
     @property
+    def is_sound(self) -> bool:
+        """Whether it converged, and not to a saddle."""
+        return self.converged and not self.mode.curvature.indefinite
+
+    @property
     def log_evidence(self) -> float:
         """The log marginal likelihood of this one mode, at the fitted precisions."""
         mode, log_prior = self.mode, self.parameters.log_normaliser(self.precisions)

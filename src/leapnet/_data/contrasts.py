@@ -43,7 +43,7 @@ class FactorContrasts:
         first_rows = np.full(n_levels, len(codes))
         np.minimum.at(first_rows, codes, np.arange(len(codes)))
         order = np.lexsort((first_rows, -shares.round(12)))
-        size = np.sqrt(max(1 - shares @ shares, 0) / len(scale))
+        size = np.sqrt(max(1 - float(shares @ shares), 0) / len(scale))
         return cls(place, scale, order, float(size) if size > 1e-7 else 1.0)
 
     def inputs(self, indicators: Floats) -> Floats:

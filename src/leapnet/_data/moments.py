@@ -14,6 +14,7 @@ from leapnet._typing import Booleans, Floats, Integers
 _ALIAS_TOLERANCE = 1e-10
 # A thread's part of a sum over rows repays its hand-over, and is far larger than its result.
 _PART_VALUES, _ROWS_PER_COLUMN = 1 << 18, 16
+_ROWS_PER_POINT, _FEWEST_POINTS = 5, 10
 
 
 def weighted_gram(inputs: Floats, weights: Floats, n_threads: int = 1) -> Floats:
@@ -43,6 +44,28 @@ def weighted_quantiles(values: Floats, weight: Floats, probabilities: Any) -> Fl
     # The slack keeps an exact hit from depending on how the weights were rounded.
     targets = np.asarray(probabilities) * cumulative[-1] * (1 - 1e-12)
     return values[order[np.searchsorted(cumulative, targets)]]
+
+
+def coarsened(values: Floats, weight: Floats, most: int) -> tuple[Floats, Floats]:
+    """Return up to ``most`` ascending points that stand for some values, and their shares.
+
+    Each is the mean of about five rows or more, so that a model can store them without storing
+    anyone's own value. A scale of few values keeps them all.
+    """
+    distinct, codes = np.unique(values[weight > 0], return_inverse=True)
+    shares = np.bincount(codes, weight[weight > 0]) / weight.sum()
+    if len(distinct) <= _FEWEST_POINTS:
+        return distinct, shares
+    n_bins = int(np.clip(weight.sum() / _ROWS_PER_POINT + 1e-6, _FEWEST_POINTS, most))
+    # The two outer bins stay small however many rows there are, so that the tails are covered.
+    outer = min(_ROWS_PER_POINT / weight.sum(), 1 / n_bins)
+    edges = np.linspace(outer, 1 - outer, n_bins - 1) + 1e-9  # no tie is left to rounding
+    firsts = np.flatnonzero(
+        np.diff(np.searchsorted(edges, shares.cumsum() - shares / 2), prepend=-1)
+    )
+    totals, starts = np.add.reduceat(shares, firsts), distinct[firsts]
+    offsets = distinct - np.repeat(starts, np.diff(firsts, append=len(distinct)))
+    return starts + np.add.reduceat(shares * offsets, firsts) / totals, totals
 
 
 def center_and_scale(
@@ -129,3 +152,9 @@ def _has_full_rank(correlation: Any) -> bool:
         return bool(np.linalg.cholesky(correlation).diagonal().min() ** 2 >= _ALIAS_TOLERANCE)
     except np.linalg.LinAlgError:
         return False
+
+
+def rounded(values: Floats) -> Floats:
+    """Remove the errors that standardising left, so that a 0 or a 60 is one again."""
+    size = np.abs(values).max(initial=1e-280)
+    return values.round(13 - int(np.ceil(np.log10(size))))

@@ -227,11 +227,14 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
             fit = fit.thinned(int(n_draws), settings)
         if fit.problem.has_rows and not data:
             with one_blas_thread():
-                fit = fit.without_rows(settings)
+                fit = self._without_rows(fit)
         durable, resume = fit.content()
         record = fit.problem.record() | layout_record(fit.problem)
         record["fit"] = {"kind": fit.kind, "method": fit.method} | durable
         return Content(record, resume), data or fit.problem.is_personal
+
+    def _without_rows(self, fit: Fit[P]) -> Fit[P]:
+        return fit.without_rows(self._settings())
 
     def _restore(self, content: Content) -> Self:
         problem, record = self._problem_class.from_record(content.durable), content.durable["fit"]

@@ -3,6 +3,7 @@
 Every value here describes that release, and so must never follow the library.
 """
 
+from leapnet._io import format2_survival
 from leapnet._io.tree import Record
 
 _CHAINS = {"partial": False, "sweep_seconds": 0.0, "verdict": None, "n_thinned_from": None}
@@ -16,4 +17,6 @@ def migrate(durable: Record) -> Record:
         durable["fit"] = _CHAINS | fit | {"provisional": states is not None, "states": states}
         if fit["kind"] == "draws":
             durable["fit"]["run"] = {"draws": durable["fit"].pop("draws")}
+    if durable.get("estimator") == "SurvivalNetwork":
+        durable |= format2_survival.migrate(durable)
     return durable

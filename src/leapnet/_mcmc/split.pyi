@@ -5,12 +5,6 @@ from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._typing import Floats
 
-class _Coupling(Protocol):
-    @property
-    def matrix(self) -> Floats: ...
-    @property
-    def mode(self) -> Floats: ...
-
 class _Referee(Protocol):
     @property
     def likelihood(self) -> Likelihood: ...
@@ -26,7 +20,7 @@ class Split(Update):
         n_steps: int,
         angle: float,
         fused: bool,
-        coupling: _Coupling | None,
+        coupling: tuple[Floats | None, Floats | None] | None,
         guide: Likelihood,
         held: Sequence[int] = (),
         referee: _Referee | None = None,

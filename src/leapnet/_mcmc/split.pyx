@@ -40,7 +40,7 @@ cdef class Split(Update):
     over the data. That rotation is chosen at random, so that the way back is as likely. A
     `coupling` is the part of the remainder that needs no data, and is followed in finer steps. The
     kicks between a trajectory's ends come from the `guide`, whose errors only cost acceptance.
-    The `held` precisions do not move. A `referee` is a `RefereeHint`.
+    The `held` precisions do not move. A `referee` is a `Float64Recheck`.
     """
 
     def __init__(self, Chain chain, curvature, slope, Py_ssize_t n_steps, double angle, bint fused,
@@ -59,12 +59,13 @@ cdef class Split(Update):
             self.referee, self.margin = referee.likelihood, referee.margin
             self.refereed = self.new_point()
         if coupling is not None:
-            self.n_coupled = len(coupling.matrix)
+            matrix, mode = coupling
+            self.n_coupled = len(matrix)
             shape = (self.n_coupled, size - self.n_coupled)
-            matrix = checked(coupling.matrix, shape, "coupling")
+            matrix = checked(matrix, shape, "coupling")
             self.coupling = BlockMap([-matrix], np.zeros(self.n_coupled))
             self.coupling_scratch = self.allocate(self.coupling.scratch_bytes() // sizeof(double))
-            self.mode = checked(coupling.mode, (size,), "mode")
+            self.mode = checked(mode, (size,), "mode")
         if np.any(np.asarray(chain.prior.parent) >= 0):
             raise ValueError("The split sampler needs a prior with one level of precisions.")
         group, penalty = np.asarray(chain.prior.group), np.asarray(chain.prior.penalty)

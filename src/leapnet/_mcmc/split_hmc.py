@@ -1,7 +1,6 @@
 """Split HMC, for a target whose likelihood is close to a known Gaussian."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.arrow_split import ArrowSplit
@@ -13,24 +12,21 @@ from leapnet._options import option_class
 from leapnet._typing import Floats
 
 
-class Coupling(NamedTuple):
-    """The term ``-a @ matrix @ b`` of a log density, where (a, b) are the weights less ``mode``."""
-
-    matrix: Floats
-    mode: Floats
-
-
 @dataclass(frozen=True)
 class QuadraticHint:
-    """The likelihood and anchors as ``slope @ u - curvature @ u**2 / 2``, plus any coupling."""
+    """The likelihood and anchors as ``slope @ u - diagonal @ u**2 / 2``, and any coupling.
 
-    curvature: Floats
+    That is a further term ``-a @ coupling @ b``, where (a, b) are the weights less ``mode``.
+    """
+
+    diagonal: Floats
     slope: Floats
-    coupling: Coupling | None = None
+    coupling: Floats | None = None
+    mode: Floats | None = None
 
 
 @dataclass(frozen=True)
-class RefereeHint:
+class Float64Recheck:
     """The true likelihood, of which the target's own is a cheaper, rounded form.
 
     Rounding changes no log Metropolis ratio by as much as ``margin``. So only a test that comes
@@ -85,6 +81,6 @@ class SplitHMC(Sampler):
             return ArrowSplit(chain, arrow, *motion, guide)
         if (hint := target.hint(QuadraticHint)) is None:
             raise ValueError("These updates are for another target: this one has no Gaussian part.")
-        coupling = hint.coupling if self.coupled else None
-        referee = target.hint(RefereeHint)
-        return Split(chain, hint.curvature, hint.slope, *motion, coupling, guide, (), referee)
+        coupling = (hint.coupling, hint.mode) if self.coupled else None
+        recheck = target.hint(Float64Recheck)
+        return Split(chain, hint.diagonal, hint.slope, *motion, coupling, guide, (), recheck)

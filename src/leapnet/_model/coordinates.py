@@ -9,7 +9,7 @@ from scipy import sparse
 from leapnet._model.parameters import Block, Parameters
 from leapnet._typing import Floats, Integers
 
-# From here on, a diagonal basis is applied faster as a sparse matrix.
+# From here on, a nearly diagonal basis is applied faster as a sparse matrix.
 _MANY_WEIGHTS = 150
 
 
@@ -33,11 +33,13 @@ class Coordinates:
     ----------
     parameters : Parameters
         The same prior, on the new coordinates.
+    vectors : dict
+        Each basis, as a sparse matrix where that is faster.
     """
 
     def __init__(self, original: Parameters, **bases: Basis) -> None:
         self._original = original
-        self._vectors = {name: _operator(basis.vectors) for name, basis in bases.items()}
+        self.vectors = {name: _operator(basis.vectors) for name, basis in bases.items()}
         self._shift = np.zeros(original.n_weights)
         # A block's coordinates take its first places, and the places left over are closed up.
         places = [
@@ -59,26 +61,33 @@ class Coordinates:
             else:
                 blocks.append(replace(block, index=index))
         self.parameters = replace(original, blocks=tuple(blocks))
-        if original.anchors is not None:
-            self.parameters = replace(self.parameters, anchors=self.pull_back(original.anchors))
 
     def weights(self, points: Floats) -> Floats:
         """Return the model's weights at points that lie along the last axis."""
         return self._shift + self.push_forward(points)
 
+    def locate(self, weights: Floats) -> Floats:
+        """Return the point that comes nearest to the model's weights."""
+        inverses = {name: np.linalg.pinv(_dense(v)).T for name, v in self.vectors.items()}
+        return _mapped(weights - self._shift, self._original, self.parameters, inverses)
+
     def push_forward(self, changes: Floats) -> Floats:
         """Return changes of a point as changes of the model's weights."""
-        transposed = {name: vectors.T for name, vectors in self._vectors.items()}
+        transposed = {name: vectors.T for name, vectors in self.vectors.items()}
         return _mapped(changes, self.parameters, self._original, transposed)
 
     def pull_back(self, gradients: Floats) -> Floats:
         """Return gradients with respect to the model's weights as gradients at points."""
-        return _mapped(gradients, self._original, self.parameters, self._vectors)
+        return _mapped(gradients, self._original, self.parameters, self.vectors)
 
 
 def _operator(vectors: Floats) -> Any:
-    is_sparse = len(vectors) >= _MANY_WEIGHTS and np.count_nonzero(vectors) <= len(vectors)
+    is_sparse = len(vectors) >= _MANY_WEIGHTS and np.count_nonzero(vectors) <= 3 * len(vectors)
     return sparse.csr_array(vectors) if is_sparse else vectors
+
+
+def _dense(vectors: Any) -> Floats:
+    return vectors.toarray() if sparse.issparse(vectors) else vectors
 
 
 def _mapped(values: Floats, source: Parameters, goal: Parameters, maps: dict[str, Any]) -> Floats:

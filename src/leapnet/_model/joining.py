@@ -36,8 +36,6 @@ def side_by_side(models: Sequence[Parameters], axis: Axes | None = None) -> Para
                 index,
                 axis | dict(block.axes),
                 precision=group,
-                matrix=block.matrix,
-                n_flat=block.n_flat,
                 **prior,
             )
         )

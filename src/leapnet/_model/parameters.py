@@ -1,7 +1,7 @@
 """A model's weights as named blocks, and every sum that their Gaussian prior calls for."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -46,19 +46,12 @@ class Block(Named):
         Each weight's position among the precisions.
     penalty : float or array of float
         What that precision is multiplied by. Zero gives a flat prior.
-    matrix : (size, size) float, optional
-        In place of ``penalty``, one that ties the weights along the last axis. Each such row has
-        one precision.
-    n_flat : int
-        The directions in a row that ``matrix`` leaves to the anchors.
     fixed : float or array of float
         For a weight without a penalty, a precision that is not learnt.
     """
 
     precision: Integers | int = 0
     penalty: Floats | float = 1.0
-    matrix: Floats | None = None
-    n_flat: int = 0
     fixed: Floats | float = 0.0
     mean: Floats | float = 0.0
 
@@ -69,9 +62,6 @@ class Covariance(Protocol):
     @property
     def variances(self) -> Floats:
         """The variance of each weight."""
-
-    def covariance_of(self, index: Integers, /) -> Floats:
-        """Return the covariance matrix of some weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +76,8 @@ class Parameters:
     precisions : tuple of Named
         Those that users see.
     anchors : (anchors, weights) float, optional
-        More of the prior: each element of ``anchors @ (weights - mean)`` is standard normal.
+        More of the prior, which only samplers read: each element of ``anchors @ weights`` is
+        standard normal.
     noise : NoisePrior
     """
 
@@ -125,8 +116,8 @@ class Parameters:
 
     @cached_property
     def penalty(self) -> Floats:
-        """Each weight's own penalty, which is zero in a block that has a matrix."""
-        return self._joined([b.penalty if b.matrix is None else 0.0 for b in self.blocks], float)
+        """Each weight's penalty."""
+        return self._joined([block.penalty for block in self.blocks], float)
 
     @cached_property
     def fixed(self) -> Floats:
@@ -141,54 +132,25 @@ class Parameters:
     @cached_property
     def ranks(self) -> Floats:
         """The number of Gaussian terms that each precision governs."""
-        ranks = self._by_precision(self.penalty > 0)
-        for row, matrix, n_flat in self._tied_rows():
-            ranks[self.group[row[0]]] += len(matrix) - n_flat
-        return ranks
+        return self._by_precision(self.penalty > 0)
 
     def weight_precisions(self, precisions: Floats) -> Floats:
         """Return each weight's own precision, for precisions of shape (..., precisions)."""
         return self.penalty * precisions[..., self.group] + self.fixed
 
-    def matrix(self, precisions: Floats) -> Floats:
-        """Return the whole precision matrix."""
-        total = np.diag(self.weight_precisions(precisions))
-        for row, matrix, _ in self._tied_rows():
-            total[row[:, None], row] = precisions[self.group[row[0]]] * matrix
-        return total if self.anchors is None else total + self.anchors.T @ self.anchors
-
     def cost(self, weights: Floats, precisions: Floats) -> tuple[float, Floats]:
         """Return minus the log prior density, less its value at the mean, and the gradient."""
         offset = weights - self.mean
         gradient = self.weight_precisions(precisions) * offset
-        for row, matrix, _ in self._tied_rows():
-            gradient[row] = precisions[self.group[row[0]]] * (matrix @ offset[row])
-        if self.anchors is not None:
-            gradient += self.anchors @ offset @ self.anchors
         return float(offset @ gradient) / 2, gradient
 
     def squares(self, weights: Floats) -> Floats:
         """Return each precision's penalised sum of squares."""
-        offset = weights - self.mean
-        squares = self._by_precision(self.penalty * offset**2)
-        for row, matrix, _ in self._tied_rows():
-            squares[self.group[row[0]]] += max(offset[row] @ matrix @ offset[row], 0.0)
-        return squares
+        return self._by_precision(self.penalty * (weights - self.mean) ** 2)
 
     def traces(self, gaussian: Covariance) -> Floats:
         """Return what a Gaussian's spread adds to the expectation of :meth:`squares`."""
-        traces = self._by_precision(self.penalty * gaussian.variances)
-        for row, matrix, _ in self._tied_rows():
-            traces[self.group[row[0]]] += np.vdot(matrix, gaussian.covariance_of(row))
-        return traces
-
-    def expected_cost(self, mean: Floats, precisions: Floats, gaussian: Covariance) -> float:
-        """Return the expectation of :meth:`cost` under a Gaussian."""
-        spread = precisions @ self.traces(gaussian) + self.fixed @ gaussian.variances
-        for anchor in () if self.anchors is None else self.anchors:
-            index = np.flatnonzero(anchor)
-            spread += anchor[index] @ gaussian.covariance_of(index) @ anchor[index]
-        return self.cost(mean, precisions)[0] + float(spread) / 2
+        return self._by_precision(self.penalty * gaussian.variances)
 
     def determined(self, precisions: Floats, gaussian: Covariance) -> Floats:
         """Return how many of each precision's weights the data determine (MacKay's gamma)."""
@@ -197,23 +159,8 @@ class Parameters:
 
     def log_normaliser(self, precisions: Floats) -> float:
         """Return the log density at the mean, counting flat directions as density one."""
-        return self._unit_log_normaliser + float(self.ranks @ np.log(precisions)) / 2
-
-    @cached_property
-    def _unit_log_normaliser(self) -> float:
-        own = self.penalty + self.fixed
-        total = np.log(own[own > 0] / (2 * math.pi)).sum()
-        for row, matrix, _ in self._tied_rows():
-            if self.anchors is not None:
-                matrix = matrix + self.anchors[:, row].T @ self.anchors[:, row]
-            total += np.linalg.slogdet(matrix / (2 * math.pi))[1]
-        return float(total) / 2
-
-    def _tied_rows(self) -> Iterator[tuple[Integers, Floats, int]]:
-        for block in self.blocks:
-            if block.matrix is not None and block.index.size:
-                for row in block.index.reshape(-1, len(block.matrix)):
-                    yield row, block.matrix, block.n_flat
+        own = self.weight_precisions(precisions)
+        return float(np.log(own[own > 0] / (2 * math.pi)).sum()) / 2
 
     def _by_precision(self, values: NDArray[Any]) -> Floats:
         return np.bincount(self.group, values, self.n_precisions).astype(float)

@@ -9,21 +9,24 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from leapnet._additive.design import parse_formula
 from leapnet._approx.fit import PointFit
-from leapnet._data.formula import parse
+from leapnet._contracts import Fit, require_rows
 from leapnet._data.messages import warn
 from leapnet._options import check_choice, check_count, entropy_from, snapshot
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
-from leapnet._survival import notes, report
 from leapnet._survival.fitting.elimination import Step, elimination_path
 from leapnet._survival.fitting.methods import METHODS, optimise
-from leapnet._survival.predictions import SurvivalPredictions
-from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.reporting.proportionality import check_proportionality
-from leapnet._survival.reading import read_problem
-from leapnet._survival.reduction import unreduced
 from leapnet._survival.fitting.selection import EliminationPath, candidates
+from leapnet._survival.posing import unreduced
+from leapnet._survival.predictions import SurvivalPredictions
+from leapnet._survival.problem import Digest, SurvivalProblem
+from leapnet._survival.reading import read_problem
+from leapnet._survival.reporting import notes, table
+from leapnet._survival.reporting.effects import Effects
+from leapnet._survival.reporting.proportionality import check_proportionality
+from leapnet._survival.reporting.view import SurvivalView
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.exceptions import ConvergenceWarning
@@ -268,8 +271,8 @@ class SurvivalNetwork(SurvivalPredictions):
         """
         fit = self._fit
         check_prob(prob)
-        group_sds = report.describe_group_sds(fit, prob)
-        labels, columns = report.table(report.describe_effects(fit, prob), group_sds)
+        group_sds = table.describe_group_sds(fit, prob)
+        labels, columns = table.joined(table.describe_effects(fit, prob), group_sds)
         words = notes.data_notes(fit.problem)
         if "lower" in columns:
             kind = "Wald" if fit.posterior is None else "credible"
@@ -321,11 +324,14 @@ class SurvivalNetwork(SurvivalPredictions):
             )
         problem, seed = fit.problem, entropy_from(self.random_state)
         settings = replace(self._settings(), method=fit.method, random_state=seed)
-        encoding, model = problem.encoding, unreduced(problem.model, problem.encoding)
+        require_rows(problem, "eliminate")
+        linear, model = problem.design.linear, unreduced(problem.model, problem.design)
         problem = replace(problem, model=model)
-        drops_aliased = model.drops_aliased or problem.design is not None
-        redundant = np.flatnonzero(encoding.constant | (encoding.aliased & drops_aliased))
-        if model.terms is None or model.prior is None:  # a formula's prior leaves them out itself
+        # The terms' own priors leave out constant inputs, and the empty cells of interactions.
+        drops_aliased = model.coef_prior != "terms"
+        is_idle = ~model.terms.basis.any(axis=1)
+        redundant = np.flatnonzero(linear.constant | is_idle | (linear.aliased & drops_aliased))
+        if drops_aliased:
             model = replace(model, excluded=tuple(sorted({*model.excluded, *redundant.tolist()})))
         usable = np.setdiff1d(model.varying_inputs(), redundant)
         groups, needs, kept = candidates(problem, usable, keep)
@@ -340,7 +346,7 @@ class SurvivalNetwork(SurvivalPredictions):
             other.prior = snapshot(frozen.prior)
             return other._adopt(fit.of(replace(problem, model=step.model), step.estimate, settings))
 
-        return EliminationPath(steps, fitted, tuple(encoding.names[k] for k in redundant), kept)
+        return EliminationPath(steps, fitted, tuple(linear.names[k] for k in redundant), kept)
 
     @property
     def coef_(self) -> Floats:
@@ -353,7 +359,7 @@ class SurvivalNetwork(SurvivalPredictions):
     def coef_se_(self) -> Floats:
         """The posterior standard deviations of `coef_`, or its standard errors."""
         self._require_one_unit("coef_se_")
-        sds = report.coef_sds(self._fit)
+        sds = table.coef_sds(self._fit)
         return sds if self._fit.problem.causes else sds[0]
 
     def __sklearn_tags__(self) -> Tags:
@@ -364,8 +370,7 @@ class SurvivalNetwork(SurvivalPredictions):
     def _check_options(self) -> None:
         super()._check_options()
         check_count("n_hidden", self.n_hidden)
-        if self.formula is not None:
-            parse(self.formula)
+        parse_formula(self.formula)
         check_choice("exposure", self.exposure, ("exact", "interval"))
         check_choice("covariance", self.covariance, ("full", "block"))
         _check_prior_type(self.prior)
@@ -381,6 +386,16 @@ class SurvivalNetwork(SurvivalPredictions):
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
         return problem
+
+    def _view(self) -> SurvivalView:
+        return SurvivalView(self._fit, self._threads())
+
+    def _without_rows(self, fit: Fit[SurvivalProblem]) -> Fit[SurvivalProblem]:
+        problem = fit.problem
+        texts = notes.data_notes(problem), notes.moved_notes(fit)
+        effects = Effects(problem).digest()
+        digest = Digest(*texts, notes.term_grams(problem), *effects, problem.is_personal)
+        return super()._without_rows(replace(fit, problem=replace(problem, digest=digest)))  # type: ignore[type-var]
 
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the weighted log-likelihood, of shape (chain, draw, training row or subject)."""

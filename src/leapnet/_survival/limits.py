@@ -9,7 +9,7 @@ MAX_LOG_HAZARDS = 5000
 MAX_SHARED_WEIGHTS = 6000
 MAX_STRATIFIED_HAZARDS, MAX_STRATIFIED_HAZARDS_BY_ML = 40_000, 5_000_000
 MAX_VARYING_INTERVALS = 200
-# A model with terms keeps each row's exposure in each interval.
+# Some Hessians need each row's expected events in each interval.
 MAX_CELLS = 200_000_000
 # The multiplications that eliminate the groups, in each of up to hundreds of Newton steps.
 MAX_ARROW_WORK = 5_000_000_000
@@ -23,8 +23,9 @@ def check_supported(model: SurvivalModel, method: str, covariance: str) -> None:
 
 
 def _check_combination(model: SurvivalModel, method: str, covariance: str) -> None:
-    outcome, effects = model.outcome, () if model.terms is None else model.terms.effects
-    if model.n_hidden > 1 and not (model.is_plain and outcome.cause is None):
+    outcome, blocks = model.outcome, model.terms.blocks
+    is_plain = model.is_linear and model.rows.offset is None and outcome.upper is None
+    if model.n_hidden > 1 and not (is_plain and outcome.cause is None):
         raise ValueError(
             "Several hidden units take only linear terms under the shared prior, exact times and "
             "one kind of event: a term or a cause belongs to the log hazard, which is no longer a "
@@ -39,17 +40,19 @@ def _check_combination(model: SurvivalModel, method: str, covariance: str) -> No
         if model.exposure != "exact":
             raise ValueError("Interval-censored times need exposure='exact'.")
     if model.prior is None:
-        if learnt := [e.name for e in effects if e.name != "coef_precision"]:
+        if learnt := [block.name for block in blocks if block.name != "coef_precision"]:
             raise ValueError(
                 f"method='ml' has no prior, which {listing(learnt)} cannot do without. It takes "
                 "linear terms, offsets and strata. Use method='laplace', which is about as fast."
             )
-    elif model.terms is not None and model.prior.coef == "covariance":
+    elif model.prior.coef == "covariance" and not (
+        model.is_linear and all(block.name == "coef_precision" for block in blocks)
+    ):
         raise ValueError(
-            "The 'covariance' prior shrinks all inputs as one, so it takes no formula and no "
-            "priors on terms. Use SurvivalPrior(coef='ridge') or 'ard'."
+            "The 'covariance' prior shrinks all inputs as one, so it takes only linear terms and "
+            "no priors on them. Use SurvivalPrior(coef='ridge') or 'ard'."
         )
-    if method == "variational" and covariance == "block" and not model.is_plain:
+    if method == "variational" and covariance == "block" and not model.is_linear:
         raise ValueError(
             "covariance='block' is for linear terms alone: beside other terms it would make the "
             "intervals too narrow. Use covariance='full'."
@@ -57,7 +60,7 @@ def _check_combination(model: SurvivalModel, method: str, covariance: str) -> No
 
 
 def _check_size(model: SurvivalModel, method: str) -> None:
-    n_intervals, n_strata = model.n_intervals, model.n_strata
+    n_intervals, n_strata = model.n_cells, model.n_strata
     fewer = "Use intervals='auto' or a smaller number"
     if model.outcome.cause is not None and model.outcome.cause.max() >= MAX_CAUSES:
         raise ValueError(f"The limit is {MAX_CAUSES} causes. Merge the rare ones.")
@@ -75,18 +78,19 @@ def _check_size(model: SurvivalModel, method: str) -> None:
             f"method={method!r}, which takes {MAX_LOG_HAZARDS:,} in all. Use intervals='auto', "
             "fewer units, or method='ml'."
         )
-    if model.effects("varying") and n_intervals > MAX_VARYING_INTERVALS:
+    if model.terms.of_kind("varying") and n_intervals > MAX_VARYING_INTERVALS:
         raise ValueError(
             f"tv() takes at most {MAX_VARYING_INTERVALS} intervals, not {n_intervals:,}. {fewer}."
         )
-    if model.is_plain:
-        return
     # This comes first, since the parameters of many intervals take a second to set up.
-    if (n_cells := len(model.outcome) * n_intervals) > MAX_CELLS:
+    n_cells = len(model.outcome) * n_intervals
+    if n_cells > MAX_CELLS and (model.needs_cells or method == "variational"):
         raise ValueError(
-            f"Rows times intervals are limited to {MAX_CELLS:,} in a model with these terms, and "
-            f"reach {n_cells:,}. {fewer}."
+            f"Rows times intervals are limited to {MAX_CELLS:,} under this method and these "
+            f"terms, and reach {n_cells:,}. {fewer}."
         )
+    if model.is_linear:
+        return
     n_weights, n_local = model.parameters.n_weights, model.local_blocks(model.parameters).size
     if (n_shared := n_weights - n_local) > MAX_SHARED_WEIGHTS:
         raise ValueError(

@@ -5,15 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.targets import read_weights
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._options import check_choice
 from leapnet._results.summary import Summary, check_prob
-from leapnet._survival.predicting.contrast import QUANTITIES, contrast_table, standardised, with_value
+from leapnet._survival.predicting.contrast import (
+    QUANTITIES,
+    contrast_table,
+    standardised,
+    with_value,
+)
 from leapnet._survival.predicting.over_draws import Quantiles, Reduction
 from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
+from leapnet._survival.predicting.survival_curve import SurvivalCurve
 from leapnet._survival.predicting.times import (
     read_given,
     read_horizons,
@@ -21,7 +27,6 @@ from leapnet._survival.predicting.times import (
     warn_if_before_entry,
 )
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.predicting.survival_curve import SurvivalCurve
 from leapnet._typing import Floats
 
 _QUARTILES = [0.25, 0.5, 0.75]
@@ -48,9 +53,9 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         """
         problem = self._fit.problem
         model = problem.model
-        if model.n_hidden > 1 or problem.causes or model.effects("varying"):
+        if model.n_hidden > 1 or problem.causes or model.terms.of_kind("varying"):
             return -self.predict_restricted_mean(X)
-        return model.log_risk(problem.rows(X), self._fit.mean_weights())
+        return model.predictor(problem.rows(X), self._fit.mean_weights())
 
     def predict_survival(self, X: Any, times: ArrayLike, *, given: Any = None) -> Floats:
         """Return the posterior mean probability of surviving past each time.
@@ -247,7 +252,11 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
             raise ValueError(f"what={what!r} is for all causes together. Use what='incidence'.")
         index = None if cause is None and what != "incidence" else problem.cause_index(cause)
         if at is None:
-            at = model.last_time if what == "rmst" else model.outcome.event_quantiles(_QUARTILES)
+            at = (
+                model.follow_up.last_time
+                if what == "rmst"
+                else model.follow_up.event_quantiles(_QUARTILES)
+            )
         if not len(times := self._times(at, "at")):
             raise ValueError("at must hold at least one time.")
         sides = [with_value(problem, X, column, value) for value in (first, second)]
@@ -266,9 +275,11 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
 
     @property
     def unique_times_(self) -> Floats:
-        """The distinct times at which training rows left."""
-        outcome = self._fit.problem.model.outcome
-        return np.unique(outcome.exit) if outcome.upper is None else outcome.times()[1:]
+        """The distinct times at which training rows left; if saved without them, a fine grid."""
+        model = self._fit.problem.model
+        if not self._fit.problem.has_rows:
+            return model.follow_up.grid()[1:]
+        return np.unique(model.outcome.exit) if model.is_poisson else model.outcome.times()[1:]
 
     def _survival(self, X: Any, times: ArrayLike, given: Any, reduce: Reduction) -> Floats:
         rows, start = self._rows(X, given)
@@ -288,7 +299,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
 
     def _median(self, X: Any, given: Any, reduce: Reduction) -> Floats:
         medians = self._predictor().median(*self._rows(X, given), reduce)
-        last = self._fit.problem.model.last_time
+        last = self._fit.problem.model.follow_up.last_time
         if reduce is not all_draws and (is_late := medians[:, 0] > last).any():
             warn(
                 f"The median lies past the last follow-up, {last:.6g}, {in_rows(is_late)}. There "
@@ -297,8 +308,8 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         return medians
 
     def _rmst(self, X: Any, horizon: Any, given: Any, reduce: Reduction) -> Floats:
-        rows, start = self._rows(X, given)
-        end = self._times(self.unique_times_[-1] if horizon is None else horizon, "horizon")
+        (rows, start), last = self._rows(X, given), self._fit.problem.model.follow_up.last_time
+        end = self._times(last if horizon is None else horizon, "horizon")
         if len(end) != 1:
             raise ValueError(f"horizon must be one time, not {len(end)}.")
         return self._predictor().restricted_means(rows, end, start, reduce)[:, 0]

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from leapnet._contracts import Carried, Plan
-from leapnet._data.features import Encoding
-from leapnet._data.formula import Design, Rows
+from leapnet._additive.design import Design
 from leapnet._additive.formula.syntax import spelled
+from leapnet._additive.priors import TermPriors
+from leapnet._additive.rows import Rows
+from leapnet._additive.span import Span
+from leapnet._contracts import Carried, Plan
+from leapnet._data.labels import label_text
 from leapnet._data.messages import listing
+from leapnet._data.moments import center_and_scale
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._data.text import label_text
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
 from leapnet._model.joining import side_by_side
@@ -21,16 +24,40 @@ from leapnet._results.draws import Draws
 from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
 from leapnet._survival.arguments import OutcomeArguments
-from leapnet._survival.model import SurvivalModel
 from leapnet._survival.fitting.monitor import monitor
 from leapnet._survival.fitting.plans import make_plan, stored_plan
-from leapnet._survival.reporting.readout import SurvivalReadout
-from leapnet._survival.reduction import narrow_names
 from leapnet._survival.fitting.provisional import rough_target
-from leapnet._additive.span import Span
-from leapnet._additive.priors import Terms
+from leapnet._survival.follow_up import FollowUp
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.reporting.readout import SurvivalReadout
+from leapnet._typing import Floats
 
-_TERM_ROWS = ("varying", "offset", "stratum", "groups", "slopes")
+# The effect of a group, a stratum or an interval with fewer rows or subjects tells of single ones.
+_FEW_ROWS = 5
+_MODEL = ("time_basis", "n_strata", "n_hidden", "excluded", "edges", "exposure", "prior")
+_ROWS = ("varying", "offset", "stratum", "groups", "slopes")
+
+
+class Digest(NamedTuple):
+    """What reports and plots need of the training rows, for a model that is saved without them.
+
+    Attributes
+    ----------
+    data_notes, moved_notes : list of str
+        The summary's notes on the data, and on what the prior moved.
+    grams : list of ndarray
+        For the size of each smooth, network and time-varying term.
+    marks, joint : ndarray and dict
+        For each column's effect; see :class:`Effects`.
+    is_personal : bool
+    """
+
+    data_notes: list[str]
+    moved_notes: list[str]
+    grams: list[Floats]
+    marks: Floats
+    joint: dict[str, Floats]
+    is_personal: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +68,10 @@ class SurvivalProblem:
     """
 
     model: SurvivalModel
-    encoding: Encoding | Design
+    design: Design
     arguments: OutcomeArguments
     imputed: dict[str, tuple[int, str]] = field(default_factory=dict)
-
-    @property
-    def design(self) -> Design | None:
-        """The formula's terms, if there is a formula."""
-        return self.encoding if isinstance(self.encoding, Design) else None
+    digest: Digest | None = None
 
     @property
     def causes(self) -> list[str]:
@@ -69,12 +92,11 @@ class SurvivalProblem:
 
     @cached_property
     def readout(self) -> SurvivalReadout:
-        return SurvivalReadout(self.parameters, self.model, self.encoding)
+        return SurvivalReadout(self.parameters, self.model, self.design)
 
     def rows(self, X: Any) -> Rows:
         """Return what the model needs of new rows."""
-        rows = self.encoding.transform(X)
-        return self.model.projected(rows if isinstance(rows, Rows) else Rows.plain(rows))
+        return self.model.projected(self.design.transform(X))
 
     def cause_index(self, cause: Any) -> int:
         """Return the position of a cause that the user names."""
@@ -110,9 +132,9 @@ class SurvivalProblem:
         )
 
     def fitted_attributes(self) -> dict[str, Any]:
-        own = {"input_names_": self.encoding.names, "edges_": self.model.edges.copy()}
+        own = {"input_names_": self.design.names, "edges_": self.model.edges.copy()}
         causes = {"causes_": tuple(self.arguments.causes)} if self.arguments.causes else {}
-        return self.encoding.fitted_attributes() | own | causes
+        return self.design.fitted_attributes() | own | causes
 
     def plan(self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int) -> Plan:
         return make_plan(self.parts, sampler, dtype, seed, n_threads)
@@ -134,53 +156,74 @@ class SurvivalProblem:
 
     @property
     def has_rows(self) -> bool:
-        return True
+        return bool(len(self.model.rows))
 
     @property
     def is_personal(self) -> bool:
-        return True
+        if self.digest is not None:
+            return self.digest.is_personal
+        model, rows, subject = self.model, self.model.rows, self.model.outcome.subject
+        person = np.arange(len(rows)) if subject is None else subject
+        for codes in [*rows.groups.T, *([] if rows.stratum is None else [rows.stratum])]:
+            members = np.unique(codes * (person.max() + 1) + person) // (person.max() + 1)
+            if np.bincount(members).min() < _FEW_ROWS:
+                return True
+        return model.span is not None or _FEW_ROWS * model.n_cells > len(rows)
 
     def without_rows(self) -> Self:
-        return self
+        assert self.digest is not None, "reports need one"
+        return replace(self, model=self.model.without_rows())
 
     def identity(self) -> Record:
-        return {"encoding": self.record()["encoding"], "data": self.record()["data"]}
+        linear, data = self.design.linear, self._data()
+        inputs, center, scale = data["inputs"][:, : len(linear.names)], linear.center, linear.scale
+        if data["subject"] is not None:  # Versions differ in how they weigh a subject's rows.
+            shift, spread, _ = center_and_scale(inputs, data["weight"])
+            inputs, center, scale = (
+                (inputs - shift) / spread,
+                center + scale * shift,
+                scale * spread,
+            )
+        rows = {name: data["rows"][name] for name in ("offset", "stratum", "groups")}
+        return {
+            "encoding": [linear.names, self.design.references, center, scale],
+            "data": data | {"inputs": inputs, "rows": rows},
+        }
 
     def record(self) -> Record:
-        model, outcome = self.model, self.model.outcome
-        data = pick(outcome, "entry", "exit", "event", "weight", "subject")
-        data |= {name: v for name, v in pick(outcome, "upper", "cause").items() if v is not None}
-        record = {
-            "encoding": {"design" if self.design else "inputs": self.encoding.record()},
-            "arguments": pick(self.arguments, "columns", "event_values", "causes"),
-            "data": {"inputs": model.all_inputs, **data},
-            "model": pick(model, "edges", "exposure", "n_hidden", "prior", "excluded"),
+        model = self.model
+        return {
+            "encoding": self.design.record(),
+            "arguments": vars(self.arguments),
+            "data": self._data(),
+            "model": pick(model, *_MODEL, "loosens_long_ties", "level")
+            | {
+                "terms": model.terms.record(),
+                "span": model.span and model.span.record(),
+                "stored_follow_up": model.stored_follow_up and model.stored_follow_up._asdict(),
+            },
             "imputed": self.imputed,
+            "digest": self.digest and self.digest._asdict(),
         }
-        if model.loosens_long_ties:
-            record["model"]["loosens_long_ties"] = True
-        if model.span is not None:
-            record["model"]["span"] = pick(model.span, "wide", "kept", "mixing", "entropy")
-        if model.terms is not None:
-            record["data"]["rows"] = pick(model.rows, *_TERM_ROWS)
-            record["model"]["terms"] = model.terms.record()
-        return record
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         data, options = dict(record["data"]), dict(record["model"])
-        encoding: Encoding | Design
-        if "design" in record["encoding"]:
-            encoding = Design.from_record(record["encoding"]["design"])
-            rows = Rows(data.pop("inputs"), **data.pop("rows"))
-            options["terms"] = Terms.from_record(options["terms"])
-        else:
-            encoding = Encoding(**record["encoding"]["inputs"])
-            rows = Rows.plain(data.pop("inputs"))
-        if "span" in options:
-            options["span"] = Span(rows.inputs, **options["span"])
-            rows = replace(rows, inputs=options["span"].narrow(rows.inputs))
-        names = narrow_names(encoding.names, options.get("span"))
-        model = SurvivalModel(rows, SurvivalOutcome(**data), **options, input_names=names)
-        arguments = OutcomeArguments(**record["arguments"])
-        return cls(model, encoding, arguments, record.get("imputed", {}))
+        design, rows = (
+            Design.from_record(record["encoding"]),
+            Rows(data.pop("inputs"), **data.pop("rows")),
+        )
+        options |= {"terms": TermPriors.from_record(options["terms"]), "input_names": design.names}
+        if options["span"]:
+            span = options["span"] = Span.from_record(rows.inputs, options["span"])
+            rows = replace(rows, inputs=span.narrow(rows.inputs))
+            options["input_names"] = span.names(design.names)
+        if options["stored_follow_up"]:
+            options["stored_follow_up"] = FollowUp(**options["stored_follow_up"])
+        model = SurvivalModel(rows=rows, outcome=SurvivalOutcome(**data), **options)
+        arguments, digest = OutcomeArguments(**record["arguments"]), record["digest"]
+        return cls(model, design, arguments, record["imputed"], digest and Digest(**digest))
+
+    def _data(self) -> Record:
+        model = self.model
+        return vars(model.outcome) | {"inputs": model.all_inputs, "rows": pick(model.rows, *_ROWS)}

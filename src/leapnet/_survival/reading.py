@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._additive.design import Design
 from leapnet._data.columns import Table, named_columns
-from leapnet._data.features import Encoding
-from leapnet._data.formula import Design, Rows
 from leapnet._data.grids import interval_edges
 from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_survival
 from leapnet._data.plausibility import check_outcomes
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
-from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.reduction import make_model
 from leapnet._survival.limits import check_supported
+from leapnet._survival.posing import make_model, portions
+from leapnet._survival.problem import SurvivalProblem
 from leapnet.priors import SurvivalPrior
 
 
@@ -35,28 +34,29 @@ def read_problem(
     )
     uses_prior = options["method"] != "ml"
     prior = snapshot(options["prior"]) if uses_prior and options["prior"] else SurvivalPrior()
-    formula = "." if options["formula"] is None and prior.terms else options["formula"]
-    reading = {name: options[name] for name in ("missing", "unseen", "trust")}
-    reading |= {"exclude": named_columns(*given.values()), "weight": outcome.weight}
-    encoding: Encoding | Design
-    if formula is None:
-        encoding, inputs = Encoding.fit(X, **reading)
-        rows = Rows.plain(inputs)
-    else:
-        encoding, rows = Design.fit(formula, X, **reading)
+    portion = portions(outcome)
+    design, rows = Design.fit(
+        options["formula"],
+        X,
+        exclude=named_columns(*given.values()),
+        weight=outcome.weight,
+        portion=portion,
+        marker=outcome.exit * outcome.event / portion,
+        **{name: options[name] for name in ("missing", "unseen", "trust")},
+    )
     remedy = ", or pass time= and event= as column names, which are then not inputs"
-    linear = rows.inputs[:, : len(encoding.names)]
+    linear = rows.inputs[:, : len(design.names)]
     outcomes: dict[str, Any] = {"time": outcome.exit, "event": outcome.event}
-    check_outcomes(encoding, linear, outcomes, outcome.weight, options["trust"], remedy)
-    imputed = _imputed(X, encoding, outcome.weight > 0)
+    check_outcomes(design.linear, linear, outcomes, outcome.weight, options["trust"], remedy)
+    imputed = _imputed(X, design, outcome.weight > 0)
     if not outcome.weight.all():
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
 
     edges = interval_edges(options["intervals"], outcome)
-    model = make_model(encoding, rows, outcome, edges, prior, options)
+    model = make_model(design, rows, outcome, edges, prior, options)
     check_supported(model, options["method"], options["covariance"])
-    arguments = OutcomeArguments.remember(given, event_value, causes)
-    problem = SurvivalProblem(model, encoding, arguments, imputed)
+    arguments = OutcomeArguments.remember(X, given, event_value, causes, options["trust"])
+    problem = SurvivalProblem(model, design, arguments, imputed)
     for cause, part in zip(problem.causes, problem.parts, strict=False):
         if not part.outcome.event.any():
             raise ValueError(
@@ -68,9 +68,9 @@ def read_problem(
     return problem
 
 
-def _imputed(X: Any, encoding: Encoding | Design, counted: Any) -> dict[str, tuple[int, str]]:
+def _imputed(X: Any, design: Design, counted: Any) -> dict[str, tuple[int, str]]:
     """Return for each column with gaps their number, and the value that fills them."""
-    reader = encoding.encoding if isinstance(encoding, Design) else encoding
+    reader = design.encoding
     if reader is None or reader.fill is None:
         return {}
     table, imputed = Table(X), {}

@@ -1,28 +1,23 @@
 """The baseline hazard of each stratum and cause."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leapnet._data.formula import Rows
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.model import SurvivalModel
-from leapnet._survival.predicting.predictor import mean_of_draws
-from leapnet._typing import Integers
 from leapnet.plots._canvas import (
     BAND,
     add_legend,
     axes_or_new,
     evenly,
+    literal,
     mark_extrapolation,
     percent,
     require_fitted,
     steps_from,
     wrapped,
 )
-from leapnet.plots._survival import time_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,21 +49,19 @@ def baseline_hazard(
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
     check_prob(prob)
-    problem, predictor, edges = model._fit.problem, model._predictor(), model.edges_
-    fitted, strata = problem.model, problem.design.strata if problem.design else ()
-    shown = evenly(fitted.n_strata, _MOST_STRATA)
-    rows = _mean_rows(fitted, shown)
-    is_crowded = len(strata) > 1 and len(strata) * len(problem.parts) > _MOST_NAMED_LINES
-    has_band = model._fit.posterior is not None and not is_crowded
+    view = model._view()
+    strata, shown = view.design.strata, evenly(max(len(view.design.strata), 1), _MOST_STRATA)
+    is_crowded = len(strata) > 1 and len(strata) * max(len(view.causes), 1) > _MOST_NAMED_LINES
+    has_band = view.has_draws and not is_crowded
     crowd = f"{len(shown)} of " * (len(shown) < len(strata)) + f"{len(strata):,} strata"
 
     ax = axes_or_new(ax)
-    for number, cause_name in enumerate(problem.causes or [""]):
-        cause = number if problem.causes else None
-        rates = predictor.hazard(rows, edges[1:], mean_of_draws, cause)[..., 0]
+    for number, cause_name in enumerate(view.causes or [""]):
+        cause = number if view.causes else None
+        rates = view.baseline(shown, cause, None)[..., 0]
         rates, color = np.where(rates > 0, rates, np.nan), None
-        for k, origin in enumerate(fitted.origins(rows)):
-            x, intervals = steps_from(edges, origin)
+        for k, origin in enumerate(view.follow_up.first_entries[shown]):
+            x, intervals = steps_from(view.edges, origin)
             if is_crowded and k:
                 ax.plot(x, rates[k, intervals], color=color, alpha=0.4, linewidth=0.7)
                 continue
@@ -77,18 +70,12 @@ def baseline_hazard(
             style = {"alpha": 0.4, "linewidth": 0.7} if is_crowded else {}
             color = ax.plot(x, rates[k, intervals], label=name, **style)[0].get_color()  # type: ignore[arg-type]
             if has_band:
-                ends = predictor.hazard(rows.take([k]), edges[1:], model._interval(prob), cause)
+                ends = view.baseline(shown[[k]], cause, prob)
                 ax.fill_between(x, *ends[0, intervals].T, color=color, **BAND)
-    mark_extrapolation(ax, fitted.last_time, edges[-1])
-    quantity = "hazard at the mean input" + " and no offset" * (fitted.rows.offset is not None)
+    mark_extrapolation(ax, view.follow_up.last_time, view.edges[-1])
+    has_offset = any(term.slot == "offset" for term in view.design.terms)
+    quantity = "hazard at the mean input" + " and no offset" * has_offset
     quantity += f", {percent(prob)} band" * has_band
-    ax.set(xlabel=time_name(model), ylabel=quantity, yscale="log")
+    ax.set(xlabel=literal(view.time_column), ylabel=quantity, yscale="log")
     add_legend(ax)
     return ax
-
-
-def _mean_rows(model: SurvivalModel, strata: Integers) -> Rows:
-    """Return a row of each stratum in which every term adds nothing."""
-    rows = model.rows.take(np.zeros_like(strata))
-    zeros = {name: 0 * getattr(rows, name) for name in ("inputs", "varying", "slopes")}
-    return replace(rows, **zeros, offset=None, stratum=None if rows.stratum is None else strata)

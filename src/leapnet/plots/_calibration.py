@@ -16,11 +16,9 @@ from leapnet._options import check_count
 from leapnet._results.paging import thinned
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.predicting.predictor import mean_of_draws
 from leapnet._typing import Booleans, Floats
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, require_fitted, wrapped
 from leapnet.plots._regression import offset_option, real_targets
-from leapnet.plots._survival import read_outcome
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -132,31 +130,33 @@ def _of_survival(
     cause: Any,
     given: Any,
 ) -> tuple[_Table, float]:
-    problem, fitted = model._fit.problem, model._fit.problem.model
-    index = None if cause is None else problem.cause_index(cause)
-    outcome, rows = read_outcome(model, X, y), problem.rows(X)
+    view = model._view()
+    index = None if cause is None else view.cause_index(cause)
+    outcome, rows = view.outcome(X, y), view.rows(X)
     if not len(rows):
         raise ValueError("X has no rows to draw.")
     if given is None:
         given = 0.0 if outcome.entry is None else outcome.entry[outcome.weight > 0].min()
-    given = max(read_time(given, "given"), fitted.origins(rows).max())
+    given = max(read_time(given, "given"), view.origins(rows).max())
     if time is None:
-        later = fitted.outcome.at_midpoints()
-        if not (later := later.take(later.exit > given)).event.any():
-            raise ValueError(f"No training event follows given={given:.6g}; use an earlier time.")
-        time = later.event_quantiles([0.5])[0]
+        later = view.follow_up.event_times[view.follow_up.event_times > given]
+        if not len(later):
+            raise ValueError(f"Few training events follow given={given:.6g}; pass time=.")
+        time = later[len(later) // 2]
     time = read_time(time, "time")
-    predictor, arguments = model._predictor(), (rows, np.array([time]), np.full(len(rows), given))
-    if index is None:
-        predicted = predictor.survival(*arguments, mean_of_draws)
-        name, estimate = "event-free " * bool(problem.causes) + "survival", "Kaplan-Meier"
-    else:
-        predicted = predictor.incidence(*arguments, index, mean_of_draws)
-        name, estimate = f"incidence of {cause}", "Aalen-Johansen"
-    table = metrics.calibration(
-        outcome, predicted[..., 0], time, n_bins=n_bins, prob=prob, given=given, cause=index
+    predicted, name, estimate = (
+        view.risks(rows, time, given, index),
+        f"incidence of {cause}",
+        "Aalen-Johansen",
     )
-    xlabel = f"predicted {name} at time {time:.4g}" + " (extrapolated)" * (time > fitted.last_time)
+    if index is None:
+        name, estimate = "event-free " * bool(view.causes) + "survival", "Kaplan-Meier"
+    table = metrics.calibration(
+        outcome, predicted, time, n_bins=n_bins, prob=prob, given=given, cause=index
+    )
+    xlabel = f"predicted {name} at time {time:.4g}" + " (extrapolated)" * (
+        time > view.follow_up.last_time
+    )
     xlabel += f", given survival to {given:.4g}" * bool(given)
     points = np.array([table.predicted, table.observed, table.lower, table.upper])
     return (xlabel, f"{estimate} estimate", {"": points}), table.slope

@@ -1,27 +1,26 @@
 """One column's effect on the hazard: over its values, over time, or by group."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leapnet._additive.formula.syntax import nearest
+from leapnet._data.labels import label_text
 from leapnet._data.messages import listing
-from leapnet._data.moments import weighted_quantiles
-from leapnet._data.text import label_text
 from leapnet._options import check_choice
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.problem import SurvivalProblem
-from leapnet._additive.priors import group_name
+from leapnet._survival.reporting.view import ColumnEffect, SurvivalView
 from leapnet._typing import Floats
 from leapnet.plots._canvas import (
     BAND,
     GUIDE,
-    TAIL,
     add_legend,
     axes_or_new,
     draw_rug,
     evenly,
+    literal,
     mark_extrapolation,
     mean_and_ends,
     percent,
@@ -29,10 +28,8 @@ from leapnet.plots._canvas import (
     steps_from,
     wrapped,
 )
-from leapnet.plots._column import Column
 from leapnet.plots._forest import draw_forest, ratios_of, tick_ratios
-from leapnet.plots._survival import time_name
-from leapnet.plots._values import column_name
+from leapnet.plots._values import column_name, read_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,43 +85,43 @@ def effect(
     check_prob(prob)
     if over is not None:
         check_choice("over", over, ("values", "time"))
-    problem = model._fit.problem
-    index = problem.cause_index(cause) if problem.causes or cause is not None else 0
-    name = column_name(column, problem.encoding.columns)
+    view = model._view()
+    index = view.cause_index(cause) if view.causes or cause is not None else 0
+    name = column_name(column, view.design.columns)
     ratio = "hazard ratio" + f" for {cause}" * (cause is not None)
-    band = None if model._fit.posterior is None else prob
-    if (term := _group_term(problem, name)) is not None:
+    band = prob if view.has_draws else None
+    if (term := _group_term(view, name)) is not None:
         if over == "time" or reference is not None or values is not None:
             raise ValueError(
                 "Groups are compared with a typical one, at all times alike. Leave "
                 "out over, reference and values."
             )
-        return _of_groups(model, term, index, ratio, band, ax)
+        return _of_groups(view, term, index, ratio, band, ax)
 
-    own = Column(model, name)
+    own = view.column(name)
     over = over or ("time" if own.is_varying and not own.is_smooth else "values")
-    values, base, is_curve = _read_values(problem, own, values, reference, over)
-    ratio += f" against {name}={own.label(base)}"
+    values, base, is_curve = _read_values(own, values, reference, over)
+    ratio += f" against {name}={_label(own, base)}"
     if own.partners:
         partners = ", ".join(own.partners) if len(own.partners) < 4 else "the other inputs"
         ratio += f", averaged over {partners}"
     if over == "time":
-        return _over_time(model, own, values[values != base], base, index, ratio, band, ax)
+        return _over_time(view, own, values[values != base], base, index, ratio, band, ax)
 
-    times = problem.model.outcome.event_quantiles([0.5]) if problem.model.n_hidden > 1 else None
+    times = view.follow_up.event_quantiles([0.5]) if view.n_hidden > 1 else None
     if own.is_varying:
         ratio += ", time average" if times is None else f", at time {times[0]:.4g}"
-    logs = mean_and_ends(own.log_ratios(values, base, times, index)[:, 0], band)
+    logs = mean_and_ends(own.log_ratios(view.draws, values, base, times, index)[:, 0], band)
     if not is_curve:
-        return _of_levels([*map(own.label, values)], logs, len(values), name, ratio, band, ax)
+        labels = [_label(own, value) for value in values]
+        return _of_levels(labels, logs, len(values), name, ratio, band, ax)
     ax = axes_or_new(ax)
     color = _draw_band(ax, values, logs, None)
     if own.is_varying:
-        times = problem.model.outcome.event_quantiles([0.1, 0.9])
-        lines = ratios_of(own.log_ratios(values, base, times, index).mean(axis=-1)).T
+        times = view.follow_up.event_quantiles([0.1, 0.9])
+        lines = ratios_of(own.log_ratios(view.draws, values, base, times, index).mean(axis=-1)).T
         for time, line, style in zip(times, lines, ("--", "-."), strict=False):
             ax.plot(values, line, style, color=color, linewidth=1, label=f"at time {time:.4g}")
-    assert own.observed is not None
     draw_rug(ax, own.observed, values)
     ax.set(xscale="log" if own.is_log else "linear")
     if own.is_log:
@@ -132,24 +129,25 @@ def effect(
     return _finish(ax, wrapped(name, 70), ratio, band)
 
 
-def _group_term(problem: SurvivalProblem, name: str) -> int | None:
+def _label(column: ColumnEffect, value: float) -> str:
+    return f"{value:.6g}" if column.levels is None else column.levels[int(value)]
+
+
+def _group_term(view: SurvivalView, name: str) -> int | None:
     """Return the position of the group term that is meant, or None for an input."""
-    design = problem.design
-    inputs = problem.encoding.columns
-    if design is not None:
-        inputs = tuple(dict.fromkeys(c for term in design.linear for c in term.variables))
+    design = view.design
+    inputs = dict.fromkeys(column for term in design.linear.terms for column in term.variables)
     if name in inputs:
         return None
-    groups = design.groups if design else ()
-    for k, term in sorted(enumerate(groups), key=lambda pair: pair[1].slope is not None):
-        spellings = (term.column, term.slope or term.label, term.label, group_name(term.label))
+    for k, term in sorted(enumerate(design.groups), key=lambda pair: pair[1].slope is not None):
+        spellings = (term.column, term.slope or term.label, term.label, term.name)
         if name.replace(" ", "") in [spelling.replace(" ", "") for spelling in spellings]:
             return k
-    if design is not None and name in design.strata_columns:
+    if any(term.slot == "stratum" and name in term.variables for term in design.terms):
         raise ValueError(f"Strata of {name!r} have no hazard ratio. See plots.baseline_hazard.")
-    if name in problem.encoding.columns:
+    if name in design.columns:
         raise ValueError(f"{name!r} is an offset, whose effect is fixed and not estimated.")
-    offered = [*inputs, *(group_name(term.label) for term in groups)]
+    offered = [*inputs, *(term.name for term in design.groups)]
     near = nearest(name, offered)
     raise ValueError(
         f"The model has no effect of {name!r}. {f'Did you mean {near!r}? ' if near else ''}"
@@ -158,38 +156,30 @@ def _group_term(problem: SurvivalProblem, name: str) -> int | None:
 
 
 def _read_values(
-    problem: SurvivalProblem, column: Column, values: Any, reference: Any, over: str
+    column: ColumnEffect, values: Any, reference: Any, over: str
 ) -> tuple[Floats, float, bool]:
     """Return the values, the reference, and whether the column is continuous."""
-    observed, weight = column.observed, problem.model.outcome.weight
-    default = np.arange(len(column.levels or ()), dtype=float)
-    if observed is not None:
-        default = np.unique(observed)
+    default, is_curve = column.grid, column.is_curve
     if len(default) < 2:
         raise ValueError(f"{column.name!r} has one value in the training rows, so no effect.")
-    base, is_curve = default[0], observed is not None and len(default) > 2
-    if observed is not None and is_curve:
-        marks = weighted_quantiles(observed, weight, np.linspace(TAIL, 1 - TAIL, 41))
-        base, *quartiles = weighted_quantiles(observed, weight, [0.5, 0.25, 0.75])
-        ends = marks[[0, -1]] if np.ptp(marks) else default[[0, -1]]
-        if over == "time":
-            default = np.unique(quartiles if np.ptp(quartiles) else ends)
-        else:
-            default = np.union1d(marks, np.linspace(ends[0], ends[1], 41))
+    base = column.marks[0] if is_curve else default[0]
+    if is_curve and over == "time":
+        default = column.marks[1:3] if np.ptp(column.marks[1:3]) else default[[0, -1]]
+    read = partial(read_values, name=column.name, levels=column.levels, positive=column.is_log)
     if reference is not None:
         if np.ndim(reference):
             raise ValueError(f"reference must be one value of {column.name!r}.")
-        base = column.read(reference, "reference")[0]
+        base = read(reference, "reference")[0]
     if values is not None:
-        chosen = np.unique(column.read(values, "values"))
+        chosen = np.unique(read(values, "values"))
         return chosen, base, is_curve and len(chosen) > 1
     is_inside = is_curve and over == "values" and default[0] < base < default[-1]
     return np.union1d(default, [base] * bool(is_inside)), base, is_curve
 
 
 def _over_time(
-    model: SurvivalNetwork,
-    column: Column,
+    view: SurvivalView,
+    column: ColumnEffect,
     values: Floats,
     reference: float,
     cause: int,
@@ -202,27 +192,22 @@ def _over_time(
             f"Over time, 1 to {_MOST_LINES} values besides the reference can be drawn, not "
             f"{len(values)}. Choose them with values=, or pass over='values'."
         )
-    fitted = model._fit.problem.model
-    x, intervals = steps_from(fitted.edges, fitted.origins(fitted.rows).min())
-    draws = column.log_ratios(values, reference, fitted.edges[1:], cause)
+    x, intervals = steps_from(view.edges, view.follow_up.first_entries.min())
+    draws = column.log_ratios(view.draws, values, reference, view.edges[1:], cause)
     ax = axes_or_new(ax)
     for value, own in zip(values, draws, strict=True):
-        label = wrapped(f"{column.name}={column.label(value)}")
+        label = wrapped(f"{column.name}={_label(column, value)}")
         _draw_band(ax, x, mean_and_ends(own, prob)[:, intervals], label)
-    mark_extrapolation(ax, fitted.last_time, x[-1])
-    return _finish(ax, time_name(model), ratio, prob)
+    mark_extrapolation(ax, view.follow_up.last_time, x[-1])
+    return _finish(ax, literal(view.time_column), ratio, prob)
 
 
 def _of_groups(
-    model: SurvivalNetwork, k: int, cause: int, ratio: str, prob: float | None, ax: "Axes | None"
+    view: SurvivalView, k: int, cause: int, ratio: str, prob: float | None, ax: "Axes | None"
 ) -> "Axes":
-    fit, fitted = model._fit, model._fit.problem.model
-    assert fit.problem.design is not None
-    term, places = fit.problem.design.groups[k], fitted.layout.groups
-    index = cause * places.stop + places.start + fitted.first_effects()[k]
-    index += np.arange(len(term.levels))
-    shown = np.argsort(fit.mean_weights()[index], kind="stable")[evenly(len(index), _MOST_BARS)]
-    draws = fit.draws().weights[..., index[shown]].reshape(-1, len(shown)).T / term.scale
+    term, (estimates, index) = view.design.groups[k], view.group_effects(k, cause)
+    shown = np.argsort(estimates, kind="stable")[evenly(len(index), _MOST_BARS)]
+    draws = view.draws.weights[..., index[shown]].reshape(-1, len(shown)).T / term.scale
     ratio += f" per unit of {term.slope}" * (term.slope is not None) + " against a typical group"
     labels = [label_text(level) for level in term.levels[shown]]
     logs = mean_and_ends(draws, prob)

@@ -10,9 +10,7 @@ from leapnet._network.estimator import NetworkEstimator
 from leapnet._options import check_count
 from leapnet._results.summary import check_prob, describe
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.reporting.notes import references_of
-from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.reporting.table import describe_effects
+from leapnet._survival.reporting.view import SurvivalView
 from leapnet._typing import Booleans, Floats, Integers
 from leapnet.plots._canvas import GUIDE, axes_or_new, literal, percent, require_fitted
 from leapnet.plots._margins import add_column_beside
@@ -62,18 +60,18 @@ def hazard_ratios(
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
     check_prob(prob)
-    labels, described = describe_effects(model._fit, prob)
+    view = model._view()
+    labels, described = view.coefficients(prob)
     logs = np.array([described[name] for name in ("mean", "lower", "upper") if name in described])
-    problem = model._fit.problem
-    n_inputs, n_causes = len(problem.encoding.names), len(problem.parts)
+    n_inputs, n_causes = len(view.design.names), max(len(view.causes), 1)
     # Rows run through causes, then inputs, then the two times of several units.
     n_times = len(labels) // max(n_inputs * n_causes, 1)
     inputs = np.tile(np.repeat(np.arange(n_inputs), n_times), n_causes)
     if per_sd:
-        logs *= problem.encoding.scale[inputs]
+        logs *= view.design.linear.scale[inputs]
     limit = np.log(_WIDEST_RATIO)
-    extra = _reference_rows(problem, inputs) if references else {}
-    is_partial, n_rows = _is_partial(problem)[inputs], len(labels) + len(extra)
+    extra = _reference_rows(view, inputs) if references else {}
+    is_partial, n_rows = _is_partial(view)[inputs], len(labels) + len(extra)
     numbers = numbers and 0 < n_rows <= _MOST_NUMBERED
 
     ax = axes_or_new(ax, n_rows, labels=[*labels, *extra.values()], wider=1.2 * numbers)
@@ -88,7 +86,7 @@ def hazard_ratios(
         ax.axhline(first - (0.75 if first - 0.5 in extra else 0.5), color="0.8", linewidth=0.8)
     interval = f", {percent(prob)} interval" if len(logs) > 1 else ""
     xlabel = f"hazard ratio per {'sd' if per_sd else 'unit'}{interval}"
-    xlabel = "cause-specific " * bool(problem.causes) + xlabel
+    xlabel = "cause-specific " * bool(view.causes) + xlabel
     xlabel += "\n* the average linear part of a curved or changing effect" * bool(is_partial.any())
     ax.set(xscale="log", xlabel=xlabel)
     tick_ratios(ax.xaxis)
@@ -171,14 +169,14 @@ def tick_ratios(axis: "Axis") -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def _reference_rows(problem: SurvivalProblem, inputs: Integers) -> dict[float, str]:
+def _reference_rows(view: SurvivalView, inputs: Integers) -> dict[float, str]:
     """Return the labels of the reference levels, each at a height just before its column's rows."""
-    references, source, rows = references_of(problem), problem.encoding.source, {}
-    per_cause = len(inputs) // len(problem.parts)
+    references, source, rows = view.design.references, view.design.linear.source, {}
+    per_cause = len(inputs) // max(len(view.causes), 1)
     for row, k in enumerate(inputs):
         is_first = row % per_cause == 0 or source[inputs[row - 1]] != source[k]
         if is_first and source[k] in references:
-            cause = f"{problem.causes[row // per_cause]}: " if problem.causes else ""
+            cause = f"{view.causes[row // per_cause]}: " if view.causes else ""
             rows[row - 0.5] = f"{cause}{source[k]}={references[source[k]]}"
     return rows
 
@@ -198,15 +196,12 @@ def _draw_references(ax: "Axes", labels: list[str], rows: dict[float, str], colo
     ax.set_ylim(heights[-1] + 0.6, heights[0] - 0.6)
 
 
-def _is_partial(problem: SurvivalProblem) -> Booleans:
+def _is_partial(view: SurvivalView) -> Booleans:
     """Mark the inputs whose coefficient is only a part of a curved or changing effect."""
-    marks = np.zeros(len(problem.encoding.names), dtype=bool)
-    if (design := problem.design) is not None:
-        flexible = {
-            c for terms in (design.bases, design.varying) for t in terms for c in t.variables
-        }
-        for term in design.linear:
-            marks[term.columns] = len(term.variables) == 1 and term.variables[0] in flexible
+    marks = np.zeros(len(view.design.names), dtype=bool)
+    flexible = {column for term in view.design.flexible for column in term.variables}
+    for term in view.design.linear.terms:
+        marks[term.columns] = len(term.variables) == 1 and term.variables[0] in flexible
     return marks
 
 

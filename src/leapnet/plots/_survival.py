@@ -1,17 +1,14 @@
 """Survival and incidence curves, over what was observed."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leapnet._data.columns import Table, is_table
 from leapnet._data.outcomes import SurvivalOutcome, read_time, read_times
 from leapnet._data.targets import read_groups
 from leapnet._results.summary import check_prob
-from leapnet._survival.predicting.contrast import standardised
 from leapnet._survival.estimator import SurvivalNetwork
-from leapnet._survival.predicting.predictor import Predictor
+from leapnet._survival.reporting.view import SurvivalView
 from leapnet._typing import Booleans, Floats
 from leapnet.plots import _observed
 from leapnet.plots._canvas import (
@@ -87,8 +84,9 @@ def survival_curves(
     Axes
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
-    name = "event-free survival" if model._fit.problem.causes else "survival probability"
-    ax = _draw_curves(model, X, y, by, times, prob, given, at_risk, ax, name, None)
+    view = model._view()
+    name = "event-free survival" if view.causes else "survival probability"
+    ax = _draw_curves(view, X, y, by, times, prob, given, at_risk, ax, name, None)
     ax.set_ylim(0, 1.02)
     return ax
 
@@ -122,30 +120,17 @@ def incidence(
     Axes
     """
     require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
-    problem, name = model._fit.problem, "cumulative incidence"
-    causes: list[int | None] = [*range(len(problem.causes))] or [None]
+    view, name = model._view(), "cumulative incidence"
+    causes: list[int | None] = [*range(len(view.causes))] or [None]
     if cause is not None:
-        causes, name = [problem.cause_index(cause)], f"{name} of {cause}"
-    ax = _draw_curves(model, X, y, by, times, prob, given, at_risk, ax, name, causes)
+        causes, name = [view.cause_index(cause)], f"{name} of {cause}"
+    ax = _draw_curves(view, X, y, by, times, prob, given, at_risk, ax, name, causes)
     ax.set_ylim(0, min(1.1 * ax.dataLim.y1, 1.02) if ax.dataLim.y1 > 0 else 1.02)
     return ax
 
 
-def read_outcome(model: SurvivalNetwork, X: Any, y: Any) -> SurvivalOutcome:
-    """Read outcomes from ``y``, or from the columns of ``X`` that the fit named."""
-    given = dict.fromkeys(("time", "event", "entry", "subject", "sample_weight"))
-    return model._fit.problem.arguments.read(X, y, given, None)
-
-
-def time_name(model: SurvivalNetwork) -> str:
-    """Return the label of an axis of time."""
-    columns = model._fit.problem.arguments.columns
-    # Of two columns that bracket the event, neither names the axis.
-    return "time" if "time_upper" in columns else literal(columns.get("time", "time"))
-
-
 def _draw_curves(
-    model: SurvivalNetwork,
+    view: SurvivalView,
     X: Any,
     y: Any,
     by: Any,
@@ -159,35 +144,30 @@ def _draw_curves(
 ) -> "Axes":
     """Draw survival, or the incidence of each of ``causes``, where None is any event."""
     check_prob(prob)
-    problem, fitted = model._fit.problem, model._fit.problem.model
-    if not len(inputs := problem.rows(X)):
+    if not len(inputs := view.rows(X)):
         raise ValueError("X has no rows to draw.")
-    has_outcome = y is not None or (
-        is_table(X) and problem.arguments.columns.get("time") in Table(X).names
-    )
-    outcome = read_outcome(model, X, y) if has_outcome else None
+    outcome = view.outcome(X, y) if y is not None or view.has_outcome(X) else None
     weight = np.ones(len(inputs)) if outcome is None else outcome.weight
     groups = _read_by(by, X, weight)
-    origins = np.maximum(fitted.origins(inputs), 0 if given is None else read_time(given, "given"))
+    origins = np.maximum(view.origins(inputs), 0 if given is None else read_time(given, "given"))
     starts = [float(origins[rows].max()) for _, rows in groups]
-    grids = [_grid(model, times, start) for start in starts]
+    grids = [_grid(view, times, start) for start in starts]
     marks = None if isinstance(at_risk, bool | np.bool_) else read_times(at_risk, "at_risk")
     estimate = _estimate_name(outcome, causes)
 
     is_counted = outcome is not None and (marks is not None or at_risk)
     ax = axes_or_new(ax, taller=0.16 * (len(groups) + 1) * is_counted)
-    predictor, colors, drawn = _thinned(model), [], causes or [None]
+    colors, drawn = [], causes or [None]
     for (level, rows), start, grid in zip(groups, starts, grids, strict=True):
-        some, landmark = inputs.take(rows), np.full(rows.sum(), start)
+        some = inputs.take(rows)
         for cause in drawn:
             names = [] if by is None else [level]
-            names += [problem.causes[cause]] if cause is not None and len(drawn) > 1 else []
-            what = "survival" if cause is None else "incidence"
-            curves = standardised(predictor, some, weight[rows], what, grid, landmark, cause)
+            names += [view.causes[cause]] if cause is not None and len(drawn) > 1 else []
+            curves = view.mean_curves(some, weight[rows], grid, start, cause, _CURVE_DRAWS)
             curves = 1 - curves if causes == [None] else curves
             label = wrapped(", ".join(names) or "model")
             color = ax.plot(grid, curves.mean(axis=1), label=label)[0].get_color()
-            if model._fit.posterior is not None:
+            if view.has_draws:
                 ends = np.quantile(curves, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
                 ax.fill_between(grid, *ends, color=color, **BAND)
             if outcome is not None and estimate != _NO_ESTIMATE:
@@ -203,9 +183,9 @@ def _draw_curves(
     if estimate and estimate not in ax.get_legend_handles_labels()[1]:
         color = "none" if estimate == _NO_ESTIMATE else "0.3"
         ax.plot([], [], color=color, label=estimate, **_OBSERVED)
-    mark_extrapolation(ax, fitted.last_time, max(grid[-1] for grid in grids))
-    quantity += f", {percent(prob)} band" * (model._fit.posterior is not None)
-    ax.set(xlabel=time_name(model), ylabel=wrapped(quantity, 45))
+    mark_extrapolation(ax, view.follow_up.last_time, max(grid[-1] for grid in grids))
+    quantity += f", {percent(prob)} band" * view.has_draws
+    ax.set(xlabel=literal(view.time_column), ylabel=wrapped(quantity, 45))
     if max(starts) > 0:
         landmarks = "each curve's start" if np.ptp(starts) else f"{starts[0]:.6g}"
         ax.set_ylabel(f"{ax.get_ylabel()}\ngiven survival to {landmarks}")
@@ -234,25 +214,12 @@ def _read_by(by: Any, X: Any, weight: Floats) -> list[tuple[str, Booleans]]:
     return [(f"{prefix}{level}", codes == number) for number, level in enumerate(levels)]
 
 
-def _grid(model: SurvivalNetwork, times: Any, start: float) -> Floats:
-    """Return the times from ``start``; by default even steps, and quantiles where curves bend."""
-    if times is None:
-        exits, shares = model.unique_times_, np.linspace(0, 1, 41)
-        grid = np.append(
-            np.linspace(min(start, exits[-1]), exits[-1], 41), np.quantile(exits, shares)
-        )
-    else:
-        grid = read_times(times)
+def _grid(view: SurvivalView, times: Any, start: float) -> Floats:
+    """Return the times from ``start``."""
+    grid = view.follow_up.grid() if times is None else read_times(times)
     if not (grid >= start).any():
         raise ValueError(f"The curves start at {start:.6g}. Pass times= that reach past it.")
     return np.unique(np.maximum(grid, start))
-
-
-def _thinned(model: SurvivalNetwork) -> Predictor:
-    """Return the predictions under some evenly spaced draws."""
-    draws, fitted = model._fit.draws(), model._fit.problem.model
-    step = max(draws.values.shape[0] * draws.values.shape[1] // _CURVE_DRAWS, 1)
-    return Predictor(fitted, replace(draws, values=draws.values[:, ::step]), model._threads())
 
 
 def _estimate_name(outcome: SurvivalOutcome | None, causes: list[int | None] | None) -> str:

@@ -1,4 +1,4 @@
-"""Variational Bayes for the survival network: a Gaussian on the weights, Gammas on precisions."""
+"""Variational Bayes for an additive model: a Gaussian on the weights, Gammas on precisions."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._additive.fitting.cost import Cost
+from leapnet._additive.fitting.laplace import LOOSE, concluded
 from leapnet._approx.curvature import Curvature, Factorised, factorised, with_prior
 from leapnet._approx.gaussian import Estimate
 from leapnet._model.arrow import Arrow
-from leapnet._survival.cost import SurvivalCost
-from leapnet._survival.fitting.units_cost import ExpectedCost
-from leapnet._additive.fitting.laplace import LOOSE, concluded, find_mode
-from leapnet._additive.fitting.cost import TermCost
 from leapnet._typing import Floats
 
 _SMALLEST_FRACTION = 1e-8
@@ -34,18 +32,11 @@ class _State:
 
 
 class _Bound:
-    """The ELBO as a function of the Gaussian alone, with the Gamma factors at their optimum.
+    """The ELBO as a function of the Gaussian alone, with the Gamma factors at their optimum."""
 
-    Its matrices are arrays for a plain model, and otherwise arrows.
-    """
-
-    def __init__(self, cost: SurvivalCost | TermCost, covariance: str) -> None:
+    def __init__(self, cost: Cost, covariance: str) -> None:
         self.cost, self.parameters = cost, cost.coordinates.parameters
         self.mask: Floats | float = 1.0
-        if isinstance(cost, TermCost):
-            self._expectation = cost.expectation
-            return
-        self._expectation = ExpectedCost(cost).in_coordinates
         if covariance == "block":
             is_coef = np.isin(np.arange(self.parameters.n_weights), self.parameters["coef"].index)
             self.mask = 1.0 * (is_coef[:, None] == is_coef)
@@ -55,16 +46,16 @@ class _Bound:
         parameters, gaussian = self.parameters, factorised(precision_matrix)
         if gaussian.indefinite:
             return None
-        value, gradient, curvature = self._expectation(mean, gaussian)
+        value, gradient, hessian = self.cost.averaged(mean, gaussian)
+        curvature = self.cost.matrix(hessian)
         corner = curvature.corner if isinstance(curvature, Arrow) else curvature
         if not (value < 1e100 and np.abs(corner).max() < 1e100):
             return None
         hyperprior, ranks = parameters.hyperprior, parameters.ranks
         squares = parameters.squares(mean) + parameters.traces(gaussian)
         precisions = hyperprior.update(hyperprior.mean, ranks, squares, sweeps=1)
-        log_prior = parameters.log_normaliser(precisions) - parameters.expected_cost(
-            mean, precisions, gaussian
-        )
+        penalty = parameters.weight_precisions(precisions) @ (mean**2 + gaussian.variances) / 2
+        log_prior = parameters.log_normaliser(precisions) - float(penalty)
         entropy = (len(mean) * (1 + math.log(2 * math.pi)) - gaussian.log_determinant) / 2
         elbo = log_prior + entropy - value - hyperprior.factor_cost(precisions, ranks, squares)
         return _State(mean, precision_matrix, gaussian, precisions, elbo, gradient, curvature)
@@ -86,16 +77,14 @@ class _Bound:
         return parameters.hyperprior.update(precisions, counts, parameters.squares(state.mean), 1)
 
 
-def estimate_by_elbo(
-    cost: SurvivalCost | TermCost, rng: np.random.Generator, covariance: str
-) -> Estimate:
-    """Maximise the ELBO, which never falls. ``"block"`` makes v and q independent."""
-    bound, laplace = _Bound(cost, covariance), find_mode(cost, rng, LOOSE)
+def estimate_by_elbo(cost: Cost, covariance: str) -> Estimate:
+    """Maximise the ELBO, which never falls. ``"block"`` parts the coefficients from the rest."""
+    bound, laplace = _Bound(cost, covariance), cost.find_mode(LOOSE)
     start = laplace.mode.curvature
     matrix = (
         start.lower @ start.lower.T * bound.mask if isinstance(start, Curvature) else start.arrow
     )
-    tolerance = _TOLERANCE if cost.model.terms is None else _TOLERANCE_WITH_TERMS
+    tolerance = _TOLERANCE if cost.model.is_linear else _TOLERANCE_WITH_TERMS
     state = _narrow_start(bound, laplace.mode.weights, matrix)
     precisions, fraction, n_iterations, converged = laplace.precisions, 1.0, 0, False
     while not converged and n_iterations < _MAX_ITERATIONS:

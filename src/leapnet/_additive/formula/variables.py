@@ -1,21 +1,21 @@
 """The columns that a formula names, read as its variables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from leapnet._additive.formula.expansion import Call, Symbol
+from leapnet._additive.formula.syntax import Formula, Node, nearest, spelled
 from leapnet._data.columns import Table
 from leapnet._data.features import Encoding
-from leapnet._additive.formula.syntax import Formula, Node, nearest, spelled
-from leapnet._additive.formula.expansion import Call, Symbol
+from leapnet._data.labels import label_text, respelled
 from leapnet._data.messages import in_rows, listing
-from leapnet._data.text import label_text, text_error
+from leapnet._data.text import text_error
 from leapnet._data.vectors import Vector
-from leapnet._typing import Booleans, Floats, Integers
+from leapnet._typing import Booleans, Floats
 
 
 class Variable(NamedTuple):
@@ -115,18 +115,18 @@ class Source:
         self._formula, self._X, self._table, self._weight = formula, X, table, weight
         self._positions = {name: index for index, name in enumerate(table.names)}
         self._vectors: dict[str, Vector] = {}
-        self._declared: dict[str, Node] = {}
+        self.declared: dict[str, Node] = {}
         uses = list(_uses(formula.root))
         for node in uses:
             if node.kind == "C":
-                first = self._declared.setdefault(node.column, node)
+                first = self.declared.setdefault(node.column, node)
                 if first.level is None:
-                    self._declared[node.column] = node
+                    self.declared[node.column] = node
                 elif node.level not in (None, first.level):
                     message = f"{node.column!r} already has the reference {first.level!r}."
                     raise formula.error(node.at, f"{message} Choose one.")
         for node in uses:
-            is_mixed = node.kind != "C" and node.column in self._declared
+            is_mixed = node.kind != "C" and node.column in self.declared
             if is_mixed and self.raw(node.column).levels is None:
                 raise formula.error(
                     node.at,
@@ -137,33 +137,44 @@ class Source:
                 raise formula.error(node.at, str(text_error(self.raw(node.column))))
 
     def read(
-        self, calls: Sequence[Call], most_levels: int, reading: Mapping[str, Any]
+        self, calls: Sequence[Call], most_levels: int, trust: Collection[str], **reading: Any
     ) -> tuple[Encoding | None, Values]:
         """Learn the encoding of the terms' variables, and return it with their values."""
         table, counted = self._table, None if self._weight.all() else self._weight > 0
-        places = {s: call.at for call in calls if call.kind in ("linear", "|") for s in call.symbols}
+        places = {
+            s: call.at for call in calls if call.kind in ("linear", "|") for s in call.symbols
+        }
         used = {symbol.column: at for symbol, at in places.items()}
         if not used and (table.names or table.is_named):
             return None, Values((), np.empty((table.n_rows, 0)), self.filled, counted)
-        X, unused = self._X, {name for name in table.names if name not in used}
-        if self._declared or (unused and not table.is_named):
-            X = {name: as_column(self.vector(name)) for name in table.names if name in used}
-
-        def check_width(n_added: int, column: str) -> None:
-            if n_added > most_levels:
-                raise self._formula.too_wide(used[column], most_levels)
-
+        positions = [k for k, name in enumerate(table.names) if name in used]
+        vectors = {
+            table.names[k]: v for k, v in zip(positions, table.columns(positions), strict=True)
+        }
+        vectors |= {name: self.vector(name) for name in vectors.keys() & self.declared}
+        n_levels = 0
+        for name, vector in vectors.items():
+            # Refuse before the indicators take up the memory. The encoding limits plain text.
+            n_levels += len(np.unique(vector.values)) - 2 if vector.declared else 0
+            if n_levels > most_levels:
+                raise self._formula.too_wide(used[name], most_levels)
+        is_whole = len(vectors) == len(table.names) and not (table.is_named or self.declared)
         encoding, encoded = Encoding.fit(
-            X, exclude=unused, weight=self._weight, standardize=False, **reading
+            self._X if is_whole else vectors,
+            weight=self._weight,
+            standardize=False,
+            trust=[*trust, *self.declared],  # C(x) says that x is categories.
+            **reading,
         )
-        found = dict(zip(encoding.columns, zip(encoding.levels, encoding.places, strict=True), strict=True))
+        coding = zip(encoding.levels, encoding.places, strict=True)
+        found = dict(zip(encoding.columns, coding, strict=True))
         variables = tuple(Variable(name, is_log, *found[name]) for name, is_log in places)
         return encoding, Values(variables, encoded, self.filled, counted)
 
     def raw(self, column: str) -> Vector:
         """Return a column as the table has it."""
         if column not in self._vectors:
-            self._vectors[column] = self._table.column(self._positions[column])
+            self._vectors[column] = self._table.column(self._positions[column]).merged()
         return self._vectors[column]
 
     def filled(self, column: str) -> Vector:
@@ -176,7 +187,7 @@ class Source:
 
     def vector(self, column: str) -> Vector:
         """Return a column as the formula means it, with any chosen reference first."""
-        if (node := self._declared.get(column)) is None or self.raw(column).is_date:
+        if (node := self.declared.get(column)) is None:
             return self.raw(column)
         vector = self.raw(column).as_labels()
         assert vector.levels is not None
@@ -184,7 +195,7 @@ class Source:
         if node.level is not None:
             used = np.unique(vector.values[(vector.values >= 0) & (self._weight > 0)])
             positions = {label_text(vector.levels[index]): index for index in used}
-            if node.level not in positions:
+            if (level := respelled([node.level], positions)[0]) not in positions:
                 near = nearest(node.level, positions)
                 raise self._formula.error(
                     node.at,
@@ -192,36 +203,16 @@ class Source:
                     f"{'' if near is None else f'Did you mean {near!r}? '}"
                     f"Its levels are {listing(positions, 12)}.",
                 )
-            order = np.argsort(order != positions[node.level], kind="stable")
+            order = np.argsort(order != positions[level], kind="stable")
         codes = np.append(np.argsort(order), -1)[vector.values]
-        return Vector(vector.title, codes, vector.levels[order], declared=True)
+        return replace(vector, values=codes, levels=vector.levels[order], declared=True)
 
     def n_numbers(self, column: str) -> int:
         """Count the different numbers in the rows that count; categories have none."""
         vector = self.raw(column)
-        if vector.levels is not None or column in self._declared:
+        if vector.levels is not None or column in self.declared:
             return 0
         return len(np.unique(vector.values[~vector.gaps() & (self._weight > 0)]))
-
-
-def as_column(vector: Vector) -> Any:
-    """Return a vector in a form that a table can hold."""
-    if vector.levels is None:
-        return vector.values
-    if vector.is_date:
-        raise text_error(vector)
-    if vector.declared:
-        return _Categorical(vector.levels, vector.values)
-    return np.append(vector.levels.astype(object), np.array(None))[vector.values]
-
-
-@dataclass(frozen=True)
-class _Categorical:
-    categories: NDArray[Any]
-    codes: Integers
-
-    def __len__(self) -> int:
-        return len(self.codes)
 
 
 def _uses(node: Node) -> list[Node]:

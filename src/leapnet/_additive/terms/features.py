@@ -46,8 +46,9 @@ class Feature:
         center, sd, _ = center_and_scale(
             np.interp(values, knots, ranks) if ranked else values, data.share
         )
-        ranking = (knots, ranks) if ranked else (None, None)
-        return cls(variable, *ranking, 0, center, sign / sd[:, None])
+        if not ranked:
+            return cls(variable, None, None, 0, center, sign / sd[:, None])
+        return cls(variable, knots, ranks, 0, center, sign / sd[:, None])
 
     @classmethod
     def _of_levels(cls, data: Training, variable: int, whiten: bool) -> Self:

@@ -11,9 +11,9 @@ from leapnet._additive.formula.expansion import Call
 from leapnet._additive.formula.syntax import spelled
 from leapnet._additive.formula.variables import Values
 from leapnet._additive.terms.base import Term, Training
+from leapnet._data.labels import as_read, label_text
 from leapnet._data.moments import center_and_scale
 from leapnet._data.targets import match_groups, read_groups
-from leapnet._data.text import label_text
 from leapnet._data.vectors import Vector
 from leapnet._typing import Booleans, Floats, Integers
 from leapnet.priors import Gamma
@@ -76,6 +76,7 @@ def _label_keys(vector: Vector, wanted: Booleans) -> Integers:
     assert labels.levels is not None
     keys = np.zeros(len(labels.levels), dtype=np.int64)
     for code in np.unique(labels.values[wanted]):
-        text = ascii((isinstance(labels.levels[code], str), label_text(labels.levels[code])))
+        label = as_read(labels.levels[code])
+        text = ascii((isinstance(label, str), label_text(label)))
         keys[code] = int.from_bytes(blake2b(text.encode(), digest_size=7).digest(), "little")
     return keys[labels.values]

@@ -16,9 +16,9 @@ from leapnet._additive.terms.base import Training
 from leapnet._additive.terms.strata import aliased_within
 from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
-from leapnet._data.messages import listing, warn
+from leapnet._data.messages import is_trusted, listing, warn
 from leapnet._data.moments import aliased_columns, center_and_scale
-from leapnet._data.oddities import warn_of_lopsided_inputs
+from leapnet._data.oddities import warn_of_gross_errors
 from leapnet._data.passes import standardise
 from leapnet._io.tree import Record, pick
 from leapnet._typing import Booleans, Floats, Integers
@@ -98,7 +98,7 @@ class Linear:
         encoding: Encoding | None,
         weight: Floats,
         stratum: Integers | None,
-        smoothed: Collection[str],
+        trust: Collection[str],
     ) -> tuple[Self, Floats]:
         """Learn the scales, and return the columns too. They may overwrite the ``values``."""
         columns = _columns(terms, values)
@@ -111,9 +111,8 @@ class Linear:
         if stratum is not None:
             aliased = aliased_within(stratum, (columns - center) / scale, weight, constant)
         _warn_of_redundancy(names, constant | aliased, encoding)
-        # A smooth works on ranks, to which a few extreme values are no matter.
-        titles = [None if name in smoothed else f"Column {name!r}" for name in names]
-        warn_of_lopsided_inputs(titles, columns, weight, center, scale)
+        checked = [None if trust and is_trusted([name], trust) else name for name in names]
+        warn_of_gross_errors(checked, columns, weight, center, scale)
         linear = cls(tuple(terms), names, center, scale, constant, aliased)
         return linear, linear.standardised(columns)
 
@@ -132,11 +131,6 @@ class Linear:
         """The label of the term behind each column."""
         return tuple(term.label for term in self.terms for _ in self.names[term.columns])
 
-    def contrasts(self, terms: Sequence[LinearTerm], inputs: Floats, weight: Floats) -> Contrasts:
-        """Return the contrasts that treat all levels alike, for those of some main effects."""
-        places = [term.columns for term in terms if term.columns.stop > term.columns.start + 1]
-        return Contrasts.of(places, self.center, self.scale, inputs, weight)
-
     def prior_block(
         self, term: LinearTerm, inputs: Floats, weight: Floats, fixed: Collection[str]
     ) -> tuple[list[int], Floats]:
@@ -154,8 +148,8 @@ class Linear:
         if not own or (len(own) == 1 and len(term.factors) == 1):
             return own, np.eye(len(own))
         if len(term.factors) == 1:
-            (contrasts,) = self.contrasts([term], inputs, weight).factors
-            return own, contrasts.coefficients(np.eye(len(own))).T
+            contrasts = Contrasts.of([term.columns], self.center, self.scale, inputs, weight)
+            return own, contrasts.factors[0].coefficients(np.eye(len(own))).T
         margins = (self.terms[k] for k in term.margins)
         lower = [j for margin in margins if margin.label not in fixed for j in varying(margin)]
         rows = inputs[:, lower + own] * np.sqrt(weight[:, None] / weight.sum())
@@ -217,7 +211,7 @@ def code_terms(
 
 
 def _columns(terms: Sequence[LinearTerm], values: Values) -> Floats:
-    """Return all the terms' columns. If they are the encoded ones, in order, they are not copied."""
+    """Return all the terms' columns. If they are the encoded ones, they are not copied."""
     width = terms[-1].columns.stop if terms else 0
     firsts = (values.variables[term.factors[0]] for term in terms)
     if width == values.encoded.shape[1] and all(
@@ -239,7 +233,7 @@ def _warn_of_redundancy(
     names: Sequence[str], is_redundant: Booleans, encoding: Encoding | None
 ) -> None:
     """Report the redundant columns that the encoding has not reported already."""
-    found = [names[k] for k in np.flatnonzero(is_redundant)]
+    found = [names[k] for k in np.flatnonzero(is_redundant).tolist()]
     if found and encoding is not None:
         reported = set(np.array(encoding.names, dtype=object)[encoding.constant | encoding.aliased])
         found = [name for name in found if name not in reported]

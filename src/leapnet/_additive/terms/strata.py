@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from leapnet._additive.formula.expansion import Call
 from leapnet._additive.formula.variables import Values
 from leapnet._additive.terms.base import Term, Training
+from leapnet._data.labels import label_text
 from leapnet._data.messages import in_rows, listing
 from leapnet._data.moments import aliased_columns, center_and_scale
 from leapnet._data.targets import match_groups, read_groups
-from leapnet._data.text import label_text
 from leapnet._data.vectors import Vector
 from leapnet._typing import Booleans, Floats, Integers
 

@@ -44,7 +44,7 @@ class Varying(Term, kind="tv"):
 
     @property
     def prior(self) -> Gamma:
-        # A named effect is shrunk less: under a tighter prior, a delayed one seems to start at once.
+        # A named one is shrunk less: under a tighter prior, a late effect seems to start at once.
         return Gamma(0.1, 1e-5) if self.label == "tv(.)" else Gamma(1.0, 0.1)
 
     @classmethod

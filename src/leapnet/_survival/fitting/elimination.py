@@ -62,7 +62,7 @@ def log_bayes_factors(model: SurvivalModel, fit: Gaussian, groups: list[Integers
     It is the Savage-Dickey ratio, at the fitted precisions: the posterior density of the group's
     coefficients at zero over their marginal prior density there.
     """
-    whitened = model.whitened.parameters
+    whitened = model.coordinates.parameters
     prior_root = model.coef_basis.vectors / np.sqrt(
         whitened["coef"].take(whitened.weight_precisions(fit.precisions))[0]
     )

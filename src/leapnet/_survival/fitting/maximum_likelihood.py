@@ -1,17 +1,20 @@
 """Maximum likelihood for the survival network; with one unit, Cox regression on a grid."""
 
+from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
+from leapnet._additive.fitting.cost import Cost
+from leapnet._additive.fitting.laplace import concluded
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.optimize import lbfgs, levenberg_marquardt, newton
 from leapnet._data.messages import listing
 from leapnet._data.moments import weighted_gram
-from leapnet._survival.cost import SurvivalCost
-from leapnet._additive.fitting.laplace import concluded
+from leapnet._survival.fitting.units_cost import UnitsCost
+from leapnet._survival.model import SurvivalModel
 from leapnet._typing import Booleans, Floats
 
 # With more weights than this, Newton's matrices cost more than quasi-Newton's extra steps.
@@ -21,97 +24,69 @@ _QUASI_NEWTON_STEPS = 8
 _FURTHEST_DRIFT = 1e3
 
 
-class _Profile(NamedTuple):
-    """Weighted risks and best rates, both relative to the peak log risk, and expected events."""
-
-    risk: Floats
-    rates: Floats
-    expected: Floats
-    peak: float
-
-
 class ProfileCost:
-    """One unit's negative log-likelihood in whitened coefficients, at the best rates for them.
+    """One unit's cost in the coefficients' ``basis``, at the best rates for them.
 
     The best rate of an interval is its events over its risk-weighted exposure, so no matrix has
     a row and a column for each interval.
     """
 
-    def __init__(self, cost: SurvivalCost, basis: Floats | None = None) -> None:
-        self._offset = 0.0 if cost.model.rows.offset is None else cost.model.rows.offset
-        self._row_events = cost.events
-        self._model, self._exposure = cost.model, cost.exposure
-        self._basis = cost.model.coef_basis.vectors if basis is None else basis
-        self._event_inputs = cost.events @ cost.model.inputs
-        self._used = np.flatnonzero(cost.interval_events)
-        self._events = cost.interval_events[self._used]
-        self._recent: tuple[bytes, _Profile] | None = None
+    def __init__(self, model: SurvivalModel) -> None:
+        self.model, self.basis = model, model.coef_basis.vectors
+        self.kernel: Any = model.kernel_maker()("float64")
+        self.events = np.bincount(
+            model.exit_cells, model.information, model.n_strata * model.n_cells
+        )
+        self._used, self._ones = np.flatnonzero(self.events), np.ones((len(model.rows), 1))
+
+    def weights(self, point: Floats) -> Floats:
+        """Return the coefficients and the best log rates."""
+        model, coef = self.model, self.basis @ point
+        log_risk = model.inputs @ coef + (0.0 if model.rows.offset is None else model.rows.offset)
+        peak, log_hazard = log_risk.max(), np.full(len(self.events), -np.inf)
+        with np.errstate(all="ignore"):
+            at_risk = self.kernel.accumulate(model.weight * np.exp(log_risk - peak), self._ones)
+            log_hazard[self._used] = np.log(self.events[self._used] / at_risk[self._used, 0]) - peak
+        return np.concatenate([coef, log_hazard])
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
-        coef = self._basis @ point
+        value, gradient = self.kernel.evaluate(self.weights(point))
         with np.errstate(all="ignore"):
-            _, rates, expected, peak = self._profile(coef)
-            cost = self._events @ (1 + peak - np.log(rates[self._used]))
-            cost -= self._event_inputs @ coef + np.sum(self._row_events * self._offset)
-            return float(cost), (expected @ self._model.inputs - self._event_inputs) @ self._basis
+            return -value, -gradient[: len(self.basis)] @ self.basis
 
-    def curvature(self, point: Floats, timing: Floats | None = None) -> Floats:
-        """Return the Hessian: the inputs' covariance in each risk set, summed over the events.
+    def curvature(self, point: Floats) -> Floats:
+        """Return the Hessian."""
+        return self.moments(point, np.ones(len(self.events)))[1]
 
-        ``timing`` multiplies each interval's events.
+    def moments(self, point: Floats, timing: Floats) -> tuple[Floats, Floats]:
+        """Return the inputs' means and covariances in the risk sets, summed over the events.
+
+        ``timing``, which is not negative, multiplies each interval's events.
         """
-        inputs, events = self._model.inputs, self._events
-        risk, rates, expected, _ = self._profile(self._basis @ point)
-        means = self._risk_set_means(risk, rates)
-        if timing is not None:
-            expected = risk * self._exposure.integrate((rates * timing)[:, None])[:, 0]
-            events = events * timing[self._used]
-        matrix = weighted_gram(inputs, expected) - weighted_gram(means, events)
-        return self._basis.T @ matrix @ self._basis
-
-    def expected_inputs(self, point: Floats, timing: Floats) -> Floats:
-        """Return the sum over events of ``timing`` times the mean input of those at risk."""
-        risk, rates, _, _ = self._profile(self._basis @ point)
-        return (self._events * timing[self._used]) @ self._risk_set_means(risk, rates)
-
-    def _risk_set_means(self, risk: Floats, rates: Floats) -> Floats:
-        means = self._exposure.accumulate(self._model.inputs, risk)[self._used]
-        return means * (rates[self._used] / self._events)[:, None]
-
-    def log_hazard(self, point: Floats) -> Floats:
-        """Return the best log rates."""
+        model, weights, events = self.model, self.weights(point), self.events * timing
         with np.errstate(divide="ignore"):
-            _, rates, _, peak = self._profile(self._basis @ point)
-            return np.log(rates) - peak
-
-    def _profile(self, coef: Floats) -> _Profile:
-        if self._recent and self._recent[0] == coef.tobytes():  # curvature follows evaluate
-            return self._recent[1]
-        log_risk = self._model.inputs @ coef + self._offset
-        peak = float(log_risk.max())
-        risk = self._model.outcome.weight * np.exp(log_risk - peak)
-        rates = np.zeros(self._model.n_strata * self._model.n_intervals)
-        rates[self._used] = self._events / self._exposure.accumulate(risk[:, None])[self._used, 0]
-        expected = risk * self._exposure.integrate(rates[:, None])[:, 0]
-        self._recent = coef.tobytes(), _Profile(risk, rates, expected, peak)
-        return self._recent[1]
+            weights[len(self.basis) :] += np.log(timing)
+        rows = model.expand(self.kernel, weights, None, 1).curvature
+        used = np.flatnonzero(events)
+        sums = rows.by_cell(model.inputs).reshape(len(events), -1)[used]
+        matrix = weighted_gram(model.inputs, rows.by_row) - weighted_gram(sums, 1 / events[used])
+        return sums.sum(axis=0) @ self.basis, self.basis.T @ matrix @ self.basis
 
 
-def estimate_by_likelihood(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:
+def estimate_by_likelihood(model: SurvivalModel, n_threads: int = 1, entropy: int = 0) -> Estimate:
     """Return the weights of greatest likelihood; of least norm, if inputs are aliased.
 
     With one unit, the log hazard of an interval without events is minus infinity, and the
     Gaussian gives the coefficients' standard errors.
     """
-    if cost.model.n_hidden == 1:
-        estimate, drifting = _fit_one_unit(cost)
-    else:
-        estimate = _fit_several_units(cost, rng)
-        _, drifting = _fit_one_unit(SurvivalCost(replace(cost.model, n_hidden=1)))
+    single = model if model.n_hidden == 1 else replace(model, n_hidden=1)
+    estimate, drifting = _fit_one_unit(ProfileCost(single))
+    if model.n_hidden > 1:
+        estimate = _fit_several_units(UnitsCost(model, n_threads, entropy), Cost(single))
     if not drifting.any():
         return estimate
-    names = listing(np.array(cost.model.input_names, dtype=object)[drifting], 12)
+    names = listing(np.array(model.input_names, dtype=object)[drifting], 12)
     problem = (
         f"The likelihood has no maximum: the coefficients of {names} grow without bound, because "
         "they separate the events from the rows still at risk. Their values and standard errors "
@@ -121,9 +96,9 @@ def estimate_by_likelihood(cost: SurvivalCost, rng: np.random.Generator) -> Esti
     return replace(estimate, problems=[problem])
 
 
-def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
+def _fit_one_unit(profile: ProfileCost) -> tuple[Estimate, Booleans]:
     """Also return the inputs whose coefficient has its optimum at infinity."""
-    profile, basis = ProfileCost(cost), cost.model.coef_basis.vectors
+    model, basis = profile.model, profile.basis
     point: Floats = np.zeros(basis.shape[1])
     root, drifting = basis.T, np.zeros(len(basis), dtype=bool)
     n_iterations, converged = 0, True
@@ -131,18 +106,16 @@ def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
         # Whitened, the problem is so well conditioned that cheap gradients do most of the work.
         rough = lbfgs(profile, point, max_iterations=_QUASI_NEWTON_STEPS)
         is_usable = np.isfinite(np.hstack(profile.evaluate(rough.point))).all()
-        tolerance = 1e-5 * cost.model.outcome.weight.mean()  # the scale of the weights is no matter
+        tolerance = 1e-5 * model.outcome.weight.mean()  # the scale of the weights is no matter
         minimum = newton(profile, rough.point if is_usable else point, tolerance=tolerance)
         information, step = _last_step(profile, minimum.point)
         if replace(minimum, step=step).drifting.any():
             # A few extreme values of an input also keep the steps long, but not for ever. Nor may
             # that input be mixed with the others: its curvature would be lost in their rounding.
-            varying = cost.model.varying_inputs()
+            varying = model.varying_inputs()
             axes = np.eye(len(basis))[:, varying] if len(varying) == len(point) else basis
-            unmixed, start = (
-                ProfileCost(cost, axes),
-                np.linalg.lstsq(axes, basis @ minimum.point)[0],
-            )
+            unmixed, start = copy(profile), np.linalg.lstsq(axes, basis @ minimum.point)[0]
+            unmixed.basis = axes
             further = newton(unmixed, start, tolerance=1e-4 * tolerance)
             there = _last_step(unmixed, further.point)
             relative = there[1] / np.maximum(np.abs(further.point) / _FURTHEST_DRIFT, 1)
@@ -153,10 +126,9 @@ def _fit_one_unit(cost: SurvivalCost) -> tuple[Estimate, Booleans]:
         point, converged = minimum.point + step * (not drifting.any()), minimum.converged
         n_iterations = len(rough.costs) + len(minimum.costs) - 2
         root = information.inverse_root @ basis.T
-    weights = np.concatenate([basis @ point, profile.log_hazard(point)])
-    gaussian = Gaussian(weights, root)
+    gaussian = Gaussian(profile.weights(point), root)
     figures = {"log_likelihood_": -profile.evaluate(point)[0]}
-    return concluded(gaussian, figures, converged, n_iterations, cost.n_passes), drifting
+    return concluded(gaussian, figures, converged, n_iterations, 0), drifting
 
 
 def _last_step(profile: ProfileCost, point: Floats) -> tuple[Curvature, Floats]:
@@ -165,8 +137,8 @@ def _last_step(profile: ProfileCost, point: Floats) -> tuple[Curvature, Floats]:
     return information, -information.solve(profile.evaluate(point)[1])
 
 
-def _fit_several_units(cost: SurvivalCost, rng: np.random.Generator) -> Estimate:
-    start = cost.spread_start(cost.null_start(), rng)
+def _fit_several_units(cost: UnitsCost, single: Cost) -> Estimate:
+    start = cost.scattered(single.coordinates.weights(single.start()))
     # The optimum usually has some rates at zero, so only the cost, not the point, can converge.
     if len(start) <= _MAX_NEWTON_WEIGHTS:
         minimum = levenberg_marquardt(cost, start, tolerance=1e-4, max_iterations=500)

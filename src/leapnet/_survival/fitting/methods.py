@@ -1,39 +1,31 @@
 """The ways to fit the survival network."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
+from leapnet._additive.fitting.laplace import estimate_by_laplace
+from leapnet._additive.fitting.variational import estimate_by_elbo
 from leapnet._approx.fit import GaussianFit, PointFit
 from leapnet._approx.gaussian import Estimate, joined
 from leapnet._contracts import Fit, Settings
 from leapnet._estimator.sampling import Method
 from leapnet._options import entropy_from
 from leapnet._runs.fit import sample
-from leapnet._additive.fitting.laplace import estimate_by_laplace
 from leapnet._survival.fitting.maximum_likelihood import estimate_by_likelihood
+from leapnet._survival.fitting.units_cost import cost_of
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._additive.fitting.cost import cost_of
-from leapnet._additive.fitting.variational import estimate_by_elbo
 from leapnet._threads import one_blas_thread
-
-_OPTIMISERS: dict[str, Callable[[Any, np.random.Generator, str], Estimate]] = {
-    "variational": estimate_by_elbo,
-    "laplace": lambda cost, rng, _: estimate_by_laplace(cost, rng),
-    "map": lambda cost, rng, _: estimate_by_laplace(cost, rng),
-    "ml": lambda cost, rng, _: estimate_by_likelihood(cost, rng),
-}
 
 
 def optimise(model: SurvivalModel, settings: Settings) -> Estimate:
     """Fit by any method but MCMC. The seed only scatters the starts of several units."""
-    rng = np.random.default_rng(entropy_from(settings.random_state))
+    arguments = model, settings.n_threads, entropy_from(settings.random_state)
     with one_blas_thread():
-        cost = cost_of(model, settings.n_threads)
-        return _OPTIMISERS[settings.method](cost, rng, settings.options["covariance"])
+        if settings.method == "ml":
+            return estimate_by_likelihood(*arguments)
+        if settings.method == "variational":
+            return estimate_by_elbo(cost_of(*arguments), settings.options["covariance"])
+        return estimate_by_laplace(cost_of(*arguments))
 
 
 def _estimate(problem: SurvivalProblem, settings: Settings) -> Estimate:

@@ -23,7 +23,7 @@ def monitor(readout: SurvivalReadout, posterior: Posterior) -> Monitored:
 
     def at(index: tuple[int, ...]) -> str:
         row = index[0] * _rows(model).step
-        time = model.outcome.event_quantiles(_EVENT_QUANTILES)[index[1]]
+        time = model.follow_up.event_quantiles(_EVENT_QUANTILES)[index[1]]
         return f"the survival of fitted row {row} at time {time:.4g}"
 
     def label(name: str, index: tuple[int, ...]) -> str:
@@ -50,17 +50,10 @@ def monitor(readout: SurvivalReadout, posterior: Posterior) -> Monitored:
     quantities = {name: posterior[name] for name in blocks if name != "coef" or not model.span}
     if model.span is not None:
         quantities["coef in the span"] = readout.model_coef(posterior.draws.weights)
-    if not model.is_plain:
+    if not model.is_linear:
         quantities = {name: v if name == "coef" else _some(v) for name, v in quantities.items()}
     quantities |= {name: np.log(posterior[name]) for name in parameters.named_precisions}
-    return Monitored(
-        quantities,
-        label,
-        predictions,
-        "fewer terms in formula or a tighter prior"
-        if model.terms
-        else "fewer inputs or a tighter prior",
-    )
+    return Monitored(quantities, label, predictions, "fewer terms or a tighter prior")
 
 
 def _rows(model: SurvivalModel) -> slice:
@@ -70,7 +63,7 @@ def _rows(model: SurvivalModel) -> slice:
 
 def _survival(model: SurvivalModel, draws: Draws) -> Floats:
     """Return the (chain, draw, row, time) survival of the monitored rows."""
-    rows, times = model.rows.take(_rows(model)), model.outcome.event_quantiles(_EVENT_QUANTILES)
+    rows, times = model.rows.take(_rows(model)), model.follow_up.event_quantiles(_EVENT_QUANTILES)
     survival = Predictor(model, draws).survival(rows, times, model.origins(rows), all_draws)
     return np.moveaxis(survival, -1, 0).reshape(*draws.values.shape[:2], len(rows), -1)
 

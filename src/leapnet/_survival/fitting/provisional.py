@@ -30,9 +30,9 @@ def rough_target(models: Sequence[SurvivalModel]) -> Target:
 
 
 def _curvature(model: SurvivalModel) -> Floats:
-    events = (model.outcome.weight @ model.outcome.event) / model.n_hidden
+    events = model.information.sum() / model.n_hidden
     curvature = np.full(model.parameters.n_weights, events)
-    curvature[model.parameters["log_hazard"].index] /= model.n_intervals * model.n_strata
+    curvature[model.parameters["log_hazard"].index] /= model.n_cells * model.n_strata
     return curvature
 
 
@@ -51,7 +51,7 @@ def _target(model: SurvivalModel) -> Target:
     offset[parameters["coef"].index] = 0
     sd = (fixed + _curvature(model)) ** -0.5
     return Target(
-        MappedLikelihood(model.likelihood(), BlockMap([size], offset)),
+        MappedLikelihood(model.kernel_maker()("float64"), BlockMap([size], offset)),
         prior,
         lambda rng: Start(_START_SHARE * sd * rng.standard_normal(size), precisions),
         report=BlockMap([size], mean),

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leapnet._additive.priors import FIXED
 from leapnet._data.messages import listing
 from leapnet._results.summary import Summary
 from leapnet._survival.fitting.elimination import Step, aic
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._additive.priors import FIXED
 from leapnet._typing import Integers
 
 
@@ -93,21 +93,21 @@ class Candidates(NamedTuple):
 
 def candidates(problem: SurvivalProblem, usable: Integers, keep: Any) -> Candidates:
     """Sort the linear terms. One stays with a term that contains it, or with a prior of its own."""
-    source, design = np.array(problem.encoding.source, dtype=object), problem.design
+    source, design = np.array(problem.design.linear.source, dtype=object), problem.design
     given = [] if keep is None else [keep] if np.isscalar(keep) else keep
     names = [f"x{k}" if isinstance(k, Integral) and str(k) not in source else str(k) for k in given]
     if unknown := [name for name in names if name not in source]:
         known = listing(dict.fromkeys(source), 12)
         raise ValueError(f"keep names {listing(unknown)}, but the inputs are {known}.")
-    usable, kept, needs = usable[usable < len(source)], set(names), {}
-    if design is not None and (terms := problem.model.terms) is not None:
-        columns = {term.label: set(term.variables) for term in design.linear}
-        needs = {a: {b for b in columns if columns[b] < columns[a]} for a in columns}
-        curved = {column for term in design.bases for column in term.variables}
-        curved |= {column for term in design.varying for column in term.variables}
-        kept |= {label for label, own in columns.items() if len(own) == 1 and own <= curved}
-        kept |= set(source[terms.basis[:, terms.owner == FIXED].any(axis=1)])
-        kept |= {other for name in kept for other in needs[name]}
+    usable, kept, terms = usable[usable < len(source)], set(names), problem.model.terms
+    columns = {term.label: set(term.variables) for term in design.linear.terms}
+    needs = {
+        a: {b for b in columns if columns[b] < own} for a, own in columns.items() if len(own) > 1
+    }
+    curved = {column for term in design.flexible for column in term.variables}
+    kept |= {label for label, own in columns.items() if len(own) == 1 and own <= curved}
+    kept |= set(source[terms.nodes == FIXED])
+    kept |= {other for name in kept for other in needs.get(name, ())}
     labels = dict.fromkeys(source[usable])
     groups = {name: usable[source[usable] == name] for name in labels if name not in kept}
     return Candidates(groups, needs, tuple(name for name in labels if name in kept))

@@ -3,9 +3,8 @@ from collections.abc import Callable
 from numpy.typing import ArrayLike, DTypeLike
 
 from leapnet._core.tiled import TiledLikelihood
-from leapnet._survival.likelihood.sorted_rows import RowLayout
-from leapnet._survival.likelihood.sorted_rows import exposure_window as exposure_window
 from leapnet._survival.likelihood.kernel_terms import KernelTerms
+from leapnet._survival.likelihood.sorted_rows import SortedRows
 from leapnet._typing import Floats
 
 class SurvivalLikelihood(TiledLikelihood):
@@ -23,7 +22,13 @@ class SurvivalLikelihood(TiledLikelihood):
         transform: Callable[[Floats], Floats] | None = None,
         terms: KernelTerms | None = None,
         *,
-        layout: RowLayout | None = None,
+        layout: SortedRows | None = None,
+        by_cell: bool = False,
         n_threads: int = 1,
     ) -> SurvivalLikelihood: ...
-    def maker(self) -> Callable[..., SurvivalLikelihood]: ...
+    @property
+    def by_cell(self) -> bool: ...
+    def expand(
+        self, weights: ArrayLike, spread: ArrayLike | None = None, n_threads: int = 1
+    ) -> tuple[float, Floats, Floats, Floats | None]: ...
+    def accumulate(self, risk: ArrayLike, columns: ArrayLike) -> Floats: ...

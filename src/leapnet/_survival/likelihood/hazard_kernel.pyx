@@ -131,7 +131,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.layout, terms, widths = layout, layout.terms, layout.widths
         transform = transform or np.asarray
         self.p, self.n, self.n_hidden = transform(inputs[:1]).shape[1], len(widths), n_hidden
-        self.n_varying, self.n_waves = terms.varying.shape[1], len(terms.waves)
+        self.n_varying, self.n_waves = terms.varying.shape[1], len(terms.time_basis)
         self.n_tables, self.n_grouped = n_hidden * terms.n_strata, terms.groups.shape[1]
         self.by_cell = by_cell or self.n_varying
         self.source, self.n_source_rows = layout.rows, len(inputs)
@@ -147,8 +147,8 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.find_segments(tiles)
         self.group_weight = np.ascontiguousarray(terms.groups[layout.rows].T + self.unit_size)
         self.group_slope = np.ascontiguousarray(terms.slopes[layout.rows].T)
-        self.waves = without_bias(terms.waves, dtype)
-        self.waves_back = without_bias(terms.waves.T, dtype)
+        self.waves = without_bias(terms.time_basis, dtype)
+        self.waves_back = without_bias(terms.time_basis.T, dtype)
         self.cost = n_hidden * n_rows * (2.0 * self.p + 20)
         self.cost += 20.0 * self.n_tables * self.table_size
         cdef Py_ssize_t n_dense = n_hidden * self.first_hazard, n_tile_rows = 2 * n_hidden + 2
@@ -592,7 +592,7 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
         n_reached = max(n_reached, model.segments[s].tail + 1)
     simd.affine(by_wave, rows + model.p * width, shared.varying, model.n_varying, model.n_waves,
                 width)
-    simd.affine(by_interval, by_wave, model.waves.data, model.n_waves, n, width)
+    simd.affine(by_interval, by_wave, model.time_basis.data, model.n_waves, n, width)
     if expansion.spread != NULL:
         for r in range(min(width, model.tiles.n_rows - first_row)):
             for k in range(n_reached):
@@ -636,7 +636,7 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     for k in range(n_reached):
         simd.multiply(by_interval + k * width, by_interval + k * width, risk, width)
     simd.multiply(risk, risk, hazard, width)
-    simd.affine(by_wave, by_interval, model.waves_back.data, n, model.n_waves, width)
+    simd.affine(by_wave, by_interval, model.time_basis_back.data, n, model.n_waves, width)
 
 
 cdef inline double share_events(SurvivalLikelihood model, Shared* shared, const double* weights,

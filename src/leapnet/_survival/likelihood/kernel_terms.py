@@ -17,8 +17,8 @@ class KernelTerms:
     ----------
     offset : (rows,) float
     stratum : (rows,) int
-    varying, waves : (rows, c) and (J, intervals) float
-        The log hazard gains ``varying @ weights @ waves``.
+    varying, time_basis : (rows, c) and (J, intervals) float
+        The log hazard gains ``varying @ weights @ time_basis``.
     groups, slopes : (rows, terms) int and float
         Each row gains each slope times the effect at that position, out of ``n_effects``.
     upper : (rows,) float
@@ -29,7 +29,7 @@ class KernelTerms:
     stratum: Any = None
     n_strata: int = 1
     varying: Any = None
-    waves: Any = None
+    time_basis: Any = None
     groups: Any = None
     slopes: Any = None
     n_effects: int = 0
@@ -44,8 +44,8 @@ class KernelTerms:
 
         n_varying = 0 if self.varying is None else np.shape(self.varying)[-1]
         n_terms = 0 if self.groups is None else np.shape(self.groups)[-1]
-        if n_varying and self.waves is None:
-            raise ValueError("varying needs waves.")
+        if n_varying and self.time_basis is None:
+            raise ValueError("varying needs time_basis.")
         stratum, groups = (
             array("stratum", (n_rows,), np.intp),
             array("groups", (n_rows, n_terms), np.intp),
@@ -58,7 +58,10 @@ class KernelTerms:
             stratum=stratum,
             n_strata=max(self.n_strata, 1),
             varying=array("varying", (n_rows, n_varying)),
-            waves=array("waves", (0 if self.waves is None else len(self.waves), len(edges) - 1)),
+            time_basis=array(
+                "time_basis",
+                (0 if self.time_basis is None else len(self.time_basis), len(edges) - 1),
+            ),
             groups=groups,
             slopes=array("slopes", (n_rows, n_terms)),
             n_effects=max(self.n_effects, 0),

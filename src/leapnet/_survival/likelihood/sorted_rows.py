@@ -9,27 +9,9 @@ from typing import Any
 import numpy as np
 
 from leapnet._core.likelihood import checked
-from leapnet._survival.likelihood.exposure import interval_of
+from leapnet._survival.likelihood.exposure import exposure_window, interval_of
 from leapnet._survival.likelihood.kernel_terms import KernelTerms, with_brackets
 from leapnet._typing import Floats, Integers
-
-
-def exposure_window(
-    entry: Floats | None, exit: Floats, edges: Floats, exposure: str
-) -> tuple[Floats, Floats]:
-    """Return the start and stop of each row's exposure under the "exact" or "interval" convention.
-
-    Times past the last edge are never rounded, since no edge follows them.
-    """
-    if exposure not in ("exact", "interval"):
-        raise ValueError(f'exposure must be "exact" or "interval", not {exposure!r}.')
-    start = np.full(len(exit), edges[0]) if entry is None else np.maximum(entry, edges[0])
-    if exposure == "exact":
-        return start, np.maximum(exit, start)
-    rounded_up = edges[np.clip(np.searchsorted(edges, exit), 1, len(edges) - 1)]
-    rounded_down = edges[np.searchsorted(edges, start, side="right") - 1]
-    start = np.where(start > edges[-1], start, rounded_down)
-    return start, np.maximum(np.maximum(exit, rounded_up), start)
 
 
 class SortedRows:
@@ -134,11 +116,11 @@ def _sorted_by(key: Integers, rows: Integers) -> Integers:
 
 
 def _event_sums(events: Floats, tail: Integers, terms: KernelTerms) -> Floats:
-    n_intervals = terms.waves.shape[1]
+    n_intervals = terms.time_basis.shape[1]
     by_group = (terms.slopes * events[:, None]).ravel()
     return np.concatenate(
         [
-            (terms.varying.T * events @ terms.waves.T[tail]).ravel(),
+            (terms.varying.T * events @ terms.time_basis.T[tail]).ravel(),
             np.bincount(terms.stratum * n_intervals + tail, events, terms.n_strata * n_intervals),
             np.bincount(terms.groups.ravel(), by_group, terms.n_effects),
         ]

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._additive.rows import Rows
 from leapnet._data.columns import Table
-from leapnet._data.formula import Rows
-from leapnet._additive.formula.variables import as_column
+from leapnet._data.labels import label_text
 from leapnet._data.messages import listing
-from leapnet._data.text import label_text
 from leapnet._results.summary import Summary
 from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.predicting.predictor import Predictor
@@ -26,7 +25,7 @@ QUANTITIES = {
 
 def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Rows:
     """Return the rows of ``X`` with one column set to a value."""
-    table, used = Table(X), problem.encoding.columns
+    table, used = Table(X), problem.design.columns
     is_position = isinstance(column, int | np.integer) and not table.is_named
     name = f"x{column}" if is_position else str(column)
     if name not in used:
@@ -39,7 +38,7 @@ def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Row
         changed[:, table.names.index(name) if name in table.names else used.index(name)] = value
         return problem.rows(changed)
     columns = {
-        other: as_column(table.column(index)) if other in used else np.zeros(table.n_rows)
+        other: table.column(index) if other in used else np.zeros(table.n_rows)
         for index, other in enumerate(table.names)
     }
     return problem.rows(columns | {name: np.full(table.n_rows, value)})
@@ -48,11 +47,8 @@ def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Row
 def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
     """Refuse a misspelt category or group, which predictions may average over in silence."""
     design = problem.design
-    if design is None:
-        known = dict(zip(problem.encoding.columns, problem.encoding.levels, strict=True))  # type: ignore[union-attr]
-    else:
-        known = {term.column: tuple(map(label_text, term.levels)) for term in design.groups}
-        known |= {variable.column: variable.levels for variable in design.variables}
+    known: dict[str, Any] = {term.column: [*map(label_text, term.levels)] for term in design.groups}
+    known |= {variable.column: variable.levels for variable in design.variables}
     if (levels := known.get(name)) is not None and label_text(value) not in levels:
         raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
 

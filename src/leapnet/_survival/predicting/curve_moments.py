@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._memory import row_blocks
 from leapnet._survival.predicting.hazard_draws import HazardDraws
 from leapnet._survival.predicting.score_moments import ScoreMoments

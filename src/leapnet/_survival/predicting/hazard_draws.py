@@ -3,14 +3,13 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._results.draws import Draws
-from leapnet._survival.cost import log_sum_and_shares
-from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
 from leapnet._survival.model import SurvivalModel
+from leapnet._survival.predicting.curves import Curves
 from leapnet._typing import Floats, Integers
 
 _LEAST_LOG = -1e300
@@ -34,10 +33,12 @@ class HazardDraws:
         self._effects = units[:, layout.groups]
         self._group_sds = [
             draws.precisions.reshape(self.n_draws, self.n_units, -1)[..., node].T ** -0.5
-            for node in (model.parameters[term.name].precision for term in model.effects("group"))
+            for node in (
+                model.parameters[term.name].precision for term in model.terms.of_kind("groups")
+            )
         ]
-        shape = (self.n_units, model.n_strata, model.n_intervals, self.n_draws)
-        self._log_rates = np.ascontiguousarray(units[:, layout.hazard]).reshape(shape)
+        shape = (self.n_units, model.n_strata, model.n_cells, self.n_draws)
+        self._log_rates = np.ascontiguousarray(units[:, layout.baseline]).reshape(shape)
         # The risks carry the level: at a skewed input's mean, the rates themselves may vanish.
         self._level = np.maximum(self._log_rates.max(axis=(1, 2)), _LEAST_LOG)
         self._rates = np.exp(self._log_rates - self._level[:, None, None])
@@ -48,7 +49,7 @@ class HazardDraws:
     def prepare(self, rows: Rows) -> None:
         """Draw what wide rows have outside the span, once and before threads share it."""
         if self._model.span is not None:
-            self._model.outside_risk(rows.take(slice(0)), self._draws)
+            self._model.outside_predictor(rows.take(slice(0)), self._draws)
 
     @property
     def has_one_score(self) -> bool:
@@ -58,12 +59,14 @@ class HazardDraws:
 
     def curves(self, rows: Rows, given: Floats) -> Curves:
         """Return the curves of a few rows, each of which has survived to its given time."""
-        model, n_waves = self._model, len(self._model.waves)
+        model, n_waves = self._model, len(self._model.time_basis)
         stratum = np.zeros(len(rows), dtype=np.intp) if rows.stratum is None else rows.stratum
         weights = self._varying.reshape(self.n_units, rows.varying.shape[1], n_waves * self.n_draws)
         by_wave = (rows.varying @ weights).reshape(self.n_units, len(rows), n_waves, self.n_draws)
         baseline = self._level, self._rates, self._before, stratum
-        return Curves(self._log_risk(rows), *baseline, by_wave, model.waves, model.edges, given)
+        return Curves(
+            self._log_risk(rows), *baseline, by_wave, model.time_basis, model.edges, given
+        )
 
     def log_baseline(self, stratum: int, start: float, times: Floats) -> Floats:
         """Return the first unit's log hazard at the mean input, integrated: (times, draws)."""
@@ -73,13 +76,13 @@ class HazardDraws:
     def log_hazard_slopes(self, times: Floats) -> Floats:
         """Return the log hazard's gradient in the inputs at their mean: (inputs, times, draws)."""
         log_rates = self._log_rates[:, 0, interval_of(times, self._model.edges)]
-        shares = log_sum_and_shares(np.maximum(log_rates, _LEAST_LOG))[1]
+        shares = softmax(np.maximum(log_rates, _LEAST_LOG), axis=0)
         return np.einsum("jtd,jkd->ktd", shares, self.coef)
 
     def _log_risk(self, rows: Rows) -> Floats:
         log_risk = rows.inputs @ self.coef
         if self._model.span is not None:
-            log_risk += self._model.outside_risk(rows, self._draws)
+            log_risk += self._model.outside_predictor(rows, self._draws)
         if rows.offset is not None:
             log_risk += rows.offset[:, None]
         for term, first in enumerate(self._model.first_effects()):

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._memory import row_blocks
 from leapnet._results.draws import Draws
+from leapnet._survival.likelihood.exposure import exposure_window, interval_of
+from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.curve_moments import close_means
 from leapnet._survival.predicting.curves import Curves
-from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._survival.predicting.hazard_draws import HazardDraws
-from leapnet._survival.likelihood.sorted_rows import exposure_window
-from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.over_draws import LogMeanExp, Mean, Reduction
 from leapnet._threads import map_on_threads
 from leapnet._typing import Floats
@@ -177,8 +176,8 @@ class Predictor:
 
     def _blocks(self, n_rows: int, n_times: int, reduce: Reduction) -> list[slice]:
         model, per_row = self._model, self._hazards.n_units * max(self.n_draws, _LEAST_DRAWS)
-        values = per_row * (1 + len(model.waves)) + n_times * reduce.width(self.n_draws)
-        steps = per_row * (n_times + model.n_intervals)
+        values = per_row * (1 + len(model.time_basis)) + n_times * reduce.width(self.n_draws)
+        steps = per_row * (n_times + model.n_cells)
         return list(row_blocks(n_rows, 1, size=min(_BLOCK_VALUES // values, _BLOCK_STEPS // steps)))
 
     def _on_threads(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leapnet._data.formula import Rows
+from leapnet._additive.rows import Rows
 from leapnet._data.outcomes import read_times
 from leapnet._survival.predicting.predictor import Predictor, mean_of_draws
 from leapnet._typing import Floats

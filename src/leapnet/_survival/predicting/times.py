@@ -18,7 +18,7 @@ _FOLLOW_UP_MARGIN = 1.05
 
 def read_horizons(model: SurvivalModel, times: ArrayLike, role: str) -> Floats:
     """Return the times to predict at, with a warning of any past the follow-up."""
-    values, last = read_times(times, role), model.last_time
+    values, last = read_times(times, role), model.follow_up.last_time
     if (latest := values.max(initial=0)) > _FOLLOW_UP_MARGIN * last:
         warn(
             f"{role} reaches {latest:.6g}, past the last follow-up, {last:.6g}. There the "

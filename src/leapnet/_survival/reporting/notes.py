@@ -3,11 +3,13 @@
 import numpy as np
 from scipy.special import gammainccinv
 
+from leapnet._additive.terms import Smooth
 from leapnet._contracts import Fit
 from leapnet._data.moments import weighted_gram
-from leapnet._survival.reporting.prior_influence import unshrunk_coefficients
 from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.reporting.prior_influence import unshrunk_coefficients
 from leapnet._survival.reporting.table import Described, by_cause
+from leapnet._typing import Floats
 from leapnet.priors import Normal
 
 _OBJECTIVES = {
@@ -20,6 +22,8 @@ _MOST_NAMED = 12
 
 def data_notes(problem: SurvivalProblem) -> list[str]:
     """Say what was fitted."""
+    if problem.digest is not None:
+        return list(problem.digest.data_notes)
     model, outcome = problem.model, problem.model.outcome
     has_event = outcome.event | outcome.bracketed
     counts = [f"{len(outcome):,} rows"]
@@ -29,31 +33,22 @@ def data_notes(problem: SurvivalProblem) -> list[str]:
     kinds += [f"{outcome.bracketed.sum():,} interval-censored"] * (outcome.upper is not None)
     counts.append(f"{has_event.sum():,} events" + f" ({', '.join(kinds)})" * bool(kinds))
     counts += [f"{model.n_strata:,} strata"] * (model.n_strata > 1)
-    counts.append(f"{model.n_intervals:,} intervals.")
+    counts.append(f"{model.n_cells:,} intervals.")
     notes = [", ".join(counts)]
     if (outcome.weight != 1).any():
         notes[0] += (
             f" Weighted, they count as {outcome.weight.sum():,.10g} rows and "
             f"{outcome.weight @ has_event:,.10g} events."
         )
-    if references := references_of(problem):
+    if references := problem.design.references:
         notes.append(f"Reference levels: {_some([f'{c}={x}' for c, x in references.items()])}.")
     if problem.imputed:
         filled = [f"{n:,} in {column} as {x}" for column, (n, x) in problem.imputed.items()]
         notes.append(f"Imputed values, taken as known: {_some(filled)}.")
-    if (origin := model.origins(model.rows).min()) > 0:
+    if (origin := model.follow_up.first_entries.min()) > 0:
         own = ", or to that in their stratum" * (model.n_strata > 1)
         notes.append(f"Predictions are given survival to the first entry, at {origin:.6g}{own}.")
     return notes + [note for note in [problem.unmodelled_recurrence()] if note]
-
-
-def references_of(problem: SurvivalProblem) -> dict[str, str]:
-    """Return the reference level of each categorical input."""
-    encoding = problem.encoding
-    if problem.design is not None:
-        return problem.design.references
-    pairs = zip(encoding.columns, encoding.levels, strict=True)  # type: ignore[union-attr]
-    return {column: levels[0] for column, levels in pairs if levels is not None}
 
 
 def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> list[str]:
@@ -98,27 +93,30 @@ def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> 
 
 def term_sizes(fit: Fit[SurvivalProblem]) -> dict[str, np.ndarray]:
     """Return draws of the root mean square of each term's nonlinear or time-varying part."""
-    problem, design = fit.problem, fit.problem.readout.design
-    if design is None or not (design.bases or design.varying):
+    problem, model = fit.problem, fit.problem.model
+    if not (terms := list(problem.design.flexible)):
         return {}
-    model, sizes = problem.model, []
-    share = model.outcome.weight / model.outcome.weight.sum()
+    grams, sizes = term_grams(problem) if problem.digest is None else problem.digest.grams, []
     weights = fit.draws().weights.reshape(-1, len(problem.parts), model.layout.groups.stop)
-    for term in design.bases:
-        columns = model.inputs[:, term.columns]
-        for own, smooth, slopes in design.trends:
-            if smooth == term.columns:
-                columns = columns - np.outer(model.inputs[:, own], slopes)
-        own_weights = weights[..., term.columns]
-        sizes.append(np.sum(own_weights @ weighted_gram(columns, share) * own_weights, axis=-1))
-    for varying in design.varying:
-        gram = weighted_gram(model.rows.varying[:, varying.columns], share)
-        root = np.linalg.qr(model.waves.T, mode="r") / np.sqrt(model.n_intervals)
-        own_weights = model.parameters[varying.label].take(weights) @ root.T
-        sizes.append(np.sum(gram @ own_weights * own_weights, axis=(-2, -1)))
-    labels = by_cause(problem, [t.label for t in design.bases] + [t.label for t in design.varying])
+    root = np.linalg.qr(model.time_basis.T, mode="r") / np.sqrt(model.n_cells)
+    for term, gram in zip(terms, grams, strict=True):
+        own = model.parameters[term.name].take(weights)
+        own = own @ root.T if term.slot == "varying" else own[..., None]
+        sizes.append(np.einsum("...ij,...ij->...", np.tensordot(own, gram, (-2, 0)).mT, own))
+    labels = by_cause(problem, [term.label for term in terms])
     draws = np.sqrt(np.maximum(sizes, 0)).transpose(2, 0, 1).reshape(len(labels), -1)
     return dict(zip(labels, draws, strict=True))
+
+
+def term_grams(problem: SurvivalProblem) -> list[Floats]:
+    """Return the mean products of each such term's columns, less their linear part."""
+    design, model, grams = problem.design, problem.model, []
+    for term, place in design.flexible.items():
+        columns = (model.rows.varying if term.slot == "varying" else model.all_inputs)[:, place]
+        if isinstance(term, Smooth):
+            columns = columns - np.outer(model.all_inputs[:, design.trends[term]], term.slopes)
+        grams.append(weighted_gram(columns, model.weight / model.weight.sum()))
+    return grams
 
 
 def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
@@ -126,10 +124,8 @@ def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     problem, prior = fit.problem, fit.problem.model.prior
     if prior is None or not problem.model.n_linear:
         return []
-    linear = problem.model.effects("linear")
-    gammas = {"ridge(...)" if e.name == "ridge" else "": (e.shape, e.rate) for e in linear}
-    if problem.model.terms is None:
-        gammas[""] = prior.coef_precision.shape, prior.coef_precision.rate
+    linear = [block for block in problem.model.terms.blocks if block.kind in ("linear", "ard")]
+    gammas = {"ridge(...)" * (b.name == "ridge"): (b.shape, b.rate) for b in linear}
     spread = {"ridge": "one learnt sd", "ard": "a learnt sd each", "covariance": "one learnt sd"}
     subject = "whitened input" if prior.coef == "covariance" else "input"
     words = []
@@ -143,7 +139,7 @@ def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     for term, normal in (prior.terms or {}).items():
         if isinstance(normal, Normal):
             words.append(f"{term} is Gaussian with mean {normal.mean:g} and sd {normal.sd:g}")
-    return [f"Prior: {'; '.join(words)}.", *_moved(fit)]
+    return [f"Prior: {'; '.join(words)}.", *moved_notes(fit)]
 
 
 def objective_notes(fit: Fit[SurvivalProblem]) -> list[str]:
@@ -157,13 +153,16 @@ def objective_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     ]
 
 
-def _moved(fit: Fit[SurvivalProblem]) -> list[str]:
+def moved_notes(fit: Fit[SurvivalProblem]) -> list[str]:
+    """Name the estimates that the prior moved by more than a standard error."""
     problem, moved = fit.problem, []
-    if problem.model.n_hidden > 1:
+    if problem.digest is not None:
+        return problem.digest.moved_notes
+    if problem.model.n_hidden > 1 or problem.model.prior is None or not problem.model.n_linear:
         return []
     if problem.model.span is not None or (unshrunk := unshrunk_coefficients(fit)) is None:
         return ["There are too many coefficients to compare them with estimates without a prior."]
-    labels = by_cause(problem, list(problem.encoding.names))
+    labels = by_cause(problem, list(problem.design.names))
     for label, coef, shift, error in zip(labels, *unshrunk, strict=True):
         if abs(shift) > error:
             moved.append(

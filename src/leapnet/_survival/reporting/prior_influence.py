@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from leapnet._additive.fitting.cost import Cost
 from leapnet._approx.curvature import factorised, with_prior
 from leapnet._contracts import Fit
 from leapnet._model.arrow import Arrow
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._additive.fitting.cost import cost_of
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
@@ -34,7 +34,9 @@ def unshrunk_coefficients(fit: Fit[SurvivalProblem]) -> tuple[Floats, Floats, Fl
         parts = [
             _release(*own, trend) for own in zip(problem.parts, weights, precisions, strict=True)
         ]
-    shift, error = (np.ravel(part / problem.encoding.scale) for part in np.swapaxes(parts, 0, 1))
+    shift, error = (
+        np.ravel(part / problem.design.linear.scale) for part in np.swapaxes(parts, 0, 1)
+    )
     return problem.readout.coef(fit.mean_weights()).ravel(), shift, error
 
 
@@ -42,9 +44,9 @@ def _release(
     model: SurvivalModel, weights: Floats, precisions: Floats, trend: Floats | None
 ) -> tuple[Floats, Floats]:
     """Take Newton's steps from the fit with the coefficients' prior taken away."""
-    cost = cost_of(model)
+    cost = Cost(model)
     coordinates, parameters = cost.coordinates, cost.coordinates.parameters
-    start = point = cost.locate(weights)
+    start = point = coordinates.locate(weights)
     removed, coef = np.zeros(len(point)), parameters["coef"].index
     removed[coef] = (1 - _REMNANT) * parameters.weight_precisions(precisions)[coef]
     for _ in range(_STEPS):

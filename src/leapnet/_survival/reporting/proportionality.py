@@ -6,12 +6,11 @@ import numpy as np
 from scipy.linalg import pinvh
 from scipy.special import chdtrc
 
-from leapnet._contracts import Fit
-from leapnet._data.formula import Rows
 from leapnet._additive.formula.syntax import spelled
+from leapnet._additive.rows import Rows
+from leapnet._contracts import Fit, require_rows
 from leapnet._data.messages import listing
 from leapnet._results.summary import Summary
-from leapnet._survival.cost import SurvivalCost
 from leapnet._survival.fitting.maximum_likelihood import ProfileCost, estimate_by_likelihood
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.problem import SurvivalProblem
@@ -24,14 +23,15 @@ _NEGLIGIBLE = 1e-9
 def check_proportionality(fit: Fit[SurvivalProblem]) -> Summary:
     """Test each linear term for an effect that drifts with the Kaplan-Meier estimate."""
     problem, design = fit.problem, fit.problem.design
+    require_rows(problem, "check_proportional_hazards")
     _check_testable(problem.model)
-    source = np.array(problem.encoding.source, dtype=object)
-    usable = [k for k in problem.model.varying_inputs() if k < len(source)]
+    source = np.array(problem.design.linear.source, dtype=object)
+    usable = problem.model.varying_inputs()
     terms: dict[str, Integers] = {
         label: np.flatnonzero(source == label) for label in source[usable]
     }
-    timed = {column for term in (design.varying if design else ()) for column in term.variables}
-    varying = [t.label for t in design.linear if {*t.variables} <= timed] if design else []
+    timed = {column for term in design.terms if term.slot == "varying" for column in term.variables}
+    varying = [term.label for term in design.linear.terms if {*term.variables} <= timed]
 
     labels, tests, suspects = [], [], []
     notes = ["Schoenfeld score tests against a trend in Kaplan-Meier time, in Cox's model."]
@@ -62,26 +62,24 @@ class _ScoreTest:
 
     def __init__(self, model: SurvivalModel, weights: Floats) -> None:
         cox = _as_cox(model, weights)
-        cost, basis = SurvivalCost(cox), cox.coef_basis.vectors
-        estimate = estimate_by_likelihood(cost, np.random.default_rng(0))
+        estimate, profile = estimate_by_likelihood(cox), ProfileCost(cox)
         # Where Cox's estimate does not exist, the score is adjusted for using the fit's.
         coef = (weights if estimate.problems else estimate.gaussian.mean)[: cox.n_inputs]
-        self._directions = np.linalg.pinv(basis)
-        point, profile = self._directions @ coef, ProfileCost(cost)
+        self._directions = np.linalg.pinv(profile.basis)
+        point = self._directions @ coef
 
-        events = cost.interval_events.reshape(cox.n_strata, -1).sum(axis=0)
-        exposure = cost.exposure.accumulate(cox.outcome.weight[:, None]).reshape(cox.n_strata, -1)
-        at_risk = exposure.sum(axis=0) / np.diff(cox.edges)
-        alive = np.cumprod(1 - events / np.maximum(at_risk, np.finfo(float).tiny))
-        timing = 1 - np.append(1.0, alive[:-1])
-        timing = np.tile(timing - events @ timing / events.sum(), cox.n_strata)
+        events = profile.events.reshape(cox.n_strata, -1).sum(axis=0)
+        exposure = profile.kernel.accumulate(cox.weight, np.ones((len(cox.rows), 1)))
+        at_risk = exposure.reshape(cox.n_strata, -1).sum(axis=0) / np.diff(cox.edges)
+        alive = np.cumprod(np.maximum(1 - events / np.maximum(at_risk, np.finfo(float).tiny), 0))
+        # The test is the same for any shift of this function of time, which keeps it positive.
+        timing = np.tile(2 - np.append(1.0, alive[:-1]), cox.n_strata)
 
-        observed = (cost.events * timing[cost.exit_interval]) @ cox.inputs
-        score = (observed - profile.expected_inputs(point, timing)) @ basis
-        cross = profile.curvature(point, timing)
+        observed = (cox.information * timing[cox.exit_cells]) @ cox.inputs @ profile.basis
+        expected, cross = profile.moments(point, timing)
         adjustment = cross @ pinvh(profile.curvature(point))
-        self._score = score + adjustment @ profile.evaluate(point)[1]
-        self._information = profile.curvature(point, timing**2) - adjustment @ cross
+        self._score = observed - expected + adjustment @ profile.evaluate(point)[1]
+        self._information = profile.moments(point, timing**2)[1] - adjustment @ cross
         self._floor = _NEGLIGIBLE * events.sum()
 
     def of(self, terms: list[Integers], allowing: list[Integers]) -> tuple[float, int, float]:
@@ -104,11 +102,18 @@ def _as_cox(model: SurvivalModel, weights: Floats) -> SurvivalModel:
     rest = weights.copy()
     rest[linear] = 0
     rows = replace(
-        Rows.plain(rows.inputs[:, linear]), offset=model.log_risk(rows, rest), stratum=rows.stratum
+        Rows.plain(rows.inputs[:, linear]), offset=model.predictor(rows, rest), stratum=rows.stratum
     )
-    terms = model.terms and replace(model.terms, effects=())
     edges = model.outcome.times()
-    return replace(model, rows=rows, edges=edges, exposure="exact", prior=None, terms=terms)
+    return replace(
+        model,
+        rows=rows,
+        terms=replace(model.terms, mean=0 * model.terms.mean, blocks=()),
+        time_basis=np.zeros((0, len(edges) - 1)),
+        edges=edges,
+        exposure="exact",
+        prior=None,
+    )
 
 
 def _check_testable(model: SurvivalModel) -> None:
@@ -129,7 +134,7 @@ def _check_testable(model: SurvivalModel) -> None:
 def _advice(suspects: list[str], problem: SurvivalProblem) -> str:
     if not suspects:
         return f"No term with a constant effect has p below {_LEVEL}."
-    variables = {t.label: t.variables for t in problem.design.linear} if problem.design else {}
+    variables = {term.label: term.variables for term in problem.design.linear.terms}
     column = spelled(variables.get(suspects[0], suspects)[0])
     return (
         f"The hazards do not look proportional for {listing(suspects, 12)}. In formula=, use "

@@ -5,16 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from leapnet._data.features import Encoding
-from leapnet._data.formula import Design
-from leapnet._additive.design import GroupTerm
-from leapnet._data.text import label_text
+from leapnet._additive.design import Design
+from leapnet._additive.terms import Groups
+from leapnet._data.labels import label_text
 from leapnet._memory import check_fits
 from leapnet._model.parameters import Axes, Parameters
 from leapnet._results.draws import Draws
 from leapnet._survival.model import SurvivalModel
-from leapnet._survival.reduction import narrow_design
-from leapnet._additive.priors import group_name
 from leapnet._typing import Floats, Integers
 
 
@@ -27,7 +24,7 @@ class SurvivalReadout:
 
     parameters: Parameters
     model: SurvivalModel
-    encoding: Encoding | Design
+    design: Design
 
     @property
     def names(self) -> list[str]:
@@ -40,7 +37,7 @@ class SurvivalReadout:
         """For each group term's sd, where its precision is and its slope's scale."""
         named = self.parameters.named_precisions
         return {
-            f"sd({term.label})": (named[f"{group_name(term.label)}_precision"].index, term.scale)
+            f"sd({term.label})": (named[f"{term.name}_precision"].index, term.scale)
             for term in self._groups.values()
         }
 
@@ -51,15 +48,15 @@ class SurvivalReadout:
         return index[:, self.model.layout.inputs]
 
     @cached_property
-    def design(self) -> Design | None:
-        """A formula's terms, at their places among the model's inputs."""
-        is_formula = isinstance(self.encoding, Design)
-        return narrow_design(self.encoding, self.model.span) if is_formula else None  # type: ignore[arg-type]
-
-    @property
     def trend(self) -> Floats | None:
         """With smooths, the map from those weights to the standardised linear coefficients."""
-        return self.design.trend if self.design is not None and self.design.trends else None
+        if not self.design.trends:
+            return None
+        model = self.model
+        trend = np.eye(model.n_linear, model.n_inputs)
+        for smooth, column in self.design.trends.items():
+            trend[model.narrow(column), model.parameters[smooth.name].index] = smooth.slopes
+        return trend
 
     def model_coef(self, weights: Floats) -> Floats:
         """Return the (..., units or causes, linear) coefficients of the model's own inputs."""
@@ -69,7 +66,7 @@ class SurvivalReadout:
 
     def coef(self, weights: Floats) -> Floats:
         """Return the (..., units or causes, linear) coefficients, per unit of each input."""
-        coef, span, scale = self.model_coef(weights), self.model.span, self.encoding.scale
+        coef, span, scale = self.model_coef(weights), self.model.span, self.design.linear.scale
         return (coef if span is None else span.widen(coef, len(scale))) / scale
 
     def read(self, name: str, draws: Draws) -> Floats:
@@ -91,9 +88,9 @@ class SurvivalReadout:
         if "cause" in axes:
             axes.pop("unit", None)
         if name == "coef":
-            axes["input"] = self.encoding.names
-        if "stratum" in axes and isinstance(self.encoding, Design):
-            axes["stratum"] = self.encoding.strata
+            axes["input"] = self.design.names
+        if "stratum" in axes:
+            axes["stratum"] = self.design.strata
         if name in self._groups:
             axes[f"{name}_level"] = [label_text(level) for level in self._groups[name].levels]
             del axes[f"{name}_column"]
@@ -101,17 +98,17 @@ class SurvivalReadout:
 
     def _wide_coef(self, draws: Draws) -> Floats:
         """Return the coefficients in the span, plus draws from their prior outside it."""
-        span, sds, scale = self.model.span, self.model.outside_sds(draws), self.encoding.scale
+        span, sds, scale = self.model.span, self.model.outside_sds(draws), self.design.linear.scale
         assert span is not None
         what = f"{sds.size:,} draws of {len(scale):,} coefficients"
         check_fits(8 * sds.size * len(scale), what, "Use coef_, coef_se_ or summary().")
         coef = np.empty((*sds.shape, len(scale)))
         for some, from_prior in span.prior_draws(sds):
             coef[some] = self.coef(draws.weights[some])
-            coef[some][..., span.wide] += span.outside(from_prior) / scale[span.wide]
+            outside = span.contrasts.coefficients(span.outside(from_prior))
+            coef[some][..., span.wide] += outside / scale[span.wide]
         return coef
 
     @property
-    def _groups(self) -> dict[str, GroupTerm]:
-        terms = self.encoding.groups if isinstance(self.encoding, Design) else ()
-        return {group_name(term.label): term for term in terms}
+    def _groups(self) -> dict[str, Groups]:
+        return {term.name: term for term in self.design.groups}

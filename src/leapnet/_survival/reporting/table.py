@@ -16,7 +16,7 @@ Described = tuple[list[str], dict[str, Floats]]
 
 def coef_sds(fit: Fit[SurvivalProblem]) -> Floats:
     """Return the (causes, linear) posterior sds or standard errors of one unit's coefficients."""
-    readout, scale = fit.problem.readout, fit.problem.encoding.scale
+    readout, scale = fit.problem.readout, fit.problem.design.linear.scale
     if fit.problem.model.span is not None:
         return wide_sds(fit) / scale
     if (trend := readout.trend) is None:
@@ -27,9 +27,9 @@ def coef_sds(fit: Fit[SurvivalProblem]) -> Floats:
 def describe_effects(fit: Fit[SurvivalProblem], prob: float) -> Described:
     """Return labels, and the columns of :func:`describe` for the log hazard ratios."""
     problem, posterior = fit.problem, fit.posterior
-    model, encoding = problem.model, problem.encoding
+    model, linear = problem.model, problem.design.linear
     if model.n_hidden == 1:
-        labels = by_cause(problem, list(encoding.names))
+        labels = by_cause(problem, list(linear.names))
         if posterior is not None and fit.has_chains and labels:
             if model.span is None:
                 return labels, describe(posterior["coef"], prob, chains=True)
@@ -38,12 +38,12 @@ def describe_effects(fit: Fit[SurvivalProblem], prob: float) -> Described:
             return labels, {name: values.ravel() for name, values in columns.items()}
         coef, sd = problem.readout.coef(fit.mean_weights()).ravel(), coef_sds(fit).ravel()
         return labels, _wald_columns(coef, sd, prob, test=model.prior is None)
-    times = model.outcome.event_quantiles([0.25, 0.75])
-    labels = [f"{name}, t={time:.6g}" for name in encoding.names for time in times]
+    times = model.follow_up.event_quantiles([0.25, 0.75])
+    labels = [f"{name}, t={time:.6g}" for name in linear.names for time in times]
     if model.span is not None:
         return labels, describe_wide_slopes(fit, times, prob)
     slopes = HazardDraws(model, fit.draws()).log_hazard_slopes(times)
-    slopes /= encoding.scale[:, None, None]
+    slopes /= linear.scale[:, None, None]
     if posterior is None or not labels:
         return labels, {"mean": slopes.ravel()}
     draws = slopes.reshape(len(labels), -1).T.reshape(posterior.n_chains, -1, len(labels))
@@ -67,7 +67,7 @@ def describe_group_sds(fit: Fit[SurvivalProblem], prob: float) -> Described:
     return labels, {"mean": sd, "sd": sd / (2 * np.sqrt(shape)), "lower": lower, "upper": upper}
 
 
-def table(*parts: Described) -> Described:
+def joined(*parts: Described) -> Described:
     """Join descriptions of log hazard ratios into the summary's rows and columns."""
     filled = [part for part in parts if part[0]] or parts[:1]
     rest = {name: np.concatenate([part[1][name] for part in filled]) for name in filled[0][1]}

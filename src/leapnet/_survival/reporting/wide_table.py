@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import ndtri, softmax
 
+from leapnet._additive.span import Span
 from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit
 from leapnet._memory import row_blocks
@@ -10,7 +11,6 @@ from leapnet._results.summary import describe
 from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._survival.predicting.over_draws import Quantiles
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._additive.span import Span
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
@@ -21,7 +21,7 @@ _WORST = {"r_hat": np.fmax, "ess_bulk": np.fmin, "ess_tail": np.fmin}
 def wide_sds(fit: Fit[SurvivalProblem]) -> Floats:
     """Return the (causes, linear) sds of one unit's standardised coefficients."""
     problem, draws = fit.problem, fit.draws()
-    span, n_linear = problem.model.span, len(problem.encoding.names)
+    span, n_linear = problem.model.span, len(problem.design.names)
     assert span is not None
     if isinstance(fit, PointFit):
         roots = problem.readout.model_coef(fit.estimate.gaussian.require_root())
@@ -37,7 +37,7 @@ def describe_wide(
 
     ``coef`` is (chain, draw, sets, narrow linear), and ``outside_sds`` (chain, draw, sets).
     """
-    span, scale = fit.problem.model.span, fit.problem.encoding.scale
+    span, scale = fit.problem.model.span, fit.problem.design.linear.scale
     assert span is not None
     columns = {
         "mean": span.widen(coef.mean(axis=(0, 1)), len(scale)),
@@ -62,7 +62,7 @@ def describe_wide_slopes(
     fit: Fit[SurvivalProblem], times: Floats, prob: float
 ) -> dict[str, Floats]:
     """Return those columns for the log hazard's slopes of several units, input by input."""
-    model, draws, scale = fit.problem.model, fit.draws(), fit.problem.encoding.scale
+    model, draws, scale = fit.problem.model, fit.draws(), fit.problem.design.linear.scale
     assert model.span is not None
     coef, log_hazard = model.split(draws.weights)
     shares = softmax(log_hazard[..., interval_of(times, model.edges)], axis=2).mT
@@ -85,8 +85,8 @@ def _sds(span: Span, roots: Floats, outside_sds: Floats, n_linear: int) -> Float
     for k, outside in enumerate(np.square(outside_sds).mean(axis=(0, 1))):
         root = roots[:, k, span.places]
         with one_blas_thread():
-            inside = np.einsum("ij,ij->i", span.directions @ (root.T @ root), span.directions)
-        variances[k, span.wide] = inside + outside * span.outside_shares
+            inside = np.einsum("ij,ij->i", span.loadings @ (root.T @ root), span.loadings)
+        variances[k, span.wide] = inside + outside * span.outside_variances
     return np.sqrt(variances)
 
 
@@ -95,7 +95,7 @@ def _interval(span: Span, inside: Floats, outside_sds: Floats, prob: float) -> F
     size = outside_sds.size
     scores = np.random.default_rng(span.entropy).permutation(ndtri((np.arange(size) + 0.5) / size))
     draws = np.vstack([inside.reshape(size, -1).T, scores * outside_sds.ravel()])
-    loadings = np.column_stack([span.directions, np.sqrt(span.outside_shares)])
+    loadings = np.column_stack([span.loadings, np.sqrt(span.outside_variances)])
     reduce = Quantiles((1 - prob) / 2, (1 + prob) / 2)
     with one_blas_thread():
         blocks = row_blocks(len(loadings), size, size=_BLOCK_VALUES)

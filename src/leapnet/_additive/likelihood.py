@@ -1,0 +1,102 @@
+"""What an outcome's likelihood tells the engine, beside its value and gradient.
+
+A row has one linear predictor for each *cell* of its stratum's baseline: the intervals of a hazard,
+or the one intercept of a regression. The predictor is the baseline there, plus the row's terms.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from leapnet._core.likelihood import Likelihood
+from leapnet._typing import Floats, Integers
+from leapnet.priors import Gamma
+
+
+class Baseline(NamedTuple):
+    """The likelihood's own weights: one in each cell of each stratum.
+
+    Attributes
+    ----------
+    name, axis : str
+        Of the weights and of their cells, among the draws.
+    labels : list of str
+        Of the cells.
+    mean, level_sd : float
+        The Gaussian prior of a stratum's average weight.
+    smoothness : Gamma or None
+        With several cells, the prior of the precision that multiplies their roughness.
+    """
+
+    name: str
+    axis: str
+    labels: list[str]
+    mean: float
+    level_sd: float
+    smoothness: Gamma | None = None
+
+
+class KernelMaker(Protocol):
+    """Makes the compiled log-likelihood of a model's weights."""
+
+    def __call__(
+        self,
+        dtype: str,
+        transform: Callable[[Floats], Floats] | None = None,
+        *,
+        by_cell: bool = False,
+        n_threads: int = 1,
+    ) -> Likelihood:
+        """``transform`` maps some rows of the inputs to those that the coefficients multiply.
+
+        The linear coefficients count from their prior mean, whose effect is in the offset. With
+        ``by_cell``, its curvature must be a :class:`CellCurvature`.
+        """
+
+
+class RowCurvature(Protocol):
+    """Minus the second derivatives of the log-likelihood in each row's predictors."""
+
+    @property
+    def by_row(self) -> Floats:
+        """Their sum over each row's cells."""
+
+    def by_cell(self, columns: Floats) -> Floats:
+        """Return their (strata, cells, columns) sums over the rows, times some columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class CellCurvature:
+    """Those derivatives cell by cell. Only the rows ``coupled`` have any between two cells.
+
+    Attributes
+    ----------
+    cells : (rows, cells) float
+    members : list of slice or int array
+        The rows of each stratum.
+    coupled, outer : (some rows,) int and (some rows, cells) float, or None
+        Each of those rows also has the outer product of a vector with itself.
+    """
+
+    cells: Floats
+    members: list[slice] | list[Integers]
+    coupled: Integers | None = None
+    outer: Floats | None = None
+
+    @cached_property
+    def by_row(self) -> Floats:
+        return self.cells @ np.ones(self.cells.shape[1])
+
+    def by_cell(self, columns: Floats) -> Floats:
+        return np.array([self.cells[rows].T @ columns[rows] for rows in self.members])
+
+
+class Expansion(NamedTuple):
+    """A log-likelihood at some weights, with its gradient and its rows' curvature."""
+
+    value: float
+    gradient: Floats
+    curvature: RowCurvature

@@ -1,0 +1,113 @@
+"""A design's rows and an outcome as a survival model, under the estimator's options."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from leapnet._additive.design import Design
+from leapnet._additive.priors import PriorOptions, TermPriors, find_span
+from leapnet._additive.rows import Rows
+from leapnet._data.limits import check_n_wide_inputs
+from leapnet._data.messages import warn
+from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._options import entropy_from
+from leapnet._survival.likelihood.exposure import interval_of
+from leapnet._survival.model import SurvivalModel
+from leapnet._typing import Floats
+from leapnet.priors import SurvivalPrior
+
+_LARGEST_RISK_SD = 10.0
+# An effect varies as a sum of cosines in time, whose sds fall with frequency as a random walk's do.
+# Many such effects get fewer cosines each. `tv(.)` gets one: more made its predictions worse.
+_MOST_COSINES, _FEWEST_COSINES, _VARYING_WEIGHTS = 8, 2, 40
+
+
+def portions(outcome: SurvivalOutcome) -> Floats | float:
+    """Return each row's share of its subject's time, so that splitting rows changes no term."""
+    if outcome.subject is None or outcome.entry is None:
+        return 1.0
+    length = outcome.at_midpoints().exit - outcome.entry
+    total = np.bincount(outcome.subject, length * (outcome.weight > 0))[outcome.subject]
+    return length / np.maximum(total, length)
+
+
+def make_model(
+    design: Design,
+    rows: Rows,
+    outcome: SurvivalOutcome,
+    edges: Floats,
+    prior: SurvivalPrior,
+    options: Mapping[str, Any],
+) -> SurvivalModel:
+    """Return the model: in the span of its rows, if one prior covers more inputs than rows."""
+    has_prior, span = options["method"] != "ml", None
+    arguments = design, rows.inputs, outcome.weight * portions(outcome), _options(prior)
+    if has_prior and len(design.names) > len(rows):
+        span = find_span(*arguments, entropy_from(options["random_state"]))
+    else:
+        check_n_wide_inputs(len(design.names), len(rows))
+    model = SurvivalModel(
+        rows=rows if span is None else replace(rows, inputs=span.narrow(rows.inputs)),
+        terms=TermPriors.of(*arguments, span),
+        input_names=design.names if span is None else span.names(design.names),
+        time_basis=_time_basis(design, rows, outcome.at_midpoints(), edges),
+        n_strata=max(len(design.strata), 1),
+        n_hidden=int(options["n_hidden"]),
+        span=span,
+        outcome=outcome,
+        edges=edges,
+        exposure=options["exposure"],
+        prior=prior if has_prior else None,
+        loosens_long_ties=outcome.cause is not None,
+    )
+    if span is not None and model.coef_prior == "terms":
+        block = model.terms.blocks[model.terms.nodes[span.places[0]]]
+        _warn_of_loose_prior(block.name, block.shape / block.rate, len(span.wide), len(rows))
+    return model
+
+
+def unreduced(model: SurvivalModel, design: Design) -> SurvivalModel:
+    """Return the model with a weight for every input."""
+    if model.span is None:
+        return model
+    assert model.prior is not None
+    check_n_wide_inputs(len(design.names), len(model.rows))
+    rows, weight = replace(model.rows, inputs=model.span.inputs), model.outcome.weight
+    terms = TermPriors.of(
+        design, rows.inputs, weight * portions(model.outcome), _options(model.prior), None
+    )
+    return replace(model, rows=rows, input_names=design.names, terms=terms, span=None)
+
+
+def _options(prior: SurvivalPrior) -> PriorOptions:
+    return PriorOptions(prior.coef_precision, prior.coef == "ard", prior.terms or {})
+
+
+def _time_basis(design: Design, rows: Rows, outcome: SurvivalOutcome, edges: Floats) -> Floats:
+    """Return cosines of the share of events so far, of mean zero and total variance one."""
+    n_intervals = len(edges) - 1
+    if not (labels := [term.label for term in design.terms if term.slot == "varying"]):
+        return np.zeros((0, n_intervals))
+    count = min(max(_VARYING_WEIGHTS // rows.varying.shape[1], _FEWEST_COSINES), _MOST_COSINES)
+    count = 1 if labels == ["tv(.)"] else max(min(count, n_intervals - 1), 1)
+    events = outcome.weight * outcome.event
+    shares = np.bincount(interval_of(outcome.exit, edges), events / events.sum(), n_intervals)
+    frequencies = np.arange(1, count + 1)[:, None]
+    cosines = np.cos(np.pi * frequencies * (shares.cumsum() - shares / 2)) / frequencies
+    cosines -= (cosines @ shares)[:, None]
+    variance = np.sum(cosines**2 @ shares)
+    return cosines / np.sqrt(variance) if variance > 1e-12 else 0 * cosines
+
+
+def _warn_of_loose_prior(name: str, precision: float, n_wide: int, n_rows: int) -> None:
+    """Say so if a prior that suits a few inputs adds up to absurd risks over so many."""
+    if (risk_sd := np.sqrt(n_wide / precision)) > _LARGEST_RISK_SD:
+        gamma = f"Gamma(1, {1 / n_wide:.1g})"
+        option = f"terms={{'ridge': {gamma}}}" if name == "ridge" else f"coef_precision={gamma}"
+        warn(
+            f"Over {n_wide:,} inputs, the prior gives the log relative risk an sd of about "
+            f"{risk_sd:.0f}, which {n_rows:,} rows cannot overrule: the fit will follow "
+            f"noise, and predict poorly. For an sd of about 1, use prior=SurvivalPrior({option})."
+        )

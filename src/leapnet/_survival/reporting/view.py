@@ -1,0 +1,112 @@
+"""All that plots may ask of a fitted survival model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from leapnet._additive.rows import Rows
+from leapnet._contracts import Fit
+from leapnet._data.columns import Table, is_table
+from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._survival.predicting.contrast import standardised
+from leapnet._survival.predicting.over_draws import Quantiles
+from leapnet._survival.predicting.predictor import Predictor, mean_of_draws
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._survival.reporting.effects import ColumnEffect, Effects
+from leapnet._survival.reporting.table import Described, describe_effects
+from leapnet._typing import Floats, Integers
+
+__all__ = ["ColumnEffect", "SurvivalView"]
+
+
+class SurvivalView:
+    """A fit's names, times and curves. None of it needs the training rows.
+
+    Attributes
+    ----------
+    design : Design
+    causes : list of str
+    follow_up : FollowUp
+    edges : (intervals + 1,) float
+    draws : Draws
+    has_draws : bool
+        Whether those are more than a point estimate.
+    n_hidden : int
+    time_column : str
+        The name of the time at fit, or "time".
+    """
+
+    def __init__(self, fit: Fit[SurvivalProblem], n_threads: int) -> None:
+        self._fit, self._problem, self._n_threads = fit, fit.problem, n_threads
+        self._model = model = fit.problem.model
+        self.design, self.causes = fit.problem.design, fit.problem.causes
+        self.follow_up, self.edges, self.n_hidden = model.follow_up, model.edges, model.n_hidden
+        self.draws, self.has_draws = fit.draws(), fit.posterior is not None
+        self.cause_index, self.rows, self.origins = (
+            fit.problem.cause_index,
+            fit.problem.rows,
+            model.origins,
+        )
+        columns = fit.problem.arguments.columns
+        # Of two columns that bracket the event, neither names the time.
+        self.time_column = "time" if "time_upper" in columns else columns.get("time", "time")
+
+    def has_outcome(self, X: Any) -> bool:
+        """Tell whether a table has the column of times that the fit named."""
+        name = self._problem.arguments.columns.get("time")
+        return name is not None and is_table(X) and Table(X).has(name)
+
+    def outcome(self, X: Any, y: Any) -> SurvivalOutcome:
+        """Read outcomes from ``y``, or from the columns of ``X`` that the fit named."""
+        given = dict.fromkeys(("time", "event", "entry", "subject", "sample_weight"))
+        return self._problem.arguments.read(X, y, given, None)
+
+    def coefficients(self, prob: float) -> Described:
+        """Return the summary's rows of log hazard ratios."""
+        return describe_effects(self._fit, prob)
+
+    def column(self, name: str) -> ColumnEffect:
+        """Return the whole effect of an input."""
+        return Effects(self._problem)[name]
+
+    def group_effects(self, term: int, cause: int) -> tuple[Floats, Integers]:
+        """Return the estimates of one group term's effects, and their places among the weights."""
+        name = self.design.groups[term].name
+        index = self._model.parameters[name].index + cause * self._model.parameters.n_weights
+        return self._fit.mean_weights()[index], index
+
+    def baseline(self, strata: Integers, cause: int | None, prob: float | None) -> Floats:
+        """Return (strata, intervals, mean or two ends) hazards where every term adds nothing."""
+        model, n = self._model, len(strata)
+        inputs, varying = np.zeros((n, model.n_inputs)), np.zeros((n, model.rows.varying.shape[1]))
+        groups = np.zeros((n, model.rows.groups.shape[1]), np.intp)
+        rows = Rows(inputs, varying, None, strata, groups, 0.0 * groups)
+        reduce = mean_of_draws if prob is None else Quantiles((1 - prob) / 2, (1 + prob) / 2)
+        return self._predictor().hazard(rows, self.edges[1:], reduce, cause)
+
+    def risks(self, rows: Rows, time: float, given: float, cause: int | None) -> Floats:
+        """Return each row's mean survival to a time, or its incidence of one cause."""
+        arguments = rows, np.array([time]), np.full(len(rows), given)
+        if cause is None:
+            return self._predictor().survival(*arguments, mean_of_draws)[..., 0]
+        return self._predictor().incidence(*arguments, cause, mean_of_draws)[..., 0]
+
+    def mean_curves(
+        self,
+        rows: Rows,
+        weight: Floats,
+        times: Floats,
+        given: float,
+        cause: int | None,
+        n_draws: int,
+    ) -> Floats:
+        """Return (times, draws) means of the same over rows, under ``n_draws`` or a few more."""
+        n_chains, length, _ = self.draws.values.shape
+        predictor = self._predictor(max(n_chains * length // n_draws, 1))
+        what = "survival" if cause is None else "incidence"
+        return standardised(predictor, rows, weight, what, times, np.full(len(rows), given), cause)
+
+    def _predictor(self, step: int = 1) -> Predictor:
+        draws = replace(self.draws, values=self.draws.values[:, ::step])
+        return Predictor(self._model, draws, self._n_threads)
