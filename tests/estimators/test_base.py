@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceW
 @pytest.mark.parametrize("kind", KINDS)
 def test_500_draws_extended_by_500_equal_1000(kind, tmp_path):
     whole, half = fit(kind, n_draws=1000), fit(kind, n_draws=500)
-    half.save(tmp_path / "half")
+    half.save(tmp_path / "half", data=True)
     for model in (load(tmp_path / "half"), pickle.loads(pickle.dumps(half)), half):
         assert_same_draws(model.extend(500), whole)
         np.testing.assert_array_equal(model.predict(data(kind)[0]), whole.predict(data(kind)[0]))
@@ -94,7 +94,7 @@ def test_a_time_limit_in_warm_up_leaves_a_run_to_extend(monkeypatch, tmp_path):
         patch.setattr(sweep, "ROUND_SECONDS", 1e-6)
         model = build(max_time=1e-9, n_warmup=3000).fit(*data())
     assert model.posterior_.provisional and model.convergence_.status == "unusable"
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", data=True)
     np.testing.assert_array_equal(
         load(tmp_path / "model").predict(data()[0]), model.predict(data()[0])
     )

@@ -94,6 +94,8 @@ def test_stored_models_predict_and_report_as_they_did(stored, tmp_path):
         results = EVERY_CASE[path.stem].results(copy, TABLE)
         assert_close(results, json.loads(path.with_suffix(".json").read_text()))
         found, expected = report(copy), corrected(stored, json.loads(path.read_text()))
+        if copy is not model:  # Saved without the rows, it has other times.
+            expected.pop("unique_times_", None)
         has_several_units = isinstance(copy, SurvivalNetwork) and copy.n_hidden > 1
         if has_several_units or hasattr(copy, "relevance_"):
             assert_and_drop_r_hat_of_predictions(found, expected, "convergence_")
@@ -185,13 +187,13 @@ def test_a_changed_sampler_revision_loses_nothing(name, by_checkpoint, monkeypat
     model = case.fit(
         TABLE, checkpoint=tmp_path / "run" if by_checkpoint else None, n_warmup=20, thin=2
     )
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", data=True)
     monkeypatch.setattr(_version, "SAMPLER_REVISION", _version.SAMPLER_REVISION + 1)
     loaded = load(tmp_path / ("run" if by_checkpoint else "model"))
     assert report(loaded) == report(model)
     with warms_up_again():
         loaded.extend(3)
-    loaded.save(tmp_path / "model")
+    loaded.save(tmp_path / "model", data=True)
     # From here on it is an ordinary run, which carries on exactly.
     stored = load(tmp_path / ("run" if by_checkpoint else "model")).set_params(checkpoint=None)
     assert_array_equal(
@@ -205,7 +207,7 @@ def test_a_changed_sampler_revision_loses_nothing(name, by_checkpoint, monkeypat
 @pytest.mark.parametrize("name", ["survival-two-units", "regressor-mcmc"])
 def test_the_new_warm_up_starts_from_the_last_draws(name, monkeypatch, tmp_path):
     model = CASES[name].fit(TABLE, sampler=[HMC(1, 1e-9)], n_warmup=0)
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", data=True)
     monkeypatch.setattr(_version, "SAMPLER_REVISION", -1)
     with warms_up_again():
         weights = load(tmp_path / "model").extend(1).posterior_.draws.weights

@@ -13,7 +13,7 @@ def log_hazards(weights, inputs, n_intervals, terms):
     """Return (rows, intervals) log hazards; `terms` holds any of `KernelTerms`'s arguments."""
     n_rows = len(inputs)
     varying = terms.get("varying", np.zeros((n_rows, 0)))
-    waves = terms.get("waves", np.zeros((0, n_intervals)))
+    waves = terms.get("time_basis", np.zeros((0, n_intervals)))
     sizes = [inputs.shape[1], varying.shape[1] * len(waves), terms.get("n_strata", 1) * n_intervals]
     coef, timed, baselines, effects = np.split(weights, np.cumsum(sizes))
     steady = inputs @ coef + terms.get("offset", 0)

@@ -31,7 +31,7 @@ def problem(n_rows, n_inputs, n_intervals, kinds, delayed=True):
         n_weights += 3 * n_intervals
     if "varying" in kinds:
         terms["varying"] = rng.normal(size=(n_rows, 2))
-        terms["waves"] = rng.normal(0, 0.7, (3, n_intervals))
+        terms["time_basis"] = rng.normal(0, 0.7, (3, n_intervals))
         n_weights += 6
     if "groups" in kinds:
         terms["groups"] = rng.integers([0, 5], [4, 8], (n_rows, 2))
@@ -112,7 +112,7 @@ def test_a_very_short_bracket_is_an_exact_event(kinds, dtype, tolerance):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("varying", [{}, {"varying": [[1.0]], "waves": [[1.0]]}])
+@pytest.mark.parametrize("varying", [{}, {"varying": [[1.0]], "time_basis": [[1.0]]}])
 @pytest.mark.parametrize(("log_risk", "expected"), [(-40, (-40, 1)), (40, (0, 0))])
 def test_a_bracket_is_stable_under_a_tiny_and_a_huge_hazard(log_risk, expected, varying, dtype):
     data = ([[1.0]], None, [0.0], [0], None, [0.0, 1])
@@ -134,8 +134,8 @@ def test_a_bracket_is_stable_under_a_tiny_and_a_huge_hazard(log_risk, expected, 
         {"groups": np.zeros(10, int)},
         {"n_effects": 0},
         {"slopes": np.ones((10, 1))},
-        {"waves": np.ones((3, 4))},
-        {"waves": None},
+        {"time_basis": np.ones((3, 4))},
+        {"time_basis": None},
         {"varying": np.ones((9, 2))},
         {"varying": np.ones(10)},
         {"offset": np.ones(11)},

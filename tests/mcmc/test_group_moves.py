@@ -32,16 +32,17 @@ def frailties():
     table = trial(N_GROUPS, n_centres=N_GROUPS)
     outcome = EXACT | {"sample_weight": np.where(table.index % 5, 1, 2)}
     model = problem_of(table, outcome, formula="age + (1 | centre)", intervals=3, prior=prior).model
-    return model, make_plan([model], NUTS(), "float64", None, 1)
+    plan = make_plan([model], NUTS(), "float64", None, 1)
+    return model, plan, *np.split(plan.starts[0], [len(plan.scatter)])
 
 
 def test_the_precisions_move_has_the_ratio_of_densities_times_its_jacobian():
-    _, plan = frailties()
+    _, plan, centre, typical = frailties()
     (groups,), target = plan.groups, plan.target()
     prior, node = target.prior, target.prior.group[groups.first]
     chain = Chain(target.likelihood, Prior(prior), np.random.PCG64(0), 0, 1, np.zeros(1, np.intc))
-    moves, candidate = GroupMoves(chain, *groups), 3 * plan.precisions[node]
-    chain.arrays["precisions"][:] = plan.precisions
+    moves, candidate = GroupMoves(chain, *groups), 3 * typical[node]
+    chain.arrays["precisions"][:] = typical
 
     def proposal(weights):
         chain.arrays["weights"][:] = weights
@@ -49,24 +50,24 @@ def test_the_precisions_move_has_the_ratio_of_densities_times_its_jacobian():
         return np.array(moved), log_ratio
 
     def log_density(weights, precision):
-        precisions = np.where(np.arange(prior.n_precisions) == node, precision, plan.precisions)
+        precisions = np.where(np.arange(prior.n_precisions) == node, precision, typical)
         value = target.likelihood.evaluate(weights)[0] - prior.cost(weights, precisions)[0]
         return value + (SHAPE + N_GROUPS / 2) * np.log(precision) - RATE * precision
 
-    start = plan.mode - 0.5 * (np.arange(len(plan.mode)) >= groups.first)
+    start = centre - 0.5 * (np.arange(len(centre)) >= groups.first)
     steps = 1e-5 * np.eye(len(start))
     jacobian = [(proposal(start + h)[0] - proposal(start - h)[0]) / 2e-5 for h in steps]
     moved, log_ratio = proposal(start)
-    expected = log_density(moved, candidate) - log_density(start, plan.precisions[node])
+    expected = log_density(moved, candidate) - log_density(start, typical[node])
     assert log_ratio == pytest.approx(expected + np.linalg.slogdet(jacobian)[1], abs=1e-6)
 
 
 def test_group_moves_sample_their_conditional():
-    model, plan = frailties()
+    model, plan, centre, typical = frailties()
     (groups,), outcome = plan.groups, model.outcome
     # Any direction is valid, and this one runs up against the other weights' prior.
-    shear = groups.shear + 0.5 * (np.arange(len(plan.mode)) < groups.first)
-    start = Start(plan.mode, plan.precisions)
+    shear = groups.shear + 0.5 * (np.arange(len(centre)) < groups.first)
+    start = Start(centre, typical)
     target = replace(plan, groups=[groups._replace(shear=shear)]).target()
     target, node = replace(target, start=lambda _: start), target.prior.group[groups.first]
     draws = Sweep(target, [GroupWise()], n_chains=1, n_warmup=100, random_state=0).run(100_000)
@@ -76,15 +77,15 @@ def test_group_moves_sample_their_conditional():
     at_risk = overlaps(0 * outcome.exit, outcome.exit, model.edges) * outcome.weight[:, None]
     densities, moments = [], []
     for precision in precisions:
-        point = plan.mode + shear * (np.log1p(1 / precision) - np.log1p(1 / plan.precisions[node]))
+        point = centre + shear * (np.log1p(1 / precision) - np.log1p(1 / typical[node]))
         point[groups.first :] = 0
-        log_hazard = log_hazards(plan.basis.coordinates.weights(point), model.inputs, 3, terms)
+        log_hazard = log_hazards(model.coordinates.weights(point), model.inputs, 3, terms)
         expected = (np.exp(log_hazard) * at_risk).sum(axis=1)
         rows = row_log_likelihoods(log_hazard, None, outcome.exit, outcome.event, model.edges)
         each = np.outer(counts, effects) - np.outer(expected, np.expm1(effects))
         each += (np.log(precision) - precision * effects**2) / 2
         density = outcome.weight @ rows + logsumexp(each, axis=1).sum()
-        density -= target.prior.weight_precisions(plan.precisions) @ point**2 / 2
+        density -= target.prior.weight_precisions(typical) @ point**2 / 2
         densities.append(density + SHAPE * np.log(precision) - RATE * precision)
         shares = softmax(each, axis=1).mean(axis=0)
         moments.append([*np.log(precision) ** [1, 2], shares @ effects, shares @ effects**2])

@@ -3,18 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from leapnet._additive.rows import Rows
-from leapnet._additive.sampling.rotation import plan_survival
+from leapnet._additive.fitting.cost import Cost
+from leapnet._additive.fitting.laplace import LOOSE
+from leapnet._additive.sampling.rotation import rotated_plan
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
 from leapnet._model.hyperprior import Hyperprior
-from leapnet._survival.model import SurvivalModel
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS, Gibbs, Interweave
 from tests.kernels.twins import survival_log_likelihood
 from tests.mcmc.joint import LIMIT, largest_drift
+from tests.survival.simulated import linear_model
 
 pytestmark = pytest.mark.slow
 
@@ -42,11 +43,17 @@ def simulate(coef_prior, n_units, rng):
     outcome = SurvivalOutcome(entry, exit, exit < EDGES[-1], np.ones(N_ROWS), None)
     gamma = Gamma(SHAPE, RATE)
     prior = SurvivalPrior(coef_prior, gamma, gamma, WIDTH, level_mean=0.0, level_sd=LEVEL_SD)
-    model = SurvivalModel(Rows.plain(inputs), outcome, EDGES, "exact", n_units, prior)
+    model = linear_model(inputs, outcome, EDGES, n_units, prior=prior)
     return model, np.hstack([coef, log_hazard]), precisions
 
 
-def drift(coef_prior, n_units, updates, shape_error=0.0, n_sweeps=200, make_plan=plan_survival):
+def rotated(model, sampler, dtype, seed, n_threads):
+    """Return the plan in the rotation, with its adaptive sweep."""
+    cost = Cost(replace(model, n_hidden=1))
+    return rotated_plan(model, cost, cost.find_mode(LOOSE), dtype)
+
+
+def drift(coef_prior, n_units, updates, shape_error=0.0, n_sweeps=200, make_plan=rotated):
     """With `updates` of None, test those that the plan chooses."""
 
     def replicate(rng):

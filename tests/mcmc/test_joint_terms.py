@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from leapnet._additive.sampling.arrow import TermPlan
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._mcmc.group_wise import GroupWise
 from leapnet._mcmc.split_hmc import SplitHMC
@@ -66,8 +65,8 @@ QUICK = ("frailty in blocks", "visits")
 
 def model_of(case, monkeypatch):
     if case.place != "corner":
-        for module in ("model", "term_plan"):
-            monkeypatch.setattr(f"leapnet._survival.{module}.FEW_WEIGHTS", 1)
+        for module in ("model", "sampling.arrow"):
+            monkeypatch.setattr(f"leapnet._additive.{module}.FEW_WEIGHTS", 1)
     if case.place == "outside":
         monkeypatch.setattr("leapnet._additive.sampling.arrow._MOST_IN_CORNER", 1)
     terms = dict.fromkeys(case.learnt, GAMMA) | ({"dose": FIXED} if case.is_fixed else {})
@@ -79,7 +78,7 @@ def model_of(case, monkeypatch):
 def draw_prior(model, case, rng):
     """Return weights and precisions. Only the linear terms' basis is taken from the library."""
     terms = model.terms
-    precisions = rng.gamma(SHAPE, size=len(terms.effects) + 1) / RATE
+    precisions = rng.gamma(SHAPE, size=len(terms.blocks) + 1) / RATE
     coef = terms.basis @ (rng.normal(size=len(terms.owner)) / np.sqrt(precisions[terms.owner]))
     if case.is_fixed:
         coef[1] = rng.normal(FIXED.mean, FIXED.sd) * TABLE.dose.std(ddof=0)
@@ -89,11 +88,11 @@ def draw_prior(model, case, rng):
     baselines = LEVEL + rng.normal(size=(model.n_strata, 3)) @ root
 
     def effects(kind, each=1):
-        pairs = zip(terms.effects, precisions, strict=False)
+        pairs = zip(terms.blocks, precisions, strict=False)
         return [rng.normal(0, p**-0.5, e.size * each) for e, p in pairs if e.kind == kind]
 
-    timed = effects("varying", len(terms.waves))
-    parts = [coef, *effects("columns"), *timed, baselines, *effects("group")]
+    timed = effects("varying", len(model.time_basis))
+    parts = [coef, *effects("inputs"), *timed, baselines, *effects("groups")]
     return np.concatenate(parts, axis=None), precisions
 
 
@@ -126,8 +125,6 @@ def with_data(plan, models):
     if isinstance(plan, CausesPlan):
         return CausesPlan([with_data(p, [m]) for p, m in zip(plan.parts, models, strict=True)])
     (model,) = models
-    if not isinstance(plan, TermPlan):
-        return replace(plan, model=model)
     places = model.rows.groups + model.first_effects() + model.layout.groups.start
     counts = np.bincount(places[model.outcome.event].ravel(), minlength=model.layout.groups.stop)
     groups = [g._replace(counts=counts[g.first :][: len(g.counts)] * 1.0) for g in plan.groups]
@@ -193,10 +190,10 @@ def test_the_plans_sweep_agrees_with_nuts(name, monkeypatch):
     reference = plan_for(models, [Gibbs(), Interweave(), NUTS()])
     expected, variance = long_run(model, reference.target(), reference.steps, 0, 10_000)
     sweeps = [plan.steps]
-    if isinstance(plan, TermPlan):
-        assert bool(plan.hint.arrow.local.size) == (case.place != "corner")
-        n_inside = len(plan.hint.arrow.dense) + plan.hint.arrow.local.size
-        assert (n_inside < len(plan.mode)) == (case.place == "outside")
+    if hasattr(getattr(plan, "gaussian", None), "arrow"):
+        assert bool(plan.gaussian.arrow.local.size) == (case.place != "corner")
+        n_inside = len(plan.gaussian.arrow.dense) + plan.gaussian.arrow.local.size
+        assert (n_inside < len(plan.scatter)) == (case.place == "outside")
         # Gibbs draws and interweaving would hide a fault in how these move the precisions.
         groups = [GroupWise()] * (3 * bool(plan.groups))
         sweeps += [[*groups, SplitHMC(3)], [*groups, SplitHMC(2, fused=True)]]

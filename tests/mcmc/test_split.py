@@ -7,11 +7,11 @@ import pytest
 from scipy.stats import gamma, kstest
 
 from leapnet import SurvivalNetwork, load, survival_target
+from leapnet._additive.sampling import rotation
 from leapnet._mcmc.split_hmc import Coupling, Float64Recheck, QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
-from leapnet._survival import plan as survival_plan
 from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
 from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
@@ -82,7 +82,7 @@ def test_a_referee_with_a_wide_enough_margin_mends_a_wrong_likelihood(update):
 def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(monkeypatch, tmp_path):
     support, options = load_support(), {"n_chains": 2, "n_draws": 150, "random_state": 0}
     quick = SurvivalNetwork(**options).fit(support.data, support.target)
-    monkeypatch.setattr(survival_plan, "_MANY_VALUES", np.inf)
+    monkeypatch.setattr(rotation, "_MANY_VALUES", np.inf)
     plain = SurvivalNetwork(**options).fit(support.data, support.target)
     np.testing.assert_allclose(quick.posterior_["coef"], plain.posterior_["coef"], atol=1e-4)
     plan = quick._fit.run.plan
@@ -93,7 +93,7 @@ def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(monkey
         for weights in map(plan.locate, quick.posterior_.draws.weights[0])
     ]
     assert 0 < np.ptp(errors) < plan.margin / 3 and plain._fit.run.plan.margin == 0
-    quick.save(tmp_path / "model")
+    quick.save(tmp_path / "model", data=True)
     again = load(tmp_path / "model").extend(20).posterior_["coef"]
     np.testing.assert_array_equal(again, quick.extend(20).posterior_["coef"])
 

@@ -85,7 +85,7 @@ def test_a_run_that_only_just_fits_is_not_changed(clock, n_draws):
 def test_a_shortened_run_extends_without_more_warm_up(clock, tmp_path):
     model = fit(KIND, n_warmup="auto", n_draws=1000, max_time=100)
     before = model.posterior_.draws.values.copy()
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", data=True)
     clock.sweeps.clear()
     again = load(tmp_path / "model").set_params(max_time=None).extend(7)
     assert len(clock.sweeps) == 7
@@ -172,7 +172,7 @@ def test_a_survival_set_up_that_is_cut_still_predicts(endless_setup, options, ca
     model = SurvivalNetwork(max_time=0.01, n_chains=2, n_threads=1, random_state=0, **options)
     with pytest.warns(ConvergenceWarning, match="set-up.*provisional"):
         model.fit(X, **given)
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", data=True)
     rough = load(tmp_path / "model").predict_survival(X, times)
     assert spearmanr(rough, right).statistic > 0.8 and abs(rough.mean() - right.mean()) < 0.05
     assert "provisional" in str(model.summary())

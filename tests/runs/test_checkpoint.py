@@ -191,7 +191,7 @@ def test_mapped_draws_behave_like_any_others(tmp_path, monkeypatch):
     assert mapped.convergence_ == plain.convergence_
     np.testing.assert_allclose(mapped.predict(data()[0]), plain.predict(data()[0]), atol=1e-12)
     shutil.rmtree(tmp_path / "run")
-    mapped.save(tmp_path / "model")
+    mapped.save(tmp_path / "model", data=True)
     assert_same_draws(load(tmp_path / "model"), plain)
 
 

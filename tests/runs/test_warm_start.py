@@ -127,7 +127,7 @@ def test_other_methods_say_that_they_ignore_it_and_leave_no_chains():
 
 def test_a_warm_start_survives_files_slices_and_workers(tmp_path):
 
-    network(n_warmup=60).fit(X[:55], Y[:55]).save(tmp_path / "first")
+    network(n_warmup=60).fit(X[:55], Y[:55]).save(tmp_path / "first", data=True)
     whole = network(n_warmup=60).fit(X[:55], Y[:55]).fit(X, Y)
     with joblib.parallel_config(backend="threading"):
         assert_same_draws(load(tmp_path / "first").set_params(n_jobs=2).fit(X, Y), whole)

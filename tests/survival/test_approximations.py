@@ -3,20 +3,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from leapnet._survival.cost import SurvivalCost
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
 
-from leapnet._additive.fitting.laplace import LOOSE, estimate_by_laplace, find_mode
-from leapnet._additive.rows import Rows
-from leapnet._survival import variational
+from leapnet._additive.fitting import variational
+from leapnet._additive.fitting.laplace import LOOSE, estimate_by_laplace
 from leapnet._survival.fitting.elimination import log_bayes_factors
+from leapnet._survival.fitting.units_cost import cost_of
 from leapnet.priors import Gamma, SurvivalPrior
 from tests.survival.simulated import (
     central_differences,
     dense_log_likelihood,
     simulated_model,
+    with_inputs,
 )
 
 KINDS = ["ridge", "covariance", "ard"]
@@ -38,12 +38,12 @@ def flattened(estimate):
     )
 
 
-def fit_variational(model, rng, covariance="full"):
-    return flattened(variational.estimate_by_elbo(SurvivalCost(model), rng, covariance))
+def fit_variational(model, covariance="full"):
+    return flattened(variational.estimate_by_elbo(cost_of(model), covariance))
 
 
-def fit_survival_laplace(model, rng):
-    return flattened(estimate_by_laplace(SurvivalCost(model), rng))
+def fit_survival_laplace(model):
+    return flattened(estimate_by_laplace(cost_of(model)))
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def elbo_trace(monkeypatch):
 
 def log_prior(model, weights, precisions):
     """Return the normalised log prior density of (draws, weights), from the published formulas."""
-    n, outcome = model.n_intervals, model.outcome
+    n, outcome = model.n_cells, model.outcome
     structure = (model.inputs.T * outcome.weight) @ model.inputs / outcome.weight.sum()
     if model.prior.coef != "covariance":
         structure = np.diag(structure.diagonal())
@@ -102,7 +102,7 @@ def log_importance_weights(model, fit, n_draws):
 )
 def test_elbo_never_falls_and_matches_monte_carlo(n_hidden, kind, covariance, elbo_trace):
     model = simulated_model(n_hidden=n_hidden, late=True, prior=SurvivalPrior(kind))
-    fit = fit_variational(model, rng(), covariance)
+    fit = fit_variational(model, covariance)
     assert fit.converged
     assert (np.diff(elbo_trace) >= 0).all()
     assert fit.log_evidence > elbo_trace[0]
@@ -112,7 +112,7 @@ def test_elbo_never_falls_and_matches_monte_carlo(n_hidden, kind, covariance, el
 
 def test_block_bound_is_below_the_full_one_and_that_below_the_evidence():
     model = simulated_model()
-    block, full = (fit_variational(model, rng(), form) for form in ("block", "full"))
+    block, full = (fit_variational(model, form) for form in ("block", "full"))
     evidence = logsumexp(log_importance_weights(model, full, 10_000)) - np.log(10_000)
     assert block.log_evidence < full.log_evidence < evidence
     assert not (block.root.T @ block.root)[: model.n_inputs, model.n_inputs :].any()
@@ -122,7 +122,7 @@ def test_block_bound_is_below_the_full_one_and_that_below_the_evidence():
 def test_variational_fit_is_a_maximum_of_the_bound(n_hidden):
     """At the optimum, the log joint's slope and curvature under the fit match the Gaussian's."""
     model = simulated_model(n_hidden=n_hidden)
-    fit = fit_variational(model, rng())
+    fit = fit_variational(model)
     noise = rng().standard_normal((20_000, model.parameters.n_weights))
     weights = fit.mean + noise @ fit.root
     precisions = np.tile(fit.precisions, (len(noise), 1))
@@ -134,7 +134,7 @@ def test_variational_fit_is_a_maximum_of_the_bound(n_hidden):
 
 def test_variational_fit_survives_weak_smoothing_of_empty_intervals(elbo_trace):
     prior = SurvivalPrior(smoothness=Gamma(1e4, 1e7))
-    fit = fit_variational(simulated_model(20, n_intervals=25, prior=prior), rng())
+    fit = fit_variational(simulated_model(20, n_intervals=25, prior=prior))
     assert fit.converged
     assert (np.diff(elbo_trace) >= 0).all()
     assert np.isfinite(fit.root).all()
@@ -144,7 +144,7 @@ def test_variational_fit_survives_weak_smoothing_of_empty_intervals(elbo_trace):
 @pytest.mark.parametrize("kind", KINDS)
 def test_laplace_fit_is_the_expansion_at_the_mode_of_its_own_precisions(kind, n_hidden):
     model = simulated_model(200, n_hidden=n_hidden, late=True, prior=SurvivalPrior(kind))
-    fit = fit_survival_laplace(model, rng())
+    fit = fit_survival_laplace(model)
     precisions = fit.precisions[None]
 
     def log_joint(weights):
@@ -164,15 +164,15 @@ def test_laplace_fit_is_the_expansion_at_the_mode_of_its_own_precisions(kind, n_
 
 def test_the_loose_mode_is_near_the_exact_one_and_takes_few_passes():
     model = simulated_model(300)
-    cost, fit = SurvivalCost(model), fit_survival_laplace(model, rng())
-    weights = model.whitened.weights(find_mode(cost, rng(), LOOSE).mode.weights)
+    cost, fit = cost_of(model), fit_survival_laplace(model)
+    weights = model.coordinates.weights(cost.find_mode(LOOSE).mode.weights)
     assert np.abs(np.linalg.solve(fit.root.T, weights - fit.mean)).max() < 0.2
     assert cost.n_passes < 40
 
 
 def log_evidence_by_quadrature(model, precision):
     """Integrate over the coefficients and the one log hazard of a model with one interval."""
-    fit = fit_survival_laplace(model, rng())
+    fit = fit_survival_laplace(model)
     axes = np.meshgrid(*[np.linspace(-6, 6, 17)] * model.parameters.n_weights)
     weights = fit.mean + np.reshape(axes, (model.parameters.n_weights, -1)).T @ fit.root
     precisions = np.full((len(weights), 2), precision)
@@ -185,15 +185,15 @@ def log_evidence_by_quadrature(model, precision):
 def test_log_bayes_factors_match_quadrature(kind, fit_model):
     prior = SurvivalPrior(kind, coef_precision=Gamma(1e6, 1e6 / 4))
     model = simulated_model(400, (0.15, 0.0), n_intervals=1, prior=prior)
-    found = log_bayes_factors(model, fit_model(model, rng()), [np.array([0]), np.array([1])])
-    reduced = [replace(model, rows=Rows.plain(model.inputs[:, [kept]])) for kept in (1, 0)]
+    found = log_bayes_factors(model, fit_model(model), [np.array([0]), np.array([1])])
+    reduced = [with_inputs(model, [kept]) for kept in (1, 0)]
     exact = [log_evidence_by_quadrature(smaller, 4.0) for smaller in reduced]
     assert_allclose(found, np.array(exact) - log_evidence_by_quadrature(model, 4.0), atol=0.1)
 
 
 def test_excluding_an_input_is_the_same_as_not_having_it():
     model = simulated_model(prior=SurvivalPrior("covariance"))
-    excluded = fit_survival_laplace(replace(model, excluded=(1,)), rng())
-    absent = fit_survival_laplace(replace(model, rows=Rows.plain(model.inputs[:, [0, 2]])), rng())
+    excluded = fit_survival_laplace(replace(model, excluded=(1,)))
+    absent = fit_survival_laplace(with_inputs(model, [0, 2]))
     assert_allclose(excluded.mean, np.insert(absent.mean, 1, 0.0))
     assert excluded.log_evidence == pytest.approx(absent.log_evidence)

@@ -101,7 +101,7 @@ def test_a_run_is_the_same_when_resumed_or_extended(kind, tmp_path):
     model, outcome = estimator("tv(sex) + s(age) + (1 | centre)", "mcmc"), OUTCOMES[kind]
     whole = clone(model).fit(TABLE, **outcome).posterior_
     model.set_params(n_draws=15, checkpoint=tmp_path / "run").fit(TABLE, **outcome)
-    model.save(tmp_path / "file")
+    model.save(tmp_path / "file", data=True)
     resumed = clone(model).set_params(n_draws=40).fit(TABLE, **outcome)
     extended = leapnet.load(tmp_path / "file").set_params(checkpoint=None).extend(25)
     for other in (resumed, extended, leapnet.load(tmp_path / "run")):

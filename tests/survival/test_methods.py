@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from leapnet import SurvivalNetwork, survival_target
-from leapnet._survival import variational
+from leapnet._additive.fitting import variational
 from leapnet.datasets import load_support, make_crossing_hazards, make_proportional_hazards
 from leapnet.exceptions import ConvergenceWarning, DataWarning
 from leapnet.priors import Gamma, SurvivalPrior

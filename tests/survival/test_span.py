@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from leapnet.plots._column import Column
 
 import leapnet
 from leapnet import SurvivalNetwork, survival_target
 from leapnet._results.diagnostics import diagnose
-from leapnet._survival.reduction import unreduced
-from leapnet.plots._column import Column
+from leapnet._survival.posing import unreduced
 from leapnet.priors import Gamma, Normal, SurvivalPrior
 
 pytestmark = [
@@ -150,7 +150,7 @@ def test_a_stored_or_resumed_fit_draws_the_same(case, tmp_path):
     X, y, new = data()
     options = CASES[case] | {"n_warmup": 20}
     whole = network(n_draws=30, **options).fit(X, y)
-    network(n_draws=10, checkpoint=tmp_path, **options).fit(X, y).save(tmp_path / "fit")
+    network(n_draws=10, checkpoint=tmp_path, **options).fit(X, y).save(tmp_path / "fit", data=True)
     loaded = leapnet.load(tmp_path / "fit").set_params(checkpoint=None).extend(20)
     resumed = network(n_draws=30, checkpoint=tmp_path, **options).fit(X, y)
     for other in (loaded, resumed, pickle.loads(pickle.dumps(whole))):

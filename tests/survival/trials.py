@@ -55,8 +55,8 @@ def problem_of(table, outcome, **options):
 
 def terms_of(model, rows):
     """Return some of a model's rows as the twin's terms."""
-    terms = {"varying": rows.varying, "waves": model.waves, "n_strata": model.n_strata}
-    sizes = [effect.size for effect in model.effects("group")]
+    terms = {"varying": rows.varying, "time_basis": model.time_basis, "n_strata": model.n_strata}
+    sizes = [effect.size for effect in model.terms.of_kind("groups")]
     terms |= {"groups": rows.groups + np.cumsum([0, *sizes])[:-1], "slopes": rows.slopes}
     optional = {"offset": rows.offset, "stratum": rows.stratum}
     return terms | {name: value for name, value in optional.items() if value is not None}

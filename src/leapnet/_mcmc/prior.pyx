@@ -8,11 +8,11 @@ from leapnet._core.likelihood import checked
 
 
 cdef class Prior:
-    """The prior of `Parameters` whose means are zero and whose penalties are diagonal."""
+    """The prior of `Parameters` whose means are zero."""
 
     def __cinit__(self, parameters):
-        if any(block.matrix is not None for block in parameters.blocks) or parameters.mean.any():
-            raise ValueError("Chains need coordinates with zero means and diagonal penalties.")
+        if parameters.mean.any():
+            raise ValueError("Chains need coordinates with zero means.")
         hyperprior, anchors = parameters.hyperprior, parameters.anchors
         self.n_weights, self.n_precisions = parameters.n_weights, parameters.n_precisions
         per_weight, per_node = (self.n_weights,), (self.n_precisions,)

@@ -1,7 +1,7 @@
 """Variational Bayes for an additive model: a Gaussian on the weights, Gammas on precisions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,9 @@ def estimate_by_elbo(cost: Cost, covariance: str) -> Estimate:
         state, fraction = proposal, min(1.5 * fraction, 1.0)
         n_iterations += 1
     gaussian = cost.gaussian(state.mean, state.factorised, state.precisions)
+    if cost.model.is_linear:  # Its weights are well enough determined for the bound's own factors.
+        shapes = bound.parameters.hyperprior.factor_shapes(bound.parameters.ranks)
+        gaussian = replace(gaussian, precision_shape=shapes)
     return concluded(gaussian, {"elbo_": state.elbo}, converged, n_iterations, cost.n_passes)
 
 

@@ -98,7 +98,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
     """
 
     cdef Py_ssize_t p, n, n_hidden, n_levels, table_size, n_segments
-    cdef Py_ssize_t n_tables, n_varying, n_waves, n_grouped
+    cdef Py_ssize_t n_tables, n_varying, n_functions, n_grouped
     cdef readonly bint by_cell
     cdef Py_ssize_t n_source_rows
     cdef const Py_ssize_t[::1] source  # where each sorted row is among the inputs
@@ -111,7 +111,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
     cdef const Py_ssize_t[::1] first_segment  # of each tile
     cdef const Py_ssize_t[:, ::1] group_weight  # (terms, rows): whose effect each row has
     cdef const double[:, ::1] group_slope
-    cdef Buffer waves, waves_back  # (J + 1, n) and (n + 1, J) in the tiles' type
+    cdef Buffer time_basis, basis_back  # (J + 1, n) and (n + 1, J) in the tiles' type
     cdef Segment* segments
     cdef unsigned char[::1] segment_memory
     cdef const Primitives* doubles
@@ -131,11 +131,11 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.layout, terms, widths = layout, layout.terms, layout.widths
         transform = transform or np.asarray
         self.p, self.n, self.n_hidden = transform(inputs[:1]).shape[1], len(widths), n_hidden
-        self.n_varying, self.n_waves = terms.varying.shape[1], len(terms.time_basis)
+        self.n_varying, self.n_functions = terms.varying.shape[1], len(terms.time_basis)
         self.n_tables, self.n_grouped = n_hidden * terms.n_strata, terms.groups.shape[1]
         self.by_cell = by_cell or self.n_varying
         self.source, self.n_source_rows = layout.rows, len(inputs)
-        self.first_hazard = self.p + self.n_varying * self.n_waves
+        self.first_hazard = self.p + self.n_varying * self.n_functions
         self.unit_size = self.first_hazard + terms.n_strata * self.n
         self.n_weights = n_hidden * self.unit_size + terms.n_effects
         self.widths, self.doubles = widths, primitives(sizeof(double))
@@ -147,14 +147,14 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.find_segments(tiles)
         self.group_weight = np.ascontiguousarray(terms.groups[layout.rows].T + self.unit_size)
         self.group_slope = np.ascontiguousarray(terms.slopes[layout.rows].T)
-        self.waves = without_bias(terms.time_basis, dtype)
-        self.waves_back = without_bias(terms.time_basis.T, dtype)
+        self.time_basis = without_bias(terms.time_basis, dtype)
+        self.basis_back = without_bias(terms.time_basis.T, dtype)
         self.cost = n_hidden * n_rows * (2.0 * self.p + 20)
         self.cost += 20.0 * self.n_tables * self.table_size
         cdef Py_ssize_t n_dense = n_hidden * self.first_hazard, n_tile_rows = 2 * n_hidden + 2
         if self.by_cell:
-            self.cost += n_rows * (2.0 * self.n_waves * (self.n_varying + self.n) + 10 * self.n)
-            n_tile_rows += self.n_waves + self.n
+            self.cost += n_rows * (2.0 * self.n_functions * (self.n_varying + self.n) + 10 * self.n)
+            n_tile_rows += self.n_functions + self.n
         self.lay_out(
             tiles,
             n_sums=n_dense + 1 + (self.n_tables * self.n if self.by_cell else 0),
@@ -284,7 +284,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         cdef Py_ssize_t H = self.n_hidden, n_cells = self.n_tables * self.n
         cdef Py_ssize_t header = aligned_bytes(sizeof(Expansion))
         cdef Py_ssize_t first = header + aligned_bytes((self.p + 1) * H * sizeof(double))
-        cdef Py_ssize_t n_varying = (self.n_varying + 1) * self.n_waves
+        cdef Py_ssize_t n_varying = (self.n_varying + 1) * self.n_functions
         cdef Py_ssize_t n_doubles = (H + 2 * n_cells + self.n_tables * self.table_size + n_varying
                                      + (n_rows if self.n_grouped else 0))
         if shared != NULL:
@@ -399,8 +399,8 @@ cdef void prepare(SurvivalLikelihood model, const double* weights, Shared* share
     for j in range(model.n_tables):
         model.doubles.multiply(shared.ends, shared.rate + j * n, &model.widths[0], n)
         fill_range_table(shared.table + j * model.table_size, shared.ends, n, model.n_levels)
-    memset(shared.varying, 0, (model.n_varying + 1) * model.n_waves * sizeof(double))
-    for i in range(model.n_varying * model.n_waves):
+    memset(shared.varying, 0, (model.n_varying + 1) * model.n_functions * sizeof(double))
+    for i in range(model.n_varying * model.n_functions):
         (<floating*>shared.varying)[i] = <floating>weights[p + i]
 
 
@@ -413,9 +413,9 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
     cdef Py_ssize_t n_dense = model.first_hazard * H
     cdef floating* risk = private
     cdef floating* share = risk + H * model.tiles.width
-    cdef floating* by_wave = share + (H + 2) * model.tiles.width
+    cdef floating* by_function = share + (H + 2) * model.tiles.width
     cdef char* lanes = <char*>(
-        by_wave + (model.n_waves + model.n if model.by_cell else 0) * model.tiles.width
+        by_function + (model.n_functions + model.n if model.by_cell else 0) * model.tiles.width
     )
     cdef const floating* rows
     cdef Shared shared
@@ -442,9 +442,9 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
                 simd.multiply(risk + j * width, risk + j * width, rows + model.weight_row * width,
                               width)
             if model.by_cell:
-                expect_varying(model, &shared, tile, risk, share, by_wave, sums + n_dense)
-                simd.outer(lanes + p * SUM_BYTES, rows + p * width, by_wave, model.n_varying,
-                           model.n_waves, width)
+                expect_varying(model, &shared, tile, risk, share, by_function, sums + n_dense)
+                simd.outer(lanes + p * SUM_BYTES, rows + p * width, by_function, model.n_varying,
+                           model.n_functions, width)
             else:
                 if per_row != NULL:
                     copy_out(model, per_row + j, share + j * width if H > 1 else risk, row, filled)
@@ -569,8 +569,8 @@ cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ss
 
 
 cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile, floating* risk,
-                         floating* hazard, floating* by_wave, double* sums) noexcept nogil:
-    """Turn risks into expected events, and leave their sums against each wave in `by_wave`.
+                         floating* hazard, floating* by_function, double* sums) noexcept nogil:
+    """Turn risks into expected events, and leave their sums against each function in `by_function`.
 
     `sums` gains that of `bracket`, and then the expected events in each interval of each stratum.
     """
@@ -579,7 +579,7 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     cdef Py_ssize_t filled = 0, n_reached = 0
     cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
     cdef const floating* exposure
-    cdef floating* by_interval = by_wave + model.n_waves * width
+    cdef floating* by_interval = by_function + model.n_functions * width
     cdef floating* cell
     cdef const Segment* segment
     cdef floating rate
@@ -590,9 +590,9 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     cdef double* out
     for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
         n_reached = max(n_reached, model.segments[s].tail + 1)
-    simd.affine(by_wave, rows + model.p * width, shared.varying, model.n_varying, model.n_waves,
+    simd.affine(by_function, rows + model.p * width, shared.varying, model.n_varying, model.n_functions,
                 width)
-    simd.affine(by_interval, by_wave, model.time_basis.data, model.n_waves, n, width)
+    simd.affine(by_interval, by_function, model.time_basis.data, model.n_functions, n, width)
     if expansion.spread != NULL:
         for r in range(min(width, model.tiles.n_rows - first_row)):
             for k in range(n_reached):
@@ -636,7 +636,7 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     for k in range(n_reached):
         simd.multiply(by_interval + k * width, by_interval + k * width, risk, width)
     simd.multiply(risk, risk, hazard, width)
-    simd.affine(by_wave, by_interval, model.time_basis_back.data, n, model.n_waves, width)
+    simd.affine(by_function, by_interval, model.basis_back.data, n, model.n_functions, width)
 
 
 cdef inline double share_events(SurvivalLikelihood model, Shared* shared, const double* weights,

@@ -7,8 +7,8 @@ cdef enum:
 cdef class RowHazard:
     cdef const Primitives* simd
     cdef const double[:, :, ::1] log_risk
-    cdef const double[:, :, :, ::1] base_rates, base_before, by_wave
-    cdef const double[:, ::1] level, waves
+    cdef const double[:, :, :, ::1] base_rates, base_before, by_function
+    cdef const double[:, ::1] level, time_basis
     cdef const double[::1] edges, given
     cdef const Py_ssize_t[::1] stratum
     cdef Py_ssize_t n_units, n_rows, n_intervals, n, padded
@@ -21,7 +21,7 @@ cdef class RowHazard:
     cdef Py_ssize_t unit_step, interval_step
     cdef double* own_rates
     cdef double* own_before
-    cdef double* own_waves
+    cdef double* own_functions
 
     # The cursor is at the time `now` of interval `k`. `hazard` is that of interval `known`.
     cdef double now

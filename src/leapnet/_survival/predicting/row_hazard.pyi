@@ -8,8 +8,8 @@ class RowHazard:
         rates: Floats,
         before: Floats,
         stratum: Integers,
-        by_wave: Floats,
-        waves: Floats,
+        by_function: Floats,
+        time_basis: Floats,
         edges: Floats,
         given: Floats,
     ) -> None: ...

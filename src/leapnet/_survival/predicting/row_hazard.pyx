@@ -13,16 +13,16 @@ cdef double LARGEST_LOG = 300
 
 
 cdef class RowHazard:
-    """Some rows' hazards: sums over units of exp(log_risk + level + by_wave . waves) * rates.
+    """Some rows' hazards: sums over units of exp(log_risk + level + by_function . time_basis) * rates.
 
-    Shapes: log_risk (units, rows, draws), level (units, draws), by_wave (units, rows, J, draws),
-    waves (J, intervals); rates, and their integrals up to each interval's start, (units, strata,
+    Shapes: log_risk (units, rows, draws), level (units, draws), by_function (units, rows, J, draws),
+    time_basis (J, intervals); rates, and their integrals up to each interval's start, (units, strata,
     intervals, draws). Each row is known to be alive at its `given` time.
     """
 
-    def __init__(self, log_risk, level, rates, before, stratum, by_wave, waves, edges, given):
+    def __init__(self, log_risk, level, rates, before, stratum, by_function, time_basis, edges, given):
         self.n_units, self.n_rows, self.n = log_risk.shape
-        self.n_intervals, n_strata, n_waves = len(edges) - 1, rates.shape[1], len(waves)
+        self.n_intervals, n_strata, n_functions = len(edges) - 1, rates.shape[1], len(time_basis)
         self.stratum = checked(stratum, (self.n_rows,), "stratum", np.intp)
         is_known = np.all((stratum >= 0) & (stratum < n_strata))
         if not (is_known and self.n_units > 0 and self.n > 0 and self.n_intervals > 0):
@@ -32,7 +32,7 @@ cdef class RowHazard:
         self.level = checked(level, (self.n_units, self.n), "level")
         self.base_rates = checked(rates, table, "rates")
         self.base_before = checked(before, table, "before")
-        self.by_wave = checked(by_wave, (self.n_units, self.n_rows, n_waves, self.n), "by_wave")
+        self.by_function = checked(by_function, (self.n_units, self.n_rows, n_functions, self.n), "by_function")
         self.edges = checked(edges, (len(edges),), "edges")
         self.given = checked(given, (self.n_rows,), "given")
         self.simd = primitives(sizeof(double))
@@ -43,10 +43,10 @@ cdef class RowHazard:
         self.hazard = self.allocate(1)
         self.spare = self.allocate(1)
         self.interval_step, self.unit_step = self.n, n_strata * self.n_intervals * self.n
-        if n_waves:
+        if n_functions:
             # The last row is the intercept of an affine map.
-            self.waves = np.vstack([waves, np.zeros(self.n_intervals)])
-            self.own_waves = self.allocate(n_waves)
+            self.time_basis = np.vstack([time_basis, np.zeros(self.n_intervals)])
+            self.own_functions = self.allocate(n_functions)
             self.own_rates = self.allocate(self.n_units * self.n_intervals)
             self.own_before = self.allocate(self.n_units * self.n_intervals)
             self.interval_step, self.unit_step = self.padded, self.n_intervals * self.padded
@@ -67,7 +67,7 @@ cdef class RowHazard:
             cap(risk, self.n)
             self.simd.exp(risk, self.n)
         self.known = -1
-        if self.by_wave.shape[2]:
+        if self.by_function.shape[2]:
             self.vary(row, self.interval_of(until) + 1)
             self.rates, self.before = self.own_rates, self.own_before
         else:
@@ -76,16 +76,16 @@ cdef class RowHazard:
 
     cdef void vary(self, Py_ssize_t row, Py_ssize_t n_intervals) noexcept nogil:
         """Fill the first intervals of the row's own tables, for its time-varying effects."""
-        cdef Py_ssize_t unit, j, k, n = self.n, step = self.padded, n_waves = self.by_wave.shape[2]
+        cdef Py_ssize_t unit, j, k, n = self.n, step = self.padded, n_functions = self.by_function.shape[2]
         cdef double* rates
         cdef double* before
         for unit in range(self.n_units):
             rates = self.own_rates + unit * self.unit_step
             before = self.own_before + unit * self.unit_step
-            for j in range(n_waves):
-                memcpy(self.own_waves + j * step, &self.by_wave[unit, row, j, 0],
+            for j in range(n_functions):
+                memcpy(self.own_functions + j * step, &self.by_function[unit, row, j, 0],
                        n * sizeof(double))
-            self.simd.affine(rates, self.own_waves, &self.waves[0, 0], n_waves, self.n_intervals,
+            self.simd.affine(rates, self.own_functions, &self.time_basis[0, 0], n_functions, self.n_intervals,
                              step)
             for k in range(n_intervals):
                 cap(rates, n)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leapnet._additive.fitting.cost import TermCost
+from leapnet._additive.fitting.cost import Cost
 from leapnet._approx.curvature import ArrowCurvature
 from leapnet._model.arrow import Arrow
 from leapnet.priors import Normal, SurvivalPrior
@@ -13,6 +13,7 @@ COMMON = "arm + s(age) + tv(sex) + offset(known) + "
 # Each formula, and the shape of its Hessian's blocks once any are worth having.
 FORMULAS = {
     "offset(known)": (0, 1),
+    "arm * sex + strata(site)": (3, 4),
     COMMON + "strata(site) + (1 | count)": (3, 4),
     COMMON + "strata(site) + (1 | count) + (1 | centre) + (0 + dose | centre)": (8, 2),
     "sex + (1 | centre)": (8, 1),
@@ -23,9 +24,13 @@ def cost_at_a_point(formula, outcome):
     prior = SurvivalPrior(terms={"sex": Normal(0.4, 0.5)} if "sex" in formula else None)
     outcome = outcome | {"entry": "entry", "sample_weight": "count"}
     model = problem_of(trial(60), outcome, formula=formula, intervals=4, prior=prior).model
-    cost = TermCost(model)
-    start = cost.null_start()
+    cost = Cost(model)
+    start = cost.start()
     return cost, start + np.random.default_rng(0).normal(0, 0.2, len(start))
+
+
+def arrow_at(cost, point):
+    return cost.expand(point)[2].arrow(cost.local)
 
 
 def dense(arrow):
@@ -39,7 +44,7 @@ def dense(arrow):
 
 @pytest.fixture(params=[False, True], ids=["corner", "blocks"])
 def has_blocks(request, monkeypatch):
-    monkeypatch.setattr("leapnet._survival.model.FEW_WEIGHTS", 1 if request.param else 1000)
+    monkeypatch.setattr("leapnet._additive.model.FEW_WEIGHTS", 1 if request.param else 1000)
     return request.param
 
 
@@ -53,39 +58,39 @@ def test_the_cost_is_the_twins_and_its_hessian_is_its_differences(formula, outco
     data = (model.inputs, own.entry, own.exit, own.event, own.weight, model.edges)
     twin = log_likelihood(weights, *data, terms_of(model, model.rows) | {"upper": own.upper})
     assert cost.evaluate(point)[0] == pytest.approx(-twin, rel=1e-12)
-    np.testing.assert_allclose(cost.locate(weights), point, atol=1e-10)
+    np.testing.assert_allclose(cost.coordinates.locate(weights), point, atol=1e-10)
     differences = central_differences(lambda at: cost.evaluate(at)[1], point)
-    np.testing.assert_allclose(dense(cost.curvature(point)), differences, atol=1e-6)
+    np.testing.assert_allclose(dense(arrow_at(cost, point)), differences, atol=1e-6)
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_the_gaussian_expectation_is_the_lognormal_mean(formula, has_blocks):
     cost, mean = cost_at_a_point(formula, EXACT)
     model, outcome = cost.model, cost.model.outcome
-    arrow = cost.curvature(mean).plus_diagonal(np.full(len(mean), 2.0))
+    arrow = arrow_at(cost, mean).plus_diagonal(np.full(len(mean), 2.0))
     gaussian, terms = ArrowCurvature(arrow), terms_of(model, model.rows)
 
     def twin(point):
-        return log_hazards(cost.coordinates.weights(point), model.inputs, model.n_intervals, terms)
+        return log_hazards(cost.coordinates.weights(point), model.inputs, model.n_cells, terms)
 
     slopes = central_differences(twin, mean, step=1.0)
     variances = np.einsum("ark,ab,brk->rk", slopes, np.linalg.inv(dense(arrow)), slopes)
     expected = np.exp(twin(mean) + variances / 2) * outcome.weight[:, None]
     expected *= overlaps(outcome.entry, outcome.exit, model.edges)
-    at_exit = np.eye(model.n_intervals)[np.searchsorted(model.edges, outcome.exit) - 1]
+    at_exit = np.eye(model.n_cells)[np.searchsorted(model.edges, outcome.exit) - 1]
     events = at_exit * (outcome.weight * outcome.event)[:, None]
 
-    value, gradient, hessian = cost.expectation(mean, gaussian)
+    value, gradient, hessian = cost.averaged(mean, gaussian)
     assert value == pytest.approx(expected.sum() - np.vdot(events, twin(mean)), rel=1e-10)
     np.testing.assert_allclose(gradient, np.tensordot(slopes, expected - events), atol=1e-8)
     squares = np.einsum("ark,rk,brk->ab", slopes, expected, slopes)
-    np.testing.assert_allclose(dense(hessian), squares, atol=1e-8)
+    np.testing.assert_allclose(hessian.whole(), squares, atol=1e-8)
 
 
 @pytest.mark.parametrize("formula", list(FORMULAS)[1:])
 def test_the_draws_of_the_gaussian_have_the_inverse_curvature(formula, has_blocks):
     cost, mean = cost_at_a_point(formula, EXACT)
-    arrow = cost.curvature(mean).plus_diagonal(np.full(len(mean), 2.0))
+    arrow = arrow_at(cost, mean).plus_diagonal(np.full(len(mean), 2.0))
     precisions = np.ones(cost.model.parameters.n_precisions)
     gaussian = cost.gaussian(mean, ArrowCurvature(arrow), precisions)
     slopes = central_differences(cost.coordinates.weights, mean, step=1.0)
@@ -120,12 +125,11 @@ def test_arrow_algebra_equals_dense_algebra(shape):
     matrix = 1.5 * dense(indefinite) + np.diag(diagonal)
     np.testing.assert_allclose(arrow @ vector, matrix @ vector)
 
-    factor, inverse, some = ArrowCurvature(arrow), np.linalg.inv(matrix), np.array([2, 0, 1])
+    factor, inverse = ArrowCurvature(arrow), np.linalg.inv(matrix)
     assert not factor.indefinite
     assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
     np.testing.assert_allclose(factor.solve(vector), inverse @ vector)
     np.testing.assert_allclose(factor.variances, inverse.diagonal())
-    np.testing.assert_allclose(factor.covariance_of(some), inverse[np.ix_(some, some)])
 
     np.testing.assert_allclose(dense(arrow.without_negative_curvature()), matrix, atol=1e-10)
     assert np.linalg.eigvalsh(dense(indefinite.without_negative_curvature()))[0] > -1e-8
