@@ -87,17 +87,22 @@ def test_causes_are_numbered_as_listed(labels):
 
 
 def test_codings_that_would_lose_or_reverse_events_are_flagged():
-    with pytest.warns(DataWarning, match="names 'Death', which does not occur"):
+    with pytest.raises(ValueError, match="names 'Death', which does not occur"):
         survival_target([1, 2, 3], ["ill", "death", "no"], event_value=["ill", "Death"])
-    with pytest.warns(DataWarning, match=r"no status: 9 in 1 row \(position 8\)"):
+    with pytest.raises(ValueError, match=r"no status: 9 in 1 row \(position 8\)"):
         survival_target(range(9), [1, 2] * 4 + [9], event_value=2)
     fitted = OutcomeArguments.remember({"time": "t", "event": "s"}, 2)
     with pytest.warns(DataWarning, match=r"event_value=\[2\] does not occur"):
         fitted.read({"t": [1, 2], "s": [0, 1]}, None, {"time": None}, None)
-    read_survival({"uncensored": [0, 1]}, time=[1, 2], event="uncensored")
-    for name in ("CNSR", "censored", "is_censored", "alive"):
+    for name in ("uncensored", "not_censored", "alive_or_dead", "sensor"):
+        read_survival({name: [0, 1]}, time=[1, 2], event=name)
+    series = pd.Series([0, 1], name="CNSR")
+    survival_target([1, 2], series == 0)
+    with pytest.warns(DataWarning, match="CNSR.*event_value=0"):
+        survival_target([1, 2], series)
+    for name in ("CNSR", "censored", "is_censored", "alive", "OS_CNSR"):
         table = {"t": [1, 2], name: [False, True]}
-        with pytest.warns(DataWarning, match=f"{name}.*event_value=0"):
+        with pytest.raises(ValueError, match=f"{name}.*event_value=0"):
             read_survival(table, time="t", event=name)
         fitted = OutcomeArguments.remember({"time": "t", "event": name}, 0)
         assert fitted.read(table, None, {"time": None}, None).event.tolist() == [True, False]
@@ -136,3 +141,18 @@ def test_a_short_spell_stays_and_one_made_of_rounding_is_refused():
 def test_new_times_fall_on_the_edges_of_a_fit():
     outcome = read_survival(time=[0.1 + 0.2, 0.31], event=[1, 1])
     assert outcome.snapped_to(np.array([0, 0.3, 1])).exit.tolist() == [0.3, 0.31]
+
+
+@pytest.mark.parametrize("named", [{"event_value": 1}, {"causes": [1, 2]}])
+@pytest.mark.parametrize("code", [9, 99, -1, "?"])
+def test_an_unknown_status_is_not_taken_for_censored(named, code):
+    table = {"t": np.arange(1, 13), "s": [0, 1, 2, code] * 3}
+    with pytest.raises(ValueError, match=r"no status: .* in 3 rows \(positions 3, 7.*trust='s'"):
+        read_survival(table, time="t", event="s", **named)
+    assert not read_survival(table, time="t", event="s", trust=["s"], **named).event[3]
+    assert not survival_target(table["t"], table["s"], trust="event", **named)["event"][3]
+
+
+@pytest.mark.parametrize("status", [range(10), [0, 1, 20010, 50060], [1, 9]])
+def test_ordinary_statuses_are_quiet(status):
+    assert survival_target(np.arange(len(status)), list(status), event_value=1)["event"].sum() == 1

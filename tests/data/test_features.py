@@ -164,7 +164,9 @@ def test_unseen_levels_need_an_opt_in(clinic):
 
 def test_gaps_at_predict_take_training_values(clinic):
     encoding, _ = Encoding.fit(clinic[:29], missing="impute", standardize=False)
-    row = {"age": [np.inf], "visits": [3], "city": [None], "smoker": [True]}
+    row = {"age": [np.nan], "visits": [3], "city": [None], "smoker": [True]}
+    with pytest.raises(ValueError, match=r"'age' is infinite.*never imputed"):
+        encoding.transform(row | {"age": [-np.inf]})
     with pytest.warns(DataWarning, match="imputed"):
         matrix = encoding.transform(row)
     np.testing.assert_array_equal(matrix, [[clinic.age[:29].median(), 3, 0, 0, 1]])
@@ -200,12 +202,15 @@ def test_groups_with_digits_in_their_labels_are_categories(labels):
 
 
 def test_doubtful_labels_are_named():
-    with pytest.warns(DataWarning, match="'Male', 'male', 'male '"):
+    with pytest.warns(DataWarning, match="apart: 'Male', 'male'\\."):
         Encoding.fit({"sex": ["male", "Male", "male ", "female"] * 3})
     with pytest.warns(DataWarning, match=r"'yes', 'yes\.'"):
         Encoding.fit({"smoker": ["yes", "yes.", "no"] * 3})
-    with pytest.warns(DataWarning, match="'Unnamed: 0' looks like saved row numbers"):
-        Encoding.fit({"Unnamed: 0": [1, 2, 3]})
+    for name in ("Unnamed: 0", "", "index"):
+        with pytest.raises(ValueError, match="holds saved row numbers"):
+            Encoding.fit({name: np.arange(30)})
+        Encoding.fit({name: np.arange(30)}, trust=[name])
+        Encoding.fit({name: np.arange(30) / 7})
     with pytest.warns(DataWarning, match="label 'NA', which is used as a category"):
         Encoding.fit({"sex": ["male", "NA", "female"] * 3})
     with pytest.raises(ValueError, match="missing"):

@@ -14,7 +14,8 @@ import pytest
 from leapnet import NetworkRegressor, SurvivalNetwork, _memory
 from leapnet._data.features import Encoding
 from leapnet._data.outcomes import read_survival
-from leapnet._data.targets import read_groups, read_real_targets
+from leapnet._data.targets import check_target, read_groups
+from leapnet._data.vectors import read_vector
 from leapnet._runs import tables
 from leapnet.datasets import load_support, make_proportional_hazards
 from leapnet.exceptions import DataWarning
@@ -32,30 +33,59 @@ def having(values, code, n_rows=6):
 
 
 @pytest.mark.parametrize("code", [999, -99, -1, 9999, 888, -2147483648, np.float32(999.9)])
-def test_codes_for_missing_are_named(code):
-    message = r"holds .* in 6 rows \(positions 0, 1,.*na_values="
-    with pytest.warns(DataWarning, match=f"'age' {message}"):
-        Encoding.fit({"age": having(AGES, code)})
-    with pytest.warns(DataWarning, match=f"y {message}"):
-        read_real_targets(having(AGES, code))
-    encoding, _ = Encoding.fit({"age": having(AGES, code)}, weight=having(np.ones(300), 0))
-    if code != -1:
-        with pytest.warns(DataWarning, match=f"'age' {message}"):
-            encoding.transform({"age": having(AGES, code)})
+def test_codes_for_missing_are_refused_unless_trusted(code):
+    message = r"holds .* in 6 rows \(positions 0, 1,.*na_values=.*trust="
+    table, target = {"age": having(AGES, code)}, read_vector(having(AGES, code), "y")
+    with pytest.raises(ValueError, match=f"'age' {message}'age'"):
+        Encoding.fit(table)
+    with pytest.raises(ValueError, match=f"y {message}'y'"):
+        check_target(target, "y", np.ones(300), ())
+    encoding, _ = Encoding.fit(table, weight=having(np.ones(300), 0))
+    with pytest.raises(ValueError, match=f"'age' {message}"):
+        encoding.transform(table)
+    check_target(target, "y", np.ones(300), ["y"])
+    Encoding.fit(table, trust=["age"])
+    Encoding.fit({"age": AGES}, trust=["age"])[0].transform(table)
+
+
+@pytest.mark.parametrize("formula", [None, "log(age)", "s(age)"])
+def test_a_code_is_refused_in_one_new_row_but_not_on_a_grid(formula):
+    model = SurvivalNetwork(formula=formula, method="map", n_threads=1)
+    model.fit({"age": AGES}, time=np.arange(300), event=np.ones(300))
+    with pytest.raises(ValueError, match=r"'age' holds 999\.0 in 1 row"):
+        model.predict({"age": [999]})
+    assert np.isfinite(model.predict({"age": np.arange(1, 1000)})).all()
 
 
 def test_codes_are_found_in_scales_and_times():
-    with pytest.warns(DataWarning, match="'ecog' holds 9.0 in 6 rows"):
+    with pytest.raises(ValueError, match=r"'ecog' holds 9\.0 in 6 rows"):
         Encoding.fit({"ecog": having(np.arange(300) % 4, 9)})
+    with pytest.raises(ValueError, match=r"time holds 9999.*trust='time'"):
+        read_survival(time=having(AGES, 9999), event=np.ones(300))
     with pytest.warns(DataWarning, match="time holds 9999"):
-        read_survival(time=having(AGES, 9999), event=np.ones(300), fitting=True)
+        read_survival(time=having(AGES, 9999), event=np.ones(300), trust=None)
 
 
-def test_a_few_rows_that_hold_the_variance_are_named():
-    with pytest.warns(DataWarning, match=r"'age' has 100% of its variance in 1 row \(position 0\)"):
+def test_a_gross_error_is_named():
+    with pytest.warns(DataWarning, match=r"'age' has nearly all of its variance in 1 row"):
         Encoding.fit({"age": having(AGES, -123456, 1)})
-    with pytest.warns(DataWarning, match="of its variance.*logarithm"):
-        Encoding.fit({"crp": np.random.default_rng(0).lognormal(0, 3, 2000)})
+
+
+def test_real_values_that_look_like_codes_are_quiet():
+    rng = np.random.default_rng(0)
+    cells = rng.lognormal(2, 0.5, 300).round(1)
+    table = {
+        "cells": having(cells, 99.0, 1),
+        "ferritin": having(rng.lognormal(4, 1, 300).clip(max=900).round(), 999, 1),
+        "crp": rng.lognormal(0, 3, 300),
+        "year": rng.choice([95, 96, 97], 300),
+        "dose": rng.choice([0, 1, 3, 9], 300),
+        "price": rng.choice([49, 99, 149, 199, 999], 300),
+        "children": rng.choice(["0", "1", "2", "3+"], 300),
+        "test": rng.choice(["+", "-"], 300),
+    }
+    Encoding.fit(table)[0].transform(table)
+    Encoding.fit({"cells": cells})[0].transform({"cells": [99.0]})
 
 
 def test_ordinary_data_is_quiet():
@@ -71,8 +101,9 @@ def test_a_measurement_with_a_label_is_not_encoded():
     ages = [*AGES[1:], "Refused"]
     with pytest.raises(ValueError, match=r"numbers beside 'Refused' in 1 row \(position 299\)"):
         Encoding.fit(pd.DataFrame({"age": pd.Categorical(ages)}))
-    with pytest.warns(DataWarning, match="numbers beside 'Refused'"):
+    with pytest.raises(ValueError, match="numbers beside 'Refused'"):
         Encoding.fit(pd.DataFrame({"age": pd.Categorical(map(str, ages))}))
+    Encoding.fit(pd.DataFrame({"age": pd.Categorical(map(str, ages))}), trust=["age"])
     assert len(Encoding.fit(pd.DataFrame({"site": pd.Categorical(AGES)}))[0].names) > 40
 
 
@@ -90,9 +121,14 @@ def test_weights_that_are_not_counts_are_flagged():
 def test_a_leak_is_found_without_text_names_and_with_a_time_of_zero(container):
     time = having(np.arange(300.0), 0)
     X = container(np.column_stack([AGES, time]))
-    with pytest.warns(DataWarning) as caught:
+    with pytest.raises(ValueError, match="outcome is among the inputs"):
         SurvivalNetwork(method="map", n_threads=1).fit(X, time=time, event=np.arange(300) % 2)
-    assert "outcome is among the inputs" in str(caught[0].message)
+
+
+def test_an_input_may_match_one_event_by_chance():
+    X = {"age": AGES, "rare": having(np.zeros(300), 1, 1)}
+    model = SurvivalNetwork(method="map", n_threads=1).fit(X, time=np.arange(300), event=X["rare"])
+    assert np.isfinite(model.coef_).all()
 
 
 def test_advice_on_separators_leads_to_the_right_numbers():
@@ -106,11 +142,10 @@ def test_advice_on_separators_leads_to_the_right_numbers():
         pd.read_csv(io.StringIO(text), sep=";"),
         pl.read_csv(text.encode(), separator=";"),
     ):
-        with (
-            pytest.warns(DataWarning, match='1.069, 2.301.*thousands=".", decimal=","'),
-            pytest.raises(ValueError, match='Read the file with decimal=","'),
-        ):
+        with pytest.raises(ValueError, match=r'1.069, 2.301.*thousands=".", decimal=","'):
             read(table)
+        with pytest.raises(ValueError, match='Read the file with decimal=","'):
+            Encoding.fit(table[["kg"]])
     with pytest.raises(ValueError, match=r'1.069 means 1069.*thousands="."') as error:
         read(pd.read_csv(io.StringIO(text), sep=";", decimal=","))
     assert "astype(float)" not in str(error.value)

@@ -133,8 +133,9 @@ def test_prediction_times_are_kept_as_given():
         read_times([-1])
 
 
-def test_overlapping_rows_of_a_subject_are_flagged():
+def test_overlapping_rows_of_a_subject_are_refused():
     arguments = {"time": TIME, "event": EVENT, "subject": ["b", "b", "a"]}
     assert read_survival(**arguments, entry=[0, 5, 0]).subject.tolist() == [1, 1, 0]
-    with pytest.warns(DataWarning, match=r"overlap in time in 1 row \(position 1\)"):
+    with pytest.raises(ValueError, match=r"overlap in time in 1 row \(position 1\)"):
         read_survival(**arguments, entry=[0, 4, 0])
+    assert len(read_survival(**arguments, entry=[0, 4, 0], trust=["subject"])) == 3

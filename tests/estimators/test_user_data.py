@@ -358,13 +358,14 @@ def test_wild_scales_are_named_unless_standardised(scale, shift):
 
 
 @to_rounding
-def test_an_outcome_left_among_the_inputs_is_named(case):
+def test_an_outcome_left_among_the_inputs_is_refused(case):
     outcome = OUTCOMES[case.target]
     copy = outcome if case.target == "label" else 7 - outcome / 365
-    with pytest.warns(DataWarning, match="outcome is among the inputs, as 'copy',"):
+    with pytest.raises(ValueError, match=r"among the inputs, as 'copy':.*trust='copy'"):
         case.fit(X.assign(copy=copy))
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataWarning)
+        case.fit(X.assign(copy=copy), trust="copy")
         case.fit(X.assign(copy=copy.mask(X.index == N - 1, copy[copy != copy[N - 1]].iloc[0])))
 
 
@@ -382,9 +383,7 @@ def test_more_inputs_than_rows(case):
 
 def test_a_separating_column_leaves_the_posterior_finite(case):
     inputs = X.assign(ill=OUTCOMES.label == "ill", died=OUTCOMES.event)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The outcome is among the inputs")
-        assert np.isfinite(case.fit_predict(inputs)).all()
+    assert np.isfinite(case.predict(case.fit(inputs, trust=["ill", "died"]), inputs)).all()
 
 
 @pytest.mark.parametrize("case", [Survival(), Classifier()], ids=["Survival", "Classifier"])

@@ -20,6 +20,8 @@ def support():
 
 def test_brier_score_matches_scikit_survival(support):
     y, curves = support
+    # scikit-survival takes no left limit, which is the same once no event is tied with a censoring.
+    y = survival_target(y["time"] + 0.25 * ~y["event"], y["event"])
     train, test, curves = y[:1000], y[1000:], curves[1000:]
     order = [3, 0, 4, 1, 2]
     arguments = (test, curves[:, order], TIMES[order])
@@ -35,13 +37,25 @@ def test_without_censoring_it_is_the_mean_squared_error():
     assert brier_score(y, survival, 2) == pytest.approx(np.mean((survival - [0, 0, 0, 1]) ** 2))
 
 
-def test_left_limit_is_unbiased_under_heavy_ties():
-    # Every combination of event time and censoring time once: independence holds exactly.
-    time, limit = (grid.ravel() for grid in np.meshgrid(np.arange(1, 6), np.arange(1, 6)))
-    y, survival = survival_target(np.minimum(time, limit), time <= limit), time / 6
-    truth = np.mean((survival - (time > 3)) ** 2)
-    assert brier_score(y, survival, 3, left_limit=True) == pytest.approx(truth)
-    assert brier_score(y, survival, 3) > 1.1 * truth
+@pytest.mark.parametrize("at", [1, 3, 3.5, 5])
+def test_heavy_ties_leave_no_bias(at):
+    # Every combination of event time, cause and censoring time once: independence holds exactly.
+    time, cause, limit = (grid.ravel() for grid in np.meshgrid(range(1, 8), [1, 1, 2], range(1, 6)))
+    status, risk = cause * (time <= limit), 0.9 - (time * 3 % 7) / 9 - cause / 20
+    y = survival_target(np.minimum(time, limit), status, causes=[1, 2])
+    truth = np.mean((risk - (time <= at)) ** 2)
+    assert brier_score(y, 1 - risk, at) == pytest.approx(truth)
+    assert brier_score(y, 1 - risk, at, y_train=y) == pytest.approx(truth)
+    happened = (time <= at) & (cause == 1)
+    assert brier_score(y, risk, at, cause=1) == pytest.approx(np.mean((risk - happened) ** 2))
+    table = calibration(y, risk, at, n_bins=1, cause=1)
+    assert table.observed == pytest.approx(happened.mean())
+    uncensored = survival_target(time, cause, causes=[1, 2])
+    assert table.slope == pytest.approx(
+        calibration(uncensored, risk, at, cause=1).slope, nan_ok=at == 1
+    )
+    with pytest.raises(ValueError, match="left_limit=False is biased"):
+        brier_score(y, risk, at, left_limit=False)
 
 
 def test_weights_repeat_and_drop_rows(support):
@@ -57,19 +71,17 @@ def test_weights_repeat_and_drop_rows(support):
         np.testing.assert_allclose(getattr(weighted, name), expected)
 
 
-def test_censoring_estimate_continues_past_the_training_range():
-    train, test = survival_target([1, 2, 3], [0, 1, 0]), survival_target([4, 9], [1, 0])
-    with pytest.warns(DataWarning, match="past the last follow-up, 3"):
-        score = brier_score(test, [0.2, 0.6], 5, y_train=train)
-    assert score == pytest.approx((0.2**2 + 0.4**2) / 2 / (2 / 3))
-
-
-def test_times_past_all_test_follow_up_are_flagged():
+def test_nothing_is_known_past_the_follow_up():
     y = survival_target([1, 2], [1, 0])
-    with pytest.warns(DataWarning, match="Nobody in y is followed past 2"):
-        brier_score(y, [0.5, 0.5], 2)
+    with pytest.warns(DataWarning, match="Nobody is followed to time 3"):
+        np.testing.assert_allclose(brier_score(y, [[0.5] * 2] * 2, [2, 3]), [0.25, np.nan])
+    with pytest.warns(DataWarning, match="Nobody is followed to time 5"):
+        assert np.isnan(brier_score(survival_target([4, 9], [1, 0]), [0.2, 0.6], 5, y_train=y))
     with pytest.warns(DataWarning, match="Follow-up ends before time 3"):
-        assert calibration(y, [0.5, 0.5], 3).observed == [0.5]
+        table = calibration(y, [0.5, 0.5], 3)
+    assert np.isnan([*table.observed, table.slope, table.error]).all()
+    # Once everyone has had the event, every status is known.
+    assert brier_score(survival_target([1, 2], [1, 1]), [0.1, 0.1], 3) == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize("late", [False, True])

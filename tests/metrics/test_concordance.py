@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,6 +69,8 @@ def test_harrell_matches_scikit_survival(support):
 @pytest.mark.parametrize("tau", [None, 30, 365.5])
 def test_uno_matches_scikit_survival(support, tau):
     y, risk = support
+    # scikit-survival takes no left limit, which is the same once no event is tied with a censoring.
+    y = survival_target(y["time"] + 0.25 * ~y["event"], y["event"])
     expected = concordance_index_ipcw(y[:1000], y[1000:], risk[1000:], tau=tau)[0]
     found = uno_concordance(y[1000:], risk[1000:], y_train=y[:1000], tau=tau)
     assert found == pytest.approx(expected, abs=1e-12)
@@ -105,13 +109,29 @@ def test_uno_undoes_censoring_and_late_entry():
     assert abs(concordance(y, risk[seen]) - truth) > 0.015
 
 
-def test_uno_copes_with_test_times_past_the_training_range(support):
+def test_uno_is_undefined_past_the_training_follow_up(support):
     y, risk = support
-    with pytest.warns(DataWarning, match="past the last follow-up"):
-        found = uno_concordance(y, risk, y_train=y[y["time"] < 200])
-    # Nobody is censored that early, so the weights stay at 1.
-    assert y["event"][y["time"] < 200].all()
-    assert found == pytest.approx(concordance(y, risk), abs=1e-12)
+    train = survival_target(np.minimum(y["time"], 200), y["event"] & (y["time"] < 200))
+    with pytest.warns(DataWarning, match="tau of at most 200"):
+        assert np.isnan(uno_concordance(y, risk, y_train=train))
+    assert uno_concordance(y, risk, y_train=train, tau=200) == uno_concordance(y, risk, tau=200)
+
+
+def test_uno_in_whole_years_is_the_uncensored_concordance():
+    # Every combination of subject and censoring time once: independence holds exactly.
+    subject, limit = (grid.ravel() for grid in np.meshgrid(range(20), range(1, 7)))
+    time, risk = 1 + subject // 4, subject * 7 % 20 - subject
+    y = survival_target(np.minimum(time, limit), time <= limit)
+    truth = concordance(survival_target(time, np.ones(len(time))), risk)
+    assert uno_concordance(y, risk) == pytest.approx(truth, abs=1e-12)
+
+
+def test_uno_matches_r_under_ties():
+    data = pd.read_csv(Path(__file__).parents[1] / "clinical" / "veteran.csv")
+    y = survival_target(np.ceil(data.time / 30), data.status)
+    # concordance(Surv(ceiling(time / 30), status) ~ karno, timewt = "n/G2"), and with ymax = 6.5
+    found = [uno_concordance(y, -data.karno, tau=tau) for tau in (None, 6.5)]
+    np.testing.assert_allclose(found, [0.723161080990, 0.735361253659], atol=1e-10)
 
 
 def test_crossing_curves_get_credit_that_one_risk_cannot():

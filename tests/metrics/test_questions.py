@@ -107,7 +107,9 @@ def test_without_censoring_the_slope_is_a_binomial_regressions():
 def test_rising_curves_are_flagged_and_rounded_times_are_not_missed():
     y = survival_target([0.1 + 0.2, 1, 2], [1, 1, 1])
     assert metrics.brier_score(y, [0, 1, 1], 0.3) == 0
-    with pytest.warns(DataWarning, match="survival rises with time in 3 rows"):
+    with pytest.warns(DataWarning, match="survival rises with time in 1 row"):
+        metrics.brier_score(y, [[0.6, 0.2], [0.1, 0.2], [0.1, 0.2]], [1.5, 0.5])
+    with pytest.raises(ValueError, match="survival rises with time in 3 rows"):
         metrics.brier_score(y, [[0.6, 0.2]] * 3, [1.5, 0.5])
 
 

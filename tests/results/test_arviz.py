@@ -1,5 +1,6 @@
 """These tests pass under ArviZ 0.23 and under ArviZ 1."""
 
+import importlib.util
 import sys
 
 import arviz as az
@@ -11,6 +12,7 @@ from scipy.stats import norm
 from sklearn.exceptions import NotFittedError
 
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor, SurvivalNetwork, load
+from leapnet._results.arviz import coordinate
 from leapnet.priors import NetworkPrior
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
@@ -175,3 +177,27 @@ def test_refusals_name_the_remedy(survival, monkeypatch):
     with pytest.raises(ImportError, match=r"leapnet\[arviz\]"):
         survival.to_arviz(log_likelihood=False)
     assert "log_likelihood" not in survival.to_datatree(log_likelihood=False).children
+
+
+@pytest.mark.parametrize("name", ["mg/dl", "% fat ", "a\nb", "chain", "é" * 200])
+def test_any_name_and_label_is_exported(name, tmp_path):
+    data = patients().rename(columns={"age": name})
+    data["g/h"] = [[1, "a/b", ("x", 2), 2.5][k % 4] for k in range(len(data))]
+    data["g_h"] = np.arange(len(data)) % 3
+    formula = f"s(`{name}`) + (1 | `g/h`) + (1 | g_h)"
+    model = fit_survival(data, formula=formula, method="laplace", n_draws=5, n_threads=1)
+    posterior = model.to_datatree()["posterior"]
+    exported = {v.attrs.get("long_name", key): v for key, v in posterior.data_vars.items()}
+    assert exported.keys() == set(model.posterior_)
+    for key, values in exported.items():
+        np.testing.assert_array_equal(values, model.posterior_[key])
+    assert posterior["coef"].sel(input=name).size == 5 * model.posterior_.n_chains
+    if importlib.util.find_spec("h5netcdf"):  # ArviZ 0.23 brings it.
+        model.to_arviz().to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
+        with xr.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
+            xr.testing.assert_equal(tree["posterior"].dataset, posterior.dataset)
+
+
+def test_coordinates_are_distinct_and_of_one_type():
+    assert coordinate([1, "1", "", (1, 2), None]).tolist() == ["1 (2)", "1", "", "(1, 2)", "None"]
+    assert coordinate([3, 1]).tolist() == [3, 1]

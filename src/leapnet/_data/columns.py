@@ -191,7 +191,7 @@ def check_aligned(**arguments: Any) -> None:
         _refuse_lists_of_names(given)
         counts = ", ".join(f"{role} has {length}" for role, length in lengths.items())
         raise ValueError(f"Found inconsistent numbers of samples: {counts}. Give one per row.")
-    parts = [
+    parts: list[tuple[str, Any]] = [
         (f"{role}[{key!r}]", column) if _is_mapping(data) else (role, data)
         for role, data in given.items()
         for key, column in (data.items() if _is_mapping(data) else [(None, None)])

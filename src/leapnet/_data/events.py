@@ -134,7 +134,9 @@ class _Status:
             plain = numbers[~codes & ~is_word]
             # Causes may be numbered up to 9 and beyond.
             odd |= codes & ((numbers < 0) | (numbers > plain.max(initial=0) + 2))
-            is_total = (2 * numbers == np.nansum(counts * numbers)) & (numbers > len(numbers) + 2)
+            is_total = (2 * numbers >= np.nansum(counts * numbers)) & (numbers > len(numbers) + 2)
+            is_total &= np.arange(len(numbers)) == self.codes[-1]
+            is_total &= np.count_nonzero(numbers > len(numbers) + 2) == 1
             odd |= (counts == 1) & (is_word | is_total)
         return odd[self.codes]
 

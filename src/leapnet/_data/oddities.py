@@ -14,14 +14,14 @@ _POSITIVE_CODES = [
     *_NINES,
     *(nines - less for nines in _NINES[1:6] for less in (1, 2)),
     *(nines // 9 * digit for nines in _NINES[1:6] for digit in (7, 8)),
-    *(nines + part for nines in _NINES[1:6] for part in (0.9, 0.99)),
+    *(round(nines + part, 2) for nines in _NINES[1:6] for part in (0.9, 0.99)),
     *(2.0**bits - less for bits in (15, 31, 63) for less in (0, 1)),
 ]
 _CODES = np.sort([-1.0, 2.0**16 - 1, 2.0**32 - 1, *_POSITIVE_CODES, *np.negative(_POSITIVE_CODES)])
 # A column with more values than this is a measurement, and not a scale or a set of classes.
 MANY_VALUES = 10
-# The most that real values may have of looking like a code, and like a gross error.
-_CHANCE_OF_CODE, _CHANCE_OF_ERROR = 1e-4, 1e-6
+# The most that real values may have of standing apart, of looking like a code, and like an error.
+_CHANCE_OF_GAP, _CHANCE_OF_CODE, _CHANCE_OF_ERROR = 1e-2, 1e-4, 1e-6
 _REPEATED = 3
 # Rows at the top of a scale, from which a count would surely have gone on to the next value.
 _ABRUPT = 30
@@ -49,7 +49,7 @@ def check_inputs(
         for rows in row_blocks(*matrix.shape):
             block = matrix[rows][:, maybe]
             suspects[maybe] |= (block != np.floor(block)).any(axis=0)
-    for k in np.flatnonzero(suspects):
+    for k in np.flatnonzero(suspects).tolist():
         if (name := names[k]) is not None:
             check_numbers(titles[k], [name], matrix[:, k], counted, trust)
 
@@ -105,7 +105,7 @@ def check_new_inputs(names: Sequence[str], matrix: Floats, bounds: Floats) -> No
     low, high = column_range(matrix, None)
     slack = np.where(np.isfinite(bounds), np.abs(bounds), 0)
     below, above = bounds + [[1e-7], [-1e-7]] * slack
-    for k in np.flatnonzero((low <= below) | (high >= above)):
+    for k in np.flatnonzero((low <= below) | (high >= above)).tolist():
         values, codes = matrix[:, k], is_code(matrix[:, k])
         # Among other values as far out, as on a grid, a code is one more value.
         near = bounds[:, k] + np.array([0.2, -0.2]) * slack[:, k]
@@ -123,7 +123,7 @@ def warn_of_gross_errors(
     low, high = column_range(matrix, weight)
     suspects = _FEW_ROWS * (np.maximum(high - mean, mean - low) / sd) ** 2 > counted.sum() / 2
     n_warnings = 0
-    for k in np.flatnonzero(suspects):
+    for k in np.flatnonzero(suspects).tolist():
         if names[k] is None or n_warnings == _MOST_WARNINGS:
             continue
         sign = 1 if high[k] - mean[k] > mean[k] - low[k] else -1
@@ -141,8 +141,8 @@ def warn_of_gross_errors(
 def is_code(values: Floats) -> Booleans:
     """Mark the numbers that are commonly written for "missing"."""
     nearest = _CODES[np.searchsorted((_CODES[:-1] + _CODES[1:]) / 2, values)]
-    # The slack admits a code that was stored in single precision.
-    return np.abs(values - nearest) <= 1e-7 * np.abs(nearest)
+    # A code such as 999.9 may have been stored in single precision.
+    return (values == nearest) | ((values == nearest.astype(np.float32)) & (nearest % 1 != 0))
 
 
 def _code_finding(title: str, values: Floats, rows: Booleans) -> str:
@@ -194,8 +194,10 @@ def _end_codes(distinct: Floats, counts: Integers, sign: int) -> tuple[Floats, b
             chance = min(chance, 1 / tally.sum())
         # Each real value out there would also have had to fall on a code.
         digit = 1 if (rest % 1 == 0).all() else 0.1
-        on_code = min(digit / abs(code) * (1 if abs(code) in _NINES else 5), 1)
-        if chance * on_code ** min(n_beyond, _REPEATED) < _CHANCE_OF_CODE:
+        reach = max(abs(code), values[first] - rest[-1])
+        on_code = min(digit / reach * (1 if abs(code) in (1, *_NINES) else 5), 1)
+        is_striking = chance < _CHANCE_OF_GAP or n_beyond >= _REPEATED
+        if is_striking and chance * on_code ** min(n_beyond, _REPEATED) < _CHANCE_OF_CODE:
             if gap > 1 / 4 or has_wrong_sign:
                 return sign * values[first:], True
             if sign * code >= 99 and n_beyond >= _REPEATED:

@@ -26,13 +26,18 @@ class OutcomeArguments:
 
     @classmethod
     def remember(
-        cls, X: Any, given: dict[str, Any], event_value: Any, causes: Any, trust: tuple[str, ...]
+        cls,
+        given: dict[str, Any],
+        event_value: Any,
+        causes: Any = None,
+        trust: tuple[str, ...] = (),
+        X: Any = None,
     ) -> "OutcomeArguments":
         """Keep the names among the arguments, but no data."""
         columns = {role: name for role, name in given.items() if isinstance(name, str)}
         event_values = None if event_value is None else as_values(event_value)
         time = given.get("time")
-        is_duration = None if time is None else resolve(X, time, "time").is_duration
+        is_duration = None if time is None or X is None else resolve(X, time, "time").is_duration
         causes = None if causes is None else as_values(causes)
         return cls(columns, event_values, causes, tuple(trust), is_duration)
 

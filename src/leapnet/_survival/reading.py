@@ -55,7 +55,7 @@ def read_problem(
     edges = interval_edges(options["intervals"], outcome)
     model = make_model(encoding, rows, outcome, edges, prior, options)
     check_supported(model, options["method"], options["covariance"])
-    arguments = OutcomeArguments.remember(X, given, event_value, causes, options["trust"])
+    arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
     problem = SurvivalProblem(model, encoding, arguments, imputed)
     for cause, part in zip(problem.causes, problem.parts, strict=False):
         if not part.outcome.event.any():

@@ -32,7 +32,7 @@ class Calibration:
         The time of the predictions.
     predicted, observed : ndarray of shape (groups,)
         The mean prediction and the Kaplan-Meier estimate; for a cause, the mean incidence and the
-        Aalen-Johansen estimate. The estimate is NaN in a group whose follow-up ends before ``time``.
+        Aalen-Johansen estimate. That is NaN in a group whose follow-up ends before ``time``.
     lower, upper : ndarray of shape (groups,)
         Greenwood's interval for ``observed``, on the log-log scale; an exact binomial bound
         where ``observed`` is 0 or 1.
