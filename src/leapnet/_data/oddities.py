@@ -190,7 +190,7 @@ def _end_codes(distinct: Floats, counts: Integers, sign: int) -> tuple[Floats, b
         # A value that belongs to a cluster repeats as its neighbours do, which is no evidence.
         n_beyond = max(n_rows / tally[-MANY_VALUES:].max(), 1)
         chance = _chance_of_gap(rest, values[first], n_beyond)
-        if has_wrong_sign and code != -1:
+        if has_wrong_sign and (code != -1 or gap > 1 / 4):
             chance = min(chance, 1 / tally.sum())
         # Each real value out there would also have had to fall on a code.
         digit = 1 if (rest % 1 == 0).all() else 0.1
