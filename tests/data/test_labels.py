@@ -112,6 +112,13 @@ def test_dates_and_durations_match_in_any_form(times):
             np.testing.assert_array_equal(fitted.transform({"day": form}), matrix)
 
 
+@pytest.mark.parametrize("length", ["h", "D", "W", "M"])
+def test_periods_match_themselves(length):
+    periods = pd.Series(pd.period_range("2024-01-01", periods=3, freq=length))
+    for form in (periods, periods.astype("category")):
+        assert match_groups(periods, read_groups(form, "group")[1], "group").tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize("formula", [".", "log(stay)", "offset(log(stay))"])
 def test_durations_and_numbers_do_not_mix(formula):
     numbers = {"stay": [1, 2, 4]}

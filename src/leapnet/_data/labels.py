@@ -23,6 +23,8 @@ _INVISIBLE = re.compile(
 
 def printed(text: str) -> str:
     """Drop the characters that do not show, and compose the accents."""
+    if text.isascii() and text.isprintable():
+        return text
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
 
 

@@ -112,7 +112,8 @@ def check_new_inputs(names: Sequence[str], matrix: Floats, bounds: Floats) -> No
         marked = codes & (values <= below[k]) & ~(values[~codes] <= near[0]).any()
         marked |= codes & (values >= above[k]) & ~(values[~codes] >= near[1]).any()
         if marked.any():
-            refuse(_code_finding(f"Column {names[k]!r}", values, marked), [names[k]], ())
+            finding = _code_finding(f"Column {names[k]!r}", values, marked)
+            raise ValueError(f"{finding} If it is meant, fit again with trust={names[k]!r}.")
 
 
 def warn_of_gross_errors(

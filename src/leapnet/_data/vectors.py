@@ -83,8 +83,9 @@ class Vector:
 
     def spelled_alike(self, known: Sequence[Any] | NDArray[Any]) -> list[Any]:
         """Return a fit's labels, with dates and durations spelled as this column would."""
-        if self.is_date:
-            return [_date_label(label) for label in known]
+        if self.is_date and self.levels is not None:
+            own = set(self.levels.tolist())
+            return [str(label) if str(label) in own else _date_label(label) for label in known]
         if self.is_duration:
             return [_duration_label(label) for label in known]
         return known.tolist() if isinstance(known, np.ndarray) else list(known)
