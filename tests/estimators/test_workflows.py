@@ -66,10 +66,10 @@ def test_each_error_leads_from_a_file_to_hazard_ratios(trial_file, read_csv):
     assert "arm=treated" in [label.get_text() for label in axes.get_yticklabels()]
 
 
-def test_an_outcome_taken_from_the_table_and_left_in_it_is_named(trial_file):
+def test_an_outcome_taken_from_the_table_and_left_in_it_is_refused(trial_file):
     trial = pd.read_csv(trial_file).dropna()
     y = survival_target(trial.time, trial.status, event_value=2)
-    with pytest.warns(DataWarning, match=r"as 'time', 'status'.* as column names"):
+    with pytest.raises(ValueError, match=r"as 'time', 'status'.* as column names"):
         SurvivalNetwork(method="laplace").fit(trial, y)
 
 

@@ -117,7 +117,8 @@ def test_ratios_per_sd(survival, data, ax):
 
 
 def test_a_separating_input_does_not_flatten_the_forest(data, ax):
-    plots.hazard_ratios(fit_survival(data.assign(cured=~data["died"]), method="ml"), ax=ax)
+    model = fit_survival(data.assign(cured=~data["died"]), method="ml", trust="cured")
+    plots.hazard_ratios(model, ax=ax)
     assert ax.get_xlim()[0] > 1e-4 and ax.get_xlim()[1] < 1e4
     assert "<" in [line.get_marker() for line in ax.lines]
 

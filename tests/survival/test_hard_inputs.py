@@ -11,7 +11,7 @@ from leapnet import SurvivalNetwork
 from leapnet._approx.curvature import Curvature
 from leapnet._runs import driver
 from leapnet._runs.run import Run
-from leapnet.exceptions import ConvergenceWarning, DataWarning
+from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import Gamma, SurvivalPrior
 
 
@@ -27,9 +27,8 @@ def outcome(log_risk, rng):
 def test_cox_finds_the_effect_of_a_very_skewed_input(seed, spread):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.lognormal(0, spread, 2000), rng.standard_normal(2000)])
-    with pytest.warns(DataWarning, match="of its variance"):
-        model = SurvivalNetwork(method="ml", intervals="observed")
-        model.fit(X, **outcome(X @ [-0.5, 0.3], rng))
+    model = SurvivalNetwork(method="ml", intervals="observed")
+    model.fit(X, **outcome(X @ [-0.5, 0.3], rng))
     assert (np.abs(model.coef_ - [-0.5, 0.3]) < 4 * model.coef_se_).all()
     assert model.coef_se_.max() < 0.1
     assert_allclose(model.predict_survival([[0.0, 0.0]], 1.0), np.exp(-1), atol=0.07)

@@ -181,7 +181,7 @@ HARD_DATA = {
 @pytest.mark.parametrize("name", HARD_DATA)
 def test_hard_data_converges_to_finite_intervals(name, method, kind):
     inputs, y = HARD_DATA[name]
-    model = network(method, prior=SurvivalPrior(kind), n_draws=20).fit(inputs, y)
+    model = network(method, prior=SurvivalPrior(kind), n_draws=20, trust="x3").fit(inputs, y)
     assert np.isfinite([model.summary()[end] for end in ("lower", "upper")]).all()
     assert np.isfinite(model.median_interval(inputs)).all()
 
@@ -191,7 +191,7 @@ def test_hard_data_converges_to_finite_intervals(name, method, kind):
 @pytest.mark.parametrize("name", HARD_DATA)
 def test_maximum_likelihood_never_predicts_nan(name, n_hidden):
     inputs, y = HARD_DATA[name]
-    model = network("ml", n_hidden=n_hidden).fit(inputs, y)
+    model = network("ml", n_hidden=n_hidden, trust="x3").fit(inputs, y)
     far = np.vstack([inputs, 1e4 * inputs])
     for values in (
         model.predict(far),
