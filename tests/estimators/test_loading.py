@@ -74,7 +74,7 @@ def test_options_of_other_types_come_back(table, tmp_path):
     }
     case = CASES["survival-mcmc"]
     model = case.fit(table, **options)
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", data=True)
     for loaded in (load(tmp_path / "model"), load(tmp_path / "run")):
         assert case.results(loaded, table) == case.results(model, table)
         assert loaded.dtype is np.float32 and loaded.extend(2).posterior_.n_draws == 10

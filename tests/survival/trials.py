@@ -49,7 +49,7 @@ def trial(n_rows=150, seed=0, n_centres=8):
 def problem_of(table, outcome, **options):
     """Return what a fit would be given to solve."""
     given = dict.fromkeys(["time", "event", "entry", "subject", "time_upper", "sample_weight"])
-    options = SurvivalNetwork(**options).get_params(deep=False)
+    options = SurvivalNetwork(**options).get_params(deep=False) | {"trust": ()}
     return read_problem(table, None, options, **given | outcome)
 
 
