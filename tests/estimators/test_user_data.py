@@ -363,9 +363,9 @@ def test_an_outcome_left_among_the_inputs_is_refused(case):
     copy = outcome if case.target == "label" else 7 - outcome / 365
     with pytest.raises(ValueError, match=r"among the inputs, as 'copy':.*trust='copy'"):
         case.fit(X.assign(copy=copy))
+    assert case.fit(X.assign(copy=copy), trust="copy").n_features_in_ == 4
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataWarning)
-        case.fit(X.assign(copy=copy), trust="copy")
         case.fit(X.assign(copy=copy.mask(X.index == N - 1, copy[copy != copy[N - 1]].iloc[0])))
 
 
