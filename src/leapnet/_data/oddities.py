@@ -122,7 +122,8 @@ def warn_of_gross_errors(
     """Name the columns whose variance lies in a few rows that skewness does not explain."""
     counted = np.ones(len(matrix), dtype=bool) if weight is None else weight > 0
     low, high = column_range(matrix, weight)
-    suspects = _FEW_ROWS * (np.maximum(high - mean, mean - low) / sd) ** 2 > counted.sum() / 2
+    farthest = np.maximum(high - mean, mean - low) / sd
+    suspects = _FEW_ROWS * farthest**2 > _NEARLY_ALL**2 * (counted.sum() - _FEW_ROWS)
     n_warnings = 0
     for k in np.flatnonzero(suspects).tolist():
         if names[k] is None or n_warnings == _MOST_WARNINGS:
