@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from leapnet._contracts import Carried
-from leapnet._data.features import Encoding
+from leapnet._network.inputs import InputMap
 from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
 from leapnet._network.targets import TargetEncoding
@@ -23,7 +23,7 @@ class Scaled(Protocol):
     @property
     def model(self) -> NetworkModel: ...
     @property
-    def encoding(self) -> Encoding: ...
+    def input_map(self) -> InputMap: ...
     @property
     def targets(self) -> TargetEncoding: ...
 
@@ -31,23 +31,28 @@ class Scaled(Protocol):
 def carry_over(old: Scaled, new: Scaled, draws: Draws) -> Carried:
     """Return draws under which the new network computes what the old one did, in user's units."""
     # An old standardised value is a new one times the gain, plus the shift.
-    gain = new.encoding.scale / old.encoding.scale
-    shift = (new.encoding.center - old.encoding.center) / old.encoding.scale
+    before, after = old.input_map, new.input_map
+    gain = after.encoding.scale / before.encoding.scale
+    shift = (after.center - before.center) / before.encoding.scale
     target_gain = new.targets.scale / old.targets.scale
     target_shift = (new.targets.center - old.targets.center) / old.targets.scale
+
+    def rescale(weights: Floats) -> Floats:
+        """Move the weights that leave the inputs, in place, and return what their biases gain."""
+        coefficients = before.coefficients(weights)
+        coefficients[..., before.encoding.constant, :] = 0  # These weights met only zeros.
+        added = shift @ coefficients
+        weights[:] = after.weights(coefficients * gain[:, None])
+        return added
 
     moved = replace(draws, values=np.array(draws.values))
     layers = split_layers(moved.weights, new.model.sizes)
     first, last = layers[0], layers[-1][..., : len(target_gain)]
     if new.model.has_direct_path:
         direct = new.model.layout.direct(moved.weights)
-        direct[..., old.encoding.constant, :] = 0
-        layers[-1][..., -1, : direct.shape[-1]] += shift @ direct
-        direct *= gain[:, None]
+        layers[-1][..., -1, : direct.shape[-1]] += rescale(direct)
         direct[..., : len(target_gain)] /= target_gain
-    first[..., :-1, :][..., old.encoding.constant, :] = 0  # These weights met only zeros.
-    first[..., -1, :] += shift @ first[..., :-1, :]
-    first[..., :-1, :] *= gain[:, None]
+    first[..., -1, :] += rescale(first[..., :-1, :])
     last[..., -1, :] -= target_shift
     last /= target_gain
     if draws.n_targets:
@@ -59,7 +64,11 @@ def carry_over(old: Scaled, new: Scaled, draws: Draws) -> Carried:
     if new.targets.distribution.is_count:  # the centre is in the offset, which follows the counts
         target_shift, padding = -target_shift[:1], (len(target_gain), 0)
     shifts = np.concatenate([shift, np.pad(target_shift, padding)])
-    return Carried(moved, *_count_rows(old.model, new.model, gains, shifts))
+    old_rows, new_rows = (
+        replace(own.model, inputs=own.input_map.contrasts.indicators(own.model.inputs))
+        for own in (old, new)
+    )
+    return Carried(moved, *_count_rows(old_rows, new_rows, gains, shifts))
 
 
 def _count_rows(

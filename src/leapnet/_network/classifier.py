@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from leapnet._data.targets import read_weights, single_target
+from leapnet._data.targets import match_groups, read_weights, single_target
 from leapnet._data.vectors import Vector
 from leapnet._network.estimator import NetworkEstimator, only_with_smc
 from leapnet._network.manual import with_shared_manual
@@ -66,7 +66,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the rows whose most probable label is the right one."""
-        return super().score(X, y, read_weights(sample_weight, X))
+        labels = match_groups(single_target(y, X), self.classes_, "y")
+        is_right = self.predict_proba(X).argmax(axis=1) == labels
+        return float(np.average(is_right, weights=read_weights(sample_weight, X)))
 
     def _target_columns(self, y: Any, X: Any) -> tuple[list[Vector], tuple[str, ...], bool]:
         return [single_target(y, X)], ("y",), True

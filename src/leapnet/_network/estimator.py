@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -9,27 +10,30 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from leapnet._approx.fit import PointFit
+from leapnet._contracts import require_rows
 from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
-from leapnet._data.messages import warn
 from leapnet._data.moments import center_and_scale
 from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
 from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
+from leapnet._io.archive import Content
 from leapnet._network import limits, options
 from leapnet._network.architecture import automatic_layers
 from leapnet._network.hierarchy import network_parameters
+from leapnet._network.inputs import InputMap
 from leapnet._network.layers import Sizes
 from leapnet._network.methods import METHODS
 from leapnet._network.model import NetworkModel
-from leapnet._network.offsets import read_offset
+from leapnet._network.offsets import check_offset, read_offset
 from leapnet._network.predict import DrawPredictor, Predictor, Rows, TangentPredictor
 from leapnet._network.problem import NetworkProblem
 from leapnet._network.replicates import predictive_groups
 from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scaling
-from leapnet._network.summary import summary_notes, summary_table
+from leapnet._network.summary import summary_notes, summary_table, wald
 from leapnet._network.targets import GAUSSIAN, Distribution, TargetEncoding
+from leapnet._network.weak_prior import can_be_weak, scaled_to_data, weak_prior
 from leapnet._options import entropy_from, is_auto, is_word
 from leapnet._results.draws import Draws
 from leapnet._results.summary import Summary
@@ -157,9 +161,32 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         """The root mean square of the weights that leave each input, per sd of the input.
 
         It measures weights and not importance: an input with a strong linear effect can have
-        smaller weights than one with a weak, sharply curved effect.
+        smaller weights than one with a weak, sharply curved effect. The levels of a category
+        share one value.
         """
         return self._estimate("relevance")
+
+    @property
+    def coef_(self) -> Floats:
+        """A linear model's (outputs, inputs) coefficients, or (inputs,) for a 1-D numeric y."""
+        return self._linear_part("input_weights", "mean")
+
+    @property
+    def coef_se_(self) -> Floats:
+        """The posterior standard deviations of ``coef_``, or its standard errors."""
+        return self._linear_part("input_weights", "sd")
+
+    @property
+    def intercept_(self) -> Floats:
+        """A linear model's (outputs,) intercepts, or one number for a 1-D numeric y."""
+        return self._linear_part("output_biases", "mean")
+
+    def extend(self, n_draws: int) -> Self:
+        if self._fit.problem.noise_gains is not None:
+            require_rows(self._fit.problem, "extend")
+        return super().extend(n_draws)
+
+    extend.__doc__ = SamplingEstimator.extend.__doc__
 
     # What a subclass provides.
 
@@ -215,16 +242,26 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             warn_of_wild_scales(
                 [*encoding.names, *targets.real_names[: outputs.n_real]], scaled, weight
             )
-        labels = (encoding.names, targets.output_names())
+        is_weak = not hidden and is_auto(prior.input_weights)
+        is_weak &= classes is not None or can_be_weak(inputs.shape[1], weight)
+        input_map = InputMap.fit(encoding, inputs, weight)
+        labels = (encoding.names, targets.output_names(), input_map.groups)
+        prior = weak_prior(prior) if is_weak else prior
         parameters = network_parameters(prior, layout, outputs.n_real, *labels)
+        inputs = input_map.inputs(inputs)
         model = NetworkModel(inputs, values, weight, hidden, outputs, parameters, has_direct_path)
         if not weight.all():
             model = model.select(weight > 0)
+        if offset is not None and not {"offset", targets.offset} & set(self._trusted):
+            logs = model.targets[:, -1] - targets.center[0]
+            check_offset(logs, model.targets[:, :-1], model.inputs, model.weight)
+        # To "smc", standardize=False says that the first batch is no guide to the later ones.
+        if is_weak and self._method.uses_prior and (self.standardize or self.method != "smc"):
+            model = scaled_to_data(model, input_map)
         if self._method.has_draws:
             options.require_proper(model, self.method)
-        spread = 1.0 if self.standardize else center_and_scale(inputs, weight)[1]
-        input_sd = np.where(encoding.constant, 0.0, spread)
-        return NetworkProblem(model, encoding, targets, input_sd)
+        _, spread, constant = center_and_scale(model.inputs, model.weight)
+        return NetworkProblem(model, input_map, targets, np.where(constant, 0.0, spread))
 
     def _read_targets(
         self, X: Any, y: Any, weight: Floats, classes: Sequence[Any] | None, offset: Any
@@ -260,12 +297,11 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         """``classes`` holds the labels of each class target, or is None if they were not given."""
         self._check_options()
         if isinstance(fit := self._last_fit, ParticleFit):
+            require_rows(fit.problem, "partial_fit")
             if classes is not None:
                 self._targets.require_classes(classes)
-            inputs, weight = (
-                open_ended(fit.problem).encoding.transform(X),
-                read_weights(sample_weight, X),
-            )
+            inputs = open_ended(fit.problem).input_map.read(X)
+            weight = read_weights(sample_weight, X)
             targets = self._encoded_targets(y, X, self._offset(X, offset))
             if offset is not None and not self._targets.offset:
                 with_offset = replace(self._targets, offset=True)
@@ -308,7 +344,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         return self._fit.problem.targets
 
     def _rows(self, X: Any, offset: Any = None) -> Rows:
-        return Rows(self._fit.problem.encoding.transform(X), self._offset(X, offset))
+        return Rows(self._fit.problem.input_map.read(X), self._offset(X, offset))
 
     def _offset(self, X: Any, offset: Any) -> Floats | None:
         """Return what to add to the log means of counts, which for other targets is None."""
@@ -317,9 +353,10 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         if not targets.distribution.is_count:
             return None
         if offset is None and targets.offset is True:
-            warn(
-                "The fit had an offset and this call has none, so it is taken to be 0, which is "
-                "an exposure of 1. Pass offset=, or give it at fit as the name of a column of X."
+            raise ValueError(
+                "The fit had an offset and this call has none. Pass offset=, the log of these "
+                "rows' exposure, or offset=0 for an exposure of 1. If fit is given the name of a "
+                "column of X, later calls read that column."
             )
         if offset is None:
             offset = targets.offset if isinstance(targets.offset, str) else 0.0
@@ -377,6 +414,31 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     def _estimate(self, name: str) -> Floats:
         """Return a quantity's posterior mean, or its value at a point estimate."""
         return self._fit.problem.readout.read(name, self._fit.draws()).mean(axis=(0, 1))
+
+    def _linear_part(self, name: str, figure: str) -> Floats:
+        """Return the "mean" or "sd" of a block of weights, in scikit-learn's shape."""
+        fit, readout = self._fit, self._fit.problem.readout
+        if fit.problem.model.hidden:
+            raise AttributeError("Only a linear model, with n_hidden=0, has coefficients.")
+        if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
+            values = readout.read(name, gaussian.centre())[0, 0]
+            if figure == "sd":
+                if gaussian.root is None:
+                    raise AttributeError("This fit has too many weights for standard errors.")
+                values = wald(readout, gaussian, name, 0.95)["sd"].reshape(values.shape)
+        else:
+            values = (np.std if figure == "sd" else np.mean)(
+                readout.read(name, fit.draws()), (0, 1)
+            )
+        return values.T[0] if self._targets.is_flat and self._targets.real_names else values.T
+
+    def _content(self, data: bool, n_draws: int | None) -> tuple[Content, bool]:
+        # Noise that varies is summarised over the rows, so that is done before they are dropped.
+        fit, saved = self._fit, copy(self)
+        if not data and (gains := fit.problem.readout.gains_of(fit.draws())) is not None:
+            problem = replace(fit.problem, noise_gains=gains)
+            saved._last_fit = replace(fit, problem=problem)  # type: ignore[type-var]
+        return super(NetworkEstimator, saved)._content(data, n_draws)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

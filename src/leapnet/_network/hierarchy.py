@@ -37,15 +37,21 @@ class _Tree:
         self.parent += parents.ravel().tolist()
         return np.arange(first, len(self.shape)).reshape(parents.shape)
 
-    def add_levels(self, part: WeightPrior, shape: tuple[int, ...]) -> dict[str, Integers]:
-        """Add the levels of a block of weights (sources, targets) or biases; the last is lowest."""
+    def add_levels(
+        self, part: WeightPrior, shape: tuple[int, ...], sources: Integers | None = None
+    ) -> dict[str, Integers]:
+        """Add the levels of a block of weights (sources, targets) or biases; the last is lowest.
+
+        Sources with the same number in ``sources`` share their precisions.
+        """
         mean = 1.0 if part.width == math.inf else part._mean_precision(shape[0])
         levels, nodes = {}, np.array(-1)
+        if sources is not None:
+            shape = (len(np.unique(sources)), *shape[1:])
         for depth, alpha in enumerate(part._alphas()):
             if alpha < math.inf:
-                nodes = levels[_LEVELS[depth]] = self.add(
-                    _spread(nodes, shape[:depth]), alpha, mean
-                )
+                nodes = self.add(_spread(nodes, shape[:depth]), alpha, mean)
+                levels[_LEVELS[depth]] = nodes[sources] if depth and sources is not None else nodes
         return levels or {_LEVELS[0]: self.add(nodes, math.inf, mean)}
 
 
@@ -55,8 +61,12 @@ def network_parameters(
     n_real: int,
     inputs: Sequence[Any] = (),
     outputs: Sequence[Any] = (),
+    groups: Integers | None = None,
 ) -> Parameters:
-    """Return the blocks and the tree of precisions, with these labels of inputs and outputs."""
+    """Return the blocks and the tree of precisions, with these labels of inputs and outputs.
+
+    Inputs with the same number in ``groups`` share their precisions.
+    """
     parts = _checked_parts(prior)
     parts |= {"noise_biases": _NOISE_BIASES, "constants": _FREEDOM if n_real else _SIZE}
     tree, names = _Tree(), {}
@@ -67,7 +77,10 @@ def network_parameters(
         if part is None:
             group[index], penalty[index] = group[0], penalty[0]
             continue
-        levels = tree.add_levels(part, index.shape)
+        leaves_inputs = name in ("input_weights", "direct_weights") or (
+            name == "noise_weights" and len(layout.sizes) == 2
+        )
+        levels = tree.add_levels(part, index.shape, groups if leaves_inputs else None)
         group[index] = _spread(list(levels.values())[-1], index.shape)
         penalty[index] = part.width < math.inf
         if min(part._alphas()) < math.inf:

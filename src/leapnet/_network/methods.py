@@ -59,7 +59,7 @@ def _variational(problem: NetworkProblem, settings: Settings) -> Fit[NetworkProb
 
 
 def _point(problem: NetworkProblem, settings: Settings) -> Fit[NetworkProblem]:
-    search = point_search(settings.options, has_real_targets=problem.model.n_real > 0)
+    search = point_search(settings.options, problem.model)
     if search.decays == (0.0,) and (separating := separating_inputs(problem.model)).any():
         names = np.array(problem.encoding.names, dtype=object)[separating]
         is_count = problem.targets.distribution.is_count

@@ -1,12 +1,14 @@
 """Reading counts, and the offsets of their log means."""
 
+import warnings
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, xlogy
 
 from leapnet._data.columns import Table, check_aligned, resolve
-from leapnet._data.messages import in_rows, listing, warn
+from leapnet._data.messages import in_rows, listing
+from leapnet._data.moments import center_and_scale
 from leapnet._data.targets import read_nonnegative, read_numbers
 from leapnet._data.vectors import Vector
 from leapnet._typing import Floats
@@ -60,25 +62,38 @@ def log_rate(counts: Floats, offset: Floats, weight: Floats) -> float:
     return float(np.log(weight @ counts.mean(axis=1) + 0.5) - logsumexp(offset, b=weight))
 
 
-def warn_of_scaled_offset(offset: Floats) -> None:
-    """Warn if a scaler, as in a pipeline, has standardised the offset with the inputs."""
-    if len(np.unique(offset)) > 1 and np.allclose([offset.mean(), offset.std()], [0, 1], 0, 1e-6):
-        warn(
-            "offset has mean 0 and sd 1, as if a scaler had standardised it. It is then no log of "
-            "an exposure, and the predictions are wrong. Let that column pass the scaler."
+def check_offset(offset: Floats, counts: Floats, inputs: Floats, weight: Floats) -> None:
+    """Refuse an offset that a scaler has standardised, or that is an exposure and not its log."""
+    meant = 'If it is meant as it is, create the estimator with trust="offset".'
+    if len(np.unique(offset)) > 2 and np.allclose([offset.mean(), offset.std()], [0, 1], 0, 1e-6):
+        raise ValueError(
+            "offset has mean 0 and sd 1, as if a scaler had standardised it, so it is no log of an "
+            f"exposure. Let that column pass the scaler. {meant}"
         )
-
-
-def warn_of_unlogged_offset(counts: Floats, offset: Floats, weight: Floats) -> None:
-    """Warn if the counts are much nearer to proportional to the offset than to its exponential."""
-
-    def shortfall(logs: Floats) -> float:
-        log_means = logs + log_rate(counts, logs, weight)
-        return float(weight @ (mean * (np.log(mean + (mean == 0)) - log_means)))
-
-    mean = counts.mean(axis=1)
-    if (offset > 0).all() and shortfall(offset) > 2 * shortfall(np.log(offset)) + _CLEAR_GAIN:
-        warn(
-            "offset is added to the log of the mean, but the counts are nearly proportional to "
-            "the offset itself. If it is an exposure, pass its log."
+    if not (offset > 0).all():
+        return
+    # The inputs get their say too, since rates can fall as exposures rise, as they do with age.
+    for columns in (inputs[:, :0], inputs):
+        as_given, logged = (
+            _half_deviance(counts.mean(axis=1), logs, columns, weight)
+            for logs in (offset, np.log(offset))
         )
+        if not as_given > 2 * logged + _CLEAR_GAIN:
+            return
+    raise ValueError(
+        "offset is added to the log of the mean, but the counts are nearly proportional to the "
+        f"offset itself. If it is an exposure, pass its log. {meant}"
+    )
+
+
+def _half_deviance(counts: Floats, offset: Floats, inputs: Floats, weight: Floats) -> float:
+    """Return half the deviance of a Poisson regression."""
+    means = np.exp(offset + log_rate(counts[:, None], offset, weight))
+    if inputs.size and counts.any():
+        from sklearn.linear_model import PoissonRegressor  # slow to import, and seldom needed
+
+        center, scale, _ = center_and_scale(inputs, weight)
+        scaled, regression = (inputs - center) / scale, PoissonRegressor(alpha=1e-8, max_iter=300)
+        with warnings.catch_warnings(action="ignore"):
+            means *= regression.fit(scaled, counts / means, weight * means).predict(scaled)
+    return float(weight @ (xlogy(counts, counts) - xlogy(counts, means) + means - counts))

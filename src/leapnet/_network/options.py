@@ -82,7 +82,7 @@ def check_distribution(distribution: Distribution, method: Any, prior: Any) -> N
         )
 
 
-def point_search(options: Mapping[str, Any], has_real_targets: bool) -> Search:
+def point_search(options: Mapping[str, Any], model: NetworkModel) -> Search:
     """Return what method="map" or "ml" is to search over."""
     decays = (0.0,) if options["method"] == "ml" else _decays(options["weight_decay"])
     is_lyngby = options["method"] == "map" and is_word(options["prior"], "lyngby")
@@ -91,7 +91,9 @@ def point_search(options: Mapping[str, Any], has_real_targets: bool) -> Search:
         selection = _LYNGBY_HELD_OUT
     if pruning == "auto":
         pruning = "obd" if is_lyngby else None
-    return Search(None if _mode_of_prior(options, has_real_targets) else decays, selection, pruning)
+    is_fixed = not model.parameters.hyperprior.is_learnt.any()
+    is_mode = is_fixed and _mode_of_prior(options, has_real_targets=model.n_real > 0)
+    return Search(None if is_mode else decays, selection, pruning)
 
 
 def point_estimate_ignores_prior(options: Mapping[str, Any], has_real_targets: bool) -> bool:
@@ -120,17 +122,26 @@ def require_proper(model: NetworkModel, method: str) -> None:
 
 
 def _mode_of_prior(options: Mapping[str, Any], has_real_targets: bool) -> bool:
-    """Tell whether method="map" is to use a prior object that fixes every precision."""
-    prior = options["prior"]
-    if options["method"] != "map" or isinstance(prior, str):
+    """Tell whether method="map" is to use the prior itself, and not a weight decay.
+
+    That takes fixed precisions, which a linear model has by default.
+    """
+    if options["method"] != "map" or not is_auto(options["weight_decay"]):
         return False
+    prior = as_network_prior(options["prior"])
+    depth = 1 if is_auto(options["n_hidden"]) else len(hidden_sizes(options["n_hidden"]))
     parts = [prior.input_weights, prior.output_biases]
-    if depth := 1 if is_auto(options["n_hidden"]) else len(hidden_sizes(options["n_hidden"])):
+    if depth:
         parts += [prior.hidden_biases, prior.output_weights] + [prior.hidden_weights] * (depth > 1)
     if has_real_targets:
         parts += prior.noise if isinstance(prior.noise, list | tuple) else [prior.noise]
+    # Whoever gives a selection wants a decay to be selected.
+    if not depth and is_auto(prior.input_weights) and is_auto(options["selection"]):
+        parts = [part for part in parts if not is_auto(part)]
+    if any(map(is_auto, parts)):
+        return False
     alphas = [as_weight_prior(part, "prior")._alphas() for part in parts if part != "tied"]
-    return is_auto(options["weight_decay"]) and np.min(alphas) == math.inf
+    return bool(np.min(alphas, initial=math.inf) == math.inf)
 
 
 def _decays(weight_decay: Any) -> tuple[float, ...]:

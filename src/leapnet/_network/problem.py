@@ -1,22 +1,26 @@
 """A network on a user's table: its named draws, its diagnostics and its stored form."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from leapnet._contracts import Carried
+from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
+from leapnet._data.moments import weighted_quantiles
 from leapnet._io.tree import Record, pick
 from leapnet._model.parameters import Parameters
 from leapnet._network.carrying import carry_over
 from leapnet._network.hierarchy import parameters_from_record, parameters_record
+from leapnet._network.inputs import InputMap
 from leapnet._network.model import NetworkModel
 from leapnet._network.monitor import monitor
 from leapnet._network.plan import NetworkPlan, plan_network
 from leapnet._network.readout import NetworkReadout
 from leapnet._network.targets import TargetEncoding
+from leapnet._network.totals import Margins, Totals
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
@@ -25,12 +29,22 @@ from leapnet._typing import Floats
 
 @dataclass(frozen=True, eq=False)
 class NetworkProblem:
-    """A network, how its inputs and targets were read, and the inputs' spread as it sees them."""
+    """A network, how its inputs and targets were read, and the inputs' spread as it sees them.
+
+    Without its training rows, the model has none and ``kept`` stands in for them. So does
+    ``noise_gains``, which is described in :class:`NetworkReadout`.
+    """
 
     model: NetworkModel
-    encoding: Encoding
+    input_map: InputMap
     targets: TargetEncoding
     input_sd: Floats
+    kept: tuple[Totals, Margins] | None = None
+    noise_gains: Floats | None = None
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.input_map.encoding
 
     @property
     def parameters(self) -> Parameters:
@@ -38,12 +52,26 @@ class NetworkProblem:
 
     @cached_property
     def readout(self) -> NetworkReadout:
-        return NetworkReadout(self.model, self.encoding, self.targets, self.input_sd)
+        return NetworkReadout(
+            self.model, self.input_map, self.targets, self.input_sd, self.noise_gains
+        )
 
     @property
     def log_scale(self) -> float:
         """What to subtract from the log density of all the rows to have it in the user's units."""
-        return self.targets.log_scale * float(self.model.weight.sum())
+        return self.targets.log_scale * (self.totals.weight or self.totals.n_rows)
+
+    @cached_property
+    def totals(self) -> Totals:
+        """What summaries and plots take from the training rows."""
+        if self.kept:
+            return self.kept[0]
+        model, offset = self.model, None
+        if self.targets.offset:
+            median = weighted_quantiles(model.targets[:, -1], model.weight, 0.5)
+            offset = float(median - self.targets.center[0])
+        weight = float(model.weight.sum()) if (model.weight != 1).any() else None
+        return Totals(len(model.inputs), weight, offset)
 
     def fitted_attributes(self) -> dict[str, Any]:
         names = np.array(self.encoding.names, dtype=object)
@@ -65,43 +93,57 @@ class NetworkProblem:
 
     @property
     def has_rows(self) -> bool:
-        return True
+        return self.kept is None
 
     @property
     def is_personal(self) -> bool:
-        return True
+        if self.kept is None:
+            return True
+        totals, margins = self.kept
+        return margins.has_lone_value or totals.n_rows <= self.model.sizes[0] + 1
 
     def without_rows(self) -> Self:
-        return self
+        kept = self.kept or (self.totals, Margins.of(self.model, self.input_map))
+        return replace(self, model=self.model.select(np.arange(0)), kept=kept)
 
     def identity(self) -> Record:
-        return {"encoding": self.encoding.identity(), "data": self.record()["data"]}
+        data = {"inputs": self.input_map.encoded(self.model.inputs)}
+        data |= pick(self.model, "targets", "weight")
+        return {"encoding": self.encoding.identity(), "data": data}
 
     def record(self) -> Record:
         shape: Record = {"hidden": self.model.hidden, "input_sd": self.input_sd}
         if self.model.has_direct_path:
             shape["has_direct_path"] = True
+        shape["contrasts"] = self.input_map.contrasts.record()
+        if self.kept:
+            shape |= {"totals": asdict(self.kept[0]), "margins": asdict(self.kept[1])}
+            shape |= {"n_columns": self.model.targets.shape[1], "noise_gains": self.noise_gains}
         return {
             "encoding": {"inputs": self.encoding.record(), "targets": self.targets.record()},
-            "data": pick(self.model, "inputs", "targets", "weight"),
+            "data": None if self.kept else pick(self.model, "inputs", "targets", "weight"),
             "model": shape | parameters_record(self.parameters),
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        encoding = Encoding(**record["encoding"]["inputs"])
+        encoding, shape = Encoding(**record["encoding"]["inputs"]), record["model"]
+        input_map = InputMap(encoding, Contrasts.from_record(shape.get("contrasts", ())))
         targets = TargetEncoding.from_record(record["encoding"]["targets"])
-        hidden, outputs = record["model"]["hidden"], targets.output_layer()
-        direct = record["model"].get("has_direct_path", False)
+        hidden, outputs = shape["hidden"], targets.output_layer()
+        direct = shape.get("has_direct_path", False)
         layout = outputs.layout(len(encoding.names), hidden, direct)
-        parameters = parameters_from_record(
-            record["model"], layout, encoding.names, targets.output_names()
-        )
+        parameters = parameters_from_record(shape, layout, encoding.names, targets.output_names())
+        data, kept, gains = record["data"], None, None
+        if data is None:
+            kept = Totals(**shape["totals"]), Margins(**shape["margins"])
+            gains = shape["noise_gains"]
+            data = {
+                "inputs": np.empty((0, len(encoding.names))),
+                "targets": np.empty((0, shape["n_columns"])),
+                "weight": np.empty(0),
+            }
         model = NetworkModel(
-            **record["data"],
-            hidden=hidden,
-            outputs=outputs,
-            parameters=parameters,
-            has_direct_path=direct,
+            **data, hidden=hidden, outputs=outputs, parameters=parameters, has_direct_path=direct
         )
-        return cls(model, encoding, targets, record["model"]["input_sd"])
+        return cls(model, input_map, targets, shape["input_sd"], kept, gains)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leapnet._data.features import Encoding
 from leapnet._model.parameters import Axes, Parameters
+from leapnet._network.inputs import InputMap
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._network.numeric import Counts, Scaled
 from leapnet._network.targets import TargetEncoding
@@ -23,12 +23,16 @@ class NetworkReadout:
     Weights act on the encoded inputs in their own units, and give real targets in theirs and
     two-class targets as log odds and counts as log means. Precisions stay on the scale on which
     the prior is stated. ``input_sd`` is the spread of the inputs as the network sees them.
+
+    Noise that varies is averaged over training rows. Without those, ``noise_gains`` has a row for
+    each stored draw: its last weight, by which it is found, and each target's mean squared scale.
     """
 
     model: NetworkModel
-    encoding: Encoding
+    input_map: InputMap
     targets: TargetEncoding
     input_sd: Floats
+    noise_gains: Floats | None = None
 
     @property
     def parameters(self) -> Parameters:
@@ -69,7 +73,7 @@ class NetworkReadout:
         """Return the name and the labels of each axis after the first two."""
         real_names = self.targets.real_names
         if name == "relevance":
-            return {"input": self.encoding.names}
+            return {"input": self.input_map.encoding.names}
         if name in self.noise_names:
             return {} if self.targets.is_flat else {"target": real_names}
         if name == "noise_covariance":
@@ -80,7 +84,7 @@ class NetworkReadout:
         blocks = ["input_weights"] + ["direct_weights"] * self.model.has_direct_path
         parts = [self.parameters[name].take(weights) for name in blocks]
         squares = sum(np.einsum("...j,...j->...", part, part) / part.shape[-1] for part in parts)
-        return np.sqrt(squares) * self.input_sd
+        return np.sqrt(self.input_map.pooled(squares) * self.input_map.pooled(self.input_sd**2))
 
     def _spread(self, name: str, draws: Draws) -> Floats:
         family = self.model.outputs.numeric
@@ -90,29 +94,43 @@ class NetworkReadout:
             return family.freedom(draws.weights)
         variances = draws._noise_variances()
         if isinstance(family, Scaled) and family.varies:
-            variances = np.array(variances)
-            inputs = self.model.inputs[:: -(-len(self.model.inputs) // _NOISE_ROWS)]
-            for own, weights in zip(variances, draws.weights, strict=True):
-                for some in row_blocks(len(own), len(inputs) * self.model.layout.width):
-                    scales = family.scales(self.model.forward(weights[some], inputs))
-                    own[some] *= np.mean(scales**2, axis=1)
+            variances = variances * self._gains(family, draws)
         return np.sqrt(variances) * self.targets.scale
 
+    def gains_of(self, draws: Draws) -> Floats | None:
+        """Return the ``noise_gains`` of these draws, or None if the noise is constant."""
+        if not (isinstance(family := self.model.outputs.numeric, Scaled) and family.varies):
+            return None
+        table = np.concatenate([draws.weights[..., -1:], self._gains(family, draws)], axis=-1)
+        return np.unique(np.concatenate(table), axis=0)
+
+    def _gains(self, family: Scaled, draws: Draws) -> Floats:
+        if (table := self.noise_gains) is not None:
+            return table[np.searchsorted(table[:, 0], draws.weights[..., -1]), 1:]
+        gains = np.empty((*draws.values.shape[:2], family.n_targets))
+        inputs = self.model.inputs[:: -(-len(self.model.inputs) // _NOISE_ROWS)]
+        for own, weights in zip(gains, draws.weights, strict=True):
+            for some in row_blocks(len(own), len(inputs) * self.model.layout.width):
+                scales = family.scales(self.model.forward(weights[some], inputs))
+                own[some] = np.mean(scales**2, axis=1)
+        return gains
+
     def _weights(self, name: str, weights: Floats) -> Floats:
-        encoding, is_linear = self.encoding, not self.model.hidden
+        input_map, is_linear = self.input_map, not self.model.hidden
+        encoding = input_map.encoding
         per_unit = np.where(encoding.constant & encoding.standardize, 0, 1 / encoding.scale)
 
         def from_inputs(block: str) -> Floats:
-            return self.parameters[block].take(weights) * per_unit[:, None]
+            return input_map.coefficients(self.parameters[block].take(weights)) * per_unit[:, None]
 
         if name in ("input_weights", "direct_weights") or (name == "noise_weights" and is_linear):
             values = from_inputs(name)
         else:
             values = np.array(self.parameters[name].take(weights))
         if name == self.weight_names[1]:
-            values -= encoding.center @ from_inputs("input_weights")
+            values -= input_map.center @ from_inputs("input_weights")
         if name == "output_biases" and self.model.has_direct_path:
-            values -= encoding.center @ from_inputs("direct_weights")
+            values -= input_map.center @ from_inputs("direct_weights")
         last = "input_weights" if is_linear else "output_weights"
         if name not in (last, "direct_weights", "output_biases"):
             return values

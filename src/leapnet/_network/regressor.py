@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 
 from leapnet._approx.fit import PointFit
 from leapnet._data.messages import warn
-from leapnet._data.targets import read_weights
+from leapnet._data.targets import read_numbers, read_weights
 from leapnet._network.estimator import DEFAULT_HIDDEN, NetworkEstimator, only_with_smc
 from leapnet._network.manual import with_shared_manual
 from leapnet._network.misfit import misfit
@@ -184,7 +184,7 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         offset : array_like, float or the name of a column of X, optional
             For counts: the log of the exposure, which is added to the log of the mean. A named
             column is no input, and predictions read it from their own X. In a pipeline it must
-            reach the network unscaled.
+            reach the network unscaled. After a fit with an array, predictions need ``offset`` too.
         """
         self._solve(X, y, sample_weight, offset=offset)
         return self._warn_of_misfit(np.flatnonzero(read_weights(sample_weight, X)))
@@ -238,6 +238,8 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the coefficient of determination of the predictive mean."""
         weight = read_weights(sample_weight, X)
+        columns = self._targets.match(*self._target_columns(y, X)[:2])
+        y = np.column_stack([read_numbers(column, "y") for column in columns])
         return float(r2_score(y, self.predict(X, offset=offset), sample_weight=weight))
 
     @property

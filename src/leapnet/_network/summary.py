@@ -50,7 +50,7 @@ def summary_table(fit: Fit[NetworkProblem], prob: float) -> tuple[list[str], dic
         parts = [describe(source[name], prob, chains=fit.has_chains) for name in names]
     else:
         assert isinstance(fit, PointFit)
-        parts = [_wald(readout, fit.estimate.gaussian, name, prob) for name in names]
+        parts = [wald(readout, fit.estimate.gaussian, name, prob) for name in names]
         source = Posterior(fit.draws(), readout)
     labels = [
         source._label(name, at) for name in names for at in np.ndindex(source[name].shape[2:])
@@ -66,10 +66,10 @@ def summary_notes(
     settings: Settings,
 ) -> list[str]:
     """Return the notes under a table from :func:`summary_table`."""
-    model, figures = fit.problem.model, fit.figures
-    rows = f"{len(model.inputs):,} rows"
-    if (model.weight != 1).any():
-        rows += f" that count as {model.weight.sum():,.10g}"
+    model, figures, totals = fit.problem.model, fit.figures, fit.problem.totals
+    rows = f"{totals.n_rows:,} rows"
+    if totals.weight is not None:
+        rows += f" that count as {totals.weight:,.10g}"
     intervals = f"{100 * prob:.6g}% intervals" if "lower" in columns else "Too many for intervals"
     notes = [f"{rows}, {model.n_weights:,} weights. {intervals}.", _prior_in_words(fit)]
     notes += _likelihood_in_words(fit.problem)
@@ -118,7 +118,7 @@ def _prior_in_words(fit: Fit[NetworkProblem]) -> str:
     return f"Prior: input weights are shrunk towards zero, on {scale}."
 
 
-def _wald(readout: NetworkReadout, fit: Gaussian, name: str, prob: float) -> dict[str, Floats]:
+def wald(readout: NetworkReadout, fit: Gaussian, name: str, prob: float) -> dict[str, Floats]:
     """Describe a quantity by its estimate and the delta method."""
     estimate = readout.read(name, fit.centre()).ravel()
     if fit.root is None:

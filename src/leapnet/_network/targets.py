@@ -11,12 +11,7 @@ from leapnet._data.targets import match_classes, read_classes, read_numbers
 from leapnet._data.vectors import Vector, read_vector
 from leapnet._io.tree import Record, pick
 from leapnet._network.numeric import Counts, Scaled, clipped_to_bulk
-from leapnet._network.offsets import (
-    log_rate,
-    read_counts,
-    warn_of_scaled_offset,
-    warn_of_unlogged_offset,
-)
+from leapnet._network.offsets import log_rate, read_counts
 from leapnet._network.output_layer import OutputLayer, output_layer
 from leapnet._typing import Floats
 
@@ -114,8 +109,6 @@ class TargetEncoding:
         """Learn the map, and return it with the counts followed by their centred offset."""
         counts = np.column_stack([read_counts(column) for column in columns])
         logs = np.zeros(len(counts)) if offset is None else offset
-        warn_of_scaled_offset(logs)
-        warn_of_unlogged_offset(counts, logs, weight)
         center, scale = np.full(len(names), log_rate(counts, logs, weight)), np.ones(len(names))
         is_class = (False,) * len(names)
         targets = cls(names, is_class, is_flat, center, scale, [], distribution, offset is not None)
@@ -124,19 +117,21 @@ class TargetEncoding:
     def transform(
         self, columns: Sequence[Vector], names: Sequence[str], offset: Floats | None = None
     ) -> Floats:
-        """Read new targets, by name if they have the names of the fit and else by position.
-
-        Counts are followed by ``offset``, which is centred already.
-        """
-        if set(self.names) <= set(names):
-            columns = [columns[names.index(name)] for name in self.names]
-        elif len(names) != len(self.names) or set(names) & set(self.names):
-            raise ValueError(f"y has the columns {list(names)}, but at fit it had {self.names}.")
+        """Read new targets. Counts are followed by ``offset``, which is centred already."""
+        columns = self.match(columns, names)
         if offset is not None:
             return np.column_stack([*map(read_counts, columns), offset])
         real = (_read_real(columns, self.is_class) - self.center) / self.scale
         pairs = zip(_those(columns, self.is_class, True), self.classes, strict=True)
         return np.column_stack([real, *(match_classes(*pair) for pair in pairs)])
+
+    def match(self, columns: Sequence[Vector], names: Sequence[str]) -> Sequence[Vector]:
+        """Order new targets by name if they have the names of the fit, and else by position."""
+        if set(self.names) <= set(names):
+            return [columns[names.index(name)] for name in self.names]
+        if len(names) != len(self.names) or set(names) & set(self.names):
+            raise ValueError(f"y has the columns {list(names)}, but at fit it had {self.names}.")
+        return columns
 
     def require_classes(self, classes: Sequence[Any]) -> None:
         """Refuse labels for the class targets that are not those of the fit."""

@@ -40,6 +40,7 @@ def partial_dependence(
     model: NetworkEstimator,
     column: Any = None,
     *,
+    X: Any = None,
     values: Any = None,
     target: str | int | None = None,
     prob: float = 0.9,
@@ -59,6 +60,9 @@ def partial_dependence(
     column : column name or number
         Numbers give a curve, and categories or two numbers a bar each. It may be left out if the
         model has one input.
+    X : data frame or array_like, optional
+        Rows to average over, in place of the training rows. Without it, a model that was saved
+        without its rows simulates some, with about their distributions and correlations.
     values : array-like, optional
         By default the central 99% of the training values, or the 30 commonest levels.
     target : str or int, optional
@@ -77,7 +81,7 @@ def partial_dependence(
     require_fitted(model, NetworkEstimator, "a feed-forward network")
     check_prob(prob)
     check_count("n_rows", n_rows)
-    training, answers = TrainingTable(model), _Answers(model, target)
+    training, answers = TrainingTable(model, X), _Answers(model, target)
     name = training.find(column, "column")
     observed, levels = training.columns[name], training.levels[name]
     if values is None:
@@ -116,7 +120,8 @@ def partial_dependence(
     else:
         ticks = [f"{value:.6g}" if levels is None else levels[int(value)] for value in grid]
         _draw_bars(ax, ticks, curves[:, shown], labels)
-    ylabel = answers.label + ("" if band is None else f", {percent(band)} band")
+    ylabel = answers.label + " over simulated rows" * training.is_simulated
+    ylabel += "" if band is None else f", {percent(band)} band"
     ax.set(xlabel=wrapped(name, 70), ylabel=wrapped(ylabel, 45))
     add_legend(ax)
     return ax

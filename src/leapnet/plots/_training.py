@@ -1,4 +1,4 @@
-"""A feed-forward network's training table, recovered from the inputs that it keeps."""
+"""The rows over which a feed-forward network's predictions are drawn."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +15,8 @@ from leapnet.plots._values import column_name, rounded
 class TrainingTable:
     """The training columns in the user's units. A level's value is its position.
 
+    Given ``X``, they are its columns. A model without its rows simulates some from their margins.
+
     Attributes
     ----------
     columns : dict of ndarray
@@ -23,26 +25,25 @@ class TrainingTable:
     weight : ndarray
     median_offset : float or None
         None unless the fit had an offset.
+    is_simulated : bool
     """
 
-    def __init__(self, model: NetworkEstimator) -> None:
+    def __init__(self, model: NetworkEstimator, X: Any = None) -> None:
         problem = model._fit.problem
-        encoding, self.weight = problem.encoding, problem.model.weight
+        encoding, input_map = problem.encoding, problem.input_map
         self.levels = dict(zip(encoding.columns, encoding.levels, strict=True))
-        self.median_offset = None
-        if problem.targets.offset:
-            offsets = problem.model.targets[:, -1] - problem.targets.center[0]
-            self.median_offset = float(weighted_quantiles(offsets, self.weight, 0.5))
-        self.columns: dict[str, Floats] = {}
-        places: dict[str, list[int]] = {}
-        for position, name in enumerate(encoding.source):
-            places.setdefault(name, []).append(position)
-        for name, place in places.items():
-            values = problem.model.inputs[:, place] * encoding.scale[place] + encoding.center[place]
-            if self.levels[name] is None:
-                self.columns[name] = rounded(values[:, 0])
-            else:
-                self.columns[name] = (values > 0.5) @ np.arange(1.0, len(place) + 1)
+        self.median_offset = problem.totals.offset
+        self.is_simulated = X is None and not problem.has_rows
+        if X is None and problem.kept:
+            table = problem.kept[1].simulate()
+        else:
+            table = input_map.columns(problem.model.inputs if X is None else input_map.read(X))
+        if not len(table):
+            raise ValueError("X has no rows.")
+        self.weight = (
+            problem.model.weight if X is None and problem.has_rows else np.ones(len(table))
+        )
+        self.columns = dict(zip(encoding.columns, map(rounded, table.T), strict=True))
 
     def find(self, column: Any, role: str) -> str:
         """Return the name of the column that the argument ``role`` means, which must vary."""

@@ -13,6 +13,8 @@ _ALPHAS = ("alpha", "unit_alpha", "weight_alpha")
 _NOTATION = "[x]width[:alpha[:unit_alpha[:weight_alpha]]], such as 'x0.05:0.5:1'"
 
 TIED = "tied"
+# What "auto" stands for, except in a linear model.
+_AUTO = {"input_weights": "x1:1:2", "noise": "0.02:0.5"}
 
 
 @option_class("weight_prior")
@@ -114,7 +116,9 @@ class NetworkPrior(BaseEstimator):
     Parameters
     ----------
     input_weights : WeightPrior, str, float or Gamma
-        The weights that leave the inputs; in a linear model, the coefficients.
+        The weights that leave the inputs; in a linear model, the coefficients. "auto" is
+        ``"x1:1:2"``, which learns each input's relevance. In a linear model it is a weak fixed
+        prior, of about 2.5, unless there are under 1.25 rows for each input.
     hidden_biases, hidden_weights : WeightPrior, str, float or Gamma
         Each hidden layer's biases, and the weights between hidden layers. Every layer gets
         precisions of its own.
@@ -122,7 +126,8 @@ class NetworkPrior(BaseEstimator):
         ``output_weights`` and ``hidden_weights`` may be ``"tied"``, to share the single
         precision of the input weights.
     noise : WeightPrior, str, float or Gamma, or a list with one for each real target
-        The noise of each real target, with at most one alpha.
+        The noise of each real target, with at most one alpha. "auto" is ``"0.02:0.5"``, or
+        ``"0.001:0.5"`` beside a linear model's weak prior.
     full_noise : bool
         Whether the noise of several targets is correlated. Its precision matrix is then Wishart,
         and each target's noise variance keeps the prior that ``noise`` gives it.
@@ -134,12 +139,12 @@ class NetworkPrior(BaseEstimator):
 
     def __init__(
         self,
-        input_weights: Part = "x1:1:2",
+        input_weights: Part = "auto",
         hidden_biases: Part = "0.5:1",
         hidden_weights: Part = "x1:1",
         output_weights: Part = "x1:1",
         output_biases: Part = 10.0,
-        noise: Part | list[Part] = "0.02:0.5",
+        noise: Part | list[Part] = "auto",
         full_noise: bool = False,
         *,
         direct_weights: Part = "x0.3:1:4",
@@ -218,7 +223,7 @@ def as_network_prior(prior: object) -> NetworkPrior:
 def as_weight_prior(part: Any, name: str) -> WeightPrior:
     """Return any accepted form of a part of a network's prior as a checked WeightPrior."""
     if isinstance(part, str):
-        return WeightPrior.parse(part)
+        return WeightPrior.parse(_AUTO.get(name, part) if part == "auto" else part)
     if isinstance(part, Gamma):
         part._check(name)
         part = WeightPrior(math.sqrt(part.rate / part.shape), 2 * part.shape)

@@ -47,7 +47,7 @@ class Search:
     ----------
     decays : tuple of float, or None
         The weight decays to choose from, where (0,) is maximum likelihood. None takes the
-        model's own prior and noise, which must be fixed.
+        model's own prior, whose precisions must be fixed. The noise is estimated unless it is too.
     selection : "auto", "gpe", "fpe", int or float
     pruning : "obd", "obs" or None
     """
@@ -73,7 +73,8 @@ def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Est
     if search.pruning:
         cost, weights, figures["pruning_path_"] = _choose_size(cost, minimum.point, search, decay)
         minimum = _train(cost, weights)
-    if (decay == 0 and model.n_real and model.sizes[-1] > 1) or _fits_noise(trainer, decay):
+    noise_matters = decay is None or (decay == 0 and model.sizes[-1] > 1)
+    if (noise_matters and _estimates_noise(model, decay)) or _fits_noise(trainer, decay):
         cost, minimum = _fit_noise_too(cost, minimum)
 
     gaussian, n_effective = _wald(cost, minimum.point, decay)
@@ -126,7 +127,9 @@ def _cost(trainer: Trainer, decay: float | None) -> NetworkCost:
     parameters = trainer.model.parameters
     if decay is None:
         precisions = parameters.weight_precisions(parameters.hyperprior.typical())
-        return NetworkCost(trainer, precisions, np.diag(parameters.noise.mean))
+        is_learnt = np.isfinite(parameters.noise.shape)
+        noise = np.where(is_learnt, 1 / trainer.target_variances(), parameters.noise.mean)
+        return NetworkCost(trainer, precisions, np.diag(noise))
     precisions = np.zeros(parameters.n_weights)
     for block in parameters.blocks:
         precisions[block.index] = decay if "weights" in block.name else 0.0
@@ -161,7 +164,12 @@ def _train_afresh(
 def _fits_noise(trainer: Trainer, decay: float | None) -> bool:
     """Tell whether the weights' optimum depends on the noise, which says what an outlier is."""
     model = trainer.model
-    return decay is not None and model.n_real > 0 and not model.parameters.noise.is_conjugate
+    return _estimates_noise(model, decay) and not model.parameters.noise.is_conjugate
+
+
+def _estimates_noise(model: NetworkModel, decay: float | None) -> bool:
+    is_learnt = bool(np.isfinite(model.parameters.noise.shape).any())
+    return model.n_real > 0 and (decay is not None or is_learnt)
 
 
 def _choose_decay(
@@ -255,21 +263,23 @@ def _fit_noise_too(
 def _wald(cost: NetworkCost, weights: Floats, decay: float | None) -> tuple[Gaussian, float | None]:
     """Estimate the noise, and return the Gaussian at the mode and its effective parameters."""
     trainer, model = cost.trainer, cost.trainer.model
-    degrees = np.full(model.n_real, np.inf if decay is None else trainer.n_rows)
+    degrees = np.full(model.n_real, trainer.n_rows if _estimates_noise(model, decay) else np.inf)
     gaussian = cost.gaussian(weights) if model.n_weights <= MOST_DENSE_WEIGHTS else None
     n_effective = float(gaussian.determined.sum()) if gaussian else None
     root = gaussian.root if gaussian else None
-    if decay is not None and model.n_real:
-        if decay and gaussian:
+    if _estimates_noise(model, decay):
+        if decay != 0 and gaussian:
             degrees = np.maximum(
                 degrees - (cost.noise * gaussian.output_scatter()).diagonal(), 1e-3 * degrees
             )
         noise = _noise_estimate(cost, weights, degrees)
         # The decay was relative to unit noise. Other likelihoods fix its scale instead.
-        unit = 1 / np.linalg.inv(noise).diagonal().mean() if model.outputs.is_gaussian else 1.0
+        is_relative = decay is not None and model.outputs.is_gaussian
+        unit = 1 / np.linalg.inv(noise).diagonal().mean() if is_relative else 1.0
         cost = replace(cost, precisions=cost.precisions * unit, noise=noise)
         if root is not None:  # with one output, the whole curvature has just been rescaled
-            root = root / np.sqrt(unit) if model.layout.width == 1 else cost.gaussian(weights).root
+            is_rescaled = is_relative and model.layout.width == 1
+            root = root / np.sqrt(unit) if is_rescaled else cost.gaussian(weights).root
     shape = np.maximum(degrees, model.n_real + 1) / 2
     full = model.parameters.noise.full
     fit = Gaussian(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from leapnet._approx.particles import Particles, draw_from_prior
-from leapnet._contracts import Fit, Settings
+from leapnet._contracts import Fit, Settings, require_rows
 from leapnet._data.messages import listing, warn
 from leapnet._data.moments import center_and_scale
 from leapnet._io.archive import Content
@@ -79,10 +79,21 @@ class ParticleFit(Fit[NetworkProblem]):
         return replace(self, problem=problem)._absorbed(len(old.inputs), settings)
 
     def extended(self, n_draws: int, settings: Settings) -> Self:
+        require_rows(self.problem, "extend")
         with one_blas_thread():
             size = self.particles.size + n_draws
             particles, chains = _mover(settings).move(self.particles, self.problem.model, size)
         return replace(self, particles=particles, problems=tuple(degeneracy(particles, chains)))
+
+    def thinned(self, n_draws: int, settings: Settings) -> Self:
+        if self.particles.size <= n_draws:
+            return self
+        # Each population keeps its mean weight, which is its estimate of the evidence.
+        log_weights = np.repeat(self.particles.log_evidences()[:, None], n_draws, axis=1)
+        draws = self.posterior.draws.thinned(n_draws)
+        return replace(
+            self, particles=replace(self.particles, draws=draws, log_weights=log_weights)
+        )
 
     def warn_of_trouble(self, settings: Settings) -> None:
         for problem in self.problems:
@@ -116,7 +127,8 @@ def open_ended(problem: NetworkProblem) -> NetworkProblem:
     Standardising has made it zero in every row, so its weights still follow their prior.
     """
     constant = np.zeros_like(problem.encoding.constant)
-    return replace(problem, encoding=replace(problem.encoding, constant=constant))
+    encoding = replace(problem.encoding, constant=constant)
+    return replace(problem, input_map=replace(problem.input_map, encoding=encoding))
 
 
 def warn_of_poor_scaling(problem: NetworkProblem) -> None:

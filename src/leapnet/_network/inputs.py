@@ -1,0 +1,87 @@
+"""The map between a user's table and a network's inputs, in which no level is special."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from leapnet._data.contrasts import Contrasts
+from leapnet._data.features import Encoding
+from leapnet._typing import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class InputMap:
+    """An encoding, followed by orthonormal contrasts of each category."""
+
+    encoding: Encoding
+    contrasts: Contrasts
+
+    @classmethod
+    def fit(cls, encoding: Encoding, encoded: Floats, weight: Floats) -> Self:
+        """Learn the contrasts. Without standardising, any two levels lie one unit apart."""
+        contrasts = encoding.contrasts(encoded, weight)
+        if not encoding.standardize:
+            contrasts = Contrasts(tuple(replace(f, size=math.sqrt(2)) for f in contrasts.factors))
+        return cls(encoding, contrasts)
+
+    def read(self, X: Any) -> Floats:
+        """Return the network's inputs for new rows."""
+        return self.inputs(self.encoding.transform(X))
+
+    def inputs(self, encoded: Floats) -> Floats:
+        """Return the network's inputs for encoded rows."""
+        return self.contrasts.inputs(encoded - self._origin if self._origin.any() else encoded)
+
+    def encoded(self, inputs: Floats) -> Floats:
+        """Undo :meth:`inputs`."""
+        centred = self.contrasts.indicators(inputs)
+        return centred + self._origin if self._origin.any() else centred
+
+    def columns(self, inputs: Floats) -> Floats:
+        """Return (rows, columns) values in the user's units; a level's value is its position."""
+        encoding = self.encoding
+        values = self.encoded(inputs) * encoding.scale + encoding.center
+        sources = np.array(encoding.source, dtype=object)
+        table = np.empty((len(inputs), len(encoding.columns)))
+        for k, (name, levels) in enumerate(zip(encoding.columns, encoding.levels, strict=True)):
+            own = values[:, sources == name]
+            if levels is not None:
+                own = (own > 0.5) * np.arange(1, own.shape[1] + 1) * (len(levels) > 1)
+            table[:, k] = own.sum(axis=1)
+        return table
+
+    def coefficients(self, weights: Floats) -> Floats:
+        """Map (..., inputs, units) weights to those of the scaled treatment indicators."""
+        return self.contrasts.coefficients(weights.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+    def weights(self, coefficients: Floats) -> Floats:
+        """Undo :meth:`coefficients`."""
+        return self.contrasts.weights(coefficients.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+    def pooled(self, values: Floats) -> Floats:
+        """Give all the contrasts of a category their mean, along the last axis."""
+        values = np.array(values)
+        for factor in self.contrasts.factors:
+            values[..., factor.place] = values[..., factor.place].mean(axis=-1, keepdims=True)
+        return values
+
+    @property
+    def center(self) -> Floats:
+        """The unscaled encoded row at which all the network's inputs are zero."""
+        return self.encoding.center + self._origin
+
+    @cached_property
+    def groups(self) -> Integers:
+        """A number for each input, which the contrasts of a category share."""
+        return np.unique(self.pooled(np.arange(float(len(self._origin)))), return_inverse=True)[1]
+
+    @cached_property
+    def _origin(self) -> Floats:
+        # Indicators that are not centred would put the first level at zero.
+        origin = np.zeros(len(self.encoding.center))
+        for factor in () if self.encoding.standardize else self.contrasts.factors:
+            origin[factor.place] = 1 / len(factor.order)
+        return origin
