@@ -44,7 +44,7 @@ def test_a_short_batched_warm_up_finds_the_function_on_any_number_of_threads(tmp
     one, two = (NetworkRegressor(**SHORT, n_threads=n).fit(X, y) for n in (1, 2))
     assert rms(one.predict(new) - truth) < 5
     np.testing.assert_array_equal(one.predict(new), two.predict(new))
-    one.save(tmp_path / "model")
+    one.save(tmp_path / "model", data=True)
     longer = load(tmp_path / "model").extend(5)
     np.testing.assert_array_equal(longer.predict_draws(new), one.extend(5).predict_draws(new))
 

@@ -164,7 +164,7 @@ def test_an_offset_scales_the_mean_and_a_named_one_is_remembered():
     np.testing.assert_allclose(
         given.predict(X, offset=logs), given.predict(X, offset=0) * np.exp(logs)
     )
-    with pytest.warns(DataWarning, match="had an offset"):
+    with pytest.raises(ValueError, match="had an offset"):
         given.predict(X)
     table = X.assign(logs=logs)
     named = leapnet.NetworkRegressor(**given.get_params()).fit(table, y, offset="logs")
@@ -200,7 +200,7 @@ def test_a_misfit_names_the_likelihood_that_would_mend_it():
         NetworkRegressor(0, likelihood="poisson", method="laplace").fit(X, y)
     exposure = np.random.default_rng(0).uniform(1, 12, 200)
     counts = np.random.default_rng(1).poisson(exposure)
-    with pytest.warns(DataWarning, match="pass its log"):
+    with pytest.raises(ValueError, match="pass its log"):
         NetworkRegressor(0, likelihood="negative_binomial", method="map").fit(
             X, counts, offset=exposure
         )
@@ -251,7 +251,7 @@ def test_a_gaussian_fit_to_counts_of_zero_names_mcmc(likelihood):
     rng = np.random.default_rng(0)
     groups = pd.DataFrame({"g": np.repeat(list("abc"), 30)})
     with pytest.warns(DataWarning, match='all zero.*method="mcmc"'):
-        model = NetworkRegressor(0, likelihood=likelihood, method="map")
+        model = NetworkRegressor(0, likelihood=likelihood, method="map", weight_decay=1e-4)
         model.fit(groups, rng.poisson(np.repeat([5, 20, 0], 30)))
     with pytest.warns(DataWarning, match='all zero.*method="mcmc"'):
         model = NetworkRegressor(2, likelihood=likelihood, method="laplace", random_state=0)
@@ -270,11 +270,11 @@ def test_a_standardised_offset_and_a_late_one_are_noticed():
     X, y, _ = simulate({"likelihood": "poisson"}, 40, seed=0)
     model = NetworkRegressor(0, likelihood="poisson", method="smc", n_draws=50, random_state=0)
     model.partial_fit(X[:20], y[:20]).partial_fit(X[20:], y[20:], offset=0.1)
-    with pytest.warns(DataWarning, match="had an offset"):
+    with pytest.raises(ValueError, match="had an offset"):
         model.predict(X)
     with pytest.warns(DataWarning, match='likelihood="negative_binomial"'):
         model.partial_fit(X, 30 * (np.arange(40) % 2), offset=0.0)
-    with pytest.warns(DataWarning, match="a scaler"):
+    with pytest.raises(ValueError, match="a scaler"):
         model.fit(X, y, offset=stats.zscore(np.arange(40)))
 
 

@@ -74,7 +74,7 @@ def test_a_draw_is_linear_in_the_targets(n_targets, options):
 
 @pytest.mark.parametrize("options", [{"n_warmup": 20}, {"method": "laplace"}])
 def test_independent_noise_still_reads_as_matrices(options, tmp_path):
-    NetworkRegressor(0, **SHORT | options).fit(X, Y).save(tmp_path / "model")
+    NetworkRegressor(0, **SHORT | options).fit(X, Y).save(tmp_path / "model", data=True)
     model = load(tmp_path / "model").extend(200)
     noise, sds = model.posterior_.draws.noise, model.posterior_["noise_sd"]
     np.testing.assert_allclose(noise, np.eye(4) * (Y.std(axis=0) / sds)[..., None] ** 2)

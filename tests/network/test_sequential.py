@@ -51,7 +51,7 @@ def test_threads_change_nothing():
 
 def test_a_stream_carries_on_after_saving_or_pickling(tmp_path):
     fit = NetworkRegressor(2, **SMALL | {"random_state": None}).fit(X[:20], Y[:20])
-    fit.partial_fit(X[20:21], Y[20:21]).save(tmp_path / "model")
+    fit.partial_fit(X[20:21], Y[20:21]).save(tmp_path / "model", data=True)
     copies = [load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))]
     fit.partial_fit(X[21:], Y[21:])
     for other in copies:

@@ -15,7 +15,8 @@ def words(model, **options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, "on a scale learnt for each input."),
+        ({}, "on a fixed scale."),
+        ({"prior": NetworkPrior("x1:1:2")}, "on a scale learnt for each input."),
         ({"prior": "neal"}, "on a scale learnt for all inputs together."),
         ({"prior": NetworkPrior(input_weights=1.0)}, "on a fixed scale."),
         ({"prior": NetworkPrior(input_weights=np.inf)}, "Prior: flat"),

@@ -4,7 +4,14 @@ import pytest
 from matplotlib import pyplot
 from sklearn.inspection import partial_dependence
 
-from leapnet import HybridNetwork, MultitaskRegressor, NetworkClassifier, NetworkRegressor, plots
+from leapnet import (
+    HybridNetwork,
+    MultitaskRegressor,
+    NetworkClassifier,
+    NetworkRegressor,
+    load,
+    plots,
+)
 
 QUICK = {"method": "laplace", "n_chains": 2, "n_draws": 100, "random_state": 0}
 POINT = {"method": "map", "weight_decay": 0.1, "random_state": 0}
@@ -31,6 +38,22 @@ def regressor(data):
 def band_at(band, x):
     corners = band.get_paths()[0].vertices
     return np.sort(corners[corners[:, 0] == x, 1])[[0, -1]]
+
+
+def test_a_model_saved_without_rows_simulates_some_or_takes_x(regressor, data, tmp_path):
+    regressor.save(tmp_path / "model")
+    copy = load(tmp_path / "model")
+    for column, values in (("dose", [150, 250, 350, 450]), ("site", None), ("male", None)):
+        axes = [
+            plots.partial_dependence(model, column, X=X, values=values)
+            for model, X in ((regressor, None), (copy, data[0]), (copy, None))
+        ]
+        exact, given, simulated = (ax.lines[0].get_ydata() for ax in axes)
+        assert given == pytest.approx(exact) and "simulated" in axes[2].get_ylabel()
+        assert simulated == pytest.approx(exact, abs=0.05 * data[1]["size"].std())
+    x = plots.predictive_bands(copy, along="dose").lines[0].get_xdata()
+    assert data[0].dose.min() < x[0] < 130 and 470 < x[-1] < data[0].dose.max()
+    pyplot.close("all")
 
 
 def test_the_band_holds_the_draws_of_the_mean_over_rows(regressor, data, ax):

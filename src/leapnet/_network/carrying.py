@@ -65,8 +65,7 @@ def carry_over(old: Scaled, new: Scaled, draws: Draws) -> Carried:
         target_shift, padding = -target_shift[:1], (len(target_gain), 0)
     shifts = np.concatenate([shift, np.pad(target_shift, padding)])
     old_rows, new_rows = (
-        replace(own.model, inputs=own.input_map.contrasts.indicators(own.model.inputs))
-        for own in (old, new)
+        replace(own.model, inputs=own.input_map.encoded(own.model.inputs)) for own in (old, new)
     )
     return Carried(moved, *_count_rows(old_rows, new_rows, gains, shifts))
 

@@ -11,6 +11,10 @@ from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
 from leapnet._typing import Floats, Integers
 
+# Contrasts are multiples of this. Their last bits would depend on which level comes first, and
+# chains would amplify that.
+_GRAIN = 2.0**-36
+
 
 @dataclass(frozen=True, eq=False)
 class InputMap:
@@ -33,12 +37,19 @@ class InputMap:
 
     def inputs(self, encoded: Floats) -> Floats:
         """Return the network's inputs for encoded rows."""
-        return self.contrasts.inputs(encoded - self._origin if self._origin.any() else encoded)
+        inputs = self.contrasts.inputs(encoded - self._origin if self._origin.any() else encoded)
+        for factor in self.contrasts.factors:
+            inputs[:, factor.place] = np.round(inputs[:, factor.place] / _GRAIN) * _GRAIN
+        return inputs
 
     def encoded(self, inputs: Floats) -> Floats:
-        """Undo :meth:`inputs`."""
-        centred = self.contrasts.indicators(inputs)
-        return centred + self._origin if self._origin.any() else centred
+        """Undo :meth:`inputs`, for rows of known levels."""
+        encoded, center = self.contrasts.indicators(inputs), self.encoding.center
+        for factor in self.contrasts.factors:
+            own = factor.place
+            is_level = encoded[:, own] * factor.scale + self.center[own] > 0.5
+            encoded[:, own] = (is_level - center[own]) / factor.scale
+        return encoded
 
     def columns(self, inputs: Floats) -> Floats:
         """Return (rows, columns) values in the user's units; a level's value is its position."""

@@ -56,7 +56,9 @@ def misfit(
     if isinstance(family, Scaled):
         scales = family.scales(outputs)
         residuals *= np.median(scales, axis=0) / scales
-    for name, values, floor in zip(names, residuals.T, floors, strict=True):
+    for name, real, values, floor in zip(names, model.real.T, residuals.T, floors, strict=True):
+        if np.isin(real, [real.min(), real.max()]).all():  # the rarer of two values is no outlier
+            continue
         deviations = np.abs(values - np.median(values))
         sd, squares = _SD_PER_MEDIAN_DEVIATION * np.median(deviations), model.weight * deviations**2
         gross = deviations > _GROSS * sd * (1 + _FEWEST_ROWS / len(values))  # sd is rough on few
@@ -66,8 +68,9 @@ def misfit(
             return (
                 f"{name} has gross outliers {in_rows(mask)}, which make up "
                 f"{squares[gross].sum() / squares.sum():.0%} of the squared error. Under Gaussian "
-                "noise they distort the fit and widen every interval. Check them, or use "
-                'NetworkRegressor(likelihood="student").'
+                "noise they distort the fit and widen every interval. If they are errors, correct "
+                'them or use NetworkRegressor(likelihood="student"), which discounts them. If they '
+                'are real, that would bias the mean: try noise="input" or more hidden units.'
             )
     return None
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from leapnet import _memory
 from leapnet._model.parameters import Parameters
 from leapnet._network.hierarchy import network_parameters
@@ -78,6 +80,16 @@ class NetworkModel:
         """Return the (draws, rows, outputs and constants) outputs at (draws, weights)."""
         sizes, n_direct, _, n_constants = self.layout
         return forward(weights, inputs, sizes, n_threads, n_direct, n_constants)
+
+    def class_ranks(self) -> list[Integers]:
+        """Rank each class target's classes in a way that ignores their names and the rows' order."""
+        ranks, families = [], self.outputs.classes.families
+        for family, column in zip(families, self.targets.T[self.n_real :], strict=False):
+            codes, sums = column.astype(np.intp), self.inputs.sum(axis=1)
+            size = max(family.compiled().n_outputs, 2)
+            keys = [np.bincount(codes, self.weight * key, size).round(9) for key in (sums, 1.0)]
+            ranks.append(np.argsort(np.lexsort(keys)))
+        return ranks
 
     def linear(self) -> "NetworkModel":
         """Return the model with no hidden units, under the default prior and this one's noise."""

@@ -38,11 +38,14 @@ def monitor(
     means = DrawPredictor(model, draws, n_threads).mean_draws(
         training_rows(model)[diagnosed], draws
     )
+    simplification = "a smaller n_hidden or " * bool(model.hidden) + "a tighter prior"
+    if not (model.hidden or model.parameters.hyperprior.is_learnt.any()):
+        simplification = "method='laplace'"  # a tighter prior would bias the coefficients
     return Monitored(
         {"log_likelihood": draws.statistics["log_likelihood"], "prediction": means},
         lambda name, index: at(diagnosed, index) if index else "the log-likelihood",
         predictions,
-        "a smaller n_hidden or a tighter prior" if model.hidden else "a tighter prior",
+        simplification,
         is_for_prediction=bool(model.hidden),
     )
 

@@ -85,5 +85,5 @@ def _half_gaps(inputs: Floats, input_map: InputMap) -> Floats:
     low, high = inputs.min(axis=0), inputs.max(axis=0)
     gaps = (high - low) * ((inputs == low) | (inputs == high)).all(axis=0)
     for factor in input_map.contrasts.factors:
-        gaps[factor.place] = np.sqrt(2) / factor.size
+        gaps[factor.place] = round(2**0.5 / factor.size, 9)
     return gaps / 2

@@ -24,7 +24,10 @@ def held_out_rows(model: NetworkModel, selection: Any) -> list[Booleans]:
     n_rows = len(model.inputs)
     position = np.arange(n_rows)
     if selection == "auto":
-        table = np.hstack([model.targets[:, model.n_real :], model.real, model.inputs])
+        others = np.array(model.targets[:, model.n_real :])
+        for column, ranks in zip(others.T, model.class_ranks(), strict=False):
+            column[:] = ranks[column.astype(np.intp)]
+        table = np.hstack([others, model.real, model.inputs])
         rank = np.unique(table, axis=0, return_inverse=True)[1].ravel()
         folds = [rank % _N_FOLDS == fold for fold in range(min(_N_FOLDS, rank.max() + 1))]
     elif isinstance(selection, Integral):

@@ -78,7 +78,9 @@ def _imitation(
     model.layout.constants(weights)[:] = straight.layout.constants(linear.weights)
     values, slopes = model.inputs, split_layers(linear.weights, sizes)[0][:-1]
     *hidden, last = split_layers(weights, model.sizes)
+    places, signs = trainer.output_order
     for layer in hidden:
+        slopes = (slopes * signs[: sizes[-1]])[:, np.argsort(places[: sizes[-1]])]
         n_outputs, n_units = sizes[-1], layer.shape[1]
         if scatter or n_units < n_outputs:
             mixed = slopes @ rng.standard_normal((n_outputs, n_units))

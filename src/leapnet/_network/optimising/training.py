@@ -16,7 +16,7 @@ from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._network.numeric import clipped_to_bulk
 from leapnet._network.optimising.preconditioner import KroneckerBasis
-from leapnet._typing import Booleans, Floats
+from leapnet._typing import Booleans, Floats, Integers
 
 # Each optimiser with its default limit on iterations.
 OPTIMIZERS: dict[str, tuple[Callable[..., Minimum], int]] = {
@@ -120,6 +120,19 @@ class Trainer:
         is_student = model.n_real and model.outputs.n_constants
         return clipped_to_bulk(model.real, model.weight) if is_student else model.real
 
+    @cached_property
+    def output_order(self) -> tuple[Integers, Floats]:
+        """A place and a sign for each output, with which starts ignore the names of classes."""
+        model = self.model
+        places, signs = np.arange(model.sizes[-1]), np.ones(model.sizes[-1])
+        parts = list(model.outputs)[bool(model.outputs.numeric) :]
+        for (family, own), ranks in zip(parts, model.class_ranks(), strict=True):
+            if family.has_free_shift:
+                places[own] = own.start + ranks
+            else:
+                signs[own] = ranks[1] - ranks[0]
+        return places, signs
+
     def random_start(self, rng: np.random.Generator) -> Floats:
         """Return weights that put distinct hidden units within reach of the inputs."""
         model, weights = self.model, np.zeros(self.model.n_weights)
@@ -136,6 +149,8 @@ class Trainer:
         first[:-1] /= np.where(spread > 1e-12 * np.abs(centre), spread, np.inf)[:, None]
         first[-1] -= centre @ first[:-1]
         last[:-1] = rng.standard_normal(last[:-1].shape) * 0.3 / np.sqrt(len(last) - 1)
+        places, signs = self.output_order
+        last[:] = last[:, places] * signs
         last[:-1, : model.n_real] *= np.sqrt(self.target_variances())
         last[:, model.sizes[-1] - model.layout.n_scales :] = 0
         return weights
