@@ -193,7 +193,7 @@ def test_an_exposure_is_refused_as_an_offset_unless_trusted():
     exposure = np.linspace(1, 12, 60)
     counts = np.random.default_rng(0).poisson(exposure)
     model = NetworkRegressor(0, likelihood="negative_binomial", method="map")
-    with pytest.raises(ValueError, match='pass its log.*trust="offset"'):
+    with pytest.raises(ValueError, match=r'pass its log.*trust="offset"'):
         model.fit(X, counts, offset=exposure)
     assert model.set_params(trust="offset").fit(X, counts, offset=exposure).coef_.shape == (4,)
 

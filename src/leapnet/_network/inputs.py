@@ -60,7 +60,7 @@ class InputMap:
         for k, (name, levels) in enumerate(zip(encoding.columns, encoding.levels, strict=True)):
             own = values[:, sources == name]
             if levels is not None:
-                own = (own > 0.5) * np.arange(1, own.shape[1] + 1) * (len(levels) > 1)
+                own = np.where(own > 0.5, np.arange(1.0, own.shape[1] + 1) * (len(levels) > 1), 0)
             table[:, k] = own.sum(axis=1)
         return table
 

@@ -10,6 +10,8 @@ _SHARED = """n_hidden : "auto", int or tuple of int
         (and 20 for each input), five layers of 24; and from 5,000 rows, four of 32. Under the
         other methods it is 16 units.
     prior : {"auto", "neal", "rasmussen", "lyngby"} or NetworkPrior
+        "auto" learns each input's relevance. In a linear model it is weak, and shrinks only if
+        there are under 1.25 rows for each input.
     method : {"mcmc", "smc", "laplace", "variational", "map", "ml"}
         "smc" is sequential Monte Carlo, which has ``partial_fit``. "laplace" is MacKay's evidence
         framework.
@@ -19,7 +21,8 @@ _SHARED = """n_hidden : "auto", int or tuple of int
     weight_decay : "auto", float or sequence of float
         For "map": the cost is half the squared error, plus the classes' log loss, plus this
         times half the sum of the squared weights. Biases are free. From a sequence, or the
-        decades from 1e-4 to 100 for "auto", one is chosen by ``selection``.
+        decades from 1e-4 to 100 for "auto", one is chosen by ``selection``. For a linear model,
+        "auto" is the weak default prior instead, unless ``selection`` is given.
     selection : {"auto", "gpe", "fpe"}, int or float
         How a decay and a pruned size are chosen: by five interleaved folds ("auto"), by Moody's
         or Akaike's estimate, by that many contiguous blocks, or by one last block with that share
@@ -82,9 +85,12 @@ _SHARED = """n_hidden : "auto", int or tuple of int
         For "mcmc": the verdict, from the log-likelihood and predictions at training rows.
     input_names_ : ndarray of str
         The inputs after categories have been encoded.
+    coef_, coef_se_, intercept_ : ndarray
+        For a linear model, in the user's units and scikit-learn's shapes. A level's coefficient is
+        its difference from the first level. Two classes give log odds, and counts log means.
     relevance_ : (inputs,) ndarray
         The root mean square of the weights that leave each input, per standard deviation of it.
-        It measures weights, not importance.
+        It measures weights, not importance. The levels of a category share one value.
     weights_ : dict of ndarray
         For methods other than "mcmc" and "smc": the mode or mean of each block of weights.
     log_evidence_, elbo_ : float

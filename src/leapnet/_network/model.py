@@ -82,8 +82,9 @@ class NetworkModel:
         return forward(weights, inputs, sizes, n_threads, n_direct, n_constants)
 
     def class_ranks(self) -> list[Integers]:
-        """Rank each class target's classes in a way that ignores their names and the rows' order."""
-        ranks, families = [], self.outputs.classes.families
+        """Rank each class target's classes, ignoring their names and the order of the rows."""
+        ranks: list[Integers] = []
+        families = self.outputs.classes.families
         for family, column in zip(families, self.targets.T[self.n_real :], strict=False):
             codes, sums = column.astype(np.intp), self.inputs.sum(axis=1)
             size = max(family.compiled().n_outputs, 2)

@@ -25,7 +25,7 @@ class NetworkReadout:
     the prior is stated. ``input_sd`` is the spread of the inputs as the network sees them.
 
     Noise that varies is averaged over training rows. Without those, ``noise_gains`` has a row for
-    each stored draw: its last weight, by which it is found, and each target's mean squared scale.
+    each stored draw: the sum of its weights, to find it by, and each target's mean squared scale.
     """
 
     model: NetworkModel
@@ -84,7 +84,8 @@ class NetworkReadout:
         blocks = ["input_weights"] + ["direct_weights"] * self.model.has_direct_path
         parts = [self.parameters[name].take(weights) for name in blocks]
         squares = sum(np.einsum("...j,...j->...", part, part) / part.shape[-1] for part in parts)
-        return np.sqrt(self.input_map.pooled(squares) * self.input_map.pooled(self.input_sd**2))
+        pooled = self.input_map.pooled
+        return np.sqrt(pooled(np.asarray(squares)) * pooled(self.input_sd**2))
 
     def _spread(self, name: str, draws: Draws) -> Floats:
         family = self.model.outputs.numeric
@@ -101,12 +102,14 @@ class NetworkReadout:
         """Return the ``noise_gains`` of these draws, or None if the noise is constant."""
         if not (isinstance(family := self.model.outputs.numeric, Scaled) and family.varies):
             return None
-        table = np.concatenate([draws.weights[..., -1:], self._gains(family, draws)], axis=-1)
+        sums = draws.weights.sum(axis=-1, keepdims=True)
+        table = np.concatenate([sums, self._gains(family, draws)], axis=-1)
         return np.unique(np.concatenate(table), axis=0)
 
     def _gains(self, family: Scaled, draws: Draws) -> Floats:
         if (table := self.noise_gains) is not None:
-            return table[np.searchsorted(table[:, 0], draws.weights[..., -1]), 1:]
+            borders = (table[1:, 0] + table[:-1, 0]) / 2  # sums round differently on other CPUs
+            return table[np.searchsorted(borders, draws.weights.sum(axis=-1)), 1:]
         gains = np.empty((*draws.values.shape[:2], family.n_targets))
         inputs = self.model.inputs[:: -(-len(self.model.inputs) // _NOISE_ROWS)]
         for own, weights in zip(gains, draws.weights, strict=True):
