@@ -107,15 +107,15 @@ def _prior_in_words(fit: Fit[NetworkProblem]) -> str:
     names = parameters.named_precisions
     if not parameters["input_weights"].take(parameters.penalty).all():
         return "Prior: flat on the input weights."
-    scale = "a fixed scale"
+    words = "Gaussian about zero, on a fixed scale"
     for level, owner in (
         ("", "all inputs together"),
         ("unit_", "each input"),
         ("weight_", "each one"),
     ):
         if f"input_weights_{level}precision" in names:
-            scale = f"a scale learnt for {owner}"
-    return f"Prior: input weights are shrunk towards zero, on {scale}."
+            words = f"shrunk towards zero, on a scale learnt for {owner}"
+    return f"Prior: input weights are {words}."
 
 
 def wald(readout: NetworkReadout, fit: Gaussian, name: str, prob: float) -> dict[str, Floats]:
