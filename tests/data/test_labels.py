@@ -8,11 +8,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from leapnet._data.formula import Design
 
 from leapnet import NetworkClassifier, SurvivalNetwork, metrics, survival_target
 from leapnet._data.columns import check_aligned
 from leapnet._data.features import Encoding
-from leapnet._data.formula import Design
 from leapnet._data.outcomes import read_survival
 from leapnet._data.targets import match_classes, match_groups, read_groups
 from leapnet.exceptions import DataWarning

@@ -7,12 +7,12 @@ import pytest
 
 import leapnet
 from leapnet import SurvivalNetwork, survival_target
-from leapnet._results.diagnostics import diagnose
 from leapnet._additive.sampling import trials
 from leapnet._additive.sampling.plan import AdditivePlan
 from leapnet._mcmc.split_hmc import SplitHMC
+from leapnet._results.diagnostics import diagnose
 from leapnet._survival.fitting import units_plan as unit_plan
-from leapnet._survival.fitting.units_plan import UnitsPlan, plan_units
+from leapnet._survival.fitting.units_plan import plan_units
 from leapnet.datasets import load_support
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.samplers import NUTS
