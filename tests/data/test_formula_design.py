@@ -10,13 +10,16 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
 from scipy.stats import norm, rankdata
 
 from leapnet._additive.design import Design
+from leapnet._additive.priors import PriorOptions, TermPriors
 from leapnet._additive.rows import Rows
 from leapnet._data.features import Encoding
 from leapnet._io.tree import Encoder, decode
 from leapnet.exceptions import DataWarning
+from leapnet.priors import Gamma, Normal
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:Column .dose. has")
 
@@ -24,6 +27,18 @@ EVERY_TERM = (
     "arm * sex + s(age) + s(log(dose)) + C(ecog, 2) + tv(arm) + tv(age) + net(age, sex, arm) "
     "+ offset(log(dose)) + strata(site) + (1 | centre) + (0 + age | centre)"
 )
+
+
+def places(design, slot):
+    return [place for term, place in design.flexible.items() if term.slot == slot]
+
+
+def prior_basis(design, rows, weight, fixed):
+    """Return the map from independent weights to coefficients, and each weight's term."""
+    options = PriorOptions(Gamma(1, 1), True, dict.fromkeys(fixed, Normal(0, 1)))
+    weight = np.ones(len(rows)) if weight is None else weight
+    priors = TermPriors.of(design, rows.inputs, weight, options, None)
+    return priors.basis, priors.owner
 
 
 def make_table(n=240, seed=0):
@@ -47,7 +62,7 @@ WEIGHT = np.random.default_rng(2).integers(0, 4, len(X)).astype(float)
 
 
 def unscaled(design, rows):
-    return rows.inputs[:, : len(design.names)] * design.scale + design.center
+    return rows.inputs[:, : len(design.names)] * design.linear.scale + design.linear.center
 
 
 def assert_same_rows(left, right, atol=1e-12):
@@ -96,7 +111,7 @@ def test_linear_columns_are_those_of_formulaic(formula):
 def test_a_dot_is_the_plain_encoding():
     design, rows = Design.fit(".", X, exclude=["centre"], weight=WEIGHT)
     encoding, inputs = Encoding.fit(X, exclude=["centre"], weight=WEIGHT)
-    assert (design.names, design.source) == (encoding.names, encoding.source)
+    assert (design.names, design.linear.source) == (encoding.names, encoding.source)
     assert_array_equal(rows.inputs, inputs)
     assert_array_equal(design.transform(NEW).inputs, encoding.transform(NEW))
 
@@ -117,12 +132,12 @@ def test_a_chosen_reference_holds_throughout():
         "arm=c:sex",
     )
     assert_allclose(unscaled(design, rows)[:, -1], (X.arm == "c") * X.sex, atol=1e-12)
-    assert [term.variables for term in design.linear][-1] == ("arm", "sex")
+    assert [term.variables for term in design.linear.terms][-1] == ("arm", "sex")
 
 
 def prior_covariance(formula, table, new, fixed=()):
     design, rows = Design.fit(formula, table, weight=WEIGHT)
-    basis, _ = design.prior_basis(rows.inputs, WEIGHT, fixed)
+    basis, _ = prior_basis(design, rows, WEIGHT, fixed)
     scores = design.transform(new).inputs @ basis
     return scores @ scores.T
 
@@ -155,17 +170,20 @@ def test_references_do_not_matter_where_margins_are_left_out(formula):
 
 def test_prior_scores_are_white_and_free_of_their_margins():
     design, rows = Design.fit("arm * age + sex + s(dose)", X, weight=WEIGHT)
-    basis, owner = design.prior_basis(rows.inputs, WEIGHT, ())
+    basis, owner = prior_basis(design, rows, WEIGHT, ())
     assert owner.tolist() == [0, 0, 1, 2, 3, 4, 4]
     covariance = np.cov(rows.inputs[:, :7] @ basis, rowvar=False, aweights=WEIGHT, ddof=0)
     for term in range(5):
         own = owner == term
-        assert_allclose(covariance[np.ix_(own, own)], np.eye(own.sum()), atol=1e-10)
+        assert_allclose(covariance.diagonal()[own].mean(), 1)
+    assert_allclose(covariance[5:, 5:], np.eye(2), atol=1e-10)
+    levels = np.unique(rows.inputs[:, :2] @ basis[:2, :2], axis=0)
+    assert_allclose(pdist(levels), pdist(levels)[0])
     assert_allclose(covariance[5:, :3], 0, atol=1e-10)
     assert not basis[:2, 2:5].any() and not basis[3:5, 5:].any()
 
-    basis, _ = design.prior_basis(rows.inputs, WEIGHT, ["arm"])
-    assert_array_equal(basis[:2], np.eye(2, 7))
+    basis, _ = prior_basis(design, rows, WEIGHT, ["arm"])
+    assert_allclose(basis[:2], np.eye(2, 7) * design.linear.scale[:2, None])
     assert basis[2, 5:].all()
 
 
@@ -173,30 +191,30 @@ def test_an_empty_cell_is_reported_and_gets_no_score():
     table = X[(X.arm != "c") | (X.site != "south")]
     with pytest.warns(DataWarning, match="'arm=c:site=south'"):
         design, rows = Design.fit("arm * site", table)
-    assert design.constant.tolist() == [False] * 4 + [True] and not rows.inputs[:, 4].any()
-    assert design.prior_basis(rows.inputs, None, ())[0].shape == (5, 4)
+    assert design.linear.constant.tolist() == [False] * 4 + [True] and not rows.inputs[:, 4].any()
+    assert prior_basis(design, rows, None, ())[0].shape == (5, 4)
     with pytest.warns(DataWarning, match="linear in earlier ones"):
         design, rows = Design.fit('C(arm, "c") * site', table)
-    assert design.aliased.sum() == 1
-    assert design.prior_basis(rows.inputs, None, ())[0].shape == (5, 4)
+    assert design.linear.aliased.sum() == 1
+    assert prior_basis(design, rows, None, ())[0].shape == (5, 4)
 
 
 def test_a_column_that_the_strata_absorb_is_aliased():
     with pytest.warns(DataWarning, match="strata: 'site=south'"):
         design, _ = Design.fit("age * site + strata(site)", X, weight=WEIGHT)
-    assert design.aliased.tolist() == [False, True, False]
+    assert design.linear.aliased.tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("formula", ["auto", EVERY_TERM])
 def test_each_term_is_centred_with_a_mean_square_of_one(formula):
     design, rows = Design.fit(formula, X, weight=WEIGHT)
-    blocks = [rows.inputs[:, term.columns] for term in design.bases]
-    blocks += [rows.varying[:, term.columns] for term in design.varying]
+    blocks = [rows.inputs[:, place] for place in places(design, "inputs")]
+    blocks += [rows.varying[:, place] for place in places(design, "varying")]
     assert len(blocks) == 5
     for block in blocks:
         assert_allclose(np.average(block, axis=0, weights=WEIGHT), 0, atol=1e-12)
         assert_allclose(np.average(block**2, axis=0, weights=WEIGHT).sum(), 1)
-    assert design.bases[-1].columns.stop == rows.inputs.shape[1]
+    assert places(design, "inputs")[-1].stop == rows.inputs.shape[1]
 
 
 @pytest.mark.parametrize("formula", ["auto", "tv(arm) + tv(sex, site) + net(sex, arm, site)"])
@@ -218,13 +236,25 @@ def test_row_order_is_irrelevant_and_weights_are_repeats(n):
     assert_same_rows(weighted.transform(NEW), Design.fit("auto", repeated)[0].transform(NEW), 1e-8)
 
 
+def on_scales(table):
+    """Round the measurements to few values, each of which then has its own rank."""
+    return table.assign(age=(table.age / 4).round() * 4, dose=np.log(table.dose).round())
+
+
+def test_knots_are_not_the_rows_own_values():
+    design, _ = Design.fit("s(age) + tv(.) + net(age, dose)", X[["age", "dose"]][:100])
+    features = [design.terms[0].feature, *design.terms[1].features, *design.terms[2].features]
+    for feature in features:
+        assert len(feature.knots) == 20 and not np.isin(feature.knots, X[["age", "dose"]]).any()
+
+
 def stretched_ranks(values):
     ranks = (rankdata(values) - 0.5) / len(values)
     return 0.3 * ranks + 0.7 * (1 + norm.ppf(np.clip(ranks, 0.001, 0.999)) / norm.ppf(0.999)) / 2
 
 
 def test_a_smooth_is_cosines_of_ranks_and_flat_outside_the_data():
-    table = X[:80].round({"age": 0})
+    table = on_scales(X[:80])
     design, rows = Design.fit("s(age) + s(ecog)", table)
     j = np.arange(1, 11)
     expected = np.cos(np.pi * j * stretched_ranks(table.age)[:, None]) * j**-1.5
@@ -232,7 +262,7 @@ def test_a_smooth_is_cosines_of_ranks_and_flat_outside_the_data():
     assert_allclose(
         rows.inputs[:, 2:12], expected / np.sqrt(expected.var(axis=0).sum()), atol=1e-12
     )
-    assert design.bases[1].columns == slice(12, 15)
+    assert places(design, "inputs")[1] == slice(12, 15)
     far = design.transform({"age": [-1234.5, 1234.5], "ecog": [0, 0]}).inputs
     assert_allclose(far[:, 2:12], rows.inputs[[table.age.argmin(), table.age.argmax()], 2:12])
 
@@ -240,7 +270,7 @@ def test_a_smooth_is_cosines_of_ranks_and_flat_outside_the_data():
 def test_few_knots_follow_the_ranks_of_a_skewed_input():
     dose = make_table(5000).dose.to_numpy()
     design, rows = Design.fit("s(dose)", {"dose": dose})
-    assert len(design.basis_makers[0].features[0].knots) <= 101
+    assert len(design.terms[0].feature.knots) <= 101
     exact = np.cos(np.pi * stretched_ranks(dose))
     assert np.corrcoef(rows.inputs[:, 1], exact)[0, 1] > 0.9999
 
@@ -248,15 +278,16 @@ def test_few_knots_follow_the_ranks_of_a_skewed_input():
 def test_the_trend_is_the_slope_of_each_whole_smooth():
     design, rows = Design.fit("sex + s(age) + s(log(dose)) + net(age, sex)", X, weight=WEIGHT)
     weights = np.random.default_rng(4).normal(size=rows.inputs.shape[1])
-    expected = weights[:3].copy()
-    for own, term in zip((1, 2), design.bases, strict=False):
-        curve = rows.inputs[:, term.columns] @ weights[term.columns]
-        expected[own] += np.polyfit(rows.inputs[:, own], curve, 1, w=np.sqrt(WEIGHT))[0]
-    assert_allclose(design.trend @ weights, expected)
+    assert list(design.trends.values()) == [1, 2]
+    for smooth, own in design.trends.items():
+        place = design.flexible[smooth]
+        curve = rows.inputs[:, place] @ weights[place]
+        slope = np.polyfit(rows.inputs[:, own], curve, 1, w=np.sqrt(WEIGHT))[0]
+        assert_allclose(smooth.slopes @ weights[place], slope)
 
 
 def test_time_varying_columns_are_white_and_ranked_only_under_a_dot():
-    table = X[["dose", "arm"]][:100]
+    table = on_scales(X[:100])[["dose", "arm"]]
     named, dotted = (Design.fit(f, table)[1].varying for f in ("tv(dose, arm)", "tv(.)"))
     for columns, values in ((named, table.dose), (dotted, rankdata(table.dose))):
         assert_allclose(np.corrcoef(columns[:, 0], values)[0, 1], 1)
@@ -265,9 +296,9 @@ def test_time_varying_columns_are_white_and_ranked_only_under_a_dot():
 
 
 def test_the_network_holds_interactions_and_no_linear_part():
-    table = X[["age", "dose", "sex"]][:100]
+    table = on_scales(X[:100])[["age", "dose", "sex"]]
     design, rows = Design.fit("net(.)", table)
-    units = rows.inputs[:, design.bases[0].columns]
+    units = rows.inputs[:, places(design, "inputs")[0]]
     ranks = rankdata(table, axis=0) - 50.5
     assert_allclose(ranks.T @ units, 0, atol=1e-7)
     gram = units.T @ units
@@ -279,12 +310,12 @@ def test_the_network_holds_interactions_and_no_linear_part():
 
 def test_auto_drops_the_terms_that_find_nothing():
     design, rows = Design.fit("auto", X[["sex"]])
-    assert (design.bases, [term.label for term in design.varying]) == ((), ["tv(.)"])
+    assert [term.label for term in design.terms] == ["tv(.)"]
     design, rows = Design.fit("auto", X[["age"]], exclude=["age"])
     assert design.encoding is None and rows.inputs.shape == rows.varying.shape == (len(X), 0)
     assert len(design.transform(NEW)) == len(NEW)
     design, _ = Design.fit("auto", np.random.default_rng(5).normal(size=(15, 12)))
-    assert {term.kind for term in design.bases} == {"s"}
+    assert {term.kind for term in design.terms if term.slot == "inputs"} == {"s"}
 
 
 def test_offsets_strata_and_groups():
@@ -294,7 +325,7 @@ def test_offsets_strata_and_groups():
     )
     kept = WEIGHT > 0
     assert_allclose(rows.offset[kept], (np.log(X.dose) + X.age)[kept])
-    assert design.strata_columns == ("site", "sex") and design.names == ()
+    assert design.terms[-1].variables == ("site", "sex") and design.names == ()
     labels = "site=" + X.site + ", sex=" + X.sex.astype(str)
     assert_array_equal(np.array(design.strata)[rows.stratum[kept]], labels[kept])
     slopes = (np.ones(len(X)), X.age, X.site == "south")
@@ -394,12 +425,12 @@ def test_a_record_restores_the_design_without_its_formula(formula):
     design, rows = Design.fit(formula, X)
     encoder = Encoder()
     tree = json.loads(json.dumps(encoder.encode(design.record(), "design")))
-    restored = Design.from_record(decode(tree | {"formula": "?"}, encoder.arrays.__getitem__))
+    restored = Design.from_record(decode(tree, encoder.arrays.__getitem__))
     assert_same_rows(design.transform(NEW), restored.transform(NEW), atol=0)
     for name in ("names", "source", "references", "linear", "bases", "varying", "strata"):
         assert getattr(restored, name) == getattr(design, name)
-    assert_array_equal(restored.trend, design.trend)
-    assert_array_equal(*(d.prior_basis(rows.inputs, None, ())[0] for d in (design, restored)))
+    assert_array_equal(*([smooth.slopes for smooth in d.trends] for d in (design, restored)))
+    assert_array_equal(*(prior_basis(d, rows, None, ())[0] for d in (design, restored)))
 
 
 def test_plain_rows_have_only_inputs():

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from leapnet._additive.learning import MAX_COLUMNS
-from leapnet._data.formula import Design, parse
 
-from leapnet._additive.formula.syntax import FUNCTIONS, MAX_DEPTH, MAX_LENGTH, MAX_ORDER, MAX_TERMS
+from leapnet._additive.design import MAX_COLUMNS, Design
+from leapnet._additive.design import parse_formula as parse
+from leapnet._additive.formula.syntax import MAX_DEPTH, MAX_LENGTH, MAX_ORDER, MAX_TERMS
 from leapnet.exceptions import DataWarning
 
 _rng = np.random.default_rng(0)
@@ -27,6 +27,7 @@ TABLE = {
 SEEDED = settings(derandomize=True, database=None, deadline=2000, max_examples=200)
 
 NAMES = ["age", "dose", "sex", "arm", "centre", "`blood-pressure`", "."]
+FUNCTIONS = ("C", "log", "net", "offset", "ridge", "s", "strata", "tv")
 PIECES = [*NAMES, *(f"{name}(" for name in FUNCTIONS), *"+-*:(),|01~`' ", '"low"', "time"]
 ATOMS = [*NAMES, "1", "log(dose)", "C(sex)", 'C(arm, "low")', "(1 | centre)", "(0 + age | sex)"]
 ATOMS += ["offset(log(age))", "strata(centre)", "s(age)", "s(.)"]
@@ -46,7 +47,7 @@ def fit(formula, table=TABLE):
 
 def labels(formula):
     design, _ = fit(formula)
-    terms = (*design.linear, *design.bases, *design.varying, *design.groups)
+    terms = (*design.linear.terms, *design.flexible, *design.groups)
     return " ".join(term.label + "*" * getattr(term, "is_ridge", False) for term in terms)
 
 
@@ -181,7 +182,7 @@ def test_the_caret_keeps_its_place_in_long_and_wide_text():
     assert str(caught.value).endswith("\n" + " " * (4 + 7) + "^")
 
 
-@pytest.mark.parametrize("formula", [None, 1, b"age", ["age"]])
+@pytest.mark.parametrize("formula", [1, b"age", ["age"]])
 def test_a_formula_is_text(formula):
     with pytest.raises(TypeError, match="formula must be text"):
         parse(formula)

@@ -22,15 +22,13 @@ def warning_of(model, *arguments, **keywords):
 @pytest.mark.parametrize(
     ("kind", "category"), [("network", MixingWarning), ("survival", ConvergenceWarning)]
 )
-@pytest.mark.parametrize("is_frame", [True, False])
-def test_rows_have_the_users_names(kind, category, is_frame, tmp_path):
-    X, y = data(kind, n=120)
-    weight, model = np.arange(len(X)) >= len(X) // 2, build(kind, n_draws=30, n_chains=4)
-    table = pd.DataFrame(X, index=[f"id{k}" for k in range(len(X))]) if is_frame else X
-    warning = warning_of(model, table, y, sample_weight=weight.astype(float))
+def test_rows_are_named_by_position_and_never_by_label(kind, category, tmp_path):
+    X, y = data(kind, n=60)
+    model = build(kind, n_draws=30, n_chains=4)
+    warning = warning_of(model, pd.DataFrame(X, index=[f"id{k}" for k in range(len(X))]), y)
     assert warning.category is category and model.convergence_.status == "stable"
-    rows = re.findall(r"row 'id(\d+)'" if is_frame else r"row (\d+)", str(warning.message))
-    assert rows and weight[list(map(int, rows))].all()
+    rows = re.findall(r"fitted row (\d+)", str(warning.message))
+    assert rows and max(map(int, rows)) < 60 and not re.search(r"id\d", str(warning.message))
     model.save(tmp_path / "model")
     assert str(load(tmp_path / "model").convergence_) == str(warning.message)
 

@@ -144,7 +144,7 @@ def test_a_bracket_is_stable_under_a_tiny_and_a_huge_hazard(log_risk, expected, 
 )
 def test_terms_that_do_not_fit_the_rows_are_refused(change):
     data, terms, _ = problem(10, 2, 3, KINDS)
-    with pytest.raises(ValueError, match=r"out of range|must have shape|needs waves"):
+    with pytest.raises(ValueError, match=r"out of range|must have shape|needs time_basis"):
         compiled(data, terms | change)
 
 

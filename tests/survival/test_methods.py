@@ -84,14 +84,13 @@ def test_maximum_likelihood_takes_tens_of_thousands_of_distinct_times():
     assert (np.abs(model.coef_ - [1, -0.5, 0.25, 0, 0]) < 4 * model.coef_se_).all()
 
 
-@pytest.mark.filterwarnings("ignore:The outcome is among the inputs")
 @pytest.mark.parametrize("kind", ["indicator", "continuous"])
 def test_maximum_likelihood_names_a_separating_column(kind):
     X, y = make_proportional_hazards(150, random_state=4)
     leak = y["event"] * 1.0 if kind == "indicator" else -y["time"]
     frame = pd.DataFrame(X).add_prefix("x").assign(leak=leak)
     with pytest.warns(ConvergenceWarning, match="coefficients of 'leak' grow"):
-        model = cox().fit(frame, y)
+        model = cox().set_params(trust="leak").fit(frame, y)
     assert np.isfinite(model.predict_survival(frame, [0.5, 1, 50])).all()
 
 

@@ -93,7 +93,10 @@ class AdditiveModel(ABC):
     def expand(
         self, kernel: Likelihood, weights: Floats, variances: Floats | None, n_threads: int
     ) -> Expansion:
-        """Return a kernel's expansion; averaged, if the predictors have (rows, cells) variances."""
+        """Return a kernel's expansion; averaged, if the predictors have (rows, cells) variances.
+
+        It may overwrite those.
+        """
 
     def roughness(self) -> Floats:
         """Return the penalty matrix of a stratum's baseline, which is flat along its average."""

@@ -14,7 +14,7 @@ from leapnet._typing import Booleans, Floats, Integers
 _ALIAS_TOLERANCE = 1e-10
 # A thread's part of a sum over rows repays its hand-over, and is far larger than its result.
 _PART_VALUES, _ROWS_PER_COLUMN = 1 << 18, 16
-_ROWS_PER_POINT, _FEWEST_POINTS = 5, 10
+_ROWS_PER_POINT, _FEWEST_POINTS, _LONGEST_SCALE = 5, 10, 20
 
 
 def weighted_gram(inputs: Floats, weights: Floats, n_threads: int = 1) -> Floats:
@@ -54,9 +54,9 @@ def coarsened(values: Floats, weight: Floats, most: int) -> tuple[Floats, Floats
     """
     distinct, codes = np.unique(values[weight > 0], return_inverse=True)
     shares = np.bincount(codes, weight[weight > 0]) / weight.sum()
-    if len(distinct) <= _FEWEST_POINTS:
-        return distinct, shares
     n_bins = int(np.clip(weight.sum() / _ROWS_PER_POINT + 1e-6, _FEWEST_POINTS, most))
+    if len(distinct) <= min(n_bins, _LONGEST_SCALE):
+        return distinct, shares
     # The two outer bins stay small however many rows there are, so that the tails are covered.
     outer = min(_ROWS_PER_POINT / weight.sum(), 1 / n_bins)
     edges = np.linspace(outer, 1 - outer, n_bins - 1) + 1e-9  # no tie is left to rounding

@@ -95,9 +95,7 @@ class SurvivalModel(AdditiveModel):
         self, kernel: Likelihood, weights: Floats, variances: Floats | None, n_threads: int
     ) -> Expansion:
         assert isinstance(kernel, SurvivalLikelihood)
-        # The expected events are exponential in the predictor, so their average has a closed form.
-        spread = None if variances is None else variances / 2
-        value, gradient, per_row, cells = kernel.expand(weights, spread, n_threads)
+        value, gradient, per_row, cells = kernel.expand(weights, variances, n_threads)
         if cells is None:
             log_hazard = weights[self.layout.baseline].reshape(self.n_strata, -1)
             return Expansion(value, gradient, ProportionalCurvature(kernel, log_hazard, *per_row.T))

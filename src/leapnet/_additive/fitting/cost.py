@@ -6,7 +6,7 @@ import numpy as np
 
 from leapnet._additive.fitting.hessian import Hessian, Jacobian
 from leapnet._additive.model import AdditiveModel
-from leapnet._approx.curvature import Factorised, Matrix
+from leapnet._approx.curvature import ArrowCurvature, Factorised, Matrix
 from leapnet._approx.gaussian import Gaussian
 from leapnet._approx.laplace import Laplace, NewtonSearch, fit_laplace
 from leapnet._core.likelihood import Likelihood
@@ -57,7 +57,8 @@ class Cost:
     def averaged(self, mean: Floats, gaussian: Factorised) -> tuple[float, Floats, Hessian]:
         """Return the cost, its gradient and its Hessian, averaged over a Gaussian."""
         variances = self.jacobian.variances(gaussian.inverse_root)
-        variances += self.jacobian.local_variances(gaussian, self.local)
+        if isinstance(gaussian, ArrowCurvature) and self.local.size:
+            variances += self.jacobian.local_variances(gaussian)
         return self.expand(mean, variances)
 
     def expand(
@@ -111,9 +112,9 @@ class Cost:
             parameters.group, (parameters.penalty > 0) * shares**2, len(precisions)
         )
         local = local_root = None
-        if self.local.size:
+        if isinstance(factorised, ArrowCurvature) and self.local.size:
             local = self.local + self.model.parameters.n_weights - parameters.n_weights
-            local_root = factorised.local_root  # type: ignore[union-attr]
+            local_root = factorised.local_root
             if self.jacobian.are_strata(self.local):
                 local_root = local_root @ self.model.baseline_basis.vectors.T
         return Gaussian(

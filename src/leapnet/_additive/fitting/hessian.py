@@ -4,6 +4,7 @@ Weights of columns are *dense*. Those of strata and groups are *indexed*: each r
 few, so their part stays sparse.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 
 from leapnet._additive.likelihood import CellCurvature, RowCurvature
 from leapnet._additive.model import NO_BLOCKS, AdditiveModel
-from leapnet._approx.curvature import Factorised
+from leapnet._approx.curvature import ArrowCurvature
 from leapnet._data.moments import weighted_gram
 from leapnet._memory import row_blocks
 from leapnet._model.arrow import Arrow
@@ -110,55 +111,60 @@ class Jacobian:
         return Hessian(self._narrow(self._narrow(dense).T), self._narrow(cross), indexed)
 
     def variances(self, root: Floats) -> Floats:
-        """Return the (rows, cells) variances of the predictors, under a covariance's root."""
+        """Return the (rows, cells) variances of the predictors, under a covariance's root.
+
+        Each call uses the same memory, which is quicker than to touch new pages.
+        """
         model, layout = self._model, self._model.layout
         inputs, varying = model.inputs, model.rows.varying
-        root = np.hstack(
-            [root[:, : self._coef.shape[1]] @ self._coef.T, root[:, self._coef.shape[1] :]]
-        )
-        coef, effects = root[:, layout.inputs].T, np.ascontiguousarray(root[:, layout.groups].T)
-        timed = (
-            root[:, layout.varying].reshape(len(root), varying.shape[1], len(model.time_basis)).T
-        )
+        rank = self._coef.shape[1]
+        root = np.hstack([root[:, :rank] @ self._coef.T, root[:, rank:]])
+        # In a triangular root, the columns' weights fill only the first rows.
+        root, n_used = np.asarray(np.linalg.qr(root, mode="r")), len(root)
+        n_used = min(layout.varying.stop, n_used) if self._groups is None else n_used
+        coef, effects = root[:n_used, layout.inputs].T, root[:, layout.groups].T.copy()
+        shape = n_used, varying.shape[1], len(model.time_basis)
+        timed = root[:n_used, layout.varying].reshape(shape).T
         baseline = root[:, layout.baseline].reshape(len(root), -1, model.n_cells) @ self.baseline.T
         functions = np.vstack([np.ones(model.n_cells), model.time_basis])
         products = (functions[:, None] * functions).reshape(-1, model.n_cells)
-        variances, everyone = np.empty((len(inputs), model.n_cells)), np.arange(len(inputs))
+        variances, everyone = self._buffer, np.arange(len(inputs))
         members: Any
         for members, own in zip(model.members, baseline.transpose(1, 0, 2), strict=True):
-            for part in row_blocks(
-                len(everyone[members]), len(functions) * len(root), at_least=512
-            ):
+            for part in row_blocks(len(everyone[members]), len(functions) * n_used, at_least=512):
                 rows = part if isinstance(members, slice) else members[part]
                 # Each row's root along each function: the constant one, then the varying ones.
                 steady = inputs[rows] @ coef
                 if self._groups is not None:
                     steady += self._groups[rows] @ effects
-                roots = (
-                    np.stack([steady, *(varying[rows] @ timed)]) if varying.size else steady[None]
+                roots = np.stack([steady, *(varying[rows] @ timed)]) if timed.size else steady[None]
+                total = roots[0] @ (2 * own[:n_used])
+                for function, along in zip(functions[1:], roots[1:], strict=True):
+                    total += along @ (2 * own[:n_used] * function)
+                total += np.square(own).sum(axis=0)
+                total += np.dot(
+                    np.vecdot(roots[:, None], roots).reshape(-1, len(total)).T, products
                 )
-                squares = np.einsum("ard,brd->rab", roots, roots).reshape(len(steady), -1)
-                total = np.dot(squares, products) + np.square(own).sum(axis=0)
-                for function, along in zip(functions, roots, strict=True):
-                    total += along @ (2 * own * function)
                 variances[rows] = total
         return variances
 
-    def local_variances(self, gaussian: Factorised, local: Integers) -> Floats | float:
+    def local_variances(self, gaussian: ArrowCurvature) -> Floats:
         """Return what an arrow's blocks add to those variances."""
-        if not local.size:
-            return 0.0
-        if self.are_strata(local):
-            own = np.square(gaussian.local_root @ self.baseline.T).sum(axis=1)  # type: ignore[union-attr]
+        if self.are_strata(gaussian.arrow.local):
+            own = np.square(gaussian.local_root @ self.baseline.T).sum(axis=1)
             return own[self._stratum]
         assert self._groups is not None
-        roots = gaussian.sparse_local_root()[:, -self._groups.shape[1] :]  # type: ignore[union-attr]
+        roots = gaussian.sparse_local_root()[:, -self._groups.shape[1] :]
         return (self._groups @ roots.T).power(2).sum(axis=1)[:, None]
 
     def are_strata(self, local: Integers) -> bool:
         """Tell whether an arrow's blocks are the baselines, and not groups."""
         baseline = self._model.coordinates.parameters[self._model.baseline.name]
         return bool(local.size and local[0, 0] == baseline.index[0, 0])
+
+    @cached_property
+    def _buffer(self) -> Floats:
+        return np.empty((len(self._model.rows), self._model.n_cells))
 
     def _narrow(self, matrix: Floats) -> Floats:
         """Take the last axis from the linear coefficients to their coordinates."""

@@ -111,7 +111,10 @@ class Linear:
         if stratum is not None:
             aliased = aliased_within(stratum, (columns - center) / scale, weight, constant)
         _warn_of_redundancy(names, constant | aliased, encoding)
-        checked = [None if trust and is_trusted([name], trust) else name for name in names]
+        checked = [
+            None if is_constant or (trust and is_trusted([name], trust)) else name
+            for name, is_constant in zip(names, constant.tolist(), strict=True)
+        ]
         warn_of_gross_errors(checked, columns, weight, center, scale)
         linear = cls(tuple(terms), names, center, scale, constant, aliased)
         return linear, linear.standardised(columns)

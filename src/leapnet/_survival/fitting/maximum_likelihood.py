@@ -1,6 +1,5 @@
 """Maximum likelihood for the survival network; with one unit, Cox regression on a grid."""
 
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -31,23 +30,27 @@ class ProfileCost:
     a row and a column for each interval.
     """
 
-    def __init__(self, model: SurvivalModel) -> None:
-        self.model, self.basis = model, model.coef_basis.vectors
+    def __init__(self, model: SurvivalModel, basis: Floats | None = None) -> None:
+        self.model, self.basis = model, model.coef_basis.vectors if basis is None else basis
         self.kernel: Any = model.kernel_maker()("float64")
         self.events = np.bincount(
             model.exit_cells, model.information, model.n_strata * model.n_cells
         )
         self._used, self._ones = np.flatnonzero(self.events), np.ones((len(model.rows), 1))
+        self._recent = b"", np.zeros(0)
 
     def weights(self, point: Floats) -> Floats:
         """Return the coefficients and the best log rates."""
         model, coef = self.model, self.basis @ point
+        if point.size and self._recent[0] == point.tobytes():  # A Hessian follows a gradient.
+            return self._recent[1].copy()
         log_risk = model.inputs @ coef + (0.0 if model.rows.offset is None else model.rows.offset)
         peak, log_hazard = log_risk.max(), np.full(len(self.events), -np.inf)
         with np.errstate(all="ignore"):
             at_risk = self.kernel.accumulate(model.weight * np.exp(log_risk - peak), self._ones)
             log_hazard[self._used] = np.log(self.events[self._used] / at_risk[self._used, 0]) - peak
-        return np.concatenate([coef, log_hazard])
+        self._recent = point.tobytes(), np.concatenate([coef, log_hazard])
+        return self._recent[1].copy()
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
@@ -101,7 +104,7 @@ def _fit_one_unit(profile: ProfileCost) -> tuple[Estimate, Booleans]:
     model, basis = profile.model, profile.basis
     point: Floats = np.zeros(basis.shape[1])
     root, drifting = basis.T, np.zeros(len(basis), dtype=bool)
-    n_iterations, converged = 0, True
+    n_iterations, converged, shift = 0, True, np.zeros(len(basis))
     if len(point):
         # Whitened, the problem is so well conditioned that cheap gradients do most of the work.
         rough = lbfgs(profile, point, max_iterations=_QUASI_NEWTON_STEPS)
@@ -114,19 +117,25 @@ def _fit_one_unit(profile: ProfileCost) -> tuple[Estimate, Booleans]:
             # that input be mixed with the others: its curvature would be lost in their rounding.
             varying = model.varying_inputs()
             axes = np.eye(len(basis))[:, varying] if len(varying) == len(point) else basis
-            unmixed, start = copy(profile), np.linalg.lstsq(axes, basis @ minimum.point)[0]
-            unmixed.basis = axes
+            # Its mean lies far from the rows that matter, so it is centred on the events.
+            centre = model.information @ model.inputs / model.information.sum()
+            centred = replace(model, rows=replace(model.rows, inputs=model.inputs - centre))
+            unmixed = ProfileCost(centred, axes)
+            start = np.linalg.lstsq(axes, basis @ minimum.point)[0]
             further = newton(unmixed, start, tolerance=1e-4 * tolerance)
             there = _last_step(unmixed, further.point)
             relative = there[1] / np.maximum(np.abs(further.point) / _FURTHEST_DRIFT, 1)
             if not replace(further, step=relative).drifting.any():
                 profile, basis, minimum, (information, step) = unmixed, axes, further, there
+                shift = centre
             else:
                 drifting = np.abs(basis @ step) > 0.05 * np.abs(basis @ step).max()
         point, converged = minimum.point + step * (not drifting.any()), minimum.converged
         n_iterations = len(rough.costs) + len(minimum.costs) - 2
         root = information.inverse_root @ basis.T
-    gaussian = Gaussian(profile.weights(point), root)
+    weights = profile.weights(point)
+    weights[len(basis) :] -= shift @ weights[: len(basis)]
+    gaussian = Gaussian(weights, root)
     figures = {"log_likelihood_": -profile.evaluate(point)[0]}
     return concluded(gaussian, figures, converged, n_iterations, 0), drifting
 

@@ -61,7 +61,7 @@ cdef struct Mass:
 
 # What `expand` adds to an evaluation. Its rows are in the order of the inputs.
 cdef struct Expansion:
-    const double* spread  # (rows, n), or NULL: added to the log hazards of the expected events
+    bint averages  # over log hazards whose variances `cells` holds at first
     double* per_row  # (rows, max(H, 2))
     double* cells  # (2, rows, n): of ordinary and of bracketed windows
 
@@ -198,30 +198,30 @@ cdef class SurvivalLikelihood(TiledLikelihood):
                                        table[s, 4], table[s, 5], low, high)
         return 0
 
-    def expand(self, weights, spread=None, int n_threads=1):
+    def expand(self, weights, variances=None, int n_threads=1):
         """Return the log-likelihood, its gradient, numbers for each row, and for each cell or None.
 
         A row's numbers are its weighted risk and its expected events; with several units, each
         one's share of its events; `by_cell`, first the expected events in its bracket. The cells
         have the expected events of ordinary and of bracketed windows, the latter times minus their
-        odds of surviving. `spread` is added to the log hazards of the expected events, `by_cell`.
+        odds of surviving. Given the `variances` of exact rows' log hazards, all are averages, and
+        the cells take the place of those in memory.
         """
         shape = (self.n_source_rows, self.n)
         per_row = np.zeros((self.n_source_rows, max(self.n_hidden, 2)))
-        cells = np.zeros((1 + self.layout.is_bracketed.any(), *shape)) if self.by_cell else None
+        cells, n_kinds = None, 1 + self.layout.is_bracketed.any()
+        if variances is not None and (n_kinds > 1 or not self.by_cell):
+            raise ValueError("Averages need by_cell=True and exact times.")
+        if self.by_cell:
+            cells = np.zeros((n_kinds, *shape)) if variances is None else variances[None]
+            cells = checked(cells, (n_kinds, *shape), "variances")
         gradient = np.zeros(self.n_weights)
         cdef const double[::1] point = checked(weights, (self.n_weights,), "weights")
-        cdef const double[::1] added
         cdef double[::1] slope = gradient, row_view = per_row.ravel(), cell_view
-        cdef Expansion expansion = Expansion(NULL, &row_view[0], NULL)
+        cdef Expansion expansion = Expansion(variances is not None, &row_view[0], NULL)
         if self.by_cell:
             cell_view = cells.ravel()
             expansion.cells = &cell_view[0]
-        if spread is not None:
-            if not self.by_cell:
-                raise ValueError("A spread needs by_cell=True.")
-            added = checked(spread, shape, "spread").ravel()
-            expansion.spread = &added[0]
         n_threads = max(n_threads, 1)
         cdef Buffer scratch = Buffer(self.scratch_bytes(n_threads))
         cdef Evaluation at = Evaluation(&point[0], NULL, NULL, &slope[0], NULL, scratch.data,
@@ -241,26 +241,21 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         totals = np.zeros((self.n_tables * n, q))
         cdef double[:, ::1] ends = totals, whole = np.zeros((q, self.n_tables * size))
         cdef double[::1] mass = np.zeros(q)
-        cdef Py_ssize_t s, r, i, j, k, _, row = 0
+        cdef Py_ssize_t s, r, i, j, k, start, stop = 0
         cdef const Segment* segment
-        cdef const double* own
+        cdef const double* row
+        cdef double factor
         with nogil:
             for s in range(self.n_segments if q else 0):
                 segment = &self.segments[s]
-                k = segment.stratum * n
+                start, stop, k = stop, stop + segment.count, segment.stratum * n
                 memset(&mass[0], 0, q * sizeof(double))
-                for _ in range(segment.count):
-                    r = self.source[row]
-                    own = &values[r, 0]
-                    self.doubles.add_scaled(&mass[0], &mass[0], scale[r], own, q)
-                    i = k + segment.tail
-                    self.doubles.add_scaled(&ends[i, 0], &ends[i, 0], scale[r] * in_tail[row], own,
-                                            q)
+                for r in range(start, stop):
+                    row, factor = &values[self.source[r], 0], scale[self.source[r]]
+                    add_scaled(&mass[0], factor, row, q)
+                    add_scaled(&ends[k + segment.tail, 0], factor * in_tail[r], row, q)
                     if segment.head >= 0:
-                        i = k + segment.head
-                        self.doubles.add_scaled(&ends[i, 0], &ends[i, 0], scale[r] * in_head[row],
-                                                own, q)
-                    row += 1
+                        add_scaled(&ends[k + segment.head, 0], factor * in_head[r], row, q)
                 for j in range(q):
                     whole[j, segment.stratum * size + segment.low_cell] += mass[j]
                     whole[j, segment.stratum * size + segment.high_cell] += mass[j]
@@ -300,7 +295,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         return first + n_doubles * sizeof(double) + self.n_segments * H * sizeof(Mass)
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
-        return self.pass_over_rows(at, Expansion(NULL, NULL, NULL))
+        return self.pass_over_rows(at, Expansion(False, NULL, NULL))
 
     cdef double pass_over_rows(self, Evaluation* at, Expansion expansion) noexcept nogil:
         cdef Shared shared
@@ -462,6 +457,14 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
     simd.fold(sums, lanes, n_dense)
 
 
+cdef inline void add_scaled(double* total, double factor, const double* values,
+                            Py_ssize_t count) noexcept nogil:
+    """Inline, since a row may have one value, for which a vector primitive's call is too dear."""
+    cdef Py_ssize_t j
+    for j in range(count):
+        total[j] += factor * values[j]
+
+
 cdef inline void copy_out(SurvivalLikelihood model, double* column, const floating* values,
                           Py_ssize_t first_row, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t r
@@ -593,10 +596,11 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     simd.affine(by_function, rows + model.p * width, shared.varying, model.n_varying, model.n_functions,
                 width)
     simd.affine(by_interval, by_function, model.time_basis.data, model.n_functions, n, width)
-    if expansion.spread != NULL:
-        for r in range(min(width, model.tiles.n_rows - first_row)):
-            for k in range(n_reached):
-                by_interval[k * width + r] += expansion.spread[source[r] * n + k]
+    for r in range(min(width, model.tiles.n_rows - first_row) if expansion.averages else 0):
+        out = expansion.cells + source[r] * n
+        for k in range(n_reached):
+            by_interval[k * width + r] += 0.5 * out[k]  # the mean of a lognormal
+        memset(out, 0, n * sizeof(double))
     simd.exp(by_interval, n_reached * width)
     memset(by_interval + n_reached * width, 0, (n - n_reached) * width * sizeof(floating))
     memset(hazard, 0, width * sizeof(floating))
