@@ -53,7 +53,7 @@ class Curvature:
 
     def solve(self, right: Floats) -> Floats:
         """Return the inverse of A times a vector or matrix."""
-        return lapack.dpotrs(self.lower, right, lower=True)[0]
+        return lapack.dpotrs(self.lower, right, lower=True)[0] if len(right) else right
 
     @cached_property
     def inverse_root(self) -> Floats:

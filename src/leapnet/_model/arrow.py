@@ -60,7 +60,9 @@ class Arrow:
         """Return a nearby matrix that any positive diagonal makes positive definite."""
         values, axes = np.linalg.eigh(self.blocks)
         values = np.maximum(values, _LEAST_SHARE * values.max(initial=np.finfo(float).tiny))
-        roots = (axes.mT @ self.cross / np.sqrt(values[..., None])).reshape(-1, len(self.dense))
+        roots = (axes.mT @ self.cross / np.sqrt(values[..., None])).reshape(
+            self.local.size, len(self.dense)
+        )
         explained = roots.T @ roots
         rest, directions = np.linalg.eigh(self.corner - explained)
         corner = explained + directions * np.maximum(rest, 0) @ directions.T

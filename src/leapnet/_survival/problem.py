@@ -12,7 +12,7 @@ from leapnet._additive.priors import TermPriors
 from leapnet._additive.rows import Rows
 from leapnet._additive.span import Span
 from leapnet._contracts import Carried, Plan
-from leapnet._data.labels import label_text
+from leapnet._data.labels import find_labels, label_text
 from leapnet._data.messages import listing
 from leapnet._data.moments import center_and_scale
 from leapnet._data.outcomes import SurvivalOutcome
@@ -105,9 +105,9 @@ class SurvivalProblem:
                 "This model has one kind of event, whose incidence is 1 - survival. For competing "
                 "risks, fit with causes=[...]."
             )
-        if cause is None or label_text(cause) not in self.causes:
+        if cause is None or (index := find_labels([label_text(cause)], self.causes)[0]) < 0:
             raise ValueError(f"cause must be one of {listing(self.causes, 12)}, not {cause!r}.")
-        return self.causes.index(label_text(cause))
+        return int(index)
 
     def unmodelled_recurrence(self) -> str | None:
         """Say so if subjects have several events and no frailty of their own."""
@@ -128,7 +128,8 @@ class SurvivalProblem:
         return (
             f"{np.count_nonzero(counts > 1):,} subjects have several events, which the model takes "
             f"as independent, so its intervals are too narrow. Add a frailty: (1 | {column}) in "
-            "formula=."
+            "formula=. Its ratios then compare rows of equal frailty; for the population's, "
+            "bootstrap whole subjects."
         )
 
     def fitted_attributes(self) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.labels import find_labels, label_text
 from leapnet._data.messages import listing
-from leapnet._data.text import label_text
 from leapnet._typing import Floats
 
 
@@ -22,9 +22,10 @@ def read_values(
     """Return the user's numbers for a column, or the positions of the user's levels."""
     values = np.atleast_1d(np.asarray(values, dtype=object)).ravel().tolist()
     if levels is not None:
-        if not values or not {*map(label_text, values)} <= {*levels}:
+        positions = find_labels(map(label_text, values), levels)
+        if not values or positions.min() < 0:
             raise ValueError(f"{role} must be among the levels {listing(levels, 12)}.")
-        return np.array([levels.index(label_text(value)) for value in values], float)
+        return positions.astype(float)
     try:
         numbers = np.array(values, dtype=float)
     except (TypeError, ValueError):

@@ -131,7 +131,9 @@ class Jacobian:
         variances, everyone = self._buffer, np.arange(len(inputs))
         members: Any
         for members, own in zip(model.members, baseline.transpose(1, 0, 2), strict=True):
-            for part in row_blocks(len(everyone[members]), len(functions) * n_used, at_least=512):
+            for part in row_blocks(
+                len(everyone[members]), len(functions) * n_used, at_least=256, size=1 << 13
+            ):
                 rows = part if isinstance(members, slice) else members[part]
                 # Each row's root along each function: the constant one, then the varying ones.
                 steady = inputs[rows] @ coef

@@ -115,6 +115,7 @@ class Source:
         self._formula, self._X, self._table, self._weight = formula, X, table, weight
         self._positions = {name: index for index, name in enumerate(table.names)}
         self._vectors: dict[str, Vector] = {}
+        self._counts: dict[str, int] = {}
         self.declared: dict[str, Node] = {}
         uses = list(_uses(formula.root))
         for node in uses:
@@ -212,7 +213,10 @@ class Source:
         vector = self.raw(column)
         if vector.levels is not None or column in self.declared:
             return 0
-        return len(np.unique(vector.values[~vector.gaps() & (self._weight > 0)]))
+        if column not in self._counts:
+            counted = vector.values[~vector.gaps() & (self._weight > 0)]
+            self._counts[column] = len(np.unique(counted))
+        return self._counts[column]
 
 
 def _uses(node: Node) -> list[Node]:

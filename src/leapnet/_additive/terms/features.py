@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
 
 from leapnet._additive.formula.variables import Values
 from leapnet._additive.terms.base import Training
@@ -75,7 +76,10 @@ class Feature:
         own = values[self.variable]
         if self.knots is not None and self.ranks is not None:
             own = np.interp(own, self.knots, self.ranks)
-        return np.cos(np.pi * np.arange(1, self.n_cosines + 1) * own) if self.n_cosines else own
+        if not self.n_cosines:
+            return own
+        # Chebyshev's recurrence gives cos(j x) several times faster than the cosine does.
+        return np.ascontiguousarray(chebvander(np.cos(np.pi * own[:, 0]), self.n_cosines)[:, 1:])
 
     def columns(self, values: Values) -> Floats:
         """Make the columns of some rows."""

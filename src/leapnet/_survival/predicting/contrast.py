@@ -7,7 +7,7 @@ import numpy as np
 
 from leapnet._additive.rows import Rows
 from leapnet._data.columns import Table
-from leapnet._data.labels import label_text
+from leapnet._data.labels import find_labels, label_text, respelled
 from leapnet._data.messages import listing
 from leapnet._results.summary import Summary
 from leapnet._survival.predicting.curves import Curves
@@ -27,7 +27,7 @@ def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Row
     """Return the rows of ``X`` with one column set to a value."""
     table, used = Table(X), problem.design.columns
     is_position = isinstance(column, int | np.integer) and not table.is_named
-    name = f"x{column}" if is_position else str(column)
+    (name,) = respelled([f"x{column}" if is_position else str(column)], used)
     if name not in used:
         raise ValueError(f"The model does not use a column {name!r}. It uses {listing(used, 12)}.")
     if np.ndim(value):
@@ -49,7 +49,7 @@ def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
     design = problem.design
     known: dict[str, Any] = {term.column: [*map(label_text, term.levels)] for term in design.groups}
     known |= {variable.column: variable.levels for variable in design.variables}
-    if (levels := known.get(name)) is not None and label_text(value) not in levels:
+    if (levels := known.get(name)) is not None and find_labels([label_text(value)], levels)[0] < 0:
         raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
 
 

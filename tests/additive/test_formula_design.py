@@ -177,7 +177,7 @@ def test_prior_scores_are_white_and_free_of_their_margins():
         own = owner == term
         assert_allclose(covariance.diagonal()[own].mean(), 1)
     assert_allclose(covariance[5:, 5:], np.eye(2), atol=1e-10)
-    levels = np.unique(rows.inputs[:, :2] @ basis[:2, :2], axis=0)
+    levels = np.unique(rows.inputs[WEIGHT > 0, :2], axis=0) @ basis[:2, :2]
     assert_allclose(pdist(levels), pdist(levels)[0])
     assert_allclose(covariance[5:, :3], 0, atol=1e-10)
     assert not basis[:2, 2:5].any() and not basis[3:5, 5:].any()
@@ -238,7 +238,7 @@ def test_row_order_is_irrelevant_and_weights_are_repeats(n):
 
 def on_scales(table):
     """Round the measurements to few values, each of which then has its own rank."""
-    return table.assign(age=(table.age / 4).round() * 4, dose=np.log(table.dose).round())
+    return table.assign(age=(table.age / 3).round() * 3, dose=np.log(table.dose).round())
 
 
 def test_knots_are_not_the_rows_own_values():
@@ -427,8 +427,10 @@ def test_a_record_restores_the_design_without_its_formula(formula):
     tree = json.loads(json.dumps(encoder.encode(design.record(), "design")))
     restored = Design.from_record(decode(tree, encoder.arrays.__getitem__))
     assert_same_rows(design.transform(NEW), restored.transform(NEW), atol=0)
-    for name in ("names", "source", "references", "linear", "bases", "varying", "strata"):
+    for name in ("names", "references", "strata", "variables"):
         assert getattr(restored, name) == getattr(design, name)
+    assert restored.linear.terms == design.linear.terms
+    assert list(restored.flexible.values()) == list(design.flexible.values())
     assert_array_equal(*([smooth.slopes for smooth in d.trends] for d in (design, restored)))
     assert_array_equal(*(prior_basis(d, rows, None, ())[0] for d in (design, restored)))
 
