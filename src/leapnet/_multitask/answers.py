@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.special import logsumexp, ndtri
 
 from leapnet._contracts import Fit, Settings
 from leapnet._multitask import report
 from leapnet._multitask.fit import TaskFit
+from leapnet._multitask.likelihood import MarginalLikelihood
 from leapnet._multitask.model import Cases
 from leapnet._multitask.posterior import TaskPosterior, normal_log_density
 from leapnet._multitask.problem import TaskProblem
@@ -38,7 +40,22 @@ class Answers:
     @cached_property
     def each_task(self) -> Readout:
         """Every task's weights in the user's units."""
-        return self.population.select(np.arange(self.tasks.model.rows.n_tasks))
+        assert isinstance(self.fit, TaskFit)
+        readout = self.population.select(np.arange(self.tasks.model.rows.n_tasks))
+        if self.fit.intervals is None:
+            return readout
+        return replace(readout, moments=self.fit.intervals.moments(readout.moments.mean))
+
+    @property
+    def task_df(self) -> float:
+        """The degrees of freedom for intervals on those weights."""
+        intervals = self.fit.intervals if isinstance(self.fit, TaskFit) else None
+        return np.inf if intervals is None else float(intervals.widening.level_df[-1])
+
+    def least_squares_weights(self, n_threads: int) -> Floats:
+        """Return each task's own best weights."""
+        assert isinstance(self.fit, TaskFit)
+        return self.fit.least_squares_weights(n_threads)
 
     @cached_property
     def task_coef(self) -> tuple[Floats, Floats]:
@@ -58,6 +75,8 @@ class Answers:
             "unit_bias_": population.canonical.biases,
             "direct_coef_": population.direct_path(),
             "noise_sd_": float(scale * np.sqrt(variance)),
+            "residual_sd_": float(scale * np.sqrt(shared.noise)),
+            "occasion_sd_": float(scale * abs(shared.occasion_sd)),
             "rho_": float(shared.occasion_sd**2 / variance),
         }
         if form.free_mean or not form.tanh:
@@ -74,21 +93,30 @@ class Answers:
 
     def sd(self, cases: Cases) -> Floats:
         """Return the sd of a new observation."""
-        return self.tasks.predictive_sd(cases)
+        return self._sd_and_df(cases, noise=True)[0]
 
     def interval(self, cases: Cases, prob: float, *, noise: bool) -> Floats:
         """Return the ends of central intervals, with shape (2, rows)."""
-        sd = self.tasks.predictive_sd(cases, noise=noise)
-        return np.array(report.normal_interval(self.mean(cases), sd, prob))
+        sd, df = self._sd_and_df(cases, noise=noise)
+        return np.array(report.t_interval(self.mean(cases), sd, df, prob))
 
     def log_predictive(self, cases: Cases, target: Floats) -> Floats:
         """Return the log density of each target on its own."""
-        return self.tasks.log_predictive(cases, target)
+        sd, df = self._sd_and_df(cases, noise=True)
+        return np.asarray(stats.t.logpdf(target, df, self.mean(cases), sd))
 
     def summary(self, prob: float, settings: Settings) -> Summary:
         """Return the population's table."""
         assert isinstance(self.fit, TaskFit)
         return report.estimate_table(self.fit, self.population, prob)
+
+    def _sd_and_df(self, cases: Cases, *, noise: bool) -> tuple[Floats, Floats | float]:
+        assert isinstance(self.fit, TaskFit)
+        if self.fit.intervals is not None:
+            return self.fit.intervals.sd_and_df(cases, noise=noise)
+        tasks, variance = self.tasks, self.tasks.variance(cases)
+        sd = tasks.model.unscaled_sd(variance, tasks.shared.noise, cases.task, with_noise=noise)
+        return sd, np.inf
 
 
 class DrawAnswers(Answers):
@@ -99,6 +127,9 @@ class DrawAnswers(Answers):
         with one_blas_thread():
             moments = self.fit.problem.readout.moments(self._points())
         return replace(self.population, moments=moments, task=np.arange(len(moments.mean) - 1))
+
+    def least_squares_weights(self, n_threads: int) -> Floats:
+        return self.tasks.least_squares_weights(_own_likelihood(self.fit.problem))
 
     def mean(self, cases: Cases) -> Floats:
         model, coefficients = self.tasks.model, self.each_task.moments.mean[cases.task]
@@ -147,4 +178,10 @@ def answers_of(fit: Fit[TaskProblem]) -> Answers | None:
     model, weights = fit.problem.model, thinned(fit.draws(), _MOST_DRAWS).weights
     with one_blas_thread():
         shared = fit.problem.readout.mean_shared(np.concatenate(weights), fit.mean_weights())
-        return DrawAnswers(fit, TaskPosterior.infer(model, shared, model.likelihood(1)))
+        return DrawAnswers(fit, TaskPosterior.infer(model, shared, _own_likelihood(fit.problem)))
+
+
+def _own_likelihood(problem: TaskProblem) -> MarginalLikelihood:
+    """Return a likelihood that needs no rows, and is right for the tasks' own weights alone."""
+    rows = problem.readout.tasks.rows(intercept=problem.model.form.intercept)
+    return problem.model.likelihood_of(rows, 1)

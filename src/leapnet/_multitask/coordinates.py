@@ -10,6 +10,7 @@ from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Parameters
 from leapnet._multitask.likelihood import NOISE_FLOOR, MarginalLikelihood
 from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.rows import TaskRows
 from leapnet._multitask.shared_density import SharedDensity
 from leapnet._multitask.task_rows import compress
 from leapnet._typing import Floats, Integers
@@ -40,6 +41,49 @@ class TaskBlocks(NamedTuple):
         blocks = self.blocks[task] * (task >= 0)[:, None, None]
         return TaskBlocks(blocks, np.ones(len(task)), self.rest[:0], self.rest_task[:0], 0.0)
 
+    def rows(self, *, intercept: bool) -> TaskRows:
+        """Return the blocks as rows, which tell all that the task's own weights depend on."""
+        n_tasks, size, width = self.blocks.shape
+        values = np.pad(self.blocks.reshape(-1, width), ((0, 0), (int(not intercept), 0)))
+        return TaskRows(values, size * np.arange(n_tasks + 1), compressed=True)
+
+
+class ReferencePosteriors(NamedTuple):
+    """Each task's posterior at one reference, from which that at any draw follows.
+
+    The reference has unit noise, and standard normal differences from ``line``. The mean gives way
+    by ``coupling`` to the coefficients that all tasks share.
+    """
+
+    line: Floats
+    mean: Floats
+    cov: Floats
+    coupling: Floats
+
+    @classmethod
+    def of(cls, tasks: TaskBlocks, line: Floats) -> "ReferencePosteriors":
+        """Condition each task on its block."""
+        size, columns = tasks.blocks.shape[1], tasks.blocks[..., :-1]
+        own = columns[..., :size]
+        cov = np.linalg.inv(np.eye(size) + own.mT @ own)
+        gain, residuals = cov @ own.mT, tasks.blocks[..., -1] - columns @ line
+        return cls(line, (gain @ residuals[..., None])[..., 0], cov, gain @ columns[..., size:])
+
+    def blocks(self) -> TaskBlocks:
+        """Return blocks that give these posteriors. They say nothing of the noise."""
+        variances, axes = np.linalg.eigh(self.cov)
+        told = 1 / variances - 1
+        is_told = told > 1e-12 * np.maximum(told[:, :1], 1.0)
+        roots = np.sqrt(np.where(is_told, told, 1.0))
+        others = axes.mT @ np.concatenate([self.coupling, self.mean[..., None]], axis=2)
+        blocks = np.concatenate(
+            [roots[..., None] * axes.mT, others / (roots * variances)[..., None]], axis=2
+        )
+        blocks[..., -1] += blocks[..., :-1] @ self.line
+        blocks = np.asarray(np.linalg.qr(blocks * is_told[..., None], mode="r"))
+        rest = np.zeros((0, blocks.shape[2]))
+        return TaskBlocks(blocks, np.ones(len(blocks)), rest, np.zeros(0, dtype=np.intp), 0.0)
+
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
@@ -69,7 +113,7 @@ class Coordinates:
         model, shared = estimate.model, estimate.shared
         first, n_hidden = int(model.form.intercept), shared.units.shape[1]
         n_random = first + (model.n_random if n_hidden else 0)
-        mean, loadings, _ = estimate.moments()
+        mean, loadings, *_ = estimate.moments()
         n_tasks = model.rows.n_tasks
         width = float(np.sqrt(shared.noise * n_tasks / model.rows.counts.sum()) / n_tasks**0.25)
 

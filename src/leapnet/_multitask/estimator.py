@@ -2,18 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from leapnet._contracts import Fit
+from leapnet._contracts import Fit, require_rows
 from leapnet._multitask.answers import answers_of
 from leapnet._multitask.fit import TaskFit
-from leapnet._multitask.methods import METHODS, with_coordinates
+from leapnet._multitask.methods import METHODS, should_sample, with_coordinates
 from leapnet._multitask.model import Form, MultitaskModel
 from leapnet._multitask.options import check_task_options
-from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.predicting import MultitaskPredictions
 from leapnet._multitask.problem import TaskProblem
 from leapnet._multitask.reader import Reader
@@ -33,21 +31,26 @@ class MultitaskRegressor(MultitaskPredictions):
 
     Parameters
     ----------
-    n_hidden : int, list of int or "auto", default=2
-        The number of units; linear ones are capped at the rank of the random inputs. From a list,
-        or from 0 to 20 with "auto", five-fold validation on each task's rows chooses.
+    n_hidden : "auto", int or list of int, default="auto"
+        The number of units; linear ones are capped at the rank of the random inputs. "auto" gives
+        each random input a linear unit, up to 20 of them (10 if rows are few), and beyond that
+        chooses by AIC. For tanh units, or from a list, five-fold validation on each task's rows
+        chooses.
     mean : {"free", "units"}, default="free"
         "units" is the published model, in which the population's mean too goes through the units.
         It is for prediction: with fewer units than inputs, its coefficients are not effects.
     random : list of column names, optional
         The inputs whose effects may differ between tasks; by default all that vary within a task.
         ``[]`` leaves the intercept alone. For an array, give column numbers.
-    method : {"empirical_bayes", "mcmc"}, default="empirical_bayes"
+    method : {"auto", "empirical_bayes", "mcmc"}, default="auto"
         The shared parameters maximise the marginal likelihood, or are sampled under weak priors.
-        "mcmc" is for linear units with a free mean and no ``occasion``.
+        "mcmc" is for linear units with a free mean and no ``occasion``. "auto" samples those when
+        there are fewer than 25 tasks or few rows, at most ten random inputs, and no
+        ``standardize`` or ``whiten``. Intervals allow for the estimated variances either way.
     activation : {"linear", "tanh"}, default="linear"
     fit_intercept : bool, default=True
-        Add a constant unit.
+        Add a constant unit. Unscaled linear units with a categorical input always have one, so
+        that every level has a mean.
     standardize : bool, default=False
         Within each task, centre the inputs and standardise the target. Predictions stay in the
         target's units. Across tasks the data is always scaled.
@@ -120,17 +123,19 @@ class MultitaskRegressor(MultitaskPredictions):
         For "mcmc": the verdict on the chains.
     noise_sd_ : float
         Occasion effects included; with ``standardize``, for a task of pooled spread.
+    residual_sd_, occasion_sd_ : float
+        The two parts of ``noise_sd_``.
     rho_ : float
         The correlation of the noise of two rows on one occasion; 0 without ``occasion``.
     occasions_, occasion_effects_ : ndarray of shape (occasions,)
         With ``occasion``, its labels and the posterior means of their effects.
     log_marginal_likelihood_ : float
         Of all rows so far, with all constants, in the target's units. This, the next two and
-        ``converged_`` are for "empirical_bayes".
+        ``converged_`` describe the search for the maximum, which also comes before sampling.
     start_log_likelihoods_ : ndarray of shape (n_init,)
         Where each start ended.
     validation_scores_ : dict
-        If ``n_hidden`` was chosen: the mean held-out log density for each number of units.
+        The mean held-out log density for each number of units; empty unless validation chose.
     n_hidden_, n_iter_ : int
     converged_ : bool
 
@@ -162,11 +167,11 @@ class MultitaskRegressor(MultitaskPredictions):
 
     def __init__(
         self,
-        n_hidden: Any = 2,
+        n_hidden: Any = "auto",
         *,
         mean: str = "free",
         random: Any = None,
-        method: str = "empirical_bayes",
+        method: str = "auto",
         activation: str = "linear",
         fit_intercept: bool = True,
         standardize: bool = False,
@@ -246,24 +251,29 @@ class MultitaskRegressor(MultitaskPredictions):
     ) -> Self:
         """Absorb new rows and new tasks, and leave the shared parameters as they are.
 
-        The arguments are those of :meth:`fit`, which is called if there is no fit yet. A fit by
-        MCMC cannot absorb rows.
+        The arguments are those of :meth:`fit`, which is called if there is no fit yet. If
+        ``method="auto"`` sampled, the shared parameters stay at their posterior means and the
+        draws are dropped. A fit with ``method="mcmc"`` cannot absorb rows.
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, task=task, occasion=occasion, sample_weight=sample_weight)
         self._check_options()
         fit, n_threads = self._fit, self._threads()
-        if not isinstance(fit, TaskFit):
+        require_rows(fit.problem, "partial_fit")
+        if not isinstance(fit, TaskFit) and not (
+            self.method == "auto" and fit.problem.search_figures
+        ):
             raise ValueError(
                 "New rows would change the posterior that these chains sample. Call fit with all "
-                "the rows, or use method='empirical_bayes' for partial_fit."
+                "the rows, or use method='auto' for partial_fit."
             )
         with one_blas_thread():
             reader, data = fit.problem.reader.extended(X, y, task, occasion, sample_weight)
             model = fit.problem.model.extended(data, n_threads)
-            tasks = TaskPosterior.infer(model, fit.tasks.shared, model.likelihood(n_threads))
-            problem = TaskProblem(reader, model)
-            return self._adopt(replace(fit, problem=problem, tasks=tasks, has_grown=True))
+            if not isinstance(fit, TaskFit):
+                shared, figures = self._answers.tasks.shared, fit.problem.search_figures
+                fit = TaskFit.at(fit.problem, shared, figures, n_threads)
+            return self._adopt(fit.grown(TaskProblem(reader, model), n_threads))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._last_fit is not None
@@ -272,13 +282,16 @@ class MultitaskRegressor(MultitaskPredictions):
         super()._check_options()
         check_task_options(self.get_params(deep=False))
 
+    def _ignored_options(self) -> set[str]:
+        return set() if self.method == "auto" else super()._ignored_options()
+
     def _read(
         self, X: Any, y: Any, *, task: Any = None, occasion: Any = None, sample_weight: Any = None
     ) -> TaskProblem:
         if self.method == "mcmc" and occasion is not None:
             raise ValueError(
-                "method='mcmc' has no occasion effects. Use method='empirical_bayes', or give the "
-                "occasion as a categorical input and leave it out of random."
+                "method='mcmc' has no occasion effects. Leave method at 'auto', whose intervals "
+                "allow for few tasks and few occasions."
             )
         form = Form(
             tanh=self.activation == "tanh",
@@ -288,21 +301,26 @@ class MultitaskRegressor(MultitaskPredictions):
             free_mean=self.mean == "free",
         )
         with one_blas_thread():
-            reader, data = Reader.fit(
+            reader, form, data = Reader.fit(
                 form,
                 X,
                 y,
                 task,
                 occasion,
                 sample_weight,
+                random=self.random,
                 missing=self.missing,
                 unseen=self.unseen,
                 trust=self._trusted,
             )
-            form = reader.with_shared_inputs(form, self.random, data.cases)
             model = MultitaskModel.build(form, data, self._threads())
         problem = TaskProblem(reader, model, observations=data)
-        return with_coordinates(problem, self._settings()) if self.method == "mcmc" else problem
+        settings = self._settings()
+        return (
+            with_coordinates(problem, settings)
+            if should_sample(model, settings.options)
+            else problem
+        )
 
     def _adopt(self, fit: Fit[TaskProblem]) -> Self:
         answers = answers_of(fit)
@@ -314,8 +332,7 @@ class MultitaskRegressor(MultitaskPredictions):
         return self
 
     def _pointwise_log_likelihood(self) -> Floats:
-        readout = self._fit.problem.readout
-        return np.array([readout.task_log_likelihoods(c) for c in self._fit.draws().weights])
+        return self._fit.problem.task_log_likelihoods(self._fit.draws().weights)
 
     def _log_scale(self) -> Any:
         # The chains' statistic holds the prior too, so what is taken from it differs by draw.

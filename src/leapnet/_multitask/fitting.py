@@ -1,4 +1,4 @@
-"""A whole empirical Bayes fit, and the choice of the number of units by validation."""
+"""The search for the shared parameters, and the choice of the number of units."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,27 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leapnet._multitask.likelihood import MarginalLikelihood
 from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
 from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.solve import Solution, Solver
-from leapnet._multitask.starts import random_start, spectral_start
+from leapnet._multitask.starts import random_start, spectral_start, with_extra_unit
 from leapnet._typing import Floats, Integers
 
 N_FOLDS = 5
 # Predictions hardly move over the last hundredth of the log-likelihood.
 _VALIDATION_TOLERANCE = 1e-2
+_AIC_TOLERANCE = 1.0
 # Below this, looking for equal designs takes longer than the passes it could shorten.
 _ROWS_WORTH_POOLING = 500
 
 
 class Search(NamedTuple):
-    """The best search's posterior and solution, and how far below it each search ended."""
+    """The best search's solution, and how far below it each search ended."""
 
-    posterior: TaskPosterior
     solution: Solution
     shortfalls: Floats
-    mean_covariance: Floats
-    robust_covariance: Floats | None
 
 
 def fit_shared(
@@ -38,19 +37,31 @@ def fit_shared(
     n_threads: int,
 ) -> Search:
     """Search from a start read off the data and from random ones, and keep the best."""
-    pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
-    likelihood = model.likelihood(n_threads, pool=pool)
+    likelihood = _pooled(model, n_threads)
     starts = [spectral_start(likelihood, n_hidden)]
     starts += [random_start(likelihood, n_hidden, rng) for _ in range(n_starts - 1)]
     solutions = [solver.solve(likelihood, start) for start in starts]
     costs = np.array([solution.cost for solution in solutions])
     best = solutions[int(costs.argmin())]
-    mean_covariance = likelihood.mean_covariance(best.shared)
-    robust_covariance = likelihood.robust_covariance(best.shared, mean_covariance)
-    if likelihood.rows.n_tasks < likelihood.n_tasks:  # each real task needs its own posterior
-        likelihood = model.likelihood(n_threads)
-    posterior = TaskPosterior.infer(model, best.shared, likelihood)
-    return Search(posterior, best, costs - best.cost, mean_covariance, robust_covariance)
+    return Search(best, costs - best.cost)
+
+
+def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
+    """Add linear units to the first for as long as each gains more than it has parameters."""
+    likelihood = _pooled(model, n_threads)
+    rough = replace(solver, method="direct", tol=_AIC_TOLERANCE)
+    best = rough.solve(likelihood, spectral_start(likelihood, 1))
+    for n_hidden in range(1, most):
+        wider = rough.solve(likelihood, with_extra_unit(likelihood, best.shared))
+        if best.cost - wider.cost < model.n_random + model.form.intercept - n_hidden:
+            return n_hidden
+        best = wider
+    return most
+
+
+def _pooled(model: MultitaskModel, n_threads: int) -> MarginalLikelihood:
+    pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
+    return model.likelihood(n_threads, pool=pool)
 
 
 def validate_units(
@@ -86,7 +97,8 @@ def validate_units(
         total = 0.0
         for model, test in splits:
             fit = fit_shared(model, model.usable_units(n_hidden), rough, 1, rng, n_threads)
-            total += float(test.weight @ fit.posterior.log_predictive(test.cases, test.target))
+            tasks = TaskPosterior.infer(model, fit.solution.shared, model.likelihood(n_threads))
+            total += float(test.weight @ tasks.log_predictive(test.cases, test.target))
         scores[n_hidden] = float(total / data.weight.sum())
         if len(scores) - 1 - np.argmax(list(scores.values())) == patience:
             break

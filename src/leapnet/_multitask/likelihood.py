@@ -228,24 +228,37 @@ class MarginalLikelihood:
         columns, latents = self.design(shared), self.latents(shared)
         information = self.information(columns, latents, shared.noise, slice(0, self.rows.n_tasks))
         if latents.occasions is not None:
-            solved = columns / shared.noise
-            products = self.rows.cross_products(latents.explained, columns)
-            for k, column in enumerate(latents.explained.T):
-                solved -= column[:, None] * products[self.task, k]
-            links = self._incidence.T @ solved
+            links = self.incidence.T @ self.solve(columns, latents, shared.noise)
             information -= links.T @ latents.occasions.cov @ links
         root = inverse_root(information)
         return root @ root.T
 
-    def robust_covariance(self, shared: Shared, mean_covariance: Floats) -> Floats | None:
-        """Return the same from the scatter of the tasks' scores, if the units may miss some of it.
+    def solve(self, columns: Floats, latents: Latents, noise: float) -> Floats:
+        """Return C^-1 times columns, where C is the targets' covariance given the occasions."""
+        solved, products = columns / noise, self.rows.cross_products(latents.explained, columns)
+        for k, column in enumerate(latents.explained.T):
+            solved -= column[:, None] * products[self.task, k]
+        return solved
+
+    def solve_with_occasions(
+        self, columns: Floats, latents: Latents, noise: float
+    ) -> tuple[Floats, Floats]:
+        """Return the same for unknown occasion effects, and the effects that the columns imply."""
+        solved = self.solve(columns, latents, noise)
+        if latents.occasions is None:
+            return solved, np.zeros((0, columns.shape[1]))
+        effects = latents.occasions.cov @ (self.incidence.T @ solved)
+        return self.solve(columns - self.incidence @ effects, latents, noise), effects
+
+    def robust_covariance(self, shared: Shared) -> Floats | None:
+        """Return `mean_covariance` from the scatter of the tasks' scores, if units may miss some.
 
         That is so when a free mean comes with some units, but fewer than there are random inputs.
         """
         if not (self.free_mean and 0 < shared.units.shape[1] < self.n_random):
             return None
         pulls = self.design(shared) * self.latents(shared).residual[:, None] / shared.noise
-        moves = self.rows.sums(pulls) @ mean_covariance
+        moves = self.rows.sums(pulls) @ self.mean_covariance(shared)
         return (moves.T * self.multiplicity) @ moves
 
     def information(self, columns: Floats, latents: Latents, noise: float, tasks: slice) -> Floats:
@@ -263,10 +276,11 @@ class MarginalLikelihood:
     @cached_property
     def occasion_counts(self) -> Floats:
         """The total weight of each occasion's rows."""
-        return self._incidence.T @ self.row_scale
+        return self.incidence.T @ self.row_scale
 
     @cached_property
-    def _incidence(self) -> sparse.csc_array:
+    def incidence(self) -> sparse.csc_array:
+        """The design of the occasion effects."""
         rows = np.arange(len(self.row_scale))
         return sparse.csc_array((self.row_scale, (rows, self.occasion)))
 
@@ -291,7 +305,7 @@ class MarginalLikelihood:
         apart = self.latents_given_occasions(shared)
         precision = np.diag(self.occasion_counts / shared.noise)
         precision -= self._kernel.occasion_products(apart.explained, self.n_threads)
-        score = self._incidence.T @ apart.residual / shared.noise
+        score = self.incidence.T @ apart.residual / shared.noise
         variance = shared.occasion_sd**2
         # Everything goes through I + variance * precision, which stays regular at rho = 0.
         inverse, log_det = _invert_above_identity(np.eye(self.n_occasions) + variance * precision)

@@ -1,15 +1,20 @@
-"""The ways to fit a multitask model. Both begin with the empirical Bayes search."""
+"""The ways to fit a multitask model. All begin with the empirical Bayes search."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from leapnet._contracts import Settings
+from leapnet._contracts import Fit, Settings
+from leapnet._data.messages import warn
 from leapnet._estimator.sampling import Method
 from leapnet._multitask.coordinates import Coordinates
 from leapnet._multitask.fit import TaskFit
-from leapnet._multitask.fitting import N_FOLDS, fit_shared, validate_units
+from leapnet._multitask.fitting import N_FOLDS, fit_shared, units_by_aic, validate_units
+from leapnet._multitask.likelihood import Shared
+from leapnet._multitask.model import MultitaskModel
+from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.problem import TaskProblem
 from leapnet._multitask.report import warn_of_weak_data
 from leapnet._multitask.solve import Solver
@@ -17,8 +22,15 @@ from leapnet._options import entropy_from, is_auto
 from leapnet._progress import Progress
 from leapnet._runs.fit import sample
 from leapnet._threads import one_blas_thread
+from leapnet.exceptions import IgnoredOptionWarning
 
 _MOST_AUTO_UNITS = 20
+# method="auto" samples when there are fewer tasks than this, or so few rows for each entry of the
+# tasks' covariance. Beyond the last two limits sampling takes minutes.
+_FEW_TASKS, _FEW_ROWS = 25, 10
+_MOST_SAMPLED_SLOPES, _MOST_SAMPLED_TASKS = 10, 300
+# These EM steps give chains a start where the maximum may be an exact fit.
+_EARLY_STEPS = 3
 
 
 def unit_candidates(n_hidden: Any, fit_intercept: bool) -> list[int]:
@@ -34,57 +46,101 @@ def unit_candidates(n_hidden: Any, fit_intercept: bool) -> list[int]:
     return list(n_hidden) if is_list and len(n_hidden) else [n_hidden]
 
 
+def should_sample(model: MultitaskModel, options: Mapping[str, Any]) -> bool:
+    """Say whether the shared parameters are to be sampled."""
+    if options["method"] != "auto":
+        return bool(options["method"] == "mcmc")
+    form, rows = model.form, model.rows
+    if not (form.free_mean and rows.compressed) or form.standardize or form.whiten:
+        return False
+    n_hidden = model.usable_units(max(unit_candidates(options["n_hidden"], form.intercept)))
+    if (n_hidden and model.n_random > _MOST_SAMPLED_SLOPES) or rows.n_tasks > _MOST_SAMPLED_TASKS:
+        return False
+    return rows.n_tasks < _FEW_TASKS or _has_few_rows(model, n_hidden)
+
+
 def maximise(problem: TaskProblem, settings: Settings) -> TaskFit:
+    """Fit by empirical Bayes."""
+    with one_blas_thread():
+        fit = TaskFit.at(problem, *_search(problem, settings), settings.n_threads)
+        warn_of_weak_data(fit.tasks)
+    return fit
+
+
+def with_coordinates(problem: TaskProblem, settings: Settings) -> TaskProblem:
+    """Return the problem ready for sampling, in coordinates about the empirical Bayes estimate."""
+    model, n_threads = problem.model, settings.n_threads
+    with one_blas_thread():
+        shared, figures = _search(problem, settings)
+        likelihood, n_hidden = model.likelihood(n_threads), shared.units.shape[1]
+        robust = likelihood.robust_covariance(shared)
+        figures["log_marginal_likelihood_"] = float(figures["start_log_likelihoods_"].max())
+        if likelihood.count <= model.rows.n_tasks * len(shared.prior) + model.rank:
+            early, rng = Solver("em", _EARLY_STEPS, 0.0), np.random.default_rng(0)
+            shared = fit_shared(model, n_hidden, early, 1, rng, n_threads).solution.shared
+        tasks = TaskPosterior.infer(model, shared, likelihood)
+        warn_of_weak_data(tasks)
+        return TaskProblem(problem.reader, model, Coordinates.around(tasks), None, figures, robust)
+
+
+def _sample_or_maximise(problem: TaskProblem, settings: Settings) -> Fit[TaskProblem]:
+    if problem.coordinates is not None:
+        return sample(problem, settings)
+    for name in sorted(settings.chosen.keys() & {"sampler", "checkpoint"}):
+        warn(
+            f"method='auto' chose empirical Bayes, which does not use {name}. To sample, pass "
+            "method='mcmc'.",
+            IgnoredOptionWarning,
+        )
+    return maximise(problem, settings)
+
+
+def _has_few_rows(model: MultitaskModel, n_hidden: int) -> bool:
+    n_weights = model.form.intercept + n_hidden
+    return bool(model.rows.counts.sum().round(6) < _FEW_ROWS * n_weights * (n_weights + 1) / 2)
+
+
+def _search(problem: TaskProblem, settings: Settings) -> tuple[Shared, dict[str, Any]]:
     """Choose the number of units if asked to, and maximise the marginal likelihood."""
     model, reader, options = problem.model, problem.reader, settings.options
-    rng = np.random.default_rng(entropy_from(settings.random_state))
-    figures: dict[str, Any] = {}
+    rng, n_threads = np.random.default_rng(entropy_from(settings.random_state)), settings.n_threads
+    is_open, scores = is_auto(options["n_hidden"]), {}
     offered = unit_candidates(options["n_hidden"], model.form.intercept)
-    patience = 2 if is_auto(options["n_hidden"]) else None
-    candidates = model.unit_counts(offered, optional=patience is not None)
+    candidates = model.unit_counts(offered, optional=is_open)
+    if is_open and not model.form.tanh:
+        # Validation would drop the slopes that vary a little, and their intervals with them.
+        candidates = candidates[-1:]
     n_hidden, n_ended, n_starts = candidates[0], 0, options["n_init"]
     n_searches = n_starts + (N_FOLDS * len(candidates) if len(candidates) > 1 else 0)
-    with one_blas_thread(), Progress(settings.progress, n_searches, unit="search") as progress:
+    solver = Solver(options["solver"], options["max_iter"], options["tol"])
+    with Progress(settings.progress, n_searches, unit="search") as progress:
 
         def report(ended: int) -> None:
             nonlocal n_ended
             n_ended += ended
             progress.update(n_ended, "fitting")
 
-        solver = Solver(options["solver"], options["max_iter"], options["tol"], report)
+        is_wide = n_hidden < model.n_random or 2 * n_hidden > model.rows.n_tasks
+        is_wide = is_wide or _has_few_rows(model, n_hidden)
+        if is_open and n_hidden > _MOST_SAMPLED_SLOPES and is_wide:
+            n_hidden = units_by_aic(model, n_hidden, solver, n_threads)
+        solver = replace(solver, report=report)
         if len(candidates) > 1:
             assert problem.observations is not None
+            patience = 2 if is_open else None
             scores = validate_units(
-                model.form,
-                problem.observations,
-                candidates,
-                solver,
-                rng,
-                settings.n_threads,
-                patience,
+                model.form, problem.observations, candidates, solver, rng, n_threads, patience
             )
-            figures["validation_scores_"] = {
-                n: float(reader.unscaled_log_density(score)) for n, score in scores.items()
-            }
             n_hidden, n_ended = max(scores, key=scores.__getitem__), n_searches - n_starts
-        search = fit_shared(model, n_hidden, solver, n_starts, rng, settings.n_threads)
-    tasks = search.posterior
-    total = reader.unscaled_log_density(tasks.log_likelihood, model.rows.counts.sum())
-    figures |= {
-        "n_iter_": len(search.solution.costs),
-        "converged_": search.solution.converged,
-        "start_log_likelihoods_": total - search.shortfalls,
+        solution, shortfalls = fit_shared(model, n_hidden, solver, n_starts, rng, n_threads)
+    jacobian = model.rows.counts @ np.log(model.scaling.target_scale[:-1])
+    total = reader.unscaled_log_density(-solution.cost - jacobian, model.rows.counts.sum())
+    return solution.shared, {
+        "n_iter_": len(solution.costs),
+        "converged_": solution.converged,
+        "start_log_likelihoods_": total - shortfalls,
+        "validation_scores_": {n: float(reader.unscaled_log_density(s)) for n, s in scores.items()},
     }
-    warn_of_weak_data(tasks)
-    problem = replace(problem, observations=None)
-    return TaskFit(problem, tasks, search.mean_covariance, search.robust_covariance, figures)
-
-
-def with_coordinates(problem: TaskProblem, settings: Settings) -> TaskProblem:
-    """Return the problem ready for sampling, in coordinates about the empirical Bayes estimate."""
-    fit = maximise(problem, settings)
-    with one_blas_thread():
-        return replace(fit.problem, coordinates=Coordinates.around(fit.tasks))
 
 
 _RUN_OPTIONS = (
@@ -92,6 +148,7 @@ _RUN_OPTIONS = (
     *("max_time", "target_ess", "n_jobs", "checkpoint"),
 )
 METHODS: dict[str, Method[TaskProblem]] = {
+    "auto": Method("empirical Bayes or MCMC", _sample_or_maximise, _RUN_OPTIONS),
     "empirical_bayes": Method("empirical Bayes", maximise, has_draws=False, uses_prior=False),
     "mcmc": Method("MCMC", sample, _RUN_OPTIONS),
 }

@@ -1,11 +1,12 @@
 """The multitask model's form and data, before any parameter is fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from leapnet._multitask.likelihood import MarginalLikelihood
+from leapnet._data.contrasts import Contrasts
+from leapnet._multitask.likelihood import MarginalLikelihood, Shared
 from leapnet._multitask.rows import TaskRows
 from leapnet._multitask.scaling import TaskScaling, input_basis
 from leapnet._typing import Booleans, Floats, Integers
@@ -54,6 +55,7 @@ class Form:
     """The choices that define the model, apart from the number of units.
 
     ``shared_inputs`` are the positions of the inputs whose effects are the same in all tasks.
+    Whitening and the basis work on ``contrasts``, so that no level of a category is special.
     """
 
     tanh: bool
@@ -62,6 +64,7 @@ class Form:
     whiten: bool
     free_mean: bool = False
     shared_inputs: tuple[int, ...] = ()
+    contrasts: Contrasts = field(default_factory=Contrasts)
 
     @property
     def through_origin(self) -> bool:
@@ -76,7 +79,11 @@ class Form:
     def scaling(self, rows: TaskRows) -> TaskScaling:
         """Learn each task's own scaling."""
         return TaskScaling.fit(
-            rows, center=self.centers_tasks, standardize=self.standardize, whiten=self.whiten
+            rows,
+            self.contrasts,
+            center=self.centers_tasks,
+            standardize=self.standardize,
+            whiten=self.whiten,
         )
 
     def scaled(self, rows: TaskRows, scaling: TaskScaling) -> Floats:
@@ -111,7 +118,9 @@ class MultitaskModel:
         columns = form.scaled(rows, scaling)[:, :-1]
         is_random = np.ones(columns.shape[1] - 1, dtype=bool)
         is_random[list(form.shared_inputs)] = False
-        basis, n_random = input_basis(columns, is_random, center=not form.through_origin)
+        basis, n_random = input_basis(
+            columns, is_random, form.contrasts, center=not form.through_origin
+        )
         return cls(form, rows, scaling, basis, basis.shape[1] - n_random)
 
     @property
@@ -160,8 +169,14 @@ class MultitaskModel:
         mapped = np.empty((len(values), self.rank + 2))
         mapped[:, 0], mapped[:, -1] = values[:, 0], values[:, -1]
         mapped[:, 1:-1] = values[:, :-1] @ self.basis
+        return self.likelihood_of(replace(self.rows, values=mapped), n_threads, pool=pool)
+
+    def likelihood_of(
+        self, rows: TaskRows, n_threads: int, *, pool: bool = False
+    ) -> MarginalLikelihood:
+        """Return the marginal likelihood of rows that are already on the basis."""
         return MarginalLikelihood(
-            replace(self.rows, values=mapped),
+            rows,
             tanh=self.form.tanh,
             intercept=self.form.intercept,
             free_mean=self.form.free_mean,
@@ -174,6 +189,14 @@ class MultitaskModel:
         """Return new rows on the basis, after a constant if the model has an intercept."""
         inputs = self.basis[0] + self._scaled_inputs(cases) @ self.basis[1:]
         return np.column_stack([np.ones(len(inputs)), inputs]) if self.form.intercept else inputs
+
+    def design(self, shared: Shared, cases: Cases) -> Floats:
+        """Return new rows on the columns that have the population's coefficients."""
+        columns = self.columns(cases)
+        if not self.form.tanh:
+            return columns
+        direct = columns[:, int(self.form.intercept) :][:, : len(shared.direct)]
+        return np.hstack([self.features(shared.units, cases), direct])
 
     def features(self, units: Floats, cases: Cases) -> Floats:
         """Return the values of the intercept and the units for new rows."""

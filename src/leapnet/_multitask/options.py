@@ -31,7 +31,7 @@ def check_task_options(options: Mapping[str, Any]) -> None:
     if options["method"] == "mcmc" and not can_sample:
         raise ValueError(
             "method='mcmc' needs activation='linear' and mean='free'. Leave those at their "
-            "defaults, or use method='empirical_bayes'."
+            "defaults, or use method='auto'."
         )
 
 

@@ -1,10 +1,10 @@
 """Every task's posterior at fixed shared parameters, and the predictions that follow."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from leapnet._multitask.likelihood import MarginalLikelihood, Shared
 from leapnet._multitask.model import Cases, MultitaskModel
@@ -16,31 +16,37 @@ _CHUNK_ENTRIES = 2**20
 class Moments(NamedTuple):
     """The tasks' coefficients on the likelihood's design, with a last entry for an unseen task.
 
-    Their covariance is ``root @ cov[task] @ root.T``.
+    Their covariance is ``root @ cov[task] @ root.T``. An error e in the population's
+    coefficients, of unit covariance, moves them by ``(mean_root - root @ coupling[task]) @ e``.
     """
 
     mean: Floats
     root: Floats
     cov: Floats
+    mean_root: Floats | None = None
+    coupling: Floats | None = None
 
 
 @dataclass(frozen=True)
 class OccasionEffects:
     """The occasions' joint posterior, with a last entry for an unseen occasion.
 
-    ``sensitivity`` is how far each row's target moves the z of its task, at known effects.
+    ``sensitivity`` is how far each row's target moves the z of its task, at known effects. Without
+    the rows there is ``with_tasks`` instead: the covariance of each task's z with each effect.
     """
 
     mean: Floats
     cov: Floats
-    sensitivity: Floats
+    sensitivity: Floats | None
+    with_tasks: Floats | None = None
 
 
 @dataclass(frozen=True)
 class TaskPosterior:
     """The mean and covariance of each task's z, with a last entry, the prior, for unseen tasks.
 
-    ``log_likelihood`` is that of the targets before any per-task scaling.
+    ``log_likelihood`` is that of the targets before any per-task scaling. For tanh units,
+    ``nearest_line`` regresses the design on a constant and the inputs, over the training rows.
     """
 
     model: MultitaskModel
@@ -49,6 +55,7 @@ class TaskPosterior:
     cov: Floats
     occasions: OccasionEffects | None
     log_likelihood: float
+    nearest_line: Floats | None = None
 
     @classmethod
     def infer(
@@ -63,7 +70,7 @@ class TaskPosterior:
             apart = likelihood.latents_given_occasions(shared).cov
             pulls = likelihood.features(shared.units)[0] @ shared.root
             pulls *= likelihood.row_scale[:, None] / shared.noise
-            sensitivity = _times_task_matrix(pulls, apart, likelihood.task)
+            sensitivity = times_task_matrix(pulls, apart, likelihood.task)
             occasions = OccasionEffects(np.append(latents.occasions.mean, 0.0), cov, sensitivity)
         jacobian = model.rows.counts @ np.log(model.scaling.target_scale[:-1])
         return cls(
@@ -73,7 +80,18 @@ class TaskPosterior:
             np.concatenate([latents.cov, np.eye(len(shared.prior))[None]]),
             occasions,
             float(-likelihood.evaluate(shared).cost - jacobian),
+            nearest_line(likelihood, shared) if model.form.tanh else None,
         )
+
+    def without_rows(self, model: MultitaskModel) -> "TaskPosterior":
+        """Return the posterior for a model that has lost its rows."""
+        rows, effects = self.model.rows, self.occasions
+        if effects is not None and effects.sensitivity is not None:
+            places, shape = (rows.task, rows.occasion), (rows.n_tasks, len(effects.cov))
+            links = [sparse.csr_array((-moves, places), shape) for moves in effects.sensitivity.T]
+            with_tasks = np.stack([link @ effects.cov for link in links], axis=2)
+            effects = replace(effects, sensitivity=None, with_tasks=with_tasks)
+        return replace(self, model=model, occasions=effects)
 
     @property
     def weights(self) -> Floats:
@@ -93,16 +111,8 @@ class TaskPosterior:
         mean[:, len(expansion) - n_direct :] += shared.direct
         return Moments(mean, expansion @ shared.root, self.cov)
 
-    @cached_property
-    def nearest_line(self) -> Floats:
-        """The regression of the design on a constant and the inputs, over the training rows."""
-        likelihood = self.model.likelihood(1)
-        columns = likelihood.columns
-        return np.linalg.lstsq(columns.T @ columns, columns.T @ likelihood.design(self.shared))[0]
-
-    def least_squares_weights(self, n_threads: int) -> Floats:
+    def least_squares_weights(self, likelihood: MarginalLikelihood) -> Floats:
         """Return each task's own best fit; what its rows leave open keeps the posterior mean."""
-        likelihood = self.model.likelihood(n_threads)
         features = likelihood.features(self.shared.units)[0]
         residual = likelihood.latents(self.shared).residual
         grams = likelihood.rows.cross_products(features, features)
@@ -119,34 +129,43 @@ class TaskPosterior:
         mean = np.einsum("rk,rk->r", features, weights[cases.task])
         mean += self.model.direct_path(self.shared.direct, cases)
         if self.occasions is not None:
-            mean += self.occasions.mean[_occasion_codes(cases)]
+            mean += self.occasions.mean[occasion_codes(cases)]
         return self.model.unscaled_mean(mean, cases.task)
 
-    def predictive_sd(self, cases: Cases, *, noise: bool = True) -> Floats:
-        """Return the sd of a new observation or of its mean, at known shared parameters."""
-        loadings = self.model.features(self.shared.units, cases) @ self.shared.root
-        spread = _times_task_matrix(loadings, self.cov, cases.task)
+    def loadings(self, cases: Cases) -> Floats:
+        """Return how each row's mean depends on its task's z."""
+        return self.model.features(self.shared.units, cases) @ self.shared.root
+
+    def variance(self, cases: Cases) -> Floats:
+        """Return the variance of each row's mean at known shared parameters, before unscaling."""
+        loadings = self.loadings(cases)
+        spread = times_task_matrix(loadings, self.cov, cases.task)
         variance = np.einsum("rk,rk->r", spread, loadings)
         if self.occasions is not None:
-            occasion = _occasion_codes(cases)
+            occasion = occasion_codes(cases)
             variance += np.diag(self.occasions.cov)[occasion]
             variance += 2 * self._covariance_with_occasion(loadings, cases.task, occasion)
-        return self.model.unscaled_sd(
-            np.maximum(variance, 0.0), self.shared.noise, cases.task, with_noise=noise
-        )
+        return np.maximum(variance, 0.0)
 
     def log_predictive(self, cases: Cases, target: Floats) -> Floats:
-        """Return the log density of each target on its own."""
-        return normal_log_density(target, self.predict(cases), self.predictive_sd(cases))
+        """Return the log density of each target on its own, at known shared parameters."""
+        noise = self.shared.noise
+        sd = self.model.unscaled_sd(self.variance(cases), noise, cases.task, with_noise=True)
+        return normal_log_density(target, self.predict(cases), sd)
 
     def _covariance_with_occasion(
         self, loadings: Floats, task: Integers, occasion: Integers
     ) -> Floats:
         """Return the covariance of each row's task part with the effect of its occasion."""
         rows, effects = self.model.rows, self.occasions
-        assert effects is not None and rows.occasion is not None
+        assert effects is not None
         covariance = np.zeros(len(task))
         known = np.flatnonzero((task >= 0) & (occasion >= 0))
+        if effects.with_tasks is not None:
+            between = effects.with_tasks[task[known], occasion[known]]
+            covariance[known] = np.einsum("rk,rk->r", loadings[known], between)
+            return covariance
+        assert effects.sensitivity is not None and rows.occasion is not None
         sizes = np.diff(rows.starts)
         step = max(1, _CHUNK_ENTRIES // (sizes.max() * loadings.shape[1]))
         for first in range(0, len(known), step):
@@ -167,13 +186,20 @@ def normal_log_density(value: Floats, mean: Floats, sd: Floats) -> Floats:
     return -0.5 * ((value - mean) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
 
 
-def _occasion_codes(cases: Cases) -> Integers:
+def nearest_line(likelihood: MarginalLikelihood, shared: Shared) -> Floats:
+    """Return the regression of the design on a constant and the inputs."""
+    columns = likelihood.columns
+    return np.linalg.lstsq(columns.T @ columns, columns.T @ likelihood.design(shared))[0]
+
+
+def occasion_codes(cases: Cases) -> Integers:
+    """Return each row's occasion, or -1 for an unknown one."""
     return np.full(len(cases.task), -1) if cases.occasion is None else cases.occasion
 
 
-def _times_task_matrix(vectors: Floats, matrices: Floats, task: Integers) -> Floats:
+def times_task_matrix(vectors: Floats, matrices: Floats, task: Integers) -> Floats:
     """Multiply each row by its task's matrix, without holding a matrix for every row."""
-    result = np.empty_like(vectors)
+    result = np.empty((len(vectors), matrices.shape[2]))
     step = max(1, _CHUNK_ENTRIES // matrices[0].size)
     for first in range(0, len(task), step):
         part = slice(first, first + step)

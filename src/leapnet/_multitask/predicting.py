@@ -77,8 +77,8 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
         """Return the lower and upper ends of a central interval for each new observation.
 
         With ``noise=False`` it is for the row's mean in its own task, or in a new one if that is
-        unseen. Empirical Bayes takes the shared parameters as known, and MCMC does not. The other
-        arguments are those of :meth:`predict`.
+        unseen. It allows for the error in the shared parameters. The other arguments are those of
+        :meth:`predict`.
         """
         check_prob(prob)
         cases = self._cases(X, task, occasion, population)
@@ -186,4 +186,4 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
         if estimate == "posterior":
             return None
         with one_blas_thread():
-            return self._answers.tasks.least_squares_weights(self._threads())
+            return self._answers.least_squares_weights(self._threads())

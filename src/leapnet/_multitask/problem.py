@@ -1,18 +1,20 @@
 """The multitask model of a user's table: its named draws, its diagnostics and its stored form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from leapnet._contracts import Carried
+from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
+from leapnet._data.messages import listing
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Parameters
-from leapnet._multitask.coordinates import Coordinates, TaskBlocks
+from leapnet._multitask.coordinates import Coordinates, ReferencePosteriors, TaskBlocks
 from leapnet._multitask.draws import DrawReader
 from leapnet._multitask.model import Form, MultitaskModel, Observations
 from leapnet._multitask.monitor import monitor
@@ -24,9 +26,12 @@ from leapnet._multitask.scaling import TaskScaling
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
+from leapnet._typing import Floats
 
 _LABELS = ("role", "values", "column")
 _FORM = ("tanh", "intercept", "standardize", "whiten", "free_mean", "shared_inputs")
+# The posterior of a task with fewer rows than this, or than columns, narrows down single ones.
+_FEW_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +44,22 @@ class TaskProblem:
         Those of the draws, if it is to be sampled.
     observations : Observations or None
         The single rows, from which validation chooses the number of units. No fit keeps them.
+    search_figures, robust_covariance
+        Those of the empirical Bayes fit that came before sampling.
+    kept_posteriors : ReferencePosteriors or None
+        What stands in for the rows of a sampled model that has lost them.
+    was_personal : bool
+        `is_personal`, as it was judged from the rows.
     """
 
     reader: Reader
     model: MultitaskModel
     coordinates: Coordinates | None = None
     observations: Observations | None = None
+    search_figures: dict[str, Any] = field(default_factory=dict)
+    robust_covariance: Floats | None = None
+    kept_posteriors: ReferencePosteriors | None = None
+    was_personal: bool = False
 
     @property
     def parameters(self) -> Parameters:
@@ -55,10 +70,17 @@ class TaskProblem:
     @cached_property
     def readout(self) -> DrawReader:
         lines = Lines(self.model, self.reader.scales)
-        return DrawReader(self.reader, lines, *self._sampled(pool=False))
+        assert self.coordinates is not None
+        return DrawReader(self.reader, lines, self.coordinates, self._posteriors().blocks())
+
+    def task_log_likelihoods(self, weights: Floats) -> Floats:
+        """Return the log density of each task's targets, for (chain, draw, size) draws."""
+        readout = replace(self.readout, tasks=self._sampled(pool=False)[1])
+        return np.array([readout.task_log_likelihoods(chain) for chain in weights])
 
     def fitted_attributes(self) -> dict[str, Any]:
-        return {"tasks_": self.reader.tasks.values} | self.reader.encoding.fitted_attributes()
+        own = {"tasks_": self.reader.tasks.values} | self.search_figures
+        return own | self.reader.encoding.fitted_attributes()
 
     def plan(
         self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int
@@ -82,14 +104,31 @@ class TaskProblem:
 
     @property
     def has_rows(self) -> bool:
-        return True
+        return self.model.rows.has_rows
 
     @property
     def is_personal(self) -> bool:
-        return True
+        rows = self.model.rows
+        if not self.has_rows:
+            return self.was_personal
+        is_small = np.diff(rows.starts).min() < rows.values.shape[1]
+        # A task and an occasion often meet in one row.
+        return bool(is_small or rows.counts.min() < _FEW_ROWS - 1e-9 or rows.occasion is not None)
 
     def without_rows(self) -> Self:
-        return self
+        rows = self.model.rows
+        if self.model.form.centers_tasks and (lone := np.diff(rows.starts) == 1).any():
+            raise ValueError(
+                "standardize and whiten keep each task's means, and those of the tasks "
+                f"{listing(self.reader.tasks.values[lone], 3)} are their only row. Save with "
+                "data=True, or fit without those tasks or without those options."
+            )
+        return replace(
+            self,
+            model=replace(self.model, rows=TaskRows.of_counts(rows.counts)),
+            kept_posteriors=self.coordinates and self._posteriors(),
+            was_personal=self.is_personal,
+        )
 
     def identity(self) -> Record:
         return {"encoding": self.reader.encoding.identity(), "data": self.record()["data"]}
@@ -106,9 +145,15 @@ class TaskProblem:
                 "occasions": reader.occasions and pick(reader.occasions, *_LABELS),
                 "n_rows": reader.n_rows,
             },
-            "data": pick(model.rows, "values", "starts", "compressed", "occasion"),
+            "data": pick(model.rows, "values", "starts", "compressed", "occasion")
+            if self.has_rows
+            else None,
             "model": {
                 "form": pick(model.form, *_FORM),
+                "contrasts": model.form.contrasts.record(),
+                "counts": model.rows.counts,
+                "posteriors": self.kept_posteriors and self.kept_posteriors._asdict(),
+                **pick(self, "search_figures", "robust_covariance", "was_personal"),
                 "scaling": pick(model.scaling, "center", "target_scale", "whitener"),
                 **pick(model, "basis", "n_shared"),
                 "coordinates": self.coordinates
@@ -127,14 +172,30 @@ class TaskProblem:
             encoding.get("n_rows"),
         )
         model = MultitaskModel(
-            Form(**stored["form"]),
-            TaskRows(**record["data"]),
+            Form(**stored["form"], contrasts=Contrasts.from_record(stored.get("contrasts", ()))),
+            TaskRows(**record["data"]) if record["data"] else TaskRows.of_counts(stored["counts"]),
             TaskScaling(**stored["scaling"]),
             stored["basis"],
             stored.get("n_shared", 0),
         )
-        coordinates = stored.get("coordinates")
-        return cls(reader, model, coordinates and Coordinates(**coordinates))
+        coordinates, posteriors = stored.get("coordinates"), stored.get("posteriors")
+        return cls(
+            reader,
+            model,
+            coordinates and Coordinates(**coordinates),
+            search_figures=stored.get("search_figures", {}),
+            robust_covariance=stored.get("robust_covariance"),
+            kept_posteriors=posteriors and ReferencePosteriors(**posteriors),
+            was_personal=stored.get("was_personal", False),
+        )
+
+    def _posteriors(self) -> ReferencePosteriors:
+        if self.kept_posteriors is not None:
+            return self.kept_posteriors
+        coordinates, tasks = self._sampled(pool=False)
+        return ReferencePosteriors.of(
+            tasks, coordinates.parameters["mean"].take(coordinates.centre)
+        )
 
     def _sampled(self, *, pool: bool) -> tuple[Coordinates, TaskBlocks]:
         assert self.coordinates is not None

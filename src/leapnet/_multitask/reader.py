@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leapnet._data.columns import named_columns
+from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
 from leapnet._data.messages import listing, warn
 from leapnet._data.moments import center_and_scale
@@ -27,6 +28,7 @@ from leapnet._typing import Booleans, Floats, Integers
 INTERCEPT = "(Intercept)"
 
 _ROWS_TO_CALL_BINARY = 5
+_NO_COINCIDENCE = 1e-6
 _HOW_TO_GIVE_TASKS = (
     "Pass task=, as the name of a column of X or as one label per row. With scikit-learn's "
     "cross-validation, keep the labels in X and pass params={'task': 'name'}; or pass an array "
@@ -91,11 +93,12 @@ class Reader:
         occasion: Any,
         sample_weight: Any,
         *,
+        random: Any,
         missing: str,
         unseen: str,
         trust: tuple[str, ...] = (),
-    ) -> tuple["Reader", Observations]:
-        """Learn encodings, scales and labels from the training rows."""
+    ) -> tuple["Reader", Form, Observations]:
+        """Learn encodings, scales and labels from the training rows, and complete the form."""
         if task is None:
             raise TypeError(f"fit needs to know each row's task. {_HOW_TO_GIVE_TASKS}")
         weight = read_weights(sample_weight, X)
@@ -106,7 +109,12 @@ class Reader:
         check_target(column := single_target(y, X), "y", weight, trust)
         target = read_numbers(column, "y")
         check_outcomes(encoding, inputs, {"y": target}, weight, trust)
-        _warn_of_two_values(target[weight > 0])
+        if "y" not in trust:
+            _warn_of_two_values(target[weight > 0])
+        _check_for_proportions(target, weight, trust)
+        if form.through_origin and any(len(levels or ()) > 1 for levels in encoding.levels):
+            # As in R, every level then has a mean. Otherwise the first would be held at zero.
+            form = replace(form, intercept=True)
         tasks, task_codes = Labels.fit("task", task, X, weight)
         occasions, occasion_codes = None, None
         if occasion is not None:
@@ -124,7 +132,8 @@ class Reader:
         scales = Scales(input_center, encoding.scale, float(center), float(scale))
         reader = cls(encoding, scales, tasks, occasions, int(np.count_nonzero(weight)))
         cases = Cases(reader._shifted(inputs), task_codes, occasion_codes)
-        return reader, reader._observations(cases, target, weight)
+        data = reader._observations(cases, target, weight)
+        return reader, reader._with_inputs(form, random, data), data
 
     def extended(
         self, X: Any, y: Any, task: Any, occasion: Any, sample_weight: Any
@@ -134,6 +143,7 @@ class Reader:
         if not len(inputs):
             raise ValueError("X has 0 sample(s); partial_fit needs at least one row.")
         target, weight = read_target(y, X), read_weights(sample_weight, X)
+        _check_for_proportions(target, weight, self.encoding.trust)
         if (task := self.tasks.argument(task)) is None:
             raise TypeError(f"partial_fit needs to know each row's task. {_HOW_TO_GIVE_TASKS}")
         tasks, task_codes = self.tasks.extended(task, X, weight)
@@ -147,12 +157,15 @@ class Reader:
         n_rows = self.n_rows and self.n_rows + len(data.target)
         return replace(self, tasks=tasks, occasions=occasions, n_rows=n_rows), data
 
-    def with_shared_inputs(self, form: Form, random: Any, cases: Cases) -> Form:
-        """Return the form with the inputs that get no random slope, given the option ``random``."""
-        encoding = self.encoding
+    def _with_inputs(self, form: Form, random: Any, data: Observations) -> Form:
+        """Return the form with its contrasts, and with the inputs that get no random slope."""
+        encoding, cases = self.encoding, data.cases
         names, chosen = np.array(encoding.names, dtype=object), self._chosen_inputs(random)
         # In a model through the origin, a constant column is the user's own intercept.
         between = ~(varies_within_tasks(cases.inputs, cases.task) | encoding.constant)
+        contrasts = encoding.contrasts(cases.inputs, data.weight)
+        for factor in contrasts.factors:
+            between[factor.place] = between[factor.place].all()
         if form.centers_tasks and between.any():
             warn(
                 f"The inputs {listing(names[between], 12)} are constant within every task, so "
@@ -164,9 +177,11 @@ class Reader:
                 f"The inputs {listing(names[chosen & between], 12)} are constant within every "
                 "task, so they get no random slope. Leave them out of random=."
             )
-        if not form.free_mean:
-            return form
-        return replace(form, shared_inputs=tuple(np.flatnonzero(between | ~chosen).tolist()))
+        is_shared = (between | ~chosen) & form.free_mean
+        # Contrasts would mix a level that ``random`` picks with those that it does not.
+        whole = tuple(f for f in contrasts.factors if len(set(is_shared[f.place])) == 1)
+        shared_inputs = tuple(np.flatnonzero(is_shared).tolist())
+        return replace(form, shared_inputs=shared_inputs, contrasts=Contrasts(whole))
 
     def cases(
         self, X: Any, task: Any, occasion: Any, population: bool, *, scoring: bool = False
@@ -261,8 +276,30 @@ def _warn_of_two_values(target: Floats) -> None:
         warn(
             f"y takes only the values {low:g} and {high:g}, and this model has Gaussian noise: "
             "its coefficients are differences in means, and its predictions and intervals can "
-            "leave that range. For probabilities, use NetworkClassifier with the task as an input."
+            "leave that range. If differences in means are what you want, pass trust='y'."
         )
+
+
+def _check_for_proportions(target: Floats, weight: Floats, trust: tuple[str, ...]) -> None:
+    """Refuse proportions or percentages that are weighted by their own denominators."""
+    target, weight = target[weight > 0], weight[weight > 0]
+    if "sample_weight" in trust or (weight % 1).any() or target.min() < 0:
+        return
+    for whole in (1, 100):
+        counts = target / whole * weight
+        # The proportions may have been rounded, to two decimals or more.
+        is_count = np.abs(counts - counts.round()) <= 0.005001 * weight
+        is_partial = (counts.round() > 0) & (counts.round() < weight)
+        # The chance that other numbers would pass. Large weights tell only if nothing was rounded.
+        is_exact = np.allclose(counts, counts.round(), rtol=0, atol=1e-6) and np.ptp(weight) > 0
+        chance = np.prod(np.minimum(0.01 * np.where(is_exact, 1, weight), 1.0)[is_partial])
+        if target.max() <= whole and is_count.all() and chance < _NO_COINCIDENCE:
+            raise ValueError(
+                "y holds proportions, and sample_weight their denominators. A weight counts copies "
+                "of a row, so intervals would be far too narrow. Leave out sample_weight, and each "
+                "proportion counts once. If each row does stand for that many identical ones, pass "
+                "trust='sample_weight'."
+            )
 
 
 def read_target(y: Any, X: Any) -> Floats:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leapnet._memory import row_blocks
 from leapnet._multitask.model import MultitaskModel
 from leapnet._multitask.posterior import Moments, TaskPosterior
 from leapnet._multitask.scaling import column_signs
@@ -106,6 +107,16 @@ class Readout:
         canonical = _canonical(posterior, lines)
         return cls(posterior, posterior.moments(), lines, canonical, POPULATION, False)
 
+    def table_parts(self) -> list[tuple["Readout", slice]]:
+        """Return the readouts in a summary, and which of each one's weights are its rows."""
+        form = self.posterior.model.form
+        first = (self.select(per_input=form.free_mean or not form.tanh), slice(None))
+        return [first] + [(self, slice(int(form.intercept), None))] * (form.free_mean and form.tanh)
+
+    def table_effects(self) -> Floats:
+        """Return the map from the population's coefficients to the rows of its summary."""
+        return np.vstack([readout.effects()[rows] for readout, rows in self.table_parts()])
+
     def select(self, task: Integers | None = None, *, per_input: bool = False) -> "Readout":
         """Return the readout of other tasks, or of the coefficients on the inputs."""
         return replace(self, task=self.task if task is None else task, per_input=per_input)
@@ -119,7 +130,13 @@ class Readout:
 
     def sds(self) -> Floats:
         """Return the posterior sd of each task's weights."""
-        sds = _spreads(self._convert(self.moments.root), self.moments.cov[self.task])
+        _, root, cov, mean_root, coupling = self.moments
+        sds = spreads(self._convert(root), cov[self.task])
+        if mean_root is not None and coupling is not None:
+            for part in row_blocks(len(sds), mean_root.size):
+                some = replace(self, task=self.task[part])
+                moves = some._convert(mean_root - root @ coupling[some.task])
+                sds[part] = np.hypot(sds[part], np.hypot.reduce(np.abs(moves), axis=2))
         if self._has_intercept:
             sds[:, 0] = np.hypot(sds[:, 0], self._level_sds())
         return sds
@@ -132,13 +149,9 @@ class Readout:
             covariance[0, 0] += self._level_sds()[0] ** 2
         return covariance
 
-    def standard_errors(self, mean_covariance: Floats) -> Floats:
-        """Map `MarginalLikelihood.mean_covariance` to standard errors of the population's means."""
-        errors = _spreads(self._convert(np.eye(len(mean_covariance))), mean_covariance)[0]
-        if self._has_intercept:
-            n_tasks = self.posterior.model.rows.n_tasks
-            errors[0] = np.hypot(errors[0], self._level_sds()[0] / np.sqrt(n_tasks))
-        return errors
+    def effects(self) -> Floats:
+        """Return the map from the population's coefficients on the design to its mean weights."""
+        return self._convert(np.eye(self.moments.mean.shape[1]))[0]
 
     def direct_path(self) -> Floats:
         """Return the population's slopes that its weights on the units leave out."""
@@ -159,10 +172,9 @@ class Readout:
 
     def _convert(self, vectors: Floats) -> Floats:
         """Map coefficients on the likelihood's design to (tasks, weights, m)."""
-        form = self.posterior.model.form
+        form, line = self.posterior.model.form, self.posterior.nearest_line
         if self.per_input:
-            vectors = self.posterior.nearest_line @ vectors if form.tanh else vectors
-            return self.lines.convert(vectors, self.task)
+            return self.lines.convert(vectors if line is None else line @ vectors, self.task)
         level, slopes = self._line(vectors)
         if form.tanh:
             turn = self.canonical.turn
@@ -183,7 +195,7 @@ class Readout:
         return self.lines.on_unit_inputs(*self.lines.on_scaled_inputs(vectors))
 
 
-def _spreads(roots: Floats, cov: Floats) -> Floats:
+def spreads(roots: Floats, cov: Floats) -> Floats:
     """Return the root of the diagonal of ``roots @ cov @ roots.T``, for each task."""
     # Squares are taken at unit size, so that no choice of units can overflow them.
     size = np.abs(roots).max(axis=2) + 1e-300

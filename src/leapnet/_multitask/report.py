@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import listing, warn
@@ -13,22 +13,22 @@ from leapnet._multitask.likelihood import NOISE_FLOOR
 from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.problem import TaskProblem
 from leapnet._multitask.reader import INTERCEPT
-from leapnet._multitask.readout import POPULATION, Readout
+from leapnet._multitask.readout import POPULATION, Readout, spreads
 from leapnet._results.summary import Summary, check_prob, describe
-from leapnet._threads import one_blas_thread
 from leapnet._typing import Booleans, Floats
 
-# Below this many tasks, a 95% Wald interval covers less than 93%.
-_FEW_TASKS = 25
+_MOST_CORRELATIONS = 15
+# Correlations rest on as many draws as have this many entries.
+_MOST_ENTRIES = 2**20
 # A robust standard error is clearly the larger beyond this ratio, and this many of its own sds.
 _LEAST_EXCESS, _EXCESS_SDS = 1.15, 3.0
 _NO_WEIGHT = 1e-6
 
 
-def normal_interval(mean: Floats, sd: Floats, prob: float) -> tuple[Floats, Floats]:
-    """Return the central interval of a normal distribution."""
+def t_interval(mean: Floats, sd: Floats, df: Floats | float, prob: float) -> tuple[Floats, Floats]:
+    """Return the central interval of a Student's t of that scale."""
     check_prob(prob)
-    reach = -ndtri((1 - prob) / 2) * sd
+    reach = -stdtrit(df, (1 - prob) / 2) * sd
     return mean - reach, mean + reach
 
 
@@ -44,18 +44,34 @@ def estimate_table(fit: TaskFit, population: Readout, prob: float) -> Summary:
     """Tabulate the population's mean weights, their errors and their spread between tasks."""
     model, shared, figures = fit.problem.model, fit.tasks.shared, fit.figures
     form, inputs, n_hidden = model.form, fit.problem.reader.encoding.names, shared.units.shape[1]
-    by_input = form.free_mean or not form.tanh
-    readout = population.select(per_input=by_input)
-    names, mean, task_sd = weight_names(readout, inputs), readout.means()[0], readout.sds()[0]
-    error = readout.standard_errors(fit.mean_covariance)
-    variance = shared.noise + shared.occasion_sd**2
+    by_input, parts = form.free_mean or not form.tanh, population.table_parts()
+    names = [name for readout, rows in parts for name in weight_names(readout, inputs)[rows]]
+    mean = np.concatenate([readout.means()[0, rows] for readout, rows in parts])
+    task_sd = np.concatenate([readout.sds()[0, rows] for readout, rows in parts])
+    effects, n_tasks = population.table_effects(), model.rows.n_tasks
+    error = spreads(effects[None], fit.mean_covariance)[0]
+    df = fit.intervals.widening.effect_df.copy() if fit.intervals else np.full(len(mean), np.inf)
+    task_df = max(n_tasks - 1, 1) if fit.intervals else np.inf
+    scale = population.lines.target_scales(POPULATION).item()
     notes = [
         _sizes(fit.problem, n_hidden),
-        f"Noise sd {population.lines.target_scales(POPULATION).item() * np.sqrt(variance):.5g}"
-        + (f", rho {shared.occasion_sd**2 / variance:.3f}" if fit.tasks.occasions else "")
-        + f". Log marginal likelihood {figures['log_marginal_likelihood_']:.3f}"
+        f"Residual sd {scale * np.sqrt(shared.noise):.5g}."
+        + f" Sd between occasions {scale * abs(shared.occasion_sd):.5g}."
+        * bool(fit.tasks.occasions)
+        + f" Log marginal likelihood {figures['log_marginal_likelihood_']:.3f}"
         + ("." if figures["converged_"] else ", not converged."),
+        *_correlations(names, parts[0][0].covariance()[None]),
     ]
+    if fit.robust_covariance is not None:
+        robust = spreads(effects[None], fit.robust_covariance)[0]
+        if (larger := _clearly_larger(robust, error, n_tasks)).any():
+            error, df = np.where(larger, robust, error), np.where(larger, task_df, df)
+            notes.append(_missed_spread(names, larger, "so their sd is from that scatter itself"))
+    if form.standardize and names[:1] == [INTERCEPT]:
+        # The level that standardising took out is a plain mean over the tasks.
+        level_sd = population.lines.level_sds(POPULATION, 0.0)[0]
+        error[0] = np.hypot(error[0], level_sd / np.sqrt(min(task_df, n_tasks)))
+        df[0] = min(df[0], task_df)
     if not (form.free_mean or form.tanh) and n_hidden < model.rank:
         error = np.full(len(error), np.nan)
         notes.append(
@@ -64,28 +80,20 @@ def estimate_table(fit: TaskFit, population: Readout, prob: float) -> Summary:
             "task_sd is the spread between tasks."
         )
     else:
+        kind = (
+            "t interval, which allows for the estimated variances"
+            if fit.intervals
+            else "Wald interval"
+        )
         notes.append(
             f"sd is the standard error of the population's mean, lower and upper are its "
-            f"{100 * prob:.10g}% Wald interval, and task_sd is the spread between tasks."
+            f"{100 * prob:.10g}% {kind}, and task_sd is the spread between tasks."
             + " They take the units as known."
             * form.tanh
         )
-        if model.rows.n_tasks < _FEW_TASKS:
-            remedy = "" if form.tanh or fit.tasks.occasions else " method='mcmc' allows for that."
-            notes.append(f"With so few tasks the intervals are too narrow.{remedy}")
-    if fit.robust_covariance is not None:
-        robust = readout.standard_errors(fit.robust_covariance)
-        if (larger := _clearly_larger(robust, error, model.rows.n_tasks)).any():
-            error = np.where(larger, robust, error)
-            notes.append(_missed_spread(names, larger, "so their sd is from that scatter itself"))
     if by_input:
         notes += _blank_removed_inputs(fit.problem, [mean, error, task_sd])
     if by_input and form.tanh:
-        units = slice(int(form.intercept), None)
-        names += weight_names(population, inputs)[units]
-        mean = np.append(mean, population.means()[0, units])
-        error = np.append(error, population.standard_errors(fit.mean_covariance)[units])
-        task_sd = np.append(task_sd, population.sds()[0, units])
         notes.append(
             "The inputs' rows describe the line nearest to the curve on the training rows."
         )
@@ -94,8 +102,10 @@ def estimate_table(fit: TaskFit, population: Readout, prob: float) -> Summary:
             "The counts and the likelihood include rows added by partial_fit. The shared "
             "parameters and their errors are those of the first fit."
         )
-    lower, upper = normal_interval(mean, error, prob)
+    lower, upper = t_interval(mean, error, df, prob)
     columns = {"mean": mean, "sd": error, "lower": lower, "upper": upper, "task_sd": task_sd}
+    if fit.intervals:
+        columns["df"] = df
     return Summary("Multitask regression by empirical Bayes", names, columns, notes)
 
 
@@ -110,21 +120,19 @@ def posterior_table(
     line = np.concatenate([posterior["intercept"][..., None], posterior["coef"]], axis=2)
     columns = describe(line, prob, chains=True)
     columns["task_sd"] = np.median(posterior["task_sd"], axis=(0, 1))
+    few = fit.draws().thinned(max(_MOST_ENTRIES // (posterior.n_chains * len(names) ** 2), 1))
     noise = describe(posterior["noise_sd"], prob, chains=False)
     notes = [
         _sizes(fit.problem, tasks.shared.units.shape[1]),
-        f"Noise sd {noise['mean'][0]:.5g} ({noise['lower'][0]:.5g} to {noise['upper'][0]:.5g}).",
+        f"Residual sd {noise['mean'][0]:.5g} ({noise['lower'][0]:.5g} to {noise['upper'][0]:.5g}).",
+        *_correlations(names, np.concatenate(fit.problem.readout.read("task_cov", few))),
         f"The table has the posterior of the population's mean, with {100 * prob:.10g}% intervals, "
         "and in task_sd the posterior median of the spread between tasks. The priors are weak: in "
         "sds of y, normal with sd 10 for the means, and half-t with scale 2.5 for the spreads.",
     ]
-    with one_blas_thread():
-        likelihood = tasks.model.likelihood(1)
-        covariance = likelihood.mean_covariance(tasks.shared)
-        robust = likelihood.robust_covariance(tasks.shared, covariance)
-    if robust is not None:
-        errors = readout.standard_errors(robust)
-        if (larger := _clearly_larger(errors, columns["sd"], likelihood.n_tasks)).any():
+    if (robust := fit.problem.robust_covariance) is not None:
+        errors = spreads(readout.effects()[None], robust)[0]
+        if (larger := _clearly_larger(errors, columns["sd"], tasks.model.rows.n_tasks)).any():
             notes.append(_missed_spread(names, larger, "so their intervals are too narrow"))
     notes += _blank_removed_inputs(fit.problem, list(columns.values()))
     return Summary("Multitask regression by MCMC", names, columns, notes + fit.notes(settings))
@@ -157,14 +165,38 @@ def warn_of_weak_data(tasks: TaskPosterior) -> None:
             "No task has more than one row, so noise cannot be told from differences in level "
             "between tasks: only predictions for unseen tasks can be trusted. Check task=."
         )
-    elif longest <= n_weights:
+    elif longest <= n_weights and _weights_mimic_noise(tasks):
         warn(
-            f"No task has more rows than its {n_weights} weights of its own, so noise can hardly "
-            "be told from differences between tasks: do not trust noise_sd_, task_sd or the "
-            "tasks' own weights. Lower n_hidden, or use random=[] for a random intercept alone."
+            f"No task has more rows than its {n_weights} weights of its own, and all have the same "
+            "inputs, so noise cannot be told from differences between tasks. The population's "
+            "coefficients hold, but do not trust noise_sd_, task_sd or the tasks' own weights. If "
+            "you know that slopes do not differ, leave them out of random; random=[] leaves all."
         )
     if rows.occasion is not None and np.bincount(rows.occasion).max() == 1:
         warn("No occasion has more than one row, so rho_ is arbitrary. Check occasion=.")
+
+
+def _weights_mimic_noise(tasks: TaskPosterior) -> bool:
+    """Say whether one covariance of the weights gives every task's rows independent errors."""
+    likelihood = tasks.model.likelihood(1)
+    features, counts = likelihood.features(tasks.shared.units)[0], tasks.model.rows.counts
+    grams = likelihood.rows.cross_products(features, features)
+    ratios = np.linalg.pinv(grams[counts.argmax()], rcond=1e-10, hermitian=True) @ grams
+    return np.allclose(
+        [np.einsum("tjj->t", ratios), np.einsum("tjk,tkj->t", ratios, ratios)], counts
+    )
+
+
+def _correlations(names: list[str], covariances: Floats) -> list[str]:
+    """Return a note on how the effects correlate between tasks: the median of some draws."""
+    sds = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), 0.0))
+    varying = np.flatnonzero(np.all(sds > 0, axis=0))
+    first, second = (varying[index] for index in np.triu_indices(len(varying), 1))
+    values = np.median(covariances[:, first, second] / sds[:, first] / sds[:, second], axis=0)
+    shown = np.sort(np.argsort(-np.abs(values), kind="stable")[:_MOST_CORRELATIONS])
+    pairs = "; ".join(f"{names[first[k]]} with {names[second[k]]} {values[k]:.3f}" for k in shown)
+    title = "Correlations" if len(shown) == len(values) else "The largest correlations"
+    return [f"{title} between tasks: {pairs}."] if pairs else []
 
 
 def _sizes(problem: TaskProblem, n_hidden: int) -> str:
@@ -189,7 +221,7 @@ def _clearly_larger(robust: Floats, error: Floats, n_tasks: int) -> Booleans:
 def _missed_spread(names: list[str], missed: Booleans, consequence: str) -> str:
     return (
         f"The tasks scatter more in {listing(np.array(names, dtype=object)[missed], 12)} than the "
-        f"units allow for, {consequence}. Try a larger n_hidden."
+        f"units allow for, {consequence}. Use n_hidden='auto', or a larger number."
     )
 
 
@@ -200,5 +232,5 @@ def _blank_removed_inputs(problem: TaskProblem, columns: list[Floats]) -> list[s
     if not (problem.model.form.centers_tasks and removed.any()):
         return []
     for column in columns:
-        column[1:][removed] = np.nan
+        column[1 : 1 + len(removed)][removed] = np.nan
     return ["Centring each task has removed the inputs that are constant within tasks."]

@@ -42,6 +42,16 @@ class TaskRows:
             return cls(*compress(values, order, starts, n_threads), compressed=True)
         return cls(values[order], starts, False, None if occasion is None else occasion[order])
 
+    @classmethod
+    def of_counts(cls, counts: Floats) -> "TaskRows":
+        """Return a table that has lost all but the size of each task."""
+        return cls(np.sqrt(counts)[:, None], np.arange(len(counts) + 1), compressed=True)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether there is more than the sizes."""
+        return self.values.shape[1] > 1
+
     @property
     def n_tasks(self) -> int:
         """The number of tasks."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leapnet._data.contrasts import Contrasts
 from leapnet._memory import row_blocks
 from leapnet._multitask.rows import TaskRows
 from leapnet._typing import Booleans, Floats, Integers
@@ -17,8 +18,7 @@ _CHUNK_ROWS = 4096
 class TaskScaling:
     """Each task's affine map of its inputs and target; a last entry serves unseen tasks.
 
-    ``center`` covers the inputs and the target. ``whitener`` is a symmetric matrix per task, or
-    None.
+    ``center`` covers the inputs and the target. ``whitener`` is a matrix per task, or None.
     """
 
     center: Floats
@@ -26,7 +26,9 @@ class TaskScaling:
     whitener: Floats | None
 
     @classmethod
-    def fit(cls, rows: TaskRows, *, center: bool, standardize: bool, whiten: bool) -> "TaskScaling":
+    def fit(
+        cls, rows: TaskRows, contrasts: Contrasts, *, center: bool, standardize: bool, whiten: bool
+    ) -> "TaskScaling":
         """Centre the inputs, standardise the target, and whiten the inputs, each if asked."""
         constant, columns = rows.values[:, :1], rows.values[:, 1:]
         counts = rows.counts
@@ -54,9 +56,11 @@ class TaskScaling:
 
         whitener = None
         if whiten:
-            scatter = rows.cross_products(centred[:, :-1], centred[:, :-1])
+            inputs = np.ascontiguousarray(contrasts.inputs(centred[:, :-1]))
+            scatter = rows.cross_products(inputs, inputs)
             pooled = scatter.sum(axis=0, keepdims=True) / counts.sum()
             whitener = _inverse_roots(np.concatenate([scatter / counts[:, None, None], pooled]))
+            whitener = contrasts.indicators(contrasts.coefficients(whitener).mT)
         return cls(np.vstack([means, means.mean(axis=0)]), scale, whitener)
 
     @property
@@ -88,7 +92,9 @@ def _inverse_roots(covariances: Floats) -> Floats:
     return (axes * factors[:, None, :]) @ axes.transpose(0, 2, 1)
 
 
-def input_basis(columns: Floats, is_random: Booleans, *, center: bool) -> tuple[Floats, int]:
+def input_basis(
+    columns: Floats, is_random: Booleans, contrasts: Contrasts, *, center: bool
+) -> tuple[Floats, int]:
     """Return B such that ``[1, inputs] @ B`` has uncorrelated columns of unit mean square.
 
     B has one column per dimension that the inputs span, so aliased inputs share a coefficient.
@@ -96,6 +102,7 @@ def input_basis(columns: Floats, is_random: Booleans, *, center: bool) -> tuple[
     """
     triangle = np.asarray(np.linalg.qr(columns, mode="r"))
     triangle = triangle / np.abs(triangle[0, 0])
+    triangle[:, 1:] = contrasts.inputs(triangle[:, 1:])
     mean = center * triangle[0, 1:] * triangle[0, 0]
     triangle[0] *= not center
     inputs = triangle[:, 1:]
@@ -106,16 +113,20 @@ def input_basis(columns: Floats, is_random: Booleans, *, center: bool) -> tuple[
         overlap = basis @ ((inputs @ basis).T @ inputs)
         others = _whitener(inputs - inputs @ overlap, ~is_random, least)
         basis = np.hstack([basis, others - overlap @ others])
-    return np.vstack([-mean @ basis, basis]), n_random
+    return np.vstack([-mean @ basis, contrasts.coefficients(basis.T).T]), n_random
 
 
 def _whitener(inputs: Floats, chosen: Booleans, least: float) -> Floats:
-    """Return the map of the chosen columns onto their principal axes, at unit size."""
+    """Return the map of the chosen columns onto uncorrelated ones of unit size."""
     _, spread, axes = np.linalg.svd(inputs[:, chosen], full_matrices=False)
     kept = spread > least
     basis = np.zeros((len(chosen), kept.sum()))
-    basis[chosen] = axes[kept].T / spread[kept]
-    return basis * column_signs(basis)
+    # Balanced categories tie the principal axes, and rounding would pick among them. So they are
+    # turned towards fixed directions, and a search starts alike whatever the levels are called.
+    fixed = np.random.default_rng(0).standard_normal((chosen.sum(), kept.sum()))
+    left, _, right = np.linalg.svd(axes[kept] @ fixed)
+    basis[chosen] = axes[kept].T / spread[kept] @ left @ right
+    return basis
 
 
 def varies_within_tasks(inputs: Floats, task: Integers) -> Booleans:

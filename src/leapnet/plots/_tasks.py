@@ -6,7 +6,7 @@ import numpy as np
 
 from leapnet._data.messages import listing
 from leapnet._multitask.estimator import MultitaskRegressor
-from leapnet._multitask.report import normal_interval, weight_names
+from leapnet._multitask.report import t_interval, weight_names
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, percent, require_fitted
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def task_effects(
     task : list of labels, optional
         By default all tasks. More than 60 are not labelled.
     prob : float
-        The probability inside the intervals, which are normal, with the means and sds of
+        The probability inside the intervals, which come from the means and sds of
         ``model.task_weights``.
     ax : matplotlib Axes, optional
 
@@ -55,7 +55,7 @@ def task_effects(
     table = model.task_weights(task, per_input=readout.per_input)
     order = np.argsort(table[effect], kind="stable")
     means, rows = table[effect][order], np.arange(len(order))
-    lower, upper = normal_interval(means, table[f"sd({effect})"][order], prob)
+    lower, upper = t_interval(means, table[f"sd({effect})"][order], model._answers.task_df, prob)
 
     is_labelled = len(rows) <= _MOST_LABELS
     ax = axes_or_new(ax, max(len(rows), 4) * is_labelled)
