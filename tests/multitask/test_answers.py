@@ -33,7 +33,8 @@ FORMS = [
 
 def fit(data, rho=False, **options):
     occasion = data.occasion if rho else None
-    return MultitaskRegressor(**options).fit(data.X, data.y, task=data.task, occasion=occasion)
+    model = MultitaskRegressor(**{"n_hidden": 2, "method": "empirical_bayes"} | options)
+    return model.fit(data.X, data.y, task=data.task, occasion=occasion)
 
 
 def in_odd_units(data):
@@ -47,7 +48,8 @@ def with_constant(X):
 @pytest.mark.parametrize("solver", ["auto", "direct", "em"])
 def test_sleepstudy_matches_lme4(solver):
     sleep = load_sleepstudy()
-    model = MultitaskRegressor(solver=solver).fit(sleep.data, sleep.target, task=sleep.task)
+    model = MultitaskRegressor(method="empirical_bayes", solver=solver)
+    model.fit(sleep.data, sleep.target, task=sleep.task)
     assert model.n_hidden_ == 1
     assert model.log_marginal_likelihood_ == pytest.approx(-875.96967, abs=1e-4)
     assert model.noise_sd_ == pytest.approx(25.5919, rel=1e-4)

@@ -24,7 +24,7 @@ SLEEP = load_sleepstudy(as_frame=True)
 
 
 def fit_sleep(sample_weight=None, **options):
-    model = MultitaskRegressor(**options)
+    model = MultitaskRegressor(method="empirical_bayes", **options)
     return model.fit(SLEEP.data, SLEEP.target, task=SLEEP.task, sample_weight=sample_weight)
 
 
@@ -109,7 +109,7 @@ def test_format_1_models_are_the_published_one_and_absorb_rows(name):
 )
 def test_a_task_column_alone_gives_the_null_model(options):
     X = pd.DataFrame({"g": SLEEP.task})
-    model = MultitaskRegressor(**options).fit(X, SLEEP.target, task="g")
+    model = MultitaskRegressor(method="empirical_bayes", **options).fit(X, SLEEP.target, task="g")
     # A balanced one-way layout has its maximum in closed form.
     groups = pd.Series(SLEEP.target).groupby(X.g)
     noise = groups.var().mean()

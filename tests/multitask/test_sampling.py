@@ -15,6 +15,7 @@ from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._multitask.coordinates import Coordinates, TaskBlocks
 from leapnet._multitask.fitting import fit_shared
 from leapnet._multitask.plan import plan_tasks
+from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.solve import Solver
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 from leapnet.samplers import NUTS
@@ -39,7 +40,7 @@ FORMS = [
 
 def fit(data=DATA, **options):
     defaults = {"method": "mcmc", "n_chains": 2, "n_draws": 10, "n_warmup": 30, "n_threads": 1}
-    model = MultitaskRegressor(**defaults | {"random_state": 0} | options)
+    model = MultitaskRegressor(**defaults | {"n_hidden": 2, "random_state": 0} | options)
     return model.fit(data.X, data.y, task=data.task)
 
 
@@ -72,8 +73,8 @@ def prior_draws(n_draws, n_slopes, n_hidden, rng):
 
 def sampled_form(data, n_hidden):
     model = build_model(data, free_mean=True)
-    estimate = fit_shared(model, n_hidden, Solver("direct", 30, 1e-2), 1, None, 1).posterior
-    coordinates = Coordinates.around(estimate)
+    shared = fit_shared(model, n_hidden, Solver("direct", 30, 1e-2), 1, None, 1).solution.shared
+    coordinates = Coordinates.around(TaskPosterior.infer(model, shared, model.likelihood(1)))
     return coordinates, TaskBlocks.of(model.likelihood(1), coordinates.n_random)
 
 
@@ -208,7 +209,7 @@ def test_many_tasks_agree_with_empirical_bayes_and_converge():
     data = simulate(300, 10, 4)
     model = fit(data, n_draws=500, n_warmup="auto")
     sampled = model.summary()
-    estimate = MultitaskRegressor().fit(data.X, data.y, task=data.task)
+    estimate = MultitaskRegressor(2).fit(data.X, data.y, task=data.task)
     assert model.convergence_.converged and "Converged" in str(sampled)
     assert_allclose((sampled["mean"] - estimate.summary()["mean"]) / sampled["sd"], 0, atol=0.15)
     assert_allclose(sampled["sd"], estimate.summary()["sd"], rtol=0.15)
@@ -232,7 +233,7 @@ def test_split_trajectories_sample_the_same_posterior_as_nuts():
 
 def test_runs_extend_resume_and_travel_with_the_same_bits(tmp_path):
     whole, short = fit(n_draws=20, n_threads=2), fit()
-    short.save(tmp_path / "model")
+    short.save(tmp_path / "model", data=True)
     fit(checkpoint=tmp_path / "run")
     copies = [load(tmp_path / "model"), pickle.loads(pickle.dumps(short)), load(tmp_path / "run")]
     assert_allclose(short.posterior_["task_effects"], whole.posterior_["task_effects"][:, :10])
@@ -255,7 +256,7 @@ def test_a_run_that_stops_in_warm_up_carries_on():
 def test_a_task_column_alone_can_be_sampled():
     X = pd.DataFrame({"g": DATA.task})
     model = MultitaskRegressor(method="mcmc", random_state=0).fit(X, DATA.y, task="g")
-    estimate = MultitaskRegressor().fit(X, DATA.y, task="g")
+    estimate = MultitaskRegressor(method="empirical_bayes").fit(X, DATA.y, task="g")
     assert model.convergence_.converged and model.summary().index == ["(Intercept)"]
     assert_allclose(model.predict(X), estimate.predict(X), atol=0.15 * DATA.y.std())
 

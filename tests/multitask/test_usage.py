@@ -114,7 +114,7 @@ def test_permutation_importance():
 def test_saved_and_pickled_models_predict_and_absorb_alike(tmp_path, options, occasion):
     frame = FRAME.assign(week=WEEK)
     model = fit(frame[:200], y[:200], "store", occasion, random_state=0, **options)
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", data=True)
     copies = [load(tmp_path / "model"), pickle.loads(pickle.dumps(model))]
     for each in (model, *copies):
         each.partial_fit(frame[200:], y[200:])

@@ -33,9 +33,9 @@ class MultitaskRegressor(MultitaskPredictions):
     ----------
     n_hidden : "auto", int or list of int, default="auto"
         The number of units; linear ones are capped at the rank of the random inputs. "auto" gives
-        each random input a linear unit, up to 20 of them (10 if rows are few), and beyond that
-        chooses by AIC. For tanh units, or from a list, five-fold validation on each task's rows
-        chooses.
+        each random input a linear unit, up to 20 of them (10 if tasks or rows are few). Beyond
+        that, and for tanh units, it chooses by AIC. From a list, five-fold validation on each
+        task's rows chooses.
     mean : {"free", "units"}, default="free"
         "units" is the published model, in which the population's mean too goes through the units.
         It is for prediction: with fewer units than inputs, its coefficients are not effects.
@@ -135,7 +135,7 @@ class MultitaskRegressor(MultitaskPredictions):
     start_log_likelihoods_ : ndarray of shape (n_init,)
         Where each start ended.
     validation_scores_ : dict
-        The mean held-out log density for each number of units; empty unless validation chose.
+        If ``n_hidden`` is a list, the mean held-out log density for each; otherwise empty.
     n_hidden_, n_iter_ : int
     converged_ : bool
 

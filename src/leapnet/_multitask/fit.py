@@ -67,20 +67,16 @@ class TaskFit(Fit[TaskProblem]):
             widening.mean_root @ widening.mean_root.T,
             likelihood.robust_covariance(shared),
             figures,
-            intervals=Intervals.infer(model, widening, likelihood),
+            intervals=Intervals.infer(tasks, widening, likelihood),
         )
 
     def grown(self, problem: TaskProblem, n_threads: int) -> Self:
         """Return the fit for a problem with more rows, at the same shared parameters."""
         model, old = problem.model, self.intervals
         likelihood = model.likelihood(n_threads)
-        return replace(
-            self,
-            problem=problem,
-            tasks=TaskPosterior.infer(model, self.tasks.shared, likelihood),
-            intervals=old and Intervals.infer(model, old.widening, likelihood),
-            has_grown=True,
-        )
+        tasks = TaskPosterior.infer(model, self.tasks.shared, likelihood)
+        intervals = old and Intervals.infer(tasks, old.widening, likelihood)
+        return replace(self, problem=problem, tasks=tasks, intervals=intervals, has_grown=True)
 
     def least_squares_weights(self, n_threads: int) -> Floats:
         """Return each task's own best weights."""

@@ -16,7 +16,7 @@ from leapnet._typing import Floats, Integers
 N_FOLDS = 5
 # Predictions hardly move over the last hundredth of the log-likelihood.
 _VALIDATION_TOLERANCE = 1e-2
-_AIC_TOLERANCE = 1.0
+_AIC_TOLERANCE, _AIC_TANH_TOLERANCE = 1.0, 1e-5
 # Below this, looking for equal designs takes longer than the passes it could shorten.
 _ROWS_WORTH_POOLING = 500
 
@@ -47,13 +47,19 @@ def fit_shared(
 
 
 def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
-    """Add linear units to the first for as long as each gains more than it has parameters."""
-    likelihood = _pooled(model, n_threads)
-    rough = replace(solver, method="direct", tol=_AIC_TOLERANCE)
+    """Add units to the first for as long as each gains more than it has parameters."""
+    likelihood, form = _pooled(model, n_threads), model.form
+    rough = replace(
+        solver, method="direct", tol=_AIC_TANH_TOLERANCE if form.tanh else _AIC_TOLERANCE
+    )
     best = rough.solve(likelihood, spectral_start(likelihood, 1))
     for n_hidden in range(1, most):
-        wider = rough.solve(likelihood, with_extra_unit(likelihood, best.shared))
-        if best.cost - wider.cost < model.n_random + model.form.intercept - n_hidden:
+        if form.tanh:  # a direction, a bias, a mean and covariances
+            start, n_added = spectral_start(likelihood, n_hidden + 1), model.n_random + n_hidden + 3
+        else:
+            start, n_added = with_extra_unit(likelihood, best.shared), model.n_random - n_hidden
+        wider = rough.solve(likelihood, start)
+        if best.cost - wider.cost < n_added + form.intercept:
             return n_hidden
         best = wider
     return most
@@ -71,12 +77,10 @@ def validate_units(
     solver: Solver,
     rng: np.random.Generator,
     n_threads: int,
-    patience: int | None = None,
 ) -> dict[int, float]:
     """Return the mean log predictive density of held-out rows for each number of units.
 
-    Every task's rows are dealt over the folds at random. With ``patience``, the search ends once
-    that many candidates in a row have failed to improve on the best.
+    Every task's rows are dealt over the folds at random.
     """
     if len(data.target) < 2 * N_FOLDS:
         raise ValueError(
@@ -100,8 +104,6 @@ def validate_units(
             tasks = TaskPosterior.infer(model, fit.solution.shared, model.likelihood(n_threads))
             total += float(test.weight @ tasks.log_predictive(test.cases, test.target))
         scores[n_hidden] = float(total / data.weight.sum())
-        if len(scores) - 1 - np.argmax(list(scores.values())) == patience:
-            break
     return scores
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from leapnet._multitask.likelihood import MarginalLikelihood
-from leapnet._multitask.model import Cases, MultitaskModel
+from leapnet._multitask.model import Cases
 from leapnet._multitask.posterior import Moments, TaskPosterior, occasion_codes, times_task_matrix
 from leapnet._multitask.widening import Widening
 from leapnet._typing import Floats
@@ -27,11 +27,15 @@ class Intervals:
 
     @classmethod
     def infer(
-        cls, model: MultitaskModel, widening: Widening, likelihood: MarginalLikelihood
+        cls, estimate: TaskPosterior, widening: Widening, likelihood: MarginalLikelihood
     ) -> Self:
-        """Condition on the model's rows, given their likelihood without stand-ins."""
+        """Condition on the estimate's rows, given their likelihood without stand-ins."""
         shared = widening.shared
-        tasks = TaskPosterior.infer(model, shared, likelihood)
+        tasks = TaskPosterior.infer(estimate.model, shared, likelihood)
+        # Intervals lie about the estimate's means, so they must reach as far as these.
+        mean, root, *_ = tasks.moments()
+        gaps = (mean - estimate.moments().mean) @ np.linalg.pinv(root).T
+        cov = widening.with_error(tasks.cov) + gaps[:, :, None] * gaps[:, None, :]
         errors = likelihood.design(shared) @ widening.mean_root
         solved, effects = likelihood.solve_with_occasions(
             errors, likelihood.latents(shared), shared.noise
@@ -39,7 +43,7 @@ class Intervals:
         loadings = likelihood.features(shared.units)[0] @ shared.root
         return cls(
             widening,
-            replace(tasks, cov=widening.with_error(tasks.cov)),
+            replace(tasks, cov=cov),
             np.pad(likelihood.rows.cross_products(loadings, solved), ((0, 1), (0, 0), (0, 0))),
             np.pad(effects, ((0, 1), (0, 0))),
         )

@@ -48,12 +48,16 @@ class Shared:
 
 
 class Occasions(NamedTuple):
-    """The posterior of the occasion effects, and their share of the cost and its gradient."""
+    """The posterior of the occasion effects, and their share of the cost and its gradient.
+
+    ``information`` is the diagonal of Z' V^-1 Z, for their design Z.
+    """
 
     mean: Floats
     cov: Floats
     cost: float
     by_sd: float
+    information: Floats
 
 
 class Evaluation(NamedTuple):
@@ -311,8 +315,11 @@ class MarginalLikelihood:
         inverse, log_det = _invert_above_identity(np.eye(self.n_occasions) + variance * precision)
         pull = inverse @ score
         cost = 0.5 * (log_det + variance * pull @ pull)
-        by_sd = shared.occasion_sd * (np.vdot(precision, inverse) - pull @ pull)
-        return Occasions(variance * pull, variance * inverse, float(cost), float(by_sd))
+        information = np.einsum("ij,ij->i", precision, inverse)
+        by_sd = shared.occasion_sd * (information.sum() - pull @ pull)
+        return Occasions(
+            variance * pull, variance * inverse, float(cost), float(by_sd), information
+        )
 
 
 def _invert_above_identity(matrix: Floats) -> tuple[Floats, float]:

@@ -100,19 +100,27 @@ def _has_few_rows(model: MultitaskModel, n_hidden: int) -> bool:
     return bool(model.rows.counts.sum().round(6) < _FEW_ROWS * n_weights * (n_weights + 1) / 2)
 
 
+def _enough_units(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
+    """Give every slope a unit if the data can bear it: a test would drop those that vary little."""
+    is_many = most < model.n_random or 2 * most > model.rows.n_tasks or _has_few_rows(model, most)
+    if most and (model.form.tanh or (most > _MOST_SAMPLED_SLOPES and is_many)):
+        return units_by_aic(model, most, solver, n_threads)
+    # As in a randomised block design, what is left over after the units counts as noise.
+    fewer = round(model.rows.counts.max()) - 1 - model.form.intercept
+    return fewer if 0 < fewer < most and model.slopes_mimic_noise() else most
+
+
 def _search(problem: TaskProblem, settings: Settings) -> tuple[Shared, dict[str, Any]]:
     """Choose the number of units if asked to, and maximise the marginal likelihood."""
     model, reader, options = problem.model, problem.reader, settings.options
     rng, n_threads = np.random.default_rng(entropy_from(settings.random_state)), settings.n_threads
-    is_open, scores = is_auto(options["n_hidden"]), {}
+    solver, scores = Solver(options["solver"], options["max_iter"], options["tol"]), {}
     offered = unit_candidates(options["n_hidden"], model.form.intercept)
-    candidates = model.unit_counts(offered, optional=is_open)
-    if is_open and not model.form.tanh:
-        # Validation would drop the slopes that vary a little, and their intervals with them.
-        candidates = candidates[-1:]
+    candidates = model.unit_counts(offered, optional=is_auto(options["n_hidden"]))
+    if is_auto(options["n_hidden"]):
+        candidates = [_enough_units(model, candidates[-1], solver, n_threads)]
     n_hidden, n_ended, n_starts = candidates[0], 0, options["n_init"]
     n_searches = n_starts + (N_FOLDS * len(candidates) if len(candidates) > 1 else 0)
-    solver = Solver(options["solver"], options["max_iter"], options["tol"])
     with Progress(settings.progress, n_searches, unit="search") as progress:
 
         def report(ended: int) -> None:
@@ -120,16 +128,11 @@ def _search(problem: TaskProblem, settings: Settings) -> tuple[Shared, dict[str,
             n_ended += ended
             progress.update(n_ended, "fitting")
 
-        is_wide = n_hidden < model.n_random or 2 * n_hidden > model.rows.n_tasks
-        is_wide = is_wide or _has_few_rows(model, n_hidden)
-        if is_open and n_hidden > _MOST_SAMPLED_SLOPES and is_wide:
-            n_hidden = units_by_aic(model, n_hidden, solver, n_threads)
         solver = replace(solver, report=report)
         if len(candidates) > 1:
             assert problem.observations is not None
-            patience = 2 if is_open else None
             scores = validate_units(
-                model.form, problem.observations, candidates, solver, rng, n_threads, patience
+                model.form, problem.observations, candidates, solver, rng, n_threads
             )
             n_hidden, n_ended = max(scores, key=scores.__getitem__), n_searches - n_starts
         solution, shortfalls = fit_shared(model, n_hidden, solver, n_starts, rng, n_threads)

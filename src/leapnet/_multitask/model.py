@@ -157,6 +157,22 @@ class MultitaskModel:
             )
         return counts
 
+    def slopes_mimic_noise(self) -> bool:
+        """Say whether one covariance of the random effects gives all rows independent errors.
+
+        That is so when tasks have the same inputs, and no more rows than effects of their own.
+        """
+        counts = self.rows.counts
+        if counts.max() > self.form.intercept + self.n_random + 1e-9 or self.form.tanh:
+            return False
+        likelihood = self.likelihood(1)
+        columns = np.ascontiguousarray(likelihood.random_columns)
+        grams = likelihood.rows.cross_products(columns, columns)
+        ratios = np.linalg.pinv(grams[counts.argmax()], rcond=1e-10, hermitian=True) @ grams
+        return np.allclose(
+            [np.einsum("tjj->t", ratios), np.einsum("tjk,tkj->t", ratios, ratios)], counts
+        )
+
     def extended(self, data: Observations, n_threads: int) -> "MultitaskModel":
         """Return the model with more rows, on the same basis."""
         _check_occasions(data.cases.occasion)

@@ -126,7 +126,7 @@ class TaskProblem:
         return replace(
             self,
             model=replace(self.model, rows=TaskRows.of_counts(rows.counts)),
-            kept_posteriors=self.coordinates and self._posteriors(),
+            kept_posteriors=self._posteriors() if self.coordinates else None,
             was_personal=self.is_personal,
         )
 

@@ -165,7 +165,7 @@ def warn_of_weak_data(tasks: TaskPosterior) -> None:
             "No task has more than one row, so noise cannot be told from differences in level "
             "between tasks: only predictions for unseen tasks can be trusted. Check task=."
         )
-    elif longest <= n_weights and _weights_mimic_noise(tasks):
+    elif longest <= n_weights and tasks.model.slopes_mimic_noise():
         warn(
             f"No task has more rows than its {n_weights} weights of its own, and all have the same "
             "inputs, so noise cannot be told from differences between tasks. The population's "
@@ -174,17 +174,6 @@ def warn_of_weak_data(tasks: TaskPosterior) -> None:
         )
     if rows.occasion is not None and np.bincount(rows.occasion).max() == 1:
         warn("No occasion has more than one row, so rho_ is arbitrary. Check occasion=.")
-
-
-def _weights_mimic_noise(tasks: TaskPosterior) -> bool:
-    """Say whether one covariance of the weights gives every task's rows independent errors."""
-    likelihood = tasks.model.likelihood(1)
-    features, counts = likelihood.features(tasks.shared.units)[0], tasks.model.rows.counts
-    grams = likelihood.rows.cross_products(features, features)
-    ratios = np.linalg.pinv(grams[counts.argmax()], rcond=1e-10, hermitian=True) @ grams
-    return np.allclose(
-        [np.einsum("tjj->t", ratios), np.einsum("tjk,tkj->t", ratios, ratios)], counts
-    )
 
 
 def _correlations(names: list[str], covariances: Floats) -> list[str]:

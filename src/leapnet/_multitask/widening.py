@@ -49,7 +49,9 @@ class Level(NamedTuple):
         """The degrees of freedom for the members' scatter."""
         return max(len(self.pulls) * float(1 - np.linalg.eigvalsh(self.leverage)[-1]), 1.0)
 
-    def widened(self, root: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    def widened(
+        self, root: Floats, scores: Floats, *, intercept: bool = False
+    ) -> tuple[Floats, Floats]:
         """Return a root of the wider covariance, and its columns' variances in these units.
 
         ``scores`` are the members' F' V^-1 r. They scatter too much along what units have missed.
@@ -59,6 +61,12 @@ class Level(NamedTuple):
         missed, axes = np.linalg.eigh(scores.T @ scores / len(scores) - identity)
         missed = (axes * np.maximum(missed, 0.0)) @ axes.T
         restricted = root @ root.T + missed + np.linalg.inv(identity - self.leverage) - identity
+        if intercept and (kept := 2 * (1 - (len(root) - 1) / (self.df + 1))) < 1:
+            # So many slopes foretell the levels of so few members by chance.
+            cov, shrink = self.unit @ restricted @ self.unit.T, np.sqrt(max(kept, 0.0))
+            cov[0, 1:] *= shrink
+            cov[1:, 0] *= shrink
+            restricted = np.linalg.solve(self.unit, np.linalg.solve(self.unit, cov).T)
         values, axes = np.linalg.eigh(restricted)
         values = np.hypot(values, len(self.pulls) ** -0.5)
         return self.unit @ axes * np.sqrt(values), values
@@ -129,20 +137,16 @@ class Widening:
         solved, mean_root = _solved_design(likelihood, shared, latents, design)
         own = rows.cross_products(features, likelihood.solve(features, latents, shared.noise))
         levels = [Level.of(own, rows.cross_products(features, solved))]
-        root, n_weights = shared.root.copy(), len(estimate.prior)
-        if likelihood.intercept and (kept := 2 * (1 - (n_weights - 1) / levels[0].df)) < 1:
-            # So many slopes foretell the levels of so few tasks by chance.
-            kept, level = max(kept, 0.0), np.eye(len(root), 1) * np.linalg.norm(root[0])
-            root[0] *= np.sqrt(kept)
-            root = np.hstack([root, np.sqrt(1 - kept) * level])
         scores = rows.sums(features * latents.residual[:, None]) / shared.noise
-        root, variances = levels[0].widened(root, scores)
+        root, variances = levels[0].widened(shared.root, scores, intercept=likelihood.intercept)
         fitted = np.sum(len(root) - np.trace(latents.cov, axis1=1, axis2=2))
         occasion_sd, occasion_df = 0.0, np.inf
         if latents.occasions is not None:
-            own = 1 / (shared.occasion_sd**2 + shared.noise / likelihood.occasion_counts)
+            own = latents.occasions.information
             levels.append(Level.of(own[:, None, None], (likelihood.incidence.T @ solved)[:, None]))
-            occasion_sd = levels[1].widened(np.array([[shared.occasion_sd]]), np.zeros((1, 1)))[0].item()
+            occasion_sd = (
+                levels[1].widened(np.array([[shared.occasion_sd]]), np.zeros((1, 1)))[0].item()
+            )
             occasion_df = levels[1].df
             fitted += shared.occasion_sd**2 * own.sum()
         unrestricted = max(likelihood.count - fitted, 1.0)
@@ -154,9 +158,13 @@ class Widening:
         # As in a regression, each covariate costs a degree of freedom, and twice its share of the
         # variance: once by the error that it adds, and once by the scatter that it hides.
         counts, axes = np.linalg.eigh(levels[0].covariates())
-        left = 1 - np.clip(np.minimum(counts, n_weights - 1) / levels[0].df, 0.0, 0.5)
+        left = 1 - np.clip(counts / (levels[0].df + 2), 0.0, 0.5)
         dfs[0] = np.maximum(dfs[0] * ((contrasts @ axes) ** 2 @ left), 1.0)
-        shares /= np.maximum(shares.sum(axis=0), 1.0)
+        # Where one level is nested in the other, the coarser one's share includes the finer's.
+        coarse = int(np.argmin([len(level.pulls) for level in levels]))
+        shares[np.arange(len(levels)) != coarse] = np.minimum(
+            shares[coarse - 1], 1 - shares[coarse]
+        )
         inverse_df = np.sum(shares**2 / dfs, axis=0) + (1 - shares.sum(axis=0)) ** 2 / residual_df
         wide = replace(
             shared,
@@ -173,7 +181,7 @@ class Widening:
             variances,
             # Twice the Wishart's term: once more for the bias that it gives the plugged-in
             # variance (Prasad and Rao 1990).
-            2 * (n_weights + 1) / rows.n_tasks,
+            2 * (len(estimate.prior) + 1) / rows.n_tasks,
             np.array([levels[0].df, occasion_df, residual_df]),
             1 / inverse_df,
         )
