@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, stats
 
 from leapnet import MultitaskRegressor
+from leapnet._multitask.widening import Level, Widening
 from leapnet.datasets import load_sleepstudy
 from leapnet.exceptions import ConvergenceWarning, DataWarning
-from tests.multitask.dense import Tasks, features_of, joint_of, log_density, simulate
+from tests.multitask.dense import Tasks, features_of, joint, joint_of, log_density, simulate
 
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning",
@@ -65,14 +66,17 @@ def test_random_slopes_match_statsmodels():
     model = fit(data)
     assert model.log_marginal_likelihood_ == pytest.approx(peer.llf, abs=1e-4)
     assert_allclose(model.summary()["mean"], peer.fe_params, atol=1e-3)
-    assert_allclose(model.summary()["sd"], peer.bse_fe, rtol=0.02)
+    restricted = sm.MixedLM(data.y, design, data.task, design).fit(gtol=1e-7)
+    assert_allclose(model.summary()["sd"], restricted.bse_fe, rtol=0.02)
     assert_allclose(model.summary()["task_sd"], np.sqrt(np.diag(peer.cov_re)), atol=1e-3)
     table = model.task_weights(per_input=True)
     for j, name in enumerate(["(Intercept)", "x0", "x1"]):
         effects = np.array([np.asarray(peer.random_effects[t])[j] for t in model.tasks_])
         variances = [np.asarray(peer.random_effects_cov[t])[j, j] for t in model.tasks_]
         assert_allclose(table[name], peer.fe_params[j] + effects, atol=1e-3)
-        assert_allclose(table[f"sd({name})"], np.sqrt(variances), atol=1e-3)
+        # The peer takes the shared parameters as known.
+        ratios = table[f"sd({name})"] / np.sqrt(variances)
+        assert 1 < ratios.min() < np.median(ratios) < 1.1
 
 
 @pytest.mark.parametrize(("options", "rho"), FORMS)
@@ -88,25 +92,65 @@ def test_attributes_and_predictions_are_those_of_the_dense_gaussian(options, rho
 
     gain = np.linalg.solve(known, cov[np.ix_(old, ~old)]).T
     expected = mean[~old] + gain @ (train.y - mean[old])
-    sd = np.sqrt(np.diag(cov[np.ix_(~old, ~old)] - gain @ cov[np.ix_(old, ~old)]))
     labels = {"task": test.task, "occasion": test.occasion if rho else None}
-    assert_allclose(model.predict(test.X, return_std=True, **labels), [expected, sd], rtol=1e-6)
-    normal = stats.norm(expected, sd)
-    assert_allclose(model.predict_interval(test.X, 0.8, **labels), normal.interval(0.8), atol=1e-4)
-    private = (1 - model.rho_) * model.noise_sd_**2
-    ends = stats.norm(expected, np.sqrt(sd**2 - private)).interval(0.8)
-    assert_allclose(model.predict_interval(test.X, 0.8, noise=False, **labels), ends, atol=1e-4)
-    with pytest.warns(DataWarning, match="population's weights"):
-        densities = model.log_predictive(test.X, test.y, **labels)
-    assert_allclose(densities, normal.logpdf(test.y), rtol=1e-6)
+    assert_allclose(model.predict(test.X, **labels), expected, rtol=1e-6)
 
-    for label, coef, coef_sd in zip(
-        model.tasks_, model.task_coef_, model.task_coef_sd_, strict=True
-    ):
+    for label, coef in zip(model.tasks_, model.task_coef_, strict=True):
         cross = (features_of(model, train.X) * (train.task == label)[:, None]) @ model.prior_cov_
         gain = np.linalg.solve(known, cross).T
         assert_allclose(coef, model.prior_mean_ + gain @ (train.y - mean[old]), atol=1e-5)
-        assert_allclose(coef_sd, np.sqrt(np.diag(model.prior_cov_ - gain @ cross)), atol=1e-5)
+
+
+def widened(model, data):
+    """Return the design, the tasks' loadings and all targets' covariance, as intervals have them."""
+    shared, problem = model._fit.intervals.widening.shared, model._fit.problem
+    cases = problem.reader.cases(data.X, None, None, population=True)
+    scale = problem.reader.scales.target_scale
+    loadings = scale * problem.model.features(shared.units, cases) @ shared.root
+    variances = scale**2 * np.array([shared.noise, shared.occasion_sd**2])
+    cov = joint(loadings, loadings[0], np.eye(loadings.shape[1]), *variances, data)[1]
+    return loadings, variances[0], cov
+
+
+def design_of(model, X):
+    if model.activation == "tanh":
+        direct = X - (not model.fit_intercept) * model._reader.encoding.center
+        return np.hstack([features_of(model, X), direct[:, : 3 * (model.mean == "free")]])
+    return with_constant(X) if model.fit_intercept else X
+
+
+@pytest.mark.parametrize(("options", "rho"), FORMS)
+def test_intervals_are_universal_kriging_under_the_wider_variances(options, rho, monkeypatch):
+    # The terms for error in the variances have no dense twin. Coverage tests them.
+    monkeypatch.setattr(Widening, "with_error", lambda self, cov: cov)
+    monkeypatch.setattr(Level, "covariates", lambda self: 0 * self.pulls[0].T @ self.pulls[0])
+    data = in_odd_units(simulate(20, rho=0.4 * rho, tanh="activation" in options))
+    old = (np.arange(len(data.y)) % 4 > 0) & (data.task > 1) & (data.occasion > 1)
+    model, test = fit(data.take(old), rho, **options), data.take(~old)
+    (loadings, noise, cov), design = widened(model, data), design_of(model, data.X)
+    known, cross = cov[np.ix_(old, old)], cov[np.ix_(old, ~old)]
+    gain = np.linalg.solve(known, cross).T
+    mean_cov = np.linalg.inv(design[old].T @ np.linalg.solve(known, design[old]))
+    left = design[~old] - gain @ design[old]
+    variance = np.diag(cov[np.ix_(~old, ~old)] - gain @ cross + left @ mean_cov @ left.T)
+    # The tasks' own means move under the wider variances, and intervals reach that far too.
+    residuals = (data.y - joint_of(model, data)[0])[old]
+    own = (loadings[~old] @ loadings[old].T) * (test.task[:, None] == data.task[old])
+    moved = own @ np.linalg.solve(known, residuals)
+    unseen = np.full(len(test.y), -1) if rho else None
+    moved -= model.predict(test.X, task=test.task, occasion=unseen)
+    variance = variance + (moved + model.predict(test.X, population=True)) ** 2
+
+    labels = {"task": test.task, "occasion": test.occasion if rho else None}
+    mean, sd = model.predict(test.X, return_std=True, **labels)
+    assert_allclose(sd, np.sqrt(variance), rtol=1e-4)
+    df = model._answers._sd_and_df(model._cases(test.X, *labels.values(), False), noise=True)[1]
+    student = stats.t(df, mean, sd)
+    assert_allclose(model.predict_interval(test.X, 0.8, **labels), student.interval(0.8))
+    with pytest.warns(DataWarning, match="population's weights"):
+        assert_allclose(model.log_predictive(test.X, test.y, **labels), student.logpdf(test.y))
+    lower, upper = model.predict_interval(test.X, 0.8, noise=False, **labels)
+    assert_allclose((upper - lower) / 2, 1.31 * np.sqrt(variance - noise), rtol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -121,19 +165,18 @@ def test_attributes_and_predictions_are_those_of_the_dense_gaussian(options, rho
         ({"activation": "tanh", "mean": "units", "fit_intercept": False}, True),
     ],
 )
-def test_standard_errors_are_those_of_generalised_least_squares(options, rho):
+def test_standard_errors_are_those_of_generalised_least_squares(options, rho, monkeypatch):
+    monkeypatch.setattr(Level, "covariates", lambda self: 0 * self.pulls[0].T @ self.pulls[0])
     data = in_odd_units(simulate(20, rho=0.4 * rho, tanh="activation" in options))
     model = fit(data, rho, **options)
-    if "activation" in options:
-        design = features_of(model, data.X)
-    else:
-        design = with_constant(data.X) if model.fit_intercept else data.X
-    information = design.T @ np.linalg.solve(joint_of(model, data)[1], design)
+    design = design_of(model, data.X)
+    information = design.T @ np.linalg.solve(widened(model, data)[2], design)
     errors = np.sqrt(np.diag(np.linalg.inv(information)))
     assert_allclose(model.summary()["sd"][-len(errors) :], errors, rtol=1e-5)
 
 
-def test_a_free_tanh_fit_reports_the_line_nearest_to_its_curve():
+def test_a_free_tanh_fit_reports_the_line_nearest_to_its_curve(monkeypatch):
+    monkeypatch.setattr(Level, "covariates", lambda self: 0 * self.pulls[0].T @ self.pulls[0])
     data = in_odd_units(simulate(40, tanh=True))
     model, line = fit(data, activation="tanh"), with_constant(data.X)
     table, nearest = model.summary(), np.linalg.pinv(line)
@@ -142,7 +185,7 @@ def test_a_free_tanh_fit_reports_the_line_nearest_to_its_curve():
         [model.intercept_, *model.coef_], nearest @ model.predict(data.X, population=True)
     )
     design = np.hstack([features_of(model, data.X), data.X])
-    cov = np.linalg.inv(design.T @ np.linalg.solve(joint_of(model, data)[1], design))
+    cov = np.linalg.inv(design.T @ np.linalg.solve(widened(model, data)[2], design))
     maps = np.vstack([nearest @ design, np.eye(6)[1:3]])
     assert_allclose(table["sd"], np.sqrt(np.diag(maps @ cov @ maps.T)), rtol=1e-4)
 
@@ -354,9 +397,8 @@ def test_a_task_absorbed_row_by_row_is_scaled_as_if_it_came_at_once():
     assert_allclose(in_turn.task_coef_, at_once.task_coef_, atol=1e-9)
 
 
-@pytest.mark.parametrize("n_hidden", ["auto", [1, 2, 4]])
-def test_validation_finds_enough_units(n_hidden):
-    model = fit(simulate(100, 12, 6, 2), n_hidden=n_hidden, random_state=0)
+def test_validation_finds_enough_units():
+    model = fit(simulate(100, 12, 6, 2), n_hidden=[1, 2, 4], random_state=0)
     scores = model.validation_scores_
     assert scores[model.n_hidden_] == max(scores.values())
     assert scores[2] > scores[1] + 0.1

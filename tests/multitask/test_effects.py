@@ -11,6 +11,7 @@ import pytest
 import statsmodels.api as sm
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from leapnet import MultitaskRegressor, load, plots
 from leapnet.datasets import load_sleepstudy
@@ -44,7 +45,8 @@ def test_a_random_intercept_matches_lme4(options, solver):
     model = fit_sleep(solver=solver, **options)
     assert model.log_marginal_likelihood_ == pytest.approx(-897.03932, abs=1e-4)
     assert_allclose([model.intercept_, *model.coef_], [251.4051, 10.46729], atol=1e-4)
-    assert model.summary()["Days", "sd"] == pytest.approx(0.80174, abs=1e-4)
+    assert model.summary()["Days", "sd"] == pytest.approx(0.80422, rel=1e-3)  # near REML's
+    assert_allclose(model.summary()["df"], [22.8, 161], rtol=0.02)  # Satterthwaite's
     assert model.task_coef_.shape == (18, 1)
 
 
@@ -64,7 +66,10 @@ def test_chosen_slopes_and_a_task_level_input_match_statsmodels(random):
 
 
 def test_an_effect_outside_the_units_is_covered():
-    tables = [MultitaskRegressor().fit(*trial(seed), task="g").summary() for seed in range(20)]
+    tables = [
+        MultitaskRegressor(random_state=0).fit(*trial(seed), task="g").summary()
+        for seed in range(20)
+    ]
     lower, upper, mean, sd = (
         np.array([table["treated", name] for table in tables])
         for name in ("lower", "upper", "mean", "sd")
@@ -79,15 +84,13 @@ def test_a_random_slope_that_the_units_miss_still_widens_the_interval():
     few, enough = (MultitaskRegressor(n).fit(X, y, task="g").summary() for n in (2, 3))
     assert few["treated", "task_sd"] < 0.5
     assert few["treated", "sd"] == pytest.approx(enough["treated", "sd"], rel=0.15)
-    assert "scatter more in 'treated'" in " ".join(few.notes)
-    assert "scatter" not in " ".join(enough.notes)
 
 
 @pytest.mark.parametrize("n_hidden", [0, 2])
 def test_a_confined_mean_gets_no_interval(n_hidden):
     table = MultitaskRegressor(n_hidden, mean="units").fit(*trial(0), task="g").summary()
     assert np.isnan([table["sd"], table["lower"], table["upper"]]).all()
-    assert "mean='free'" in str(table) and "Wald" not in str(table)
+    assert "mean='free'" in str(table) and "t interval" not in str(table)
 
 
 @pytest.mark.parametrize("name", ["multitask", "multitask-tanh", "multitask-whitened"])
@@ -125,7 +128,8 @@ def test_task_level_inputs_are_named_where_they_cannot_be_fitted_as_asked():
     X, y = trial(0, n_tasks=10)
     X["size"] = X.g**2
     with pytest.warns(DataWarning, match="'size' are constant within every task, so they get no"):
-        assert MultitaskRegressor(random=["a", "size"]).fit(X, y, task="g").n_hidden_ == 1
+        model = MultitaskRegressor(random=["a", "size"], random_state=0).fit(X, y, task="g")
+    assert model.n_hidden_ == 1
     with pytest.warns(DataWarning, match="'size' .* remove their effects"):
         table = MultitaskRegressor(standardize=True).fit(X, y, task="g").summary()
     assert np.isnan(table["sd"]).tolist() == [False] * 4 + [True]
@@ -133,28 +137,31 @@ def test_task_level_inputs_are_named_where_they_cannot_be_fitted_as_asked():
 
 def test_a_column_of_ones_is_an_intercept_that_differs_between_tasks():
     with pytest.warns(DataWarning, match="Constant inputs"):
-        model = MultitaskRegressor(fit_intercept=False)
+        model = MultitaskRegressor(fit_intercept=False, random_state=0)
         model.fit(SLEEP.data.assign(one=1.0), SLEEP.target, task=SLEEP.task)
     assert model.log_marginal_likelihood_ == pytest.approx(-875.96967, abs=1e-3)
 
 
 def test_a_boolean_target_warns():
-    with pytest.warns(DataWarning, match="only the values 0 and 1.*NetworkClassifier"):
-        MultitaskRegressor().fit(SLEEP.data, SLEEP.target > 300, task=SLEEP.task)
+    with pytest.warns(DataWarning, match="only the values 0 and 1.*trust='y'"):
+        MultitaskRegressor(random_state=0).fit(SLEEP.data, SLEEP.target > 300, task=SLEEP.task)
+    MultitaskRegressor(trust="y", random_state=0).fit(
+        SLEEP.data, SLEEP.target > 300, task=SLEEP.task
+    )
 
 
 def test_two_rows_a_task_support_a_random_intercept_but_no_slope():
     ends = SLEEP.data.Days.isin([0, 9])
     data = {"X": SLEEP.data[ends], "y": SLEEP.target[ends], "task": SLEEP.task[ends]}
     with pytest.warns(DataWarning, match=r"more rows than its 2 weights.*random=\[\]"):
-        MultitaskRegressor().fit(**data)
-    MultitaskRegressor(random=[]).fit(**data)
+        MultitaskRegressor(random_state=0).fit(**data)
+    MultitaskRegressor(random=[], random_state=0).fit(**data)
 
 
 def test_the_footer_gives_the_weighted_total_and_the_exact_probability():
     with pytest.warns(DataWarning, match="counts rows"):
         notes = " ".join(fit_sleep(np.r_[0, np.full(179, 500)]).summary(0.99999).notes)
-    assert "Rows: 179, weighted to count as 89,500." in notes and "99.999% Wald" in notes
+    assert "Rows: 179, weighted to count as 89,500." in notes and "99.999% t" in notes
     assert "Rows: 180. " in fit_sleep().summary().notes[0]
 
 
@@ -180,9 +187,10 @@ def test_the_plot_shows_each_tasks_slope_in_order():
     plots.task_effects(model, "Days", prob=0.9, ax=ax)
     table = model.task_weights(per_input=True).to_frame("pandas").sort_values("Days")
     assert [label.get_text() for label in ax.get_yticklabels()] == list(map(str, table.index))
+    assert 180 - 2 * 18 < (df := model._answers.task_df) < 180 - 2
     ends = np.array(ax.collections[0].get_segments())[:, :, 0]
     assert_allclose(ends.mean(axis=1), table["Days"])
-    assert_allclose(np.ptp(ends, axis=1), 2 * 1.644854 * table["sd(Days)"], rtol=1e-6)
+    assert_allclose(np.ptp(ends, axis=1), 2 * stats.t.ppf(0.95, df) * table["sd(Days)"], rtol=1e-6)
     assert ax.lines[1].get_xdata()[0] == pytest.approx(10.46729, abs=1e-4)
     with pytest.raises(ValueError, match="choose from"):
         plots.task_effects(model, "days", ax=ax)

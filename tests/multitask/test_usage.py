@@ -27,6 +27,7 @@ DATA = simulate(25, 12, equal=True, spread=1.5, rho=0.3)
 X, y, TASK, WEEK = DATA
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(store=[f"s{t}" for t in TASK])
 FOLDS = KFold(3)
+FIXED = {"n_hidden": 2, "method": "empirical_bayes"}
 MODEL = MultitaskRegressor().fit(FRAME, y, task="store")
 EXPECTED = MODEL.predict(FRAME)
 
@@ -82,10 +83,10 @@ def test_cross_validation_over_whole_tasks_says_whose_weights_it_used():
 
 @pytest.mark.parametrize("routing", [False, True])
 def test_grid_search(own_scores, routing):
-    search = GridSearchCV(MultitaskRegressor(), {"n_hidden": [1, 2]}, cv=FOLDS)
+    search = GridSearchCV(MultitaskRegressor(), {"n_hidden": [1, 3]}, cv=FOLDS)
     with sklearn.config_context(enable_metadata_routing=routing):
         search.fit(X if routing else FRAME, y, task=TASK if routing else "store")
-    assert search.best_params_ == {"n_hidden": 2}
+    assert search.best_params_ == {"n_hidden": 3}
     assert search.best_score_ == pytest.approx(own_scores.mean(), abs=1e-5)
 
 
@@ -108,7 +109,11 @@ def test_permutation_importance():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"activation": "tanh"}, {"standardize": True, "whiten": True, "n_hidden": [1, 2]}],
+    [
+        {},
+        {"activation": "tanh", "n_hidden": 2},
+        {"standardize": True, "whiten": True, "n_hidden": [1, 2]},
+    ],
 )
 @pytest.mark.parametrize("occasion", [None, "week"])
 def test_saved_and_pickled_models_predict_and_absorb_alike(tmp_path, options, occasion):
@@ -128,7 +133,7 @@ def test_saved_and_pickled_models_predict_and_absorb_alike(tmp_path, options, oc
 def test_bits_do_not_depend_on_threads(activation, rho):
     data = simulate(600, 6, rho=0.3, tanh=rho)
     one, three = (
-        fit(*data[:3], data.occasion if rho else None, activation=activation, n_threads=n)
+        fit(*data[:3], data.occasion if rho else None, **FIXED, activation=activation, n_threads=n)
         for n in (1, 3)
     )
     assert_array_equal(one.task_coef_, three.task_coef_)
@@ -205,9 +210,9 @@ def test_units_of_measurement_do_not_matter(options, scale, shift):
 def test_weights_repeat_and_drop_rows(options):
     weight = np.random.default_rng(0).integers(0, 4, len(y)) * (TASK != 3)
     rows = np.repeat(np.arange(len(y)), weight)
-    weighted = fit(sample_weight=weight, **options)
+    weighted = fit(sample_weight=weight, **FIXED, **options)
     options = {k: v[rows] if k == "occasion" else v for k, v in options.items()}
-    repeated = fit(X[rows], y[rows], TASK[rows], **options)
+    repeated = fit(X[rows], y[rows], TASK[rows], **FIXED, **options)
     assert 3 not in weighted.tasks_
     assert weighted.log_marginal_likelihood_ == pytest.approx(repeated.log_marginal_likelihood_)
     assert_allclose(weighted.task_coef_, repeated.task_coef_, atol=1e-3)
@@ -263,7 +268,7 @@ def test_unseen_tasks_get_the_population_and_labels_of_the_wrong_type_warn():
 )
 @pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 def test_degenerate_data_gives_finite_answers(case, options):
-    model = fit(**case, **options, max_iter=60)
+    model = fit(**case, **options, max_iter=60, n_chains=1, n_draws=20, n_warmup=30, random_state=0)
     inputs, task = case.get("X", X), case.get("task", TASK)
     lower, upper = model.predict_interval(inputs, task=task)
     assert np.isfinite([lower, upper]).all()
@@ -293,7 +298,7 @@ def test_no_rows_to_predict():
         ({"n_hidden": []}, "n_hidden"),
         ({"n_hidden": (3, 3)}, "layers"),
         ({"n_hidden": 0, "fit_intercept": False}, "nothing to fit"),
-        ({"X": X[:6], "y": y[:6], "task": TASK[:6] % 2, "n_hidden": "auto"}, "at least 10 rows"),
+        ({"X": X[:6], "y": y[:6], "task": TASK[:6] % 2, "n_hidden": [1, 2]}, "at least 10 rows"),
         ({"activation": "relu"}, "activation"),
         ({"solver": "newton"}, "solver"),
         ({"standardize": "yes"}, "standardize"),

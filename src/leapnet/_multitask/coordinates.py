@@ -11,9 +11,12 @@ from leapnet._model.parameters import Block, Parameters
 from leapnet._multitask.likelihood import NOISE_FLOOR, MarginalLikelihood
 from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.rows import TaskRows
+from leapnet._multitask.scaling import column_signs
 from leapnet._multitask.shared_density import SharedDensity
 from leapnet._multitask.task_rows import compress
 from leapnet._typing import Floats, Integers
+
+_TIE_BREAK = 1e-3
 
 
 class TaskBlocks(NamedTuple):
@@ -117,15 +120,20 @@ class Coordinates:
         n_tasks = model.rows.n_tasks
         width = float(np.sqrt(shared.noise * n_tasks / model.rows.counts.sum()) / n_tasks**0.25)
 
-        turn, sds, latents = np.linalg.svd(loadings[first:n_random])
+        slopes = loadings[first:n_random]
+        # Ties among the axes are broken, and their signs fixed, so that rounding picks none.
+        ties = np.diag(_TIE_BREAK * width**2 * np.arange(len(slopes)))
+        turn = np.linalg.eigh(slopes @ slopes.T + ties)[1][:, ::-1]
+        turn = turn * column_signs(turn)
+        slopes = turn.T[:n_hidden] @ slopes
         axes, triangle = np.eye(n_random), np.zeros((n_random, first + n_hidden))
         axes[first:, first:] = turn
-        diagonal = np.maximum(sds[:n_hidden], width)
+        diagonal = np.maximum(np.linalg.norm(slopes, axis=1), width)
         triangle[first : first + n_hidden, first:] = np.diag(diagonal)
         if first:
             # The part of a task's level that its slopes foretell goes into the axes.
-            level = latents @ loadings[0]
-            axes[0, 1 : 1 + n_hidden] = level[:n_hidden] * sds[:n_hidden] / diagonal**2
+            level = loadings[0]
+            axes[0, 1 : 1 + n_hidden] = slopes @ level / diagonal**2
             unexplained = level @ level - np.sum((axes[0, 1 : 1 + n_hidden] * diagonal) ** 2)
             triangle[0, 0] = np.sqrt(max(unexplained, width**2))
         places, powers = _entries(n_random, n_hidden, bool(first))

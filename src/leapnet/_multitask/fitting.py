@@ -10,12 +10,13 @@ from leapnet._multitask.likelihood import MarginalLikelihood
 from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
 from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.solve import Solution, Solver
-from leapnet._multitask.starts import random_start, spectral_start, with_extra_unit
+from leapnet._multitask.starts import random_start, spectral_start
 from leapnet._typing import Floats, Integers
 
 N_FOLDS = 5
 # Predictions hardly move over the last hundredth of the log-likelihood.
 _VALIDATION_TOLERANCE = 1e-2
+_AIC_UNITS = (1, 2, 3, 5, 10)
 _AIC_TOLERANCE, _AIC_TANH_TOLERANCE = 1.0, 1e-5
 # Below this, looking for equal designs takes longer than the passes it could shorten.
 _ROWS_WORTH_POOLING = 500
@@ -47,22 +48,20 @@ def fit_shared(
 
 
 def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
-    """Add units to the first for as long as each gains more than it has parameters."""
+    """Try ever more units, for as long as they gain more than they have parameters."""
     likelihood, form = _pooled(model, n_threads), model.form
-    rough = replace(
-        solver, method="direct", tol=_AIC_TANH_TOLERANCE if form.tanh else _AIC_TOLERANCE
-    )
-    best = rough.solve(likelihood, spectral_start(likelihood, 1))
-    for n_hidden in range(1, most):
-        if form.tanh:  # a direction, a bias, a mean and covariances
-            start, n_added = spectral_start(likelihood, n_hidden + 1), model.n_random + n_hidden + 3
-        else:
-            start, n_added = with_extra_unit(likelihood, best.shared), model.n_random - n_hidden
-        wider = rough.solve(likelihood, start)
-        if best.cost - wider.cost < n_added + form.intercept:
-            return n_hidden
-        best = wider
-    return most
+    tol = _AIC_TANH_TOLERANCE if form.tanh else _AIC_TOLERANCE
+    rough, chosen, least = replace(solver, method="direct", tol=tol), 1, np.inf
+    for n in (n for n in _AIC_UNITS if n <= most):
+        # Each has a direction and covariances, and a tanh unit also a length, a bias and a mean.
+        n_parameters = n * (
+            model.n_random + (2 if form.tanh else -n) + (n + 1) / 2 + form.intercept
+        )
+        score = rough.solve(likelihood, spectral_start(likelihood, n)).cost + n_parameters
+        if score >= least:
+            break
+        chosen, least = n, score
+    return chosen
 
 
 def _pooled(model: MultitaskModel, n_threads: int) -> MarginalLikelihood:

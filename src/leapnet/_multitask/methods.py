@@ -119,6 +119,8 @@ def _search(problem: TaskProblem, settings: Settings) -> tuple[Shared, dict[str,
     candidates = model.unit_counts(offered, optional=is_auto(options["n_hidden"]))
     if is_auto(options["n_hidden"]):
         candidates = [_enough_units(model, candidates[-1], solver, n_threads)]
+        if solver.method == "auto" and model.n_random > _MOST_AUTO_UNITS:
+            solver = replace(solver, method="direct")  # exchanging so many units takes minutes
     n_hidden, n_ended, n_starts = candidates[0], 0, options["n_init"]
     n_searches = n_starts + (N_FOLDS * len(candidates) if len(candidates) > 1 else 0)
     with Progress(settings.progress, n_searches, unit="search") as progress:

@@ -15,6 +15,7 @@ from leapnet._typing import Booleans, Floats, Integers
 MAX_OCCASIONS = 5000
 # The search factorises a dense matrix with a line per shared parameter.
 MAX_SHARED = 7000
+_TANH_GRID = 2.0**-28
 
 
 class Cases(NamedTuple):
@@ -185,6 +186,10 @@ class MultitaskModel:
         mapped = np.empty((len(values), self.rank + 2))
         mapped[:, 0], mapped[:, -1] = values[:, 0], values[:, -1]
         mapped[:, 1:-1] = values[:, :-1] @ self.basis
+        if self.form.tanh:
+            # Their search magnifies rounding, such as that which renaming a level brings.
+            grid = _TANH_GRID * values[:, :1]
+            mapped[:, 1:-1] = grid * np.round(mapped[:, 1:-1] / grid)
         return self.likelihood_of(replace(self.rows, values=mapped), n_threads, pool=pool)
 
     def likelihood_of(
