@@ -41,6 +41,7 @@ def simulate(sizes, n_inputs, rank, rng, spread=0.5, noise=1.0):
 
 
 def fit(X, y, task, occasion=None, **options):
+    options = {"method": "empirical_bayes"} | options
     model = MultitaskRegressor(n_threads=1, random_state=0, progress=False, **options)
     return model.fit(X, y, task=task, occasion=occasion)
 

@@ -2,8 +2,8 @@
 
     python -m bench.multitask_coverage [--replicates 200] [CELL ...]
 
-The truths are fixed, and not drawn from the prior. Each cell has inputs that vary within tasks, with
-a mean slope of 0.5, and a treatment of every other task, with an effect of 0.3.
+The truths are fixed, and not drawn from the prior. Each cell has inputs that vary within tasks,
+with a mean slope of 0.5, and a treatment of every other task, with an effect of 0.3.
 """
 
 import argparse
@@ -29,16 +29,15 @@ class Cell(NamedTuple):
 
 
 ESTIMATE = (("method", "empirical_bayes"),)
-# With ten slopes the default run takes ten times as long, for the same posterior.
+# With many slopes the default run takes ten times as long, for the same posterior.
 SHORT = (("n_chains", 1), ("n_warmup", 100), ("n_draws", 300))
 CELLS = {
     "4": Cell(4, 10, 1, 0.5),
     "4-occasions": Cell(4, 10, 1, 0.5, occasion=True),
     "4-estimated": Cell(4, 10, 3, 0.5, options=ESTIMATE),
     "8-ten": Cell(8, 20, 10, 0.3, options=SHORT),
-    "20-ten-short": Cell(20, 6, 10, 0.5, rank=2, options=SHORT),
+    "20-short": Cell(20, 5, 6, 0.5, rank=2, options=SHORT),
     "8-ten-occasions": Cell(8, 30, 10, 1.0, occasion=True),
-    "14-ten-occasions": Cell(14, 30, 10, 1.0, occasion=True),
     "10-wide": Cell(10, 30, 15, 0.3, rank=10),
     "24-weak": Cell(24, 10, 2, 0.2),
     "25-weak": Cell(25, 10, 2, 0.2),

@@ -102,7 +102,7 @@ def test_attributes_and_predictions_are_those_of_the_dense_gaussian(options, rho
 
 
 def widened(model, data):
-    """Return the design, the tasks' loadings and all targets' covariance, as intervals have them."""
+    """Return the loadings, the noise and all targets' covariance, as intervals have them."""
     shared, problem = model._fit.intervals.widening.shared, model._fit.problem
     cases = problem.reader.cases(data.X, None, None, population=True)
     scale = problem.reader.scales.target_scale

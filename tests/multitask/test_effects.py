@@ -187,7 +187,8 @@ def test_the_plot_shows_each_tasks_slope_in_order():
     plots.task_effects(model, "Days", prob=0.9, ax=ax)
     table = model.task_weights(per_input=True).to_frame("pandas").sort_values("Days")
     assert [label.get_text() for label in ax.get_yticklabels()] == list(map(str, table.index))
-    assert 180 - 2 * 18 < (df := model._answers.task_df) < 180 - 2
+    df = model._answers.task_df
+    assert 180 - 2 * 18 < df < 180 - 2
     ends = np.array(ax.collections[0].get_segments())[:, :, 0]
     assert_allclose(ends.mean(axis=1), table["Days"])
     assert_allclose(np.ptp(ends, axis=1), 2 * stats.t.ppf(0.95, df) * table["sd(Days)"], rtol=1e-6)

@@ -186,8 +186,8 @@ class MultitaskModel:
         mapped = np.empty((len(values), self.rank + 2))
         mapped[:, 0], mapped[:, -1] = values[:, 0], values[:, -1]
         mapped[:, 1:-1] = values[:, :-1] @ self.basis
-        if self.form.tanh:
-            # Their search magnifies rounding, such as that which renaming a level brings.
+        if self.form.tanh and self.form.contrasts.factors:
+            # The search for tanh units would magnify the rounding that renaming a level brings.
             grid = _TANH_GRID * values[:, :1]
             mapped[:, 1:-1] = grid * np.round(mapped[:, 1:-1] / grid)
         return self.likelihood_of(replace(self.rows, values=mapped), n_threads, pool=pool)
