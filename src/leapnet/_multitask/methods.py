@@ -54,7 +54,8 @@ def should_sample(model: MultitaskModel, options: Mapping[str, Any]) -> bool:
     if not (form.free_mean and rows.compressed) or form.standardize or form.whiten:
         return False
     n_hidden = model.usable_units(max(unit_candidates(options["n_hidden"], form.intercept)))
-    if (n_hidden and model.n_random > _MOST_SAMPLED_SLOPES) or rows.n_tasks > _MOST_SAMPLED_TASKS:
+    has_many_slopes = n_hidden and model.n_random > _MOST_SAMPLED_SLOPES
+    if has_many_slopes or not 1 < rows.n_tasks <= _MOST_SAMPLED_TASKS:
         return False
     return rows.n_tasks < _FEW_TASKS or _has_few_rows(model, n_hidden)
 
