@@ -29,7 +29,8 @@ class Cell(NamedTuple):
 
 
 ESTIMATE = (("method", "empirical_bayes"),)
-# With many slopes the default run takes ten times as long, for the same posterior.
+# With many slopes the default run takes ten times as long, for the same posterior. So
+# short a run always warns.
 SHORT = (("n_chains", 1), ("n_warmup", 100), ("n_draws", 300))
 CELLS = {
     "4": Cell(4, 10, 1, 0.5),
