@@ -10,9 +10,13 @@ from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Parameters
 from leapnet._multitask.likelihood import NOISE_FLOOR, MarginalLikelihood
 from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.rows import TaskRows
+from leapnet._multitask.scaling import column_signs
 from leapnet._multitask.shared_density import SharedDensity
 from leapnet._multitask.task_rows import compress
 from leapnet._typing import Floats, Integers
+
+_TIE_BREAK = 1e-3
 
 
 class TaskBlocks(NamedTuple):
@@ -39,6 +43,49 @@ class TaskBlocks(NamedTuple):
         """Return the blocks of some tasks, without the rest; task -1 has no rows."""
         blocks = self.blocks[task] * (task >= 0)[:, None, None]
         return TaskBlocks(blocks, np.ones(len(task)), self.rest[:0], self.rest_task[:0], 0.0)
+
+    def rows(self, *, intercept: bool) -> TaskRows:
+        """Return the blocks as rows, which tell all that the task's own weights depend on."""
+        n_tasks, size, width = self.blocks.shape
+        values = np.pad(self.blocks.reshape(-1, width), ((0, 0), (int(not intercept), 0)))
+        return TaskRows(values, size * np.arange(n_tasks + 1), compressed=True)
+
+
+class ReferencePosteriors(NamedTuple):
+    """Each task's posterior at one reference, from which that at any draw follows.
+
+    The reference has unit noise, and standard normal differences from ``line``. The mean gives way
+    by ``coupling`` to the coefficients that all tasks share.
+    """
+
+    line: Floats
+    mean: Floats
+    cov: Floats
+    coupling: Floats
+
+    @classmethod
+    def of(cls, tasks: TaskBlocks, line: Floats) -> "ReferencePosteriors":
+        """Condition each task on its block."""
+        size, columns = tasks.blocks.shape[1], tasks.blocks[..., :-1]
+        own = columns[..., :size]
+        cov = np.linalg.inv(np.eye(size) + own.mT @ own)
+        gain, residuals = cov @ own.mT, tasks.blocks[..., -1] - columns @ line
+        return cls(line, (gain @ residuals[..., None])[..., 0], cov, gain @ columns[..., size:])
+
+    def blocks(self) -> TaskBlocks:
+        """Return blocks that give these posteriors. They say nothing of the noise."""
+        variances, axes = np.linalg.eigh(self.cov)
+        told = 1 / variances - 1
+        is_told = told > 1e-12 * np.maximum(told[:, :1], 1.0)
+        roots = np.sqrt(np.where(is_told, told, 1.0))
+        others = axes.mT @ np.concatenate([self.coupling, self.mean[..., None]], axis=2)
+        blocks = np.concatenate(
+            [roots[..., None] * axes.mT, others / (roots * variances)[..., None]], axis=2
+        )
+        blocks[..., -1] += blocks[..., :-1] @ self.line
+        blocks = np.asarray(np.linalg.qr(blocks * is_told[..., None], mode="r"))
+        rest = np.zeros((0, blocks.shape[2]))
+        return TaskBlocks(blocks, np.ones(len(blocks)), rest, np.zeros(0, dtype=np.intp), 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,19 +116,24 @@ class Coordinates:
         model, shared = estimate.model, estimate.shared
         first, n_hidden = int(model.form.intercept), shared.units.shape[1]
         n_random = first + (model.n_random if n_hidden else 0)
-        mean, loadings, _ = estimate.moments()
+        mean, loadings, *_ = estimate.moments()
         n_tasks = model.rows.n_tasks
         width = float(np.sqrt(shared.noise * n_tasks / model.rows.counts.sum()) / n_tasks**0.25)
 
-        turn, sds, latents = np.linalg.svd(loadings[first:n_random])
+        slopes = loadings[first:n_random]
+        # Ties among the axes are broken, and their signs fixed, so that rounding picks none.
+        ties = np.diag(_TIE_BREAK * width**2 * np.arange(len(slopes)))
+        turn = np.linalg.eigh(slopes @ slopes.T + ties)[1][:, ::-1]
+        turn = turn * column_signs(turn)
+        slopes = turn.T[:n_hidden] @ slopes
         axes, triangle = np.eye(n_random), np.zeros((n_random, first + n_hidden))
         axes[first:, first:] = turn
-        diagonal = np.maximum(sds[:n_hidden], width)
+        diagonal = np.maximum(np.linalg.norm(slopes, axis=1), width)
         triangle[first : first + n_hidden, first:] = np.diag(diagonal)
         if first:
             # The part of a task's level that its slopes foretell goes into the axes.
-            level = latents @ loadings[0]
-            axes[0, 1 : 1 + n_hidden] = level[:n_hidden] * sds[:n_hidden] / diagonal**2
+            level = loadings[0]
+            axes[0, 1 : 1 + n_hidden] = slopes @ level / diagonal**2
             unexplained = level @ level - np.sum((axes[0, 1 : 1 + n_hidden] * diagonal) ** 2)
             triangle[0, 0] = np.sqrt(max(unexplained, width**2))
         places, powers = _entries(n_random, n_hidden, bool(first))

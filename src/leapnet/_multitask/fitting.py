@@ -1,4 +1,4 @@
-"""A whole empirical Bayes fit, and the choice of the number of units by validation."""
+"""The search for the shared parameters, and the choice of the number of units."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leapnet._multitask.likelihood import MarginalLikelihood
 from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
 from leapnet._multitask.posterior import TaskPosterior
 from leapnet._multitask.solve import Solution, Solver
@@ -15,18 +16,17 @@ from leapnet._typing import Floats, Integers
 N_FOLDS = 5
 # Predictions hardly move over the last hundredth of the log-likelihood.
 _VALIDATION_TOLERANCE = 1e-2
+_AIC_UNITS = (1, 2, 3, 5, 10)
+_AIC_TOLERANCE, _AIC_TANH_TOLERANCE = 1.0, 1e-5
 # Below this, looking for equal designs takes longer than the passes it could shorten.
 _ROWS_WORTH_POOLING = 500
 
 
 class Search(NamedTuple):
-    """The best search's posterior and solution, and how far below it each search ended."""
+    """The best search's solution, and how far below it each search ended."""
 
-    posterior: TaskPosterior
     solution: Solution
     shortfalls: Floats
-    mean_covariance: Floats
-    robust_covariance: Floats | None
 
 
 def fit_shared(
@@ -38,19 +38,35 @@ def fit_shared(
     n_threads: int,
 ) -> Search:
     """Search from a start read off the data and from random ones, and keep the best."""
-    pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
-    likelihood = model.likelihood(n_threads, pool=pool)
+    likelihood = _pooled(model, n_threads)
     starts = [spectral_start(likelihood, n_hidden)]
     starts += [random_start(likelihood, n_hidden, rng) for _ in range(n_starts - 1)]
     solutions = [solver.solve(likelihood, start) for start in starts]
     costs = np.array([solution.cost for solution in solutions])
     best = solutions[int(costs.argmin())]
-    mean_covariance = likelihood.mean_covariance(best.shared)
-    robust_covariance = likelihood.robust_covariance(best.shared, mean_covariance)
-    if likelihood.rows.n_tasks < likelihood.n_tasks:  # each real task needs its own posterior
-        likelihood = model.likelihood(n_threads)
-    posterior = TaskPosterior.infer(model, best.shared, likelihood)
-    return Search(posterior, best, costs - best.cost, mean_covariance, robust_covariance)
+    return Search(best, costs - best.cost)
+
+
+def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
+    """Try ever more units, for as long as they gain more than they have parameters."""
+    likelihood, form = _pooled(model, n_threads), model.form
+    tol = _AIC_TANH_TOLERANCE if form.tanh else _AIC_TOLERANCE
+    rough, chosen, least = replace(solver, method="direct", tol=tol), 1, np.inf
+    for n in (n for n in _AIC_UNITS if n <= most):
+        # Each has a direction and covariances, and a tanh unit also a length, a bias and a mean.
+        n_parameters = n * (
+            model.n_random + (2 if form.tanh else -n) + (n + 1) / 2 + form.intercept
+        )
+        score = rough.solve(likelihood, spectral_start(likelihood, n)).cost + n_parameters
+        if score >= least:
+            break
+        chosen, least = n, score
+    return chosen
+
+
+def _pooled(model: MultitaskModel, n_threads: int) -> MarginalLikelihood:
+    pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
+    return model.likelihood(n_threads, pool=pool)
 
 
 def validate_units(
@@ -60,12 +76,10 @@ def validate_units(
     solver: Solver,
     rng: np.random.Generator,
     n_threads: int,
-    patience: int | None = None,
 ) -> dict[int, float]:
     """Return the mean log predictive density of held-out rows for each number of units.
 
-    Every task's rows are dealt over the folds at random. With ``patience``, the search ends once
-    that many candidates in a row have failed to improve on the best.
+    Every task's rows are dealt over the folds at random.
     """
     if len(data.target) < 2 * N_FOLDS:
         raise ValueError(
@@ -86,10 +100,9 @@ def validate_units(
         total = 0.0
         for model, test in splits:
             fit = fit_shared(model, model.usable_units(n_hidden), rough, 1, rng, n_threads)
-            total += float(test.weight @ fit.posterior.log_predictive(test.cases, test.target))
+            tasks = TaskPosterior.infer(model, fit.solution.shared, model.likelihood(n_threads))
+            total += float(test.weight @ tasks.log_predictive(test.cases, test.target))
         scores[n_hidden] = float(total / data.weight.sum())
-        if len(scores) - 1 - np.argmax(list(scores.values())) == patience:
-            break
     return scores
 
 

@@ -48,12 +48,16 @@ class Shared:
 
 
 class Occasions(NamedTuple):
-    """The posterior of the occasion effects, and their share of the cost and its gradient."""
+    """The posterior of the occasion effects, and their share of the cost and its gradient.
+
+    ``information`` is the diagonal of Z' V^-1 Z, for their design Z.
+    """
 
     mean: Floats
     cov: Floats
     cost: float
     by_sd: float
+    information: Floats
 
 
 class Evaluation(NamedTuple):
@@ -228,24 +232,37 @@ class MarginalLikelihood:
         columns, latents = self.design(shared), self.latents(shared)
         information = self.information(columns, latents, shared.noise, slice(0, self.rows.n_tasks))
         if latents.occasions is not None:
-            solved = columns / shared.noise
-            products = self.rows.cross_products(latents.explained, columns)
-            for k, column in enumerate(latents.explained.T):
-                solved -= column[:, None] * products[self.task, k]
-            links = self._incidence.T @ solved
+            links = self.incidence.T @ self.solve(columns, latents, shared.noise)
             information -= links.T @ latents.occasions.cov @ links
         root = inverse_root(information)
         return root @ root.T
 
-    def robust_covariance(self, shared: Shared, mean_covariance: Floats) -> Floats | None:
-        """Return the same from the scatter of the tasks' scores, if the units may miss some of it.
+    def solve(self, columns: Floats, latents: Latents, noise: float) -> Floats:
+        """Return C^-1 times columns, where C is the targets' covariance given the occasions."""
+        solved, products = columns / noise, self.rows.cross_products(latents.explained, columns)
+        for k, column in enumerate(latents.explained.T):
+            solved -= column[:, None] * products[self.task, k]
+        return solved
+
+    def solve_with_occasions(
+        self, columns: Floats, latents: Latents, noise: float
+    ) -> tuple[Floats, Floats]:
+        """Return the same for unknown occasion effects, and the effects that the columns imply."""
+        solved = self.solve(columns, latents, noise)
+        if latents.occasions is None:
+            return solved, np.zeros((0, columns.shape[1]))
+        effects = latents.occasions.cov @ (self.incidence.T @ solved)
+        return self.solve(columns - self.incidence @ effects, latents, noise), effects
+
+    def robust_covariance(self, shared: Shared) -> Floats | None:
+        """Return `mean_covariance` from the scatter of the tasks' scores, if units may miss some.
 
         That is so when a free mean comes with some units, but fewer than there are random inputs.
         """
         if not (self.free_mean and 0 < shared.units.shape[1] < self.n_random):
             return None
         pulls = self.design(shared) * self.latents(shared).residual[:, None] / shared.noise
-        moves = self.rows.sums(pulls) @ mean_covariance
+        moves = self.rows.sums(pulls) @ self.mean_covariance(shared)
         return (moves.T * self.multiplicity) @ moves
 
     def information(self, columns: Floats, latents: Latents, noise: float, tasks: slice) -> Floats:
@@ -263,10 +280,11 @@ class MarginalLikelihood:
     @cached_property
     def occasion_counts(self) -> Floats:
         """The total weight of each occasion's rows."""
-        return self._incidence.T @ self.row_scale
+        return self.incidence.T @ self.row_scale
 
     @cached_property
-    def _incidence(self) -> sparse.csc_array:
+    def incidence(self) -> sparse.csc_array:
+        """The design of the occasion effects."""
         rows = np.arange(len(self.row_scale))
         return sparse.csc_array((self.row_scale, (rows, self.occasion)))
 
@@ -291,14 +309,17 @@ class MarginalLikelihood:
         apart = self.latents_given_occasions(shared)
         precision = np.diag(self.occasion_counts / shared.noise)
         precision -= self._kernel.occasion_products(apart.explained, self.n_threads)
-        score = self._incidence.T @ apart.residual / shared.noise
+        score = self.incidence.T @ apart.residual / shared.noise
         variance = shared.occasion_sd**2
         # Everything goes through I + variance * precision, which stays regular at rho = 0.
         inverse, log_det = _invert_above_identity(np.eye(self.n_occasions) + variance * precision)
         pull = inverse @ score
         cost = 0.5 * (log_det + variance * pull @ pull)
-        by_sd = shared.occasion_sd * (np.vdot(precision, inverse) - pull @ pull)
-        return Occasions(variance * pull, variance * inverse, float(cost), float(by_sd))
+        information = np.einsum("ij,ij->i", precision, inverse)
+        by_sd = shared.occasion_sd * (information.sum() - pull @ pull)
+        return Occasions(
+            variance * pull, variance * inverse, float(cost), float(by_sd), information
+        )
 
 
 def _invert_above_identity(matrix: Floats) -> tuple[Floats, float]:
