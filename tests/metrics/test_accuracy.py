@@ -54,8 +54,6 @@ def test_heavy_ties_leave_no_bias(at):
     assert table.slope == pytest.approx(
         calibration(uncensored, risk, at, cause=1).slope, nan_ok=at == 1
     )
-    with pytest.raises(ValueError, match="left_limit=False is biased"):
-        brier_score(y, risk, at, left_limit=False)
 
 
 def test_weights_repeat_and_drop_rows(support):

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leapnet._data.labels import as_read
-from leapnet._data.labels import label_text as label_text
+from leapnet._data.labels import as_read, label_text
 from leapnet._data.messages import in_rows, is_trusted, listing, refuse, warn
 from leapnet._data.vectors import Vector
 from leapnet._typing import Booleans, Floats

@@ -25,7 +25,6 @@ def brier_score(
     y_train: Any = None,
     sample_weight: Any = None,
     train_weight: Any = None,
-    left_limit: bool = True,
     given: Any = None,
     cause: Any = None,
 ) -> Floats:
@@ -41,7 +40,7 @@ def brier_score(
         The times of the columns, in any order.
     sample_weight : array-like of shape (rows,), optional
         Frequency weights.
-    y_train, train_weight, left_limit
+    y_train, train_weight
         How censoring is estimated, as in :func:`uno_concordance`.
     given : float, optional
         Score only what happens after this time, to those who survived until then. The
@@ -55,7 +54,7 @@ def brier_score(
         0 is perfect; predicting one half for everyone scores 0.25. NaN past the follow-up.
     """
     outcome = read_cause(y, read_outcome(y, sample_weight, survival=survival), cause)
-    reference = read_reference(outcome, y_train, train_weight, left_limit)
+    reference = read_reference(outcome, y_train, train_weight)
     if given is None:
         _refuse_late_entry(outcome, "y")
         _refuse_late_entry(reference, "y_train")
@@ -82,7 +81,6 @@ def integrated_brier_score(
     y_train: Any = None,
     sample_weight: Any = None,
     train_weight: Any = None,
-    left_limit: bool = True,
     given: Any = None,
     cause: Any = None,
 ) -> float:
@@ -90,7 +88,7 @@ def integrated_brier_score(
 
     Parameters
     ----------
-    y, survival, times, y_train, sample_weight, train_weight, left_limit, given, cause
+    y, survival, times, y_train, sample_weight, train_weight, given, cause
         As in :func:`brier_score`, with at least two different times.
 
     Returns
@@ -108,7 +106,6 @@ def integrated_brier_score(
         y_train=y_train,
         sample_weight=sample_weight,
         train_weight=train_weight,
-        left_limit=left_limit,
         given=given,
         cause=cause,
     )

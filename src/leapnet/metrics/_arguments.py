@@ -108,12 +108,8 @@ def read_curves(
     return curves, snap(times, outcome.times())
 
 
-def read_reference(
-    outcome: SurvivalOutcome, y_train: Any, train_weight: Any, left_limit: bool
-) -> SurvivalOutcome:
+def read_reference(outcome: SurvivalOutcome, y_train: Any, train_weight: Any) -> SurvivalOutcome:
     """Return the outcomes from which censoring is estimated."""
-    if not left_limit:
-        raise ValueError("left_limit=False is biased when times are tied; leave it out.")
     if y_train is not None:
         return read_outcome(y_train, train_weight).snapped_to(outcome.times())
     if train_weight is not None:

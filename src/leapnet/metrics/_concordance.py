@@ -91,7 +91,6 @@ def uno_concordance(
     sample_weight: Any = None,
     train_weight: Any = None,
     subject: Any = None,
-    left_limit: bool = True,
 ) -> float:
     """Uno's concordance, which weighs pairs so that independent censoring does not bias it.
 
@@ -108,8 +107,6 @@ def uno_concordance(
         Only events before this time count. Set it where enough rows are still at risk.
     train_weight : array-like, optional
         Frequency weights of ``y_train``.
-    left_limit : True
-        Events always come before the censorings of their time; False is refused.
 
     Returns
     -------
@@ -117,7 +114,7 @@ def uno_concordance(
         1 is perfect and 0.5 is chance.
     """
     outcome = read_outcome(y, sample_weight, subject, risk=risk)
-    reference = read_reference(outcome, y_train, train_weight, left_limit)
+    reference = read_reference(outcome, y_train, train_weight)
     horizon = np.inf if tau is None else snap(np.array([read_time(tau, "tau")]), outcome.exit)[0]
     events = np.flatnonzero(outcome.event & (outcome.weight > 0) & (outcome.exit < horizon))
     concordant, comparable = Pairs(outcome).count(read_numbers(risk, "risk"), events)

@@ -1,5 +1,6 @@
 """Weighted counts of comparable and concordant pairs, in O(N log N)."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,27 +18,23 @@ class Pairs:
         # At one time, events come first, and censorings and entries after them.
         self._exit = 2 * ranks[: len(outcome)] + ~outcome.event
         self._weight = outcome.weight
+        self._event_weight = outcome.weight * outcome.event
+        self._entry: Any = 0 if outcome.entry is None else 2 * ranks[len(outcome) :] + 1
         # At risk: those who exit later, less those who also enter later; then the same within
         # the subject, taken away.
-        clocks = [(1, self._exit)]
-        if outcome.entry is not None:
-            clocks.append((-1, 2 * ranks[len(outcome) :] + 1))
+        clocks = [(1, self._exit)] + [(-1, self._entry)] * (outcome.entry is not None)
         stride = 2 * len(ranks) + 2
-        groupings = [(1, np.zeros(len(outcome), dtype=np.int64))]
+        self._groupings = [(1, np.zeros(len(outcome), dtype=np.int64))]
         if outcome.subject is not None:
-            groupings.append((-1, outcome.subject.astype(np.int64) * stride))
+            self._groupings.append((-1, outcome.subject.astype(np.int64) * stride))
         self._terms = []
-        self._groupings = groupings
-        self._entry = clocks[1][1] if outcome.entry is not None else 0
-        self._event_weight = outcome.weight * outcome.event
-        for group_sign, offset in groupings:
-            for clock_sign, clock in clocks:
-                order = np.argsort(offset + clock)
-                keys = (offset + clock)[order]
-                start, stop = np.empty((2, len(outcome)), dtype=np.intp)
-                start[order] = np.searchsorted(keys, (offset + self._exit)[order], "right")
-                stop[order] = np.searchsorted(keys, offset[order] + stride)
-                self._terms.append((group_sign * clock_sign, order, start, stop))
+        for (group_sign, offset), (clock_sign, clock) in product(self._groupings, clocks):
+            order = np.argsort(offset + clock)
+            keys = (offset + clock)[order]
+            start, stop = np.empty((2, len(outcome)), dtype=np.intp)
+            start[order] = np.searchsorted(keys, (offset + self._exit)[order], "right")
+            stop[order] = np.searchsorted(keys, offset[order] + stride)
+            self._terms.append((group_sign * clock_sign, order, start, stop))
 
     def count(self, risk: Floats, events: Integers) -> tuple[Floats, Floats]:
         """Per event, weigh its partners of lower risk (ties by half), and all its partners."""

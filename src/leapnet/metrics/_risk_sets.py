@@ -10,7 +10,7 @@ from leapnet._typing import Booleans, Floats
 _SIDES: tuple[Any, Any] = ("left", "right")
 
 
-def risk_table(outcome: SurvivalOutcome) -> tuple[Floats, Floats, Floats]:
+def _risk_table(outcome: SurvivalOutcome) -> tuple[Floats, Floats, Floats]:
     """Return the distinct event times, and at each the weight of the events and of the rest.
 
     The rest are the other rows at risk, those censored at that time among them.
@@ -18,7 +18,7 @@ def risk_table(outcome: SurvivalOutcome) -> tuple[Floats, Floats, Floats]:
     outcome = outcome.take(outcome.weight > 0)
     times, group = np.unique(outcome.exit[outcome.event], return_inverse=True)
     events = np.bincount(group, outcome.weight[outcome.event], len(times)).astype(np.float64)
-    rest = _weight_at_risk(outcome, times, just_after=False) - events
+    rest = weight_at_risk(outcome, times, just_after=False) - events
     return times, events, np.where(rest > 1e-12 * events, rest, 0.0)
 
 
@@ -28,12 +28,15 @@ def aalen_johansen(outcome: SurvivalOutcome, cause_index: int) -> tuple[Floats, 
     The variance is by the delta method, and is Greenwood's if there is no other cause.
     """
     assert outcome.cause is not None
-    times, events, rest = risk_table(outcome)
+    times, events, rest = _risk_table(outcome)
     own = outcome.take((outcome.cause == cause_index) & (outcome.weight > 0))
     at_risk = events + rest
     hazard = np.bincount(np.searchsorted(times, own.exit), own.weight, len(times)) / at_risk
-    before = np.cumprod(np.append(1.0, rest / at_risk))[:-1]
-    incidence = np.cumsum(before * hazard)
+    survival = np.cumprod(np.append(1.0, rest / at_risk))
+    before = survival[:-1]
+    # As a share of Kaplan-Meier's risk it reaches 1 exactly, where a sum leaves rounding behind.
+    share = np.cumsum(before * hazard) / np.cumsum(before * (events / at_risk))
+    incidence = share * (1 - survival[1:])
     greenwood = np.divide(events, at_risk * rest, out=np.zeros(len(times)), where=rest > 0)
     cross = before * hazard / at_risk
     # The sums over earlier times of a (F - F_j)^2 and b (F - F_j), expanded in powers of F.
@@ -64,11 +67,11 @@ def observation_probability(
     outcome = outcome.take(outcome.weight > 0)
     entry = np.empty(0) if outcome.entry is None else outcome.entry
     knots = np.unique(np.concatenate([[-1.0], entry, outcome.exit]))
-    event_times, events, rest = risk_table(outcome)
+    event_times, events, rest = _risk_table(outcome)
     # A risk set that dies out says nothing of those who enter later.
     steps = np.where(rest > 0, rest / (rest + events), 1.0)
     survival = np.cumprod(np.append(1.0, steps))[np.searchsorted(event_times, knots, "right")]
-    at_risk = _weight_at_risk(outcome, knots, just_after=True)
+    at_risk = weight_at_risk(outcome, knots, just_after=True)
     known = at_risk > 0
     probability = at_risk[known] / (outcome.weight.sum() * survival[known])
     before, after = (np.searchsorted(knots[known], times, side) for side in _SIDES)
@@ -109,7 +112,8 @@ def status_weights(
     return of_cases / total, of_survivors / total
 
 
-def _weight_at_risk(outcome: SurvivalOutcome, times: Floats, just_after: bool) -> Floats:
+def weight_at_risk(outcome: SurvivalOutcome, times: Floats, just_after: bool) -> Floats:
+    """Return the weight of the rows that are at risk at each time, or just after it."""
     side: Any = "right" if just_after else "left"
 
     def later(values: Floats) -> tuple[Floats, Any]:

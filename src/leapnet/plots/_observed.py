@@ -5,7 +5,7 @@ import numpy as np
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._typing import Floats, Integers
 from leapnet.metrics._arguments import from_landmark, read_cause
-from leapnet.metrics._risk_sets import aalen_johansen, risk_table
+from leapnet.metrics._risk_sets import aalen_johansen, weight_at_risk
 
 # Turnbull's iteration stops when no mass grows by more than this share.
 _GROWTH, _MOST_STEPS = 1e-6, 20_000
@@ -22,11 +22,7 @@ def observed_incidence(
     if outcome.exit.max() <= given:
         return np.empty(0), np.empty(0)
     outcome = from_landmark(read_cause(outcome, outcome, cause), given, np.empty(0))[0]
-    if cause is None:  # A product reaches 0 exactly, where a sum leaves rounding behind.
-        times, events, rest = risk_table(outcome)
-        incidence = 1 - np.cumprod(rest / (rest + events))
-    else:
-        times, incidence, _ = aalen_johansen(outcome, 0)
+    times, incidence, _ = aalen_johansen(outcome, 0)
     start = start if outcome.entry is None else max(start, outcome.entry.min())
     corners = _within(times, start, min(stop, outcome.exit.max()))
     return corners, np.append(0.0, incidence)[np.searchsorted(times, corners, "right")]
@@ -62,10 +58,9 @@ def turnbull_incidence(
 
 def at_risk(outcome: SurvivalOutcome, times: Floats) -> Floats:
     """Return the weight of the rows that are followed, and free of the event, up to each time."""
-    entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
     # A row that starts at a time continues one that stops then, except at the very first.
-    has_entered = (entry[:, None] < times) | (entry[:, None] == times) & (times == entry.min())
-    return outcome.weight @ (has_entered & (outcome.exit[:, None] >= times))
+    at, after = (weight_at_risk(outcome, times, just_after) for just_after in (False, True))
+    return at if outcome.entry is None else np.where(times == outcome.entry.min(), after, at)
 
 
 def _self_consistent(first: Integers, after: Integers, share: Floats) -> Floats:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.labels import label_text
 from leapnet._data.messages import listing
-from leapnet._data.text import label_text
 from leapnet._typing import Floats
 
 
