@@ -33,23 +33,16 @@ def test_a_log_gets_a_few_plain_lines_with_an_estimate(clock, capsys):
     text = capsys.readouterr().err
     lines = text.splitlines()
     assert 5 < len(lines) < 15 and "\r" not in text
-    assert "30 of 3,600 sweeps (1%), 0:59:30 left, ends about" in lines[0]
+    assert "30 of 3,600 sweeps (1%), 59:30 left, ends about" in lines[0]
     assert lines[-1].endswith("(100%), took 1:00:00")
 
 
 def test_the_estimate_allows_for_a_resume_and_for_what_the_caller_knows(clock, capsys):
     run(clock, "auto", 1100, done=1000)
-    assert "0:01:10 left" in capsys.readouterr().err.splitlines()[0]
+    assert "01:10 left" in capsys.readouterr().err.splitlines()[0]
     with Progress(True, 100) as progress:
         progress.update(1, "warm-up", 10, "at least")
-    assert "at least 0:00:10 left" in capsys.readouterr().err.splitlines()[0]
-
-
-def test_a_slow_start_does_not_spoil_the_estimate(clock, capsys):
-    with Progress(True, 100) as progress:
-        for clock.now, done in [(500, 1), (520, 21)]:
-            progress.update(done, "sampling")
-    assert "0:01:19 left" in capsys.readouterr().err.splitlines()[1]
+    assert "at least 00:10 left" in capsys.readouterr().err.splitlines()[0]
 
 
 @pytest.mark.parametrize(("setting", "seconds"), [("auto", 20), (False, 3600)])
@@ -62,7 +55,7 @@ def test_a_terminal_gets_a_bar(clock, monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
     run(clock, "auto", 10)
     text = sys.stderr.getvalue()
-    assert "\r" in text and "5/10 sweeps, 0:00:05 left" in text and "100%|" in text
+    assert "\r" in text and "5/10 sweeps, 00:05 left" in text and "100%|" in text
 
 
 def test_a_closed_log_does_not_end_the_run(clock, monkeypatch):

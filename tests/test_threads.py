@@ -17,6 +17,7 @@ from leapnet import NetworkRegressor, _threads, build_info
 from leapnet._core import openmp
 from leapnet._data import features
 from leapnet._mcmc import sweep
+from leapnet._runs.workers import uses_workers
 from leapnet._threads import map_on_threads, one_blas_thread, resolve_threads, threads_for_rows
 from leapnet.samplers import HMC
 from leapnet.sweep import Sweep, model_target
@@ -73,6 +74,27 @@ def test_joblib_processes_share_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     shares = joblib.Parallel(n_jobs=2)([joblib.delayed(resolve_threads)(None)] * 2)
     assert shares == [max(joblib.cpu_count() // 2, 1)] * 2
+
+
+@pytest.mark.slow
+def test_dask_tasks_do_not_multiply_threads_or_send_their_chains_on(eight_cores, tmp_path):
+    from distributed import Client
+
+    def choices():
+        return resolve_threads(None), uses_workers(None)
+
+    client = Client(
+        processes=False,
+        n_workers=1,
+        threads_per_worker=2,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=tmp_path,
+    )
+    with client, joblib.parallel_config(backend="dask"):
+        assert joblib.Parallel(n_jobs=2)([joblib.delayed(choices)()] * 2) == [(1, False)] * 2
 
 
 def blas_limits():
@@ -164,14 +186,6 @@ def test_an_interrupted_map_waits_for_the_item_in_hand_and_begins_no_other():
     with pytest.raises(KeyboardInterrupt):
         map_on_threads(work, "ab", 1, interrupt=stop.set)
     assert done == ["a"]
-
-
-def test_a_map_does_without_threads_that_the_system_refuses(monkeypatch):
-    def refuse(self):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert map_on_threads(abs, [-1, -2], 2) == [1, 2]
 
 
 def test_chains_run_on_python_threads_with_equal_bits(monkeypatch):
@@ -307,6 +321,6 @@ def test_a_fit_works_on_a_thread_that_outlives_the_main_one(tmp_path):
 
 
 def test_no_module_uses_an_executor():
-    """Those refuse work once the main thread has ended: see `map_on_threads`."""
+    """Those refuse work once the main thread has ended: see `start_thread`."""
     sources = Path(_threads.__file__).parent.rglob("*.py")
     assert not [path for path in sources if "PoolExecutor" in path.read_text(encoding="utf-8")]

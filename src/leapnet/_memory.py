@@ -1,13 +1,14 @@
 """Keeping memory in bounds: passes in blocks, and refusing draws that cannot fit."""
 
+import math
 import os
+import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 # Reading the limits costs more than small requests are worth.
 _ALWAYS_FITS = 1 << 26
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def row_blocks(
@@ -49,36 +50,19 @@ def draws_that_fit(n_chains: int, n_draws: int, width: int) -> int:
 
 def memory_limit() -> float:
     """Return the bytes of physical memory, or what a cgroup or ``ulimit`` allows if less."""
-    limits = [_address_space_left()]
-    with suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for file in _cgroup_files():
-        with suppress(OSError, ValueError):
-            limits.append(int(file.read_text()))
-    return min(limits)
-
-
-def _address_space_left() -> float:
     if os.name != "posix":
-        return float("inf")
+        return math.inf
     import resource
 
-    limit, used = resource.getrlimit(resource.RLIMIT_AS)[0], 0
-    if limit == resource.RLIM_INFINITY:
-        return float("inf")
-    with suppress(OSError, ValueError):
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    return max(limit - used, 0)
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    # A scheduler such as Slurm limits a group above the process's own, in version 2 or 1.
+    for controller, path in re.findall(r"^\d+:(memory|):/(.*)", _read(_OWN_CGROUPS), re.MULTILINE):
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        texts = (_read(_CGROUP / controller / p / name) for p in (path, *Path(path).parents))
+        limits += map(int, filter(str.isdecimal, texts))
+    return min(limit for limit in limits if limit > 0)
 
 
-def _cgroup_files() -> list[Path]:
-    """List the limits of this process's cgroup and its ancestors, in versions 2 and 1."""
-    files = []
-    with suppress(OSError, ValueError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, path = line.split(":", 2)
-            if controller in ("", "memory"):
-                name = "memory.limit_in_bytes" if controller else "memory.max"
-                group = Path(path.lstrip("/"))
-                files += [_CGROUP / controller / part / name for part in (group, *group.parents)]
-    return files
+def _read(file: Path) -> str:
+    return file.read_text().strip() if os.access(file, os.R_OK) else ""

@@ -4,11 +4,11 @@ import os
 import sys
 import threading
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
+from itertools import takewhile
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -26,7 +26,8 @@ Result = TypeVar("Result")
 _MOST_THREADS = max(os.cpu_count() or 1, 16)
 # With this many blocks of rows a gradient is dear enough for idle cores to be a real loss.
 _BLOCKS_WORTH_A_WARNING = 32
-_POLL_SECONDS = 0.05
+# A thread that waits looks for Ctrl-C this often.
+POLL_SECONDS = 0.05
 
 _blas_lock = threading.Lock()
 _blas_users = 0
@@ -78,58 +79,52 @@ def map_on_threads(
 
     BLAS has one thread throughout. After an error or Ctrl-C no more items are begun, and those in
     hand are waited for. A function that may be long gives an ``interrupt`` that ends it early, and
-    one that starts OpenMP teams gives their size. Unlike an executor, this still works once the
-    main thread has ended.
+    one that starts OpenMP teams gives their size.
     """
-    waiting = deque(enumerate(items))
-    results: list[Any] = [None] * len(waiting)
-    errors: list[BaseException] = []
-    n_threads = min(n_threads, len(waiting))
-
-    def take_items() -> None:
+    tasks = list(items)
+    n_threads = min(n_threads, len(tasks))
+    # Only the calling thread sees Ctrl-C, so it leaves long work to others.
+    if n_threads <= 1 and interrupt is None:
         with one_blas_thread():
-            while waiting:
-                try:
-                    index, item = waiting.popleft()
-                except IndexError:  # Another thread took the last.
-                    return
-                results[index] = function(item)
+            return list(map(function, tasks))
+    results: list[Any] = [None] * len(tasks)
+    errors: list[BaseException] = []
+    turns, locks = enumerate(tasks), [threading.Lock() for _ in range(n_threads)]
 
     def work(busy: threading.Lock) -> None:
-        with busy:
+        with busy, one_blas_thread():
             try:
                 unpin_team(team)
-                take_items()
+                for index, item in takewhile(lambda _: not errors, turns):
+                    results[index] = function(item)
             except BaseException as error:
-                waiting.clear()
                 errors.append(error)
 
-    # Only the calling thread sees Ctrl-C, so it leaves long work to others.
-    locks = [threading.Lock() for _ in range(n_threads if n_threads > 1 or interrupt else 0)]
-    threads = [
-        threading.Thread(target=copy_context().run, args=(work, busy), name="leapnet")
-        for busy in locks
-    ]
     try:
-        with suppress(RuntimeError):  # The system may refuse a thread.
-            for thread in threads:
-                thread.start()
-        for thread in threads:
+        for thread in [start_thread(partial(work, busy)) for busy in locks]:
             while thread.is_alive():
-                thread.join(_POLL_SECONDS)
-    except BaseException:
-        waiting.clear()
+                thread.join(POLL_SECONDS)
+    except BaseException as error:
+        errors.insert(0, error)
         if interrupt is not None:
             interrupt()
         # After an interrupted start or join, only the lock tells whether a thread is at work.
         for busy in locks:
             with busy:
                 pass
-        raise
     if errors:
         raise errors[0]
-    take_items()
     return results
+
+
+def start_thread(work: Callable[[], object], daemon: bool | None = None) -> threading.Thread:
+    """Start a thread in the caller's context.
+
+    An executor would refuse the work of a fit whose own thread outlives the main one.
+    """
+    thread = threading.Thread(target=copy_context().run, args=[work], name="leapnet", daemon=daemon)
+    thread.start()
+    return thread
 
 
 def in_joblib_worker() -> bool:

@@ -202,6 +202,23 @@ def test_too_many_cells_are_refused_before_they_are_allocated(monkeypatch):
     assert peak < 5e7
 
 
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("4:memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_limit_of_an_enclosing_cgroup_counts(tmp_path, monkeypatch, line, file):
+    (tmp_path / file).with_name("step").mkdir(parents=True)
+    (tmp_path / file).write_text("123456\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / "own").write_text(f"5:cpu:/other\n{line}\n")
+    monkeypatch.setattr(_memory, "_CGROUP", tmp_path)
+    monkeypatch.setattr(_memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert _memory.memory_limit() == 123456
+
+
 def test_draws_cut_short_under_a_model_are_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_COPIED_BYTES", 0)
     X, y = make_proportional_hazards(60, random_state=0)

@@ -41,8 +41,8 @@ VALUES = [
 ]
 
 
-def write_archive(path, kind, value):
-    archive.write_archive(path, kind, archive.Content({"value": value}))
+def write_archive(path, kind, value, **options):
+    archive.write_archive(path, kind, archive.Content({"value": value}), **options)
 
 
 def read_archive(path, kind):
@@ -101,9 +101,11 @@ def test_writing_over_a_file_keeps_its_mode_and_its_link(tmp_path):
     link.symlink_to("file")
     for mode in (0o600, 0o664):
         file.chmod(mode)
-        write_archive(link, "value", mode)
+        write_archive(link, "value", mode, private=False)
         assert link.is_symlink() and read_archive(file, "value") == mode
         assert file.stat().st_mode & 0o777 == mode
+    write_archive(link, "value", "private")
+    assert link.is_symlink() and file.stat().st_mode & 0o777 == 0o600
 
 
 def rewrite(path, name, change, *, mend_checksums):
@@ -143,7 +145,7 @@ def holding(tree):
         ("manifest.json", lambda data: data.replace(b": 2", b": 1"), False, "checksum of manifest"),
         (
             "manifest.json",
-            lambda data: data.replace(b'version": 2', b'version": 3'),
+            lambda data: data.replace(b'version": 3', b'version": 4'),
             True,
             "Upgrade",
         ),

@@ -49,6 +49,9 @@ def test_labels_are_escaped(summary):
 def test_data_frames(summary):
     assert summary.to_frame().loc["年齢", "n"] == 300
     assert summary.to_frame("polars").row(0) == ("age", 1.5, 1)
+    mixed = Summary("t", [("a", 1), 2], {"name": [5, 6]})
+    assert mixed.to_frame()["name"].to_dict() == {("a", 1): 5, 2: 6}
+    assert mixed.to_frame("polars").rows() == [("('a', 1)", 5), ("2", 6)]
 
 
 def test_long_tables_are_cut_and_empty_ones_print():

@@ -1,6 +1,7 @@
 """Time limits, on a clock that only the sweeps move."""
 
 import re
+import threading
 import time
 import warnings
 from types import SimpleNamespace
@@ -176,6 +177,22 @@ def test_a_survival_set_up_that_is_cut_still_predicts(endless_setup, options, ca
     rough = load(tmp_path / "model").predict_survival(X, times)
     assert spearmanr(rough, right).statistic > 0.8 and abs(rough.mean() - right.mean()) < 0.05
     assert "provisional" in str(model.summary())
+
+
+def test_a_set_up_that_is_cut_does_not_run_on():
+    # It would keep a core busy, and the program from ending.
+    release, threads = threading.Event(), []
+
+    def endless():
+        threads.append(threading.current_thread())
+        while not release.is_set():
+            time.sleep(0.001)
+
+    assert driver.finished_by(time.monotonic() + 0.2, endless) is None
+    threads[0].join(20)
+    runs_on = threads[0].is_alive()
+    release.set()
+    assert not runs_on
 
 
 def test_a_multitask_set_up_that_is_cut_still_predicts(endless_setup):

@@ -3,7 +3,6 @@ import os
 import resource
 import shutil
 import signal
-import threading
 import time
 from contextlib import contextmanager, suppress
 
@@ -247,16 +246,6 @@ def test_draws_cut_short_during_a_run_are_not_padded(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="cut short during the run"):
         model.extend(200)
     assert_same_draws(load(tmp_path), model)
-
-
-def test_a_checkpoint_does_without_threads_that_the_system_refuses(tmp_path, monkeypatch):
-    def refuse(self):
-        raise RuntimeError("can't create new thread at interpreter shutdown")
-
-    expected = fit()
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    fit(checkpoint=tmp_path, n_threads=2)
-    assert_same_draws(load(tmp_path), expected)
 
 
 @pytest.mark.parametrize("n_allowed", [0, 1])

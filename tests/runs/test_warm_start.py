@@ -135,3 +135,9 @@ def test_a_warm_start_survives_files_slices_and_workers(tmp_path):
     for state in tmp_path.glob("run/*/state-*"):  # as if it had died before its first state
         state.unlink()
     assert_same_draws(network(n_warmup=60, checkpoint=tmp_path / "run").fit(X, Y), whole)
+
+
+def test_a_fit_loaded_without_its_rows_says_how_to_keep_them(tmp_path):
+    network(n_warmup=20).fit(X, Y).save(tmp_path / "model")
+    with pytest.warns(ResumeWarning, match=r"save\(path, data=True\)"):
+        assert load(tmp_path / "model").fit(X, Y)._fit.run.warm_start is None

@@ -1,7 +1,6 @@
 """The JSON form of values that users have as labels or options, beyond JSON's own types."""
 
 import datetime as dt
-import sys
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
@@ -12,14 +11,14 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from narwhals.dependencies import get_pandas
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 def take_apart(value: Any) -> tuple[str, list[Any]] | None:
     """Return a tag and the simpler parts from which ``BUILDERS[tag]`` rebuilds the value."""
-    pandas = sys.modules.get("pandas")
-    if pandas is not None:
+    if (pandas := get_pandas()) is not None:
         # These come first, because some are subclasses of the standard library's types.
         if value is pandas.NA or value is pandas.NaT:
             return ("pandas.NA" if value is pandas.NA else "pandas.NaT"), []

@@ -6,15 +6,18 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from leapnet._options import check_choice
 from leapnet._results.diagnostics import diagnose
 from leapnet._typing import Floats
 
 _FORMATS = {"r_hat": ".3f", "ess_bulk": ".0f", "ess_tail": ".0f"}
+_BACKENDS = ("pandas", "polars")
 _RATIO = "hazard_ratio"
 _MOST_DECIMALS = 12
 _MOST_ROWS = 200
@@ -111,19 +114,12 @@ class Summary:
             index in pandas, and a first column of text in polars.
         """
         if backend is None:
-            backend = next((name for name in ("pandas", "polars") if find_spec(name)), None)
-            if backend is None:
-                raise ImportError("to_frame needs pandas or polars: run `pip install pandas`.")
-        if backend == "pandas":
-            import pandas as pd
-
-            index = pd.Index(self.index, name=self.index_name, tupleize_cols=False)
-            return pd.DataFrame(self._columns, index=index)
-        if backend == "polars":
-            import polars as pl
-
-            return pl.DataFrame({self.index_name: list(map(str, self.index)), **self._columns})
-        raise ValueError(f"backend must be 'pandas' or 'polars', not {backend!r}.")
+            backend = next(filter(find_spec, _BACKENDS), "pandas")
+        check_choice("backend", backend, _BACKENDS)
+        name = self.index_name + "_" * (self.index_name in self._columns)
+        labels = self.index if backend == "pandas" else list(map(str, self.index))
+        frame = nw.from_dict({name: labels, **self._columns}, backend=cast(Any, backend))
+        return nw.maybe_set_index(frame, name).to_native()
 
     def __repr__(self) -> str:
         rows = [[_printable(cell) for cell in row] for row in self._cells()]

@@ -1,16 +1,15 @@
 """Waiting for long set-up work, but no longer than a deadline or until Ctrl-C."""
 
 import ctypes
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from contextvars import copy_context
 from typing import TypeVar
 
+from leapnet._threads import POLL_SECONDS, start_thread
+
 T = TypeVar("T")
-_POLL_SECONDS = 0.1
 
 
 def finished_by(deadline: float, work: Callable[[], T]) -> T | None:
@@ -28,11 +27,10 @@ def finished_by(deadline: float, work: Callable[[], T]) -> T | None:
             except Exception as error:
                 result.set_exception(error)
 
-    thread = threading.Thread(target=copy_context().run, args=[run], name="leapnet set-up")
-    thread.start()
+    thread = start_thread(run)
     try:
         while not result.done() and time.monotonic() < deadline:
-            wait([result], _POLL_SECONDS)
+            wait([result], POLL_SECONDS)
     finally:
         if not (is_done := result.done()):
             identity = ctypes.c_ulong(thread.ident or 0)

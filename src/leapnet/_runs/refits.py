@@ -32,6 +32,8 @@ def warmed(problem: Problem, run: Run, earlier: Problem, last: Run | None) -> Ru
 
 
 def _warm_start(problem: Problem, run: Run, earlier: Problem, last: Run | None) -> WarmStart | str:
+    if not earlier.has_rows:
+        return "it was saved without its training rows: save it with save(path, data=True)"
     if last is None or not last.position.n_draws:
         return "it has no chains that finished their warm-up"
     if changed := [name for name in changed_options(last, run) if name not in _FREE_OPTIONS]:

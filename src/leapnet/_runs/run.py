@@ -20,6 +20,9 @@ _RESUMABLE_OPTIONS = {
     *("n_draws", "max_time", "target_ess", "n_threads", "n_jobs"),
     *("progress", "checkpoint", "random_state", "trust"),
 }
+# The fields that a file holds as they are, in its two parts.
+_DURABLE = ("options", "defaults", "entropy", "seeded", "n_setup_gradients")
+_RESUMED = ("n_earlier", "own_warmup", "n_skipped")
 
 
 @dataclass(frozen=True)
@@ -189,35 +192,30 @@ class Run:
 
     def content(self) -> Content:
         """Return what :meth:`from_content` needs."""
-        durable = pick(self, "options", "defaults", "entropy", "seeded", "n_setup_gradients")
+        durable = pick(self, *_DURABLE)
         durable |= {"draws": self.draws._record(), "n_gradients": self.position.n_gradients}
         if self.plan is None:
             return Content(durable)
-        resume = {"plan": self.plan.record(), "n_earlier": self.n_earlier}
-        resume |= pick(self, "own_warmup", "n_skipped")
-        if self.warm_start is not None and self.position.states is None:
-            resume["warm_start"] = self.warm_start.record()
-        return Content(durable, resume | {"position": self.position.resume_record()})
+        warm_start = self.warm_start if self.position.states is None else None
+        resume: Record = {"plan": self.plan.record(), "position": self.position.resume_record()}
+        resume["warm_start"] = warm_start and warm_start.record()
+        return Content(durable, resume | pick(self, *_RESUMED))
 
     @classmethod
     def from_content(cls, problem: Problem, content: Content) -> Self:
         """Return a stored run."""
         durable, resume = content
-        draws, warm = Draws._from_record(durable["draws"]), (resume or {}).get("warm_start")
-        counts = (draws.values.shape[1], durable["n_gradients"])
-        return cls(
-            options=durable["options"],
-            defaults=durable["defaults"],
-            entropy=durable["entropy"],
-            seeded=durable["seeded"],
-            draws=draws,
-            position=Position(*counts, **resume["position"]) if resume else Position(*counts),
-            n_setup_gradients=durable["n_setup_gradients"],
-            plan=problem.plan_from(resume["plan"]) if resume else None,
-            n_earlier=resume["n_earlier"] if resume else 0,
-            own_warmup=resume.get("own_warmup") if resume else None,
-            n_skipped=resume.get("n_skipped", 0) if resume else 0,
-            warm_start=warm and WarmStart.from_record(warm),
+        draws = Draws._from_record(durable["draws"])
+        position = Position(draws.values.shape[1], durable["n_gradients"])
+        run = cls(**{name: durable[name] for name in _DURABLE}, draws=draws, position=position)
+        if resume is None:
+            return run
+        return replace(
+            run,
+            position=replace(position, **resume["position"]),
+            plan=problem.plan_from(resume["plan"]),
+            warm_start=resume["warm_start"] and WarmStart.from_record(resume["warm_start"]),
+            **{name: resume[name] for name in _RESUMED},
         )
 
 
