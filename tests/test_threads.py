@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -134,6 +135,26 @@ def test_blas_is_limited_while_another_thread_holds_it(other_thread):
     with threadpool_limits(2, user_api="blas"):
         assert other_thread(one_blas_thread()(blas_limits)) == {1}
         assert blas_limits() == {2}
+
+
+def test_a_limit_that_belongs_to_a_thread_is_lifted_when_that_thread_leaves(
+    other_thread, monkeypatch
+):
+    class LikeMKL(threading.local):
+        user_api, internal_api, num_threads = "blas", "mkl", 4
+        check_symbols = ("MKL_Set_Num_Threads_Local",)
+
+        def set_num_threads(self, n_threads):
+            self.num_threads = n_threads
+
+    library = LikeMKL()
+    monkeypatch.setattr(_threads, "_libraries", lambda: SimpleNamespace(lib_controllers=[library]))
+    theirs = one_blas_thread()
+    with one_blas_thread():
+        other_thread(theirs.__enter__)
+        assert library.num_threads == 1
+    other_thread(theirs.__exit__, None, None, None)
+    assert library.num_threads == other_thread(getattr, library, "num_threads") == 4
 
 
 @pytest.mark.parametrize(

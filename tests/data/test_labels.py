@@ -8,9 +8,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from leapnet._data.formula import Design
 
 from leapnet import NetworkClassifier, SurvivalNetwork, metrics, survival_target
+from leapnet._additive.design import Design
 from leapnet._data.columns import check_aligned
 from leapnet._data.features import Encoding
 from leapnet._data.outcomes import read_survival

@@ -1,6 +1,7 @@
 """Reading far more inputs than rows, and the compiled passes that all reading uses."""
 
 import tracemalloc
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pytest
 from leapnet._data.columns import Table
 from leapnet._data.features import Encoding
 from leapnet._data.moments import aliased_columns, center_and_scale
-from leapnet._data.passes import column_moment, column_range
+from leapnet._data.passes import column_is_whole, column_moment, column_range
 
 
 def test_passes_agree_with_numpy_and_ignore_rows_of_no_weight():
@@ -19,6 +20,9 @@ def test_passes_agree_with_numpy_and_ignore_rows_of_no_weight():
     repeated = X.repeat(weight.astype(int), axis=0)
     X[weight == 0] = np.nan
     np.testing.assert_array_equal(column_range(X, weight), [repeated.min(0), repeated.max(0)])
+    X[:, :3], X[np.flatnonzero(weight)[-1], 2] = X[:, :3].round() * [-1, 1e17, 1], -1e-9
+    assert np.flatnonzero(column_is_whole(X, weight)).tolist() == [0, 1]
+    repeated = X.repeat(weight.astype(int), axis=0)
     for power in (1, 2, 4):
         expected = np.mean(((repeated - 1) / np.arange(1, 8)) ** power, axis=0)
         np.testing.assert_allclose(column_moment(X, weight, power, 1, np.arange(1.0, 8)), expected)
@@ -43,13 +47,14 @@ def test_columns_read_together_equal_those_read_singly(library):
         lambda: [1, None, 2, 3, 4],
         lambda: (rng.random(5) < 0.5).tolist(),
         lambda: list("abcab"),
+        lambda: [timedelta(hours=k) for k in range(5)],
     ]
-    frame = library.DataFrame({f"c{k}": kinds[k % 5]() for k in range(600)})
+    frame = library.DataFrame({f"c{k}": kinds[k % 6]() for k in range(600)})
     for data in [frame, frame.convert_dtypes()] if library is pd else [frame]:
         table, positions = Table(data), range(599, 2, -1)
         for vector, position in zip(table.columns(positions), positions, strict=True):
             single = table.column(position)
-            assert vector.title == single.title
+            assert (vector.title, vector.is_duration) == (single.title, single.is_duration)
             np.testing.assert_array_equal(vector.values, single.values)
             np.testing.assert_array_equal(vector.levels, single.levels)
 

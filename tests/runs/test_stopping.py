@@ -7,7 +7,7 @@ import pytest
 
 from leapnet import MultitaskRegressor, NetworkClassifier
 from leapnet._results.monitoring import Monitored, Predictions
-from leapnet._runs.stopping import draws_needed
+from leapnet._runs.stopping import _MOST_FOR_PREDICTIONS, draws_needed
 from leapnet.datasets import load_sleepstudy
 from leapnet.samplers import HMC
 from tests.runs.fits import assert_same_draws, build, data, fit
@@ -61,7 +61,11 @@ def test_a_network_stops_early_and_quietly_with_the_draws_of_a_fixed_length(tmp_
     options = {"n_warmup": "auto", "n_draws": "auto", "n_chains": 4, "checkpoint": tmp_path}
     model = build("network-hmc", **options).fit(*data("network"))
     n_draws = model.posterior_.n_draws
-    assert n_draws < 500 and not model.posterior_.partial
+    assert n_draws < _MOST_FOR_PREDICTIONS and not model.posterior_.partial
+    # One run's length is a matter of chance, and differs between CPUs.
+    unsaved = options | {"checkpoint": None}
+    others = [fit("network-hmc", **unsaved, random_state=seed) for seed in range(1, 6)]
+    assert np.median([other.posterior_.n_draws for other in others]) < 500
     assert_same_draws(model, fit("network-hmc", n_chains=4, n_warmup=100, n_draws=n_draws))
     assert_same_draws(model, fit("network-hmc", **options))
     longer = fit("network-hmc", n_chains=4, n_warmup=100, n_draws=n_draws + 5)

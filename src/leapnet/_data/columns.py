@@ -1,6 +1,5 @@
 """Tables of any kind, and arguments that are either arrays or names of their columns."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +8,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import (
-    is_pandas_dataframe,
     is_pandas_like_dataframe,
     is_pandas_like_series,
-    is_polars_dataframe,
 )
 from numpy.typing import NDArray
 from scipy import sparse
@@ -23,8 +20,7 @@ from leapnet._data.messages import in_rows, listing, warn
 from leapnet._data.vectors import Vector, as_array, from_native, read_vector
 
 # From this many columns of one type, copying them out of a frame together saves time.
-_MANY_COLUMNS = 100
-_PLAIN_NUMBERS = re.compile(r"(float|u?int)(8|16|32|64)|bool", re.IGNORECASE)
+_MANY_COLUMNS = 16
 
 
 class Table:
@@ -36,38 +32,38 @@ class Table:
         The column names; ``x0``, ``x1``, ... where ``is_named`` is false.
     has_text_names : bool
         Whether the names were strings to begin with, as scikit-learn's feature names must be.
-    array : ndarray or None
-        The data, if it came as one 2-D array.
+    numbers : ndarray or None
+        The data, if it came as one 2-D array of numbers.
     """
 
     def __init__(self, data: Any, title: str = "X") -> None:
         self.title = title
-        self.array: NDArray[Any] | None = None
         self._source, self._keys, self.n_rows = _open(data, title)
         self.is_named = self._keys is not None
         check_n_inputs(title, self._source.shape[1] if self._keys is None else len(self._keys))
         if self._keys is None:
-            self.array = self._source
             self.names = [f"x{index}" for index in range(self._source.shape[1])]
         else:
             self.names = [str(key) for key in self._keys]
             _require_distinct(self.names, title)
+        is_numeric = not self.is_named and self._source.dtype.kind in "biuf"
+        self.numbers: NDArray[Any] | None = self._source if is_numeric else None
         self.has_text_names = self._keys is not None and all(isinstance(k, str) for k in self._keys)
 
     def column(self, position: int) -> Vector:
         """Read the column at a position."""
         if self._keys is None:
-            return read_vector(self._source[:, position], self._title_of(position))
+            return read_vector(self._source[:, position], self.title_of(position))
         key = self._keys[position]
         is_frame = isinstance(self._source, nw.DataFrame)
         data = self._source.get_column(key) if is_frame else self._source[key]
-        return read_vector(data, self._title_of(position))
+        return read_vector(data, self.title_of(position))
 
     def columns(self, positions: Sequence[int]) -> list[Vector]:
         """Read several columns, which for thousands of numbers is far quicker than one by one."""
         numbers = self._plain_numbers(positions)
         return [
-            Vector(self._title_of(k), numbers[k]) if k in numbers else self.column(k)
+            Vector(self.title_of(k), numbers[k]) if k in numbers else self.column(k)
             for k in positions
         ]
 
@@ -77,7 +73,7 @@ class Table:
 
     def others(self, exclude: Collection[str]) -> list[int]:
         """Return the positions of the columns not named, which a reader must tell apart."""
-        excluded = set(respelled(exclude, self.names))
+        excluded = set(respelled(exclude, self.names) if exclude else ())
         positions = [index for index, name in enumerate(self.names) if name not in excluded]
         if self.is_named:
             _require_distinct([as_read(self.names[index]) for index in positions], self.title)
@@ -116,27 +112,27 @@ class Table:
             )
         return list(range(len(names)))
 
-    def _title_of(self, position: int) -> str:
+    def title_of(self, position: int) -> str:
+        """Return what messages call a column."""
         if self._keys is None:
             return f"Column {position} of {self.title}"
         return f"Column {self.names[position]!r}"
 
     def _plain_numbers(self, positions: Sequence[int]) -> dict[int, NDArray[Any]]:
         """Return the values of those columns that can be taken in bulk, by position."""
-        if self.array is not None:
-            return dict(enumerate(self.array.T)) if self.array.dtype.kind in "biuf" else {}
-        frame = nw.to_native(self._source, pass_through=True)
-        is_pandas = is_pandas_dataframe(frame)
-        if len(positions) < _MANY_COLUMNS or not (is_pandas or is_polars_dataframe(frame)):
+        if self.numbers is not None:
+            return dict(enumerate(self.numbers.T))
+        # Narwhals takes longer to translate a wide frame's types than to read its numbers.
+        frame, alike = nw.to_native(self._source, pass_through=True), defaultdict(list)
+        if len(positions) < _MANY_COLUMNS or not (dtypes := list(getattr(frame, "dtypes", ()))):
             return {}
-        dtypes, alike = list(frame.dtypes), defaultdict(list)
         for position in positions:
             alike[dtypes[position]].append(position)
         numbers: dict[int, NDArray[Any]] = {}
-        for dtype, some in alike.items():
-            if len(some) >= _MANY_COLUMNS and _PLAIN_NUMBERS.fullmatch(str(dtype)):
-                block = (frame.iloc if is_pandas else frame)[:, some].to_numpy()
-                if block.dtype.kind in "biuf":
+        for some in alike.values():
+            if len(some) >= _MANY_COLUMNS and (first := self.column(some[0])).levels is None:
+                block = self._source[:, some].to_native().to_numpy()
+                if block.dtype == first.values.dtype:  # Gaps and durations change the type.
                     numbers.update(zip(some, block.T, strict=True))
         return numbers
 

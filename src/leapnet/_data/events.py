@@ -30,11 +30,12 @@ def as_values(argument: Any) -> list[Any]:
 def read_events(vector: Vector, event_value: Any, complete: bool, trust: Trust) -> Booleans:
     """Mark the events. ``complete`` data, unlike a test set, should hold every value named."""
     if event_value is None:
-        status = None if vector.values.dtype == bool else _Status(vector)
+        is_binary = vector.levels is None and ((vector.values == 0) | (vector.values == 1)).all()
+        status = None if is_binary else _Status(vector)
         if status is not None and not all(value in (0, 1) for value in status.values):
             raise status.coding_error()
         _check_name(vector, trust)
-        return vector.values.copy() if status is None else status.positions([1]) >= 0
+        return vector.values == 1 if status is None else status.positions([1]) >= 0
     status = _Status(vector)
     wanted = respelled(as_values(event_value), status.values)
     absent = [value for value in wanted if value not in status.values]

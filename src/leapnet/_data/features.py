@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import Any
@@ -15,23 +15,27 @@ from leapnet._data.columns import Table, check_aligned
 from leapnet._data.contrasts import Contrasts
 from leapnet._data.labels import find_labels, label_text
 from leapnet._data.limits import check_n_cells, check_n_inputs, check_n_levels
-from leapnet._data.messages import in_rows, is_trusted, listing, refuse, warn
+from leapnet._data.messages import in_rows, listing, refuse, warn
 from leapnet._data.moments import aliased_columns, center_and_scale, weighted_quantiles
-from leapnet._data.oddities import check_inputs, check_new_inputs, code_bounds, warn_of_gross_errors
-from leapnet._data.passes import standardise
+from leapnet._data.oddities import (
+    check_new_inputs,
+    check_numbers,
+    code_bounds,
+    may_be_misread,
+    warn_of_gross_errors,
+)
+from leapnet._data.passes import column_is_whole, column_range, standardise
 from leapnet._data.targets import warn_unless_counts
 from leapnet._data.text import check_categories, text_error
 from leapnet._data.vectors import Vector, check_same_kind
 from leapnet._io.tree import Record, pick
 from leapnet._memory import row_blocks
+from leapnet._options import check_choice
 from leapnet._typing import Booleans, Floats
 
-MISSING_POLICIES = ("error", "impute")
-UNSEEN_POLICIES = ("error", "average")
-
-_SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d)*|row\.?names|__index_level_0__|\.\.\.1")
-# What reset_index calls it; a real input may be called so too.
+# What reset_index calls a frame's index; a real input may be called so too.
 _RESET_INDEX = ("index", "level_0")
+_INDEX = re.compile(r"|Unnamed: 0(\.\d)*|row\.?names|__index_level_0__|\.\.\.1|index|level_0")
 _ROWS_TO_TELL_AN_INDEX = 20
 _GAP = -1
 _UNSEEN = -2
@@ -41,10 +45,8 @@ _Levels = tuple[str, ...] | None
 
 def check_policies(missing: Any, unseen: Any) -> None:
     """Refuse unknown values of the ``missing`` and ``unseen`` options."""
-    options = (("missing", missing, MISSING_POLICIES), ("unseen", unseen, UNSEEN_POLICIES))
-    for name, value, choices in options:
-        if not isinstance(value, str) or value not in choices:
-            raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}.")
+    check_choice("missing", missing, ("error", "impute"))
+    check_choice("unseen", unseen, ("error", "average"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,41 +113,45 @@ class Encoding:
         _require_data(table)
         check_aligned(X=range(table.n_rows), sample_weight=weight)
         columns = tuple(table.names[index] for index in positions)
-        counted = None if weight is None or weight.all() else weight > 0
         row_weight = np.broadcast_to(1.0, table.n_rows) if weight is None else weight
+        counted = row_weight > 0
 
-        vectors = [vector.merged() for vector in table.columns(positions)]
-        is_duration = np.array([vector.is_duration for vector in vectors], dtype=bool)
+        # Plain numbers are copied whole, which spares a wide array a look at each column.
+        is_plain = table.numbers is not None and np.isfinite(table.numbers[0]).all()
+        vectors = [] if is_plain and missing == "error" else table.columns(positions)
+        is_duration = np.zeros(len(columns), dtype=bool)
+        is_duration[: len(vectors)] = [vector.is_duration for vector in vectors]
         _check_for_leftovers(columns, vectors, trust)
-        levels = tuple(
-            _learn_levels(vector, row_weight, more_to_come, name, trust)
-            for name, vector in zip(columns, vectors, strict=True)
-        )
-        check_n_inputs("X, once encoded,", n_inputs := sum(map(_width, levels)))
-        check_n_cells(table.n_rows, n_inputs, n_copies=2)  # The kernels keep one of their own.
-        vectors = [_recode(vector, known) for vector, known in zip(vectors, levels, strict=True)]
+        levels: list[_Levels] = [None] * len(columns)
+        for k in (labelled := [k for k, v in enumerate(vectors) if v.levels is not None]):
+            merged = vectors[k].merged()
+            levels[k] = _learn_levels(merged, row_weight, more_to_come, columns[k], trust)
+            vectors[k] = _recode(merged, levels[k])
+        widths = list(map(_width, levels))
+        check_n_inputs("X, once encoded,", sum(widths))
+        check_n_cells(table.n_rows, sum(widths), n_copies=2)  # The kernels keep one of their own.
         fill = None
         if missing == "impute":
             fill = np.array([_typical_value(vector, row_weight) for vector in vectors])
-        matrix = _assemble(table, vectors, fill, counted)
+        matrix = _assemble(table, vectors, widths, fill, counted)
 
         mean, sd, constant = center_and_scale(matrix, weight)
-        widths = list(map(_width, levels))
-        checked = [
-            None if known is not None or is_trusted([name], trust) else name
-            for name, known, width in zip(columns, levels, widths, strict=True)
-            for _ in range(width)
-        ]
-        titles = [v.title for v, width in zip(vectors, widths, strict=True) for _ in range(width)]
-        check_inputs(checked, titles, matrix, weight, trust)
+        source = np.repeat(np.arange(len(columns)), widths)
+        is_checked = find_labels(columns, trust) < 0
+        is_checked[labelled] = False
+        is_checked = is_checked[source]
+        figures = *column_range(matrix, weight), column_is_whole(matrix, weight)
+        for k in np.flatnonzero(is_checked & may_be_misread(*figures)):
+            title, name = table.title_of(positions[source[k]]), columns[source[k]]
+            check_numbers(title, [name], matrix[:, k], counted, trust)
         if standardize:  # Otherwise the caller may yet transform the columns.
-            warn_of_gross_errors(checked, matrix, weight, mean, sd)
-        bounds = code_bounds(matrix, weight, mean, sd)
-        bounds[:, [name is None for name in checked]] = [[-np.inf], [np.inf]]
+            names = np.where(is_checked, np.array(columns, dtype=object)[source], None)
+            warn_of_gross_errors(names.tolist(), matrix, weight, mean, sd)
+        bounds = np.where(is_checked, code_bounds(*figures, mean, sd), [[-np.inf], [np.inf]])
         warn_unless_counts(row_weight)
         encoding = cls(
             columns=columns,
-            levels=levels,
+            levels=tuple(levels),
             fill=fill,
             center=mean if standardize else np.zeros_like(mean),
             scale=sd if standardize else np.ones_like(sd),
@@ -162,8 +168,7 @@ class Encoding:
         if not more_to_come:
             encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
         encoding._rescale(matrix)
-        if counted is not None:
-            matrix[~counted] = 0
+        matrix[~counted] = 0
         return encoding, matrix
 
     def transform(self, X: Any) -> Floats:
@@ -175,14 +180,14 @@ class Encoding:
         )
         vectors = table.columns(positions)
         if self.is_duration is not None:
-            for vector, was_duration in zip(vectors, self.is_duration, strict=True):
+            for vector, was_duration in zip(vectors, self.is_duration.tolist(), strict=True):
                 check_same_kind(vector, was_duration)
         vectors = [
             _recode(vector, known, refuse_unseen=self.unseen == "error")
             for vector, known in zip(vectors, self.levels, strict=True)
         ]
-        matrix = _assemble(table, vectors, self.fill, None)
-        for vector, place in zip(vectors, _places(self.levels), strict=True):
+        matrix = _assemble(table, vectors, list(map(_width, self.levels)), self.fill, True)
+        for vector, place in zip(vectors, self.places, strict=True):
             if vector.levels is not None:
                 matrix[vector.values == _UNSEEN, place] = self.mean[place]
         if self.code_bounds is not None:
@@ -211,14 +216,14 @@ class Encoding:
         pairs = zip(self.columns, self.levels, strict=True)
         return tuple(column for column, levels in pairs for _ in range(_width(levels)))
 
-    @property
+    @cached_property
     def places(self) -> list[slice]:
         """The encoded columns of each original one."""
-        return _places(self.levels)
+        return list(starmap(slice, pairwise(accumulate(map(_width, self.levels), initial=0))))
 
     def contrasts(self, inputs: Floats, weight: Floats) -> Contrasts:
         """Return the contrasts that treat all levels alike, given the encoded training rows."""
-        pairs = zip(_places(self.levels), self.levels, strict=True)
+        pairs = zip(self.places, self.levels, strict=True)
         places = [place for place, levels in pairs if levels is not None and len(levels) > 1]
         return Contrasts.of(places, self.center, self.scale, inputs, weight)
 
@@ -233,12 +238,7 @@ class Encoding:
 
     def record(self) -> Record:
         """Return the constructor's arguments, for a file."""
-        return pick(
-            self,
-            *("columns", "levels", "fill", "center", "scale", "mean", "constant", "aliased"),
-            *("standardize", "unseen", "is_named", "has_text_names"),
-            *("is_duration", "code_bounds"),
-        )
+        return pick(self, *(field.name for field in fields(self)))
 
     def _rescale(self, matrix: Floats) -> None:
         if self.standardize:
@@ -246,6 +246,8 @@ class Encoding:
             matrix[:, self.constant] = 0
 
     def _warn_of_redundancy(self, n_rows: int) -> None:
+        if not (self.constant.any() or self.aliased.any()):
+            return
         names = np.array(self.names, dtype=object)
         findings = []
         if self.constant.any():
@@ -259,8 +261,7 @@ class Encoding:
         advice = "The data cannot tell their own effects; you can drop them."
         if self.aliased.any() and len(names) >= n_rows:
             advice = "Only a prior can tell the inputs' effects apart: keep them, and use one."
-        if findings:
-            warn(f"{' '.join(findings)} {advice}")
+        warn(f"{' '.join(findings)} {advice}")
 
 
 def _require_data(table: Table) -> None:
@@ -276,10 +277,12 @@ def _check_for_leftovers(
     names: tuple[str, ...], vectors: list[Vector], trust: Collection[str]
 ) -> None:
     """Refuse columns that saving a table leaves behind: empty ones, and its index."""
-    for name, vector in zip(names, vectors, strict=True):
-        if vector.levels is None and math.isnan(vector.values[0]) and vector.gaps().all():
+    for name, vector in zip(names, vectors, strict=False):
+        if vector.levels is not None:
+            continue
+        if math.isnan(vector.values[0]) and vector.gaps().all():
             raise _empty_column_error(vector)
-        if vector.levels is None and _is_saved_index(name, vector.values):
+        if _INDEX.fullmatch(name) and _numbers_rows(name, vector.values):
             refuse(
                 f"{vector.title} holds saved row numbers ({listing(vector.values[:3])}, ...), "
                 "which are no input. Drop it, or read the file with index_col=0.",
@@ -288,20 +291,14 @@ def _check_for_leftovers(
             )
 
 
-def _is_saved_index(name: str, values: Floats) -> bool:
-    if name in _RESET_INDEX:
-        is_dense = len(np.unique(values)) == len(values) >= _ROWS_TO_TELL_AN_INDEX
-        return is_dense and values.max() < 2 * len(values) and not (values % 1).any()
-    return bool(_SAVED_INDEX.fullmatch(name)) and not (values % 1).any()
+def _numbers_rows(name: str, values: Floats) -> bool:
+    is_dense = _ROWS_TO_TELL_AN_INDEX <= len(np.unique(values)) == len(values) > values.max() / 2
+    return (is_dense or name not in _RESET_INDEX) and not (values % 1).any()
 
 
 def _width(levels: Collection[Any] | None) -> int:
     # A lone level keeps a column of zeros, so that it is reported as constant.
     return 1 if levels is None else max(len(levels) - 1, 1)
-
-
-def _places(all_levels: Collection[Collection[Any] | None]) -> list[slice]:
-    return list(starmap(slice, pairwise(accumulate(map(_width, all_levels), initial=0))))
 
 
 def _level_totals(vector: Vector, weight: Floats) -> Floats:
@@ -312,9 +309,8 @@ def _level_totals(vector: Vector, weight: Floats) -> Floats:
 
 def _learn_levels(
     vector: Vector, weight: Floats, keep_declared: bool, name: str, trust: Collection[str]
-) -> _Levels:
-    if vector.levels is None:
-        return None
+) -> tuple[str, ...]:
+    assert vector.levels is not None
     totals = _level_totals(vector, weight)
     if not totals.any():
         raise _empty_column_error(vector)
@@ -364,29 +360,28 @@ def _empty_column_error(vector: Vector) -> ValueError:
 
 
 def _assemble(
-    table: Table, vectors: list[Vector], fill: Floats | None, counted: Booleans | None
+    table: Table, vectors: list[Vector], widths: list[int], fill: Floats | None, counted: Any
 ) -> Floats:
     """Write recoded columns into one new matrix, and refuse or fill the gaps in counted rows."""
-    places = _places([vector.levels for vector in vectors])
-    matrix = np.empty((table.n_rows, places[-1].stop if places else 0))
-    is_numeric_array = table.array is not None and table.array.dtype.kind in "biuf"
-    if is_numeric_array and vectors and all(vector.levels is None for vector in vectors):
-        matrix[...] = table.array
-    else:
+    edges = np.cumsum([0, *widths])
+    matrix = np.empty((table.n_rows, edges[-1]))
+    if table.numbers is not None and matrix.size and all(v.levels is None for v in vectors):
+        matrix[...] = table.numbers
+    elif vectors:
         for rows in row_blocks(*matrix.shape, at_least=1024):
-            for vector, place in zip(vectors, places, strict=True):
-                matrix[rows, place] = _encoded(vector, vector.values[rows, None])
+            parts = [_encoded(vector, vector.values[rows]) for vector in vectors]
+            matrix[rows] = np.concatenate(parts, dtype=float).reshape(edges[-1], -1).T
     is_complete = np.ones(matrix.shape[1], dtype=bool)
     for rows in row_blocks(*matrix.shape, at_least=256):
         if not (finite := np.isfinite(matrix[rows])).all():
             is_complete &= finite.all(axis=0)
 
     findings = []
-    for index, (vector, place) in enumerate(zip(vectors, places, strict=True)):
-        if is_complete[place.start]:
-            continue
+    for index in np.flatnonzero(~is_complete[edges[:-1]]):
+        vector = vectors[index] if vectors else table.column(index)
+        place = slice(*edges[index : index + 2])
         gaps = ~np.isfinite(matrix[:, place.start])
-        infinite = np.isinf(matrix[:, place.start]) & (True if counted is None else counted)
+        infinite = np.isinf(matrix[:, place.start]) & counted
         if infinite.any():
             raise ValueError(
                 f"{vector.title} is infinite (inf) {in_rows(infinite)}, as the logarithm of 0 or a "
@@ -394,9 +389,7 @@ def _assemble(
                 "transformation, such as log1p, or make it NaN if it means missing."
             )
         matrix[gaps, place] = 0 if fill is None else _encoded(vector, fill[index])
-        if counted is not None:
-            gaps &= counted
-        if gaps.any():
+        if (gaps := gaps & counted).any():
             filling = "" if fill is None else f" with {_spelled(vector, fill[index])}"
             findings.append(f"{vector.title} {in_rows(gaps)}{filling}")
     if findings:
@@ -417,9 +410,11 @@ def _assemble(
 
 
 def _encoded(vector: Vector, values: Any) -> Any:
+    """Return the inputs that some of a column's values give, one input after another."""
     if vector.levels is None:
         return values
-    return np.where(values == _GAP, np.nan, values == np.arange(1, _width(vector.levels) + 1))
+    indicators = np.arange(1, _width(vector.levels) + 1)[:, None] == values
+    return np.where(values == _GAP, np.nan, indicators).ravel()
 
 
 def _spelled(vector: Vector, value: float) -> str:

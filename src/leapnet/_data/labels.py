@@ -23,14 +23,14 @@ _INVISIBLE = re.compile(
 
 def printed(text: str) -> str:
     """Drop the characters that do not show, and compose the accents."""
-    if text.isascii() and text.isprintable():
-        return text
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
 
 
 def as_read(label: Any) -> Any:
     """Return text as it reads, with single spaces and none around it; other labels as they are."""
-    return " ".join(printed(label).split()) if isinstance(label, str) else label
+    if not isinstance(label, str) or (label.isascii() and label.isidentifier()):
+        return label
+    return " ".join(printed(label).split())
 
 
 def find_labels(labels: Iterable[Any], known: Iterable[Any]) -> Integers:
@@ -38,7 +38,7 @@ def find_labels(labels: Iterable[Any], known: Iterable[Any]) -> Integers:
     labels, known = list(labels), list(known)
     exact = {label: index for index, label in enumerate(known)}
     found = [exact.get(label, -1) for label in labels]
-    if -1 in found:
+    if known and -1 in found:
         alike = {as_read(label): index for label, index in reversed(exact.items())}
         found = [
             alike.get(as_read(label), -1) if index < 0 else index

@@ -16,8 +16,8 @@ Trust = Collection[str] | None
 
 def listing(values: Iterable[object], limit: int = 6) -> str:
     """Quote the first few values and count the rest."""
-    items = [value.item() if isinstance(value, np.generic) else value for value in values]
-    shown = ", ".join(repr(item) for item in items[:limit])
+    items = list(values)
+    shown = ", ".join(repr(x.item() if isinstance(x, np.generic) else x) for x in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
 
 

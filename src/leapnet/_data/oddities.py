@@ -1,12 +1,11 @@
 """Numbers that are not what they seem: codes for "missing", misread separators, gross errors."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from leapnet._data.messages import Trust, in_rows, is_trusted, listing, refuse, warn
 from leapnet._data.passes import column_range
-from leapnet._memory import row_blocks
 from leapnet._typing import Booleans, Floats, Integers
 
 _NINES = [10.0**digits - 1 for digits in range(1, 13)]
@@ -18,6 +17,7 @@ _POSITIVE_CODES = [
     *(2.0**bits - less for bits in (15, 31, 63) for less in (0, 1)),
 ]
 _CODES = np.sort([-1.0, 2.0**16 - 1, 2.0**32 - 1, *_POSITIVE_CODES, *np.negative(_POSITIVE_CODES)])
+_MIDPOINTS = (_CODES[:-1] + _CODES[1:]) / 2
 # A column with more values than this is a measurement, and not a scale or a set of classes.
 MANY_VALUES = 10
 # The most that real values may have of standing apart, of looking like a code, and like an error.
@@ -32,26 +32,11 @@ _MOST_WARNINGS = 6
 _MARK_AS_MISSING = "read it as missing (na_values= in pandas, null_values= in polars)"
 
 
-def check_inputs(
-    names: Sequence[str | None],
-    titles: Sequence[str],
-    matrix: Floats,
-    weight: Floats | None,
-    trust: Collection[str],
-) -> None:
-    """Refuse codes and misread separators in the columns of a matrix that have a name."""
-    counted = np.ones(len(matrix), dtype=bool) if weight is None else weight > 0
-    # The extremes rule out nearly every column, which saves passes over the data.
-    low, high = column_range(matrix, weight)
-    suspects = is_code(low) | is_code(high)
+def may_be_misread(low: Floats, high: Floats, is_whole: Booleans) -> Booleans:
+    """Mark the few columns, by their extremes, in which :func:`check_numbers` may find anything."""
     # A misread thousands separator leaves a fraction, and a whole number as the largest value.
-    if (maybe := (low >= 0) & (high >= 100) & (high < 1000) & (high == np.floor(high))).any():
-        for rows in row_blocks(*matrix.shape):
-            block = matrix[rows][:, maybe]
-            suspects[maybe] |= (block != np.floor(block)).any(axis=0)
-    for k in np.flatnonzero(suspects).tolist():
-        if (name := names[k]) is not None:
-            check_numbers(titles[k], [name], matrix[:, k], counted, trust)
+    has_separators = ~is_whole & (low >= 0) & (high >= 100) & (high < 1000) & (high % 1 == 0)
+    return is_code(np.array([low, high])).any(axis=0) | has_separators
 
 
 def check_numbers(
@@ -63,9 +48,13 @@ def check_numbers(
         return
     if is_code(np.array([kept.min(), kept.max()])).any():
         distinct, counts = np.unique(kept, return_counts=True)
-        (high, is_far), (low, is_far_below) = (_end_codes(distinct, counts, s) for s in (1, -1))
-        if (marked := np.isin(values, [*low, *high]) & counted).any():
-            finding = _code_finding(title, values, marked)
+        plain = ~is_code(distinct)
+        (high, is_far), (low, is_far_below) = (
+            _end_codes(sign * distinct[::sign], counts[::sign], plain[::sign], sign)
+            for sign in (1, -1)
+        )
+        if codes := [*low, *high]:
+            finding = _code_finding(title, values, np.isin(values, codes) & counted)
             # Close to the other values, a heap may also be where an instrument's range ends.
             refuse(finding, names, trust, is_certain=is_far or is_far_below)
             return
@@ -80,19 +69,16 @@ def check_numbers(
         )
 
 
-def code_bounds(matrix: Floats, weight: Floats | None, mean: Floats, sd: Floats) -> Floats:
+def code_bounds(low: Floats, high: Floats, is_whole: Booleans, mean: Floats, sd: Floats) -> Floats:
     """Return, as (2, columns), the first codes below and above that no real value would be.
 
     They are codes themselves, so a saved model does not tell of its most extreme rows.
     """
-    low, high = column_range(matrix, weight)
     below, above = low - _FAR * (high - low), high + _FAR * (high - low)
     is_unlike_minus_one = (high >= MANY_VALUES) & (mean - _FAR * sd > -1)
     below = np.where(low >= 0, np.maximum(below, np.where(is_unlike_minus_one, -1, -9)), below)
     below = np.where((below >= -1) & ~is_unlike_minus_one, -9, below)
-    first = matrix[:100] if weight is None else matrix[np.flatnonzero(weight)[:100]]
-    # A measurement may well be 99.0.
-    above = np.where((first == np.floor(first)).all(axis=0), above, np.maximum(above, 100))
+    above = np.where(is_whole, above, np.maximum(above, 100))  # A measurement may well be 99.0.
     codes = np.concatenate([[-np.inf], _CODES, [np.inf]])
     bounds = codes[[np.searchsorted(codes, below, "right") - 1, np.searchsorted(codes, above)]]
     return np.where(low < high, bounds, [[-np.inf], [np.inf]])
@@ -125,7 +111,7 @@ def warn_of_gross_errors(
     farthest = np.maximum(high - mean, mean - low) / sd
     suspects = _FEW_ROWS * farthest**2 > _NEARLY_ALL**2 * (counted.sum() - _FEW_ROWS)
     n_warnings = 0
-    for k in np.flatnonzero(suspects).tolist():
+    for k in np.flatnonzero(suspects & (low < high)).tolist():
         if names[k] is None or n_warnings == _MOST_WARNINGS:
             continue
         sign = 1 if high[k] - mean[k] > mean[k] - low[k] else -1
@@ -142,7 +128,7 @@ def warn_of_gross_errors(
 
 def is_code(values: Floats) -> Booleans:
     """Mark the numbers that are commonly written for "missing"."""
-    nearest = _CODES[np.searchsorted((_CODES[:-1] + _CODES[1:]) / 2, values)]
+    nearest = _CODES[_MIDPOINTS.searchsorted(values)]
     # A code such as 999.9 may have been stored in single precision.
     return (values == nearest) | ((values == nearest.astype(np.float32)) & (nearest % 1 != 0))
 
@@ -167,22 +153,26 @@ def _chance_of_gap(distinct: Floats, value: float, n_beyond: float) -> float:
     return float((1 + max(gap, 0) / max(sum(spacings), 1e-300)) ** -len(spacings))
 
 
-def _end_codes(distinct: Floats, counts: Integers, sign: int) -> tuple[Floats, bool]:
-    """Return the codes at the upper or lower end of a column, and whether they lie far out."""
-    values, counts = sign * distinct[::sign], counts[::sign]
-    plain = np.flatnonzero(~is_code(sign * values))
-    if len(plain) < 2 or np.mean(np.floor(np.abs(values[plain])) % 10 == 9) > 0.5:  # Prices.
+def _end_codes(
+    values: Floats, counts: Integers, is_plain: Booleans, sign: int
+) -> tuple[Floats, bool]:
+    """Return the codes that end a column's ascending values, and whether they lie far out.
+
+    For the lower end, the values are the column's times ``sign``.
+    """
+    if is_plain[-1] or len(plain := np.flatnonzero(is_plain)) < 2:
+        return values[:0], False
+    if 2 * np.count_nonzero(np.abs(values[plain]) % 10 >= 9) > len(plain):  # Prices.
         return values[:0], False
     for first in range(plain[-1] + 1, len(values)):
         rest, tally = values[plain[0] : first], counts[plain[0] : first]
         code, n_rows = sign * values[first], counts[first:].sum()
-        gap = (values[first] - rest[-1]) / np.ptp(rest)
-        has_wrong_sign = code < 0 <= (sign * rest).min()
+        gap = (values[first] - rest[-1]) / (rest[-1] - rest[0])
+        least = min(sign * rest[0], sign * rest[-1])
+        has_wrong_sign = code < 0 <= least
         if code == -1 and len(rest) <= MANY_VALUES:
             continue
-        is_scale = (
-            (np.diff(rest) == 1).all() and (sign * rest).min() in (0, 1) and np.ptp(counts) > 0
-        )
+        is_scale = least in (0, 1) and (np.diff(rest) == 1).all() and np.ptp(counts) > 0
         if is_scale and gap >= 1 and (n_rows >= _REPEATED or tally[-1] >= _ABRUPT):
             return sign * values[first:], True
         if 0 < code < 100 and (n_rows < _REPEATED or code < 10):

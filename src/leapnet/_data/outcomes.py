@@ -226,18 +226,15 @@ def read_survival(
                 "y with event_value= to count them as one event."
             )
     columns = _resolved(X, given)
-    outcome = replace(
-        _read_columns(columns, event_value, causes, fitting, trust),
-        weight=read_weights(sample_weight, columns["time"].values[:, None] if X is None else X),
-        subject=None if subject is None else read_groups(subject, "subject", X)[0],
-    )._moved(merge_near_ties)
+    outcome = _read_columns(columns, event_value, causes, fitting, trust)._moved(merge_near_ties)
+    if sample_weight is not None:
+        outcome = replace(outcome, weight=read_weights(sample_weight, X))
+    if subject is not None:
+        outcome = replace(outcome, subject=read_groups(subject, "subject", X)[0])
     _check_spells(outcome)
     _check_overlaps(outcome, [subject if isinstance(subject, str) else "subject", "subject"], trust)
-    for role, clock in (
-        ("time", outcome.exit),
-        ("entry", outcome.entry),
-        ("time_upper", outcome.upper),
-    ):
+    clocks = {"time": outcome.exit, "entry": outcome.entry, "time_upper": outcome.upper}
+    for role, clock in clocks.items():
         if clock is not None:
             names = [columns[role].name or role, role, "y"]
             counted = (outcome.weight > 0) & (clock < np.inf)

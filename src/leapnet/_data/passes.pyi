@@ -1,6 +1,7 @@
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats
 
 def column_range(matrix: Floats, weight: Floats | None) -> tuple[Floats, Floats]: ...
+def column_is_whole(matrix: Floats, weight: Floats | None) -> Booleans: ...
 def column_moment(
     matrix: Floats,
     weight: Floats | None,

@@ -5,6 +5,11 @@ Rows are added in order and no BLAS is used, so the bits do not depend on thread
 
 import numpy as np
 
+from libc.math cimport fabs
+
+# Adding this to a smaller number rounds it, in a form that vectorises.
+cdef double NO_FRACTIONS = 2.0 ** 52
+
 
 def column_range(matrix, weight):
     """Return each column's smallest and largest value in the rows that count."""
@@ -24,6 +29,23 @@ def column_range(matrix, weight):
                     low[k] = low[k] if low[k] < row[k] else row[k]
                     high[k] = high[k] if high[k] > row[k] else row[k]
     return result[0], result[1]
+
+
+def column_is_whole(matrix, weight):
+    """Mark the columns that have no fraction in the rows that count."""
+    cdef const double[:, ::1] values = np.ascontiguousarray(matrix, dtype=float)
+    cdef const double[:] counts = spread(1.0 if weight is None else weight, values.shape[0])
+    cdef Py_ssize_t r, k, width = values.shape[1]
+    result = np.zeros(width)
+    cdef double[::1] sums = result
+    cdef double size, large = NO_FRACTIONS
+    with nogil:
+        for r in range(values.shape[0]):
+            if counts[r] > 0:
+                for k in range(width):
+                    size = min(fabs(values[r, k]), large)
+                    sums[k] += fabs(size + large - large - size)
+    return result == 0
 
 
 def column_moment(matrix, weight, int power, origin=0.0, unit=1.0):

@@ -25,7 +25,7 @@ _SECONDS = re.compile(r"(-?\d+) (|milli|micro|nano)seconds")
 _PER_DAY = {"": 864e2, "milli": 864e5, "micro": 864e8, "nano": 864e11}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # Freezing would slow a wide table, which makes thousands.
 class Vector:
     """A column whose ``values`` may be a view of the caller's data: never write to them.
 
