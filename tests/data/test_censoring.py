@@ -32,7 +32,6 @@ def test_every_kind_of_row_with_an_upper_time():
         assert outcome.event.tolist() == [1, 0, 0, 0, 0, 0, 1]
     assert outcome.take([4]).upper == [8]
     assert outcome.at_midpoints().exit.tolist() == [2, 3, 4, 3, 4, 5, 0.5]
-    assert outcome.event_quantiles([0.5]) == [3]
     assert all(interval_edges(kind, outcome)[-1] == 9 for kind in ("auto", "observed", 3))
     with pytest.raises(ValueError, match=r"interval-censored in 3 rows.*log_predictive"):
         metrics.concordance(y, np.arange(7))

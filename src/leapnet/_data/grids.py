@@ -21,10 +21,10 @@ def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
 
     ``intervals`` is ``"auto"``, ``"observed"``, a number of equal widths, or the edges.
     """
-    outcome = _counted(outcome)
+    outcome = outcome if outcome.weight.all() else outcome.take(outcome.weight > 0)
     if isinstance(intervals, str):
         if intervals == "auto":
-            edges = quantile_edges(outcome, _AUTO_INTERVALS)
+            edges = _quantile_edges(outcome)
             return edges if outcome.cause is None else _with_finer_tail(edges, outcome)
         if intervals == "observed":
             return outcome.times()
@@ -39,19 +39,14 @@ def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
     )
 
 
-def quantile_edges(outcome: SurvivalOutcome, n_intervals: int) -> Floats:
-    """Share the events evenly among intervals: fewer than asked if events are few or tied."""
-    outcome = _counted(outcome)
+def _quantile_edges(outcome: SurvivalOutcome) -> Floats:
+    """Share the events evenly among intervals; few or tied events give fewer."""
     last, outcome = outcome.times()[-1], outcome.at_midpoints()
     times, weight = outcome.exit[outcome.event], outcome.weight[outcome.event]
-    count = int(np.clip(weight.sum() // _EVENTS_PER_INTERVAL, 1, n_intervals))
+    count = int(np.clip(weight.sum() // _EVENTS_PER_INTERVAL, 1, _AUTO_INTERVALS))
     inner = weighted_quantiles(times, weight, np.arange(1, count) / count)
     # An edge at the last event would leave the interval that predictions extend without events.
     return np.unique(np.concatenate([[0.0], inner[inner < times.max()], [last]]))
-
-
-def _counted(outcome: SurvivalOutcome) -> SurvivalOutcome:
-    return outcome if outcome.weight.all() else outcome.take(outcome.weight > 0)
 
 
 def _with_finer_tail(edges: Floats, outcome: SurvivalOutcome) -> Floats:

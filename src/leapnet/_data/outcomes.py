@@ -11,7 +11,6 @@ from leapnet._data.columns import Table, check_aligned, is_table, resolve
 from leapnet._data.events import as_values, read_causes, read_events
 from leapnet._data.labels import as_read, label_text
 from leapnet._data.messages import Trust, in_rows, listing, refuse
-from leapnet._data.moments import weighted_quantiles
 from leapnet._data.oddities import check_numbers
 from leapnet._data.targets import read_groups, read_nonnegative, read_weights
 from leapnet._data.text import text_error
@@ -51,10 +50,15 @@ class SurvivalOutcome:
         """Mark the interval-censored rows."""
         return np.zeros(len(self), dtype=bool) if self.upper is None else np.isfinite(self.upper)
 
+    def clocks(self) -> dict[str, Floats]:
+        """Return those of the exits, entries and upper ends that there are, by their roles."""
+        clocks = {"time": self.exit, "entry": self.entry, "time_upper": self.upper}
+        return {role: clock for role, clock in clocks.items() if clock is not None}
+
     def times(self) -> Floats:
         """Return 0 and the distinct entries, exits and upper ends, in order."""
-        clocks = [clock for clock in (self.entry, self.exit, self.upper) if clock is not None]
-        return np.unique(np.concatenate([[0.0], *(clock[clock < np.inf] for clock in clocks)]))
+        times = np.concatenate([[0.0], *self.clocks().values()])
+        return np.unique(times[times < np.inf])
 
     def at_midpoints(self) -> "SurvivalOutcome":
         """Put each interval-censored event in the middle of its interval."""
@@ -71,12 +75,6 @@ class SurvivalOutcome:
     def snapped_to(self, edges: Floats) -> "SurvivalOutcome":
         """Move the times that differ from an edge only by rounding onto it."""
         return self._moved(lambda *clocks: [snap(clock, edges) for clock in clocks])
-
-    def event_quantiles(self, probabilities: list[float]) -> Floats:
-        """Return the distinct times by which these shares of the events had happened."""
-        outcome = self.at_midpoints()
-        events = outcome.take(outcome.event)
-        return np.unique(weighted_quantiles(events.exit, events.weight, probabilities))
 
     def for_fitting(self) -> "SurvivalOutcome":
         """Refuse an outcome that cannot be fitted, and move time 0 to half the first later time.
@@ -102,20 +100,22 @@ class SurvivalOutcome:
 
     def _moved(self, move: Callable[..., list[Floats]]) -> "SurvivalOutcome":
         """Move all clocks by a rounding error, but close no spell that is really there."""
-        clocks = {name: getattr(self, name) for name in ("entry", "exit", "upper")}
-        clocks = {name: clock for name, clock in clocks.items() if clock is not None}
+        clocks = self.clocks()
         moved = dict(zip(clocks, move(*clocks.values()), strict=True))
         if self.entry is not None:
             is_real = self.exit - self.entry > ROUNDING * self.exit.mean() if len(self) else False
-            if (closed := is_real & (moved["entry"] >= moved["exit"])).any():
+            if (closed := is_real & (moved["entry"] >= moved["time"])).any():
                 moved = {name: np.where(closed, clocks[name], moved[name]) for name in clocks}
-        event = self.event
-        if self.upper is not None:
-            is_exact = moved["upper"] <= moved["exit"]
-            event = event | is_exact
-            moved["upper"] = np.where(is_exact, np.inf, moved["upper"])
-        upper = moved["upper"] if np.isfinite(moved.get("upper", np.inf)).any() else None
-        return replace(self, entry=moved.get("entry"), exit=moved["exit"], event=event, upper=upper)
+        upper = moved.get("time_upper", np.inf)
+        is_exact = upper <= moved["time"]
+        upper = np.where(is_exact, np.inf, upper)
+        return replace(
+            self,
+            entry=moved.get("entry"),
+            exit=moved["time"],
+            event=self.event | is_exact,
+            upper=upper if np.isfinite(upper).any() else None,
+        )
 
 
 def survival_target(
@@ -233,12 +233,9 @@ def read_survival(
         outcome = replace(outcome, subject=read_groups(subject, "subject", X)[0])
     _check_spells(outcome)
     _check_overlaps(outcome, [subject if isinstance(subject, str) else "subject", "subject"], trust)
-    clocks = {"time": outcome.exit, "entry": outcome.entry, "time_upper": outcome.upper}
-    for role, clock in clocks.items():
-        if clock is not None:
-            names = [columns[role].name or role, role, "y"]
-            counted = (outcome.weight > 0) & (clock < np.inf)
-            check_numbers(columns[role].title, names, clock, counted, trust)
+    for role, clock in outcome.clocks().items():
+        names, counted = [columns[role].name or role, role, "y"], outcome.weight > 0
+        check_numbers(columns[role].title, names, clock, counted & (clock < np.inf), trust)
     return outcome.for_fitting() if fitting else outcome
 
 

@@ -112,14 +112,8 @@ class Posterior(Mapping[str, Floats]):
         kind = "Provisional posterior" if self.provisional else kind
         return f"<{kind}: {self.n_chains} chains of {self.n_draws:,} draws of {', '.join(self)}>"
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), (
-            self._draws,
-            self._readout,
-            self.n_gradients,
-            self.partial,
-            self.provisional,
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
 
     def _check_name(self, name: str) -> None:
         if name not in self:

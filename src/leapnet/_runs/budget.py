@@ -72,7 +72,7 @@ class Budget:
         self._has_reserve = True
 
 
-class Hurry:
+class WarmupPacer:
     """Keeps a warm-up within its share of the time, by skipping sweeps all along it.
 
     Nothing is skipped at a pace at which the whole run would fit. Otherwise each part of the

@@ -17,7 +17,7 @@ from leapnet._results.monitoring import Monitored
 from leapnet._results.paging import thinned
 from leapnet._results.posterior import Posterior
 from leapnet._runs import stopping
-from leapnet._runs.budget import Budget, Hurry
+from leapnet._runs.budget import Budget, WarmupPacer
 from leapnet._runs.checkpoint import Checkpoint
 from leapnet._runs.patience import finished_by
 from leapnet._runs.provisional import Provisional
@@ -56,7 +56,7 @@ def setup_content(problem: Problem, run: Run, settings: Settings) -> Content:
     return Content(record | layout_record(problem) | {"fit": {"run": durable}}, resume)
 
 
-class Outcome(NamedTuple):
+class CallResult(NamedTuple):
     """A run after a call, how many of its draws were asked for, and why it ended.
 
     ``provisional`` stands in if the time ran out before the first draw.
@@ -89,7 +89,7 @@ class Driver:
         self._checkpoint, self._is_slice = checkpoint, is_slice
         self._budget, self._provisional = Budget(settings), Provisional()
         self._chains: LocalChains | RemoteChains | None = None
-        self._hurry: Hurry | None = None
+        self._pacer: WarmupPacer | None = None
         # An interrupt can come between any two lines. This is replaced in one step, after the
         # draws that it counts are in the table, so it is always a point to return to.
         self._position = run.position
@@ -97,7 +97,7 @@ class Driver:
         self._table = checkpoint or self._memory_table()
         self._expected = next(stopping.stops(settings, self._most))
 
-    def drive(self) -> Outcome:
+    def drive(self) -> CallResult:
         """Run the chains."""
         ending: Ending
         try:
@@ -111,7 +111,7 @@ class Driver:
         states = self._provisional.values() if ending == "time" else None
         provisional = None if states is None else replace(run.draws, values=states)
         n_draws = min(n_draws, position.n_draws)
-        return Outcome(run, n_draws, ending, provisional, self._budget.sweep_seconds)
+        return CallResult(run, n_draws, ending, provisional, self._budget.sweep_seconds)
 
     def _reach_goal(self) -> tuple[int, Ending]:
         settings = self._settings
@@ -145,7 +145,7 @@ class Driver:
                 # The first sweep gets its chance even after a set-up that took all the time.
                 cutoff = max(budget.cutoff, time.monotonic() + _LEAST_SETUP_SECONDS)
                 self._chains.limit(self._run.sweeps_for(n_draws), cutoff)
-            self._hurry = self._start_hurry()
+            self._pacer = self._start_pacer()
         elif budget.affordable() < 1:
             return False
         with closing(self._chains.rounds(self._run.sweeps_for(n_draws))) as rounds:
@@ -167,12 +167,12 @@ class Driver:
                 began = time.monotonic()
         return self._position.n_draws >= n_draws
 
-    def _start_hurry(self) -> Hurry | None:
+    def _start_pacer(self) -> WarmupPacer | None:
         run = self._run
         if self._is_slice or self._settings.max_time is None or "n_warmup" in run.options:
             return None
         n_sweeps = run.sweeps_for(self._expected)
-        return Hurry(run.iteration, run.n_warmup, n_sweeps, self._budget.left())
+        return WarmupPacer(run.iteration, run.n_warmup, n_sweeps, self._budget.left())
 
     def _keep_time(self, n_just_done: int) -> int | None:
         """Fit the next round to the time left; return its first sweep, or None if there is none."""
@@ -186,7 +186,7 @@ class Driver:
         if iteration < run.n_warmup:
             most = min(most, max(1, self._chains.warmup_stride * run.n_warmup))
         self._chains.limit(int(min(most, run.sweeps_for(self._most))), budget.cutoff)
-        due = self._hurry.next_sweep(iteration, n_just_done) if self._hurry else iteration
+        due = self._pacer.next_sweep(iteration, n_just_done) if self._pacer else iteration
         if due > iteration:
             self._chains.skip_to(due)
             self._run = replace(run, n_skipped=run.n_skipped + due - iteration)
@@ -208,8 +208,8 @@ class Driver:
         run, budget, done = self._run, self._budget, self._position.iteration
         n_warming = max(run.n_warmup - done, 0)
         warming = n_warming * budget.sweep_seconds
-        if self._hurry is not None:
-            warming = min(warming, max(self._hurry.end - time.monotonic(), 0))
+        if self._pacer is not None:
+            warming = min(warming, max(self._pacer.end - time.monotonic(), 0))
         n_sampling = run.sweeps_for(self._expected) - done - n_warming
         left = warming + n_sampling * budget.sweep_seconds
         # The early sweeps of a warm-up need not cost what the later ones will.
