@@ -161,7 +161,7 @@ def test_every_model_and_method_exports(kind, method):
 
 
 def test_a_loaded_model_exports_the_same(survival, tmp_path):
-    survival.save(tmp_path / "model")
+    survival.save(tmp_path / "model", data=True)
     assert load(tmp_path / "model").to_datatree().identical(survival.to_datatree())
 
 

@@ -141,11 +141,11 @@ class Encoding:
         is_checked[labelled] = False
         is_checked = is_checked[source]
         figures = *column_range(matrix, weight), column_is_whole(matrix, weight)
-        for k in np.flatnonzero(is_checked & may_be_misread(*figures)):
+        for k in np.flatnonzero(is_checked & may_be_misread(*figures)).tolist():
             title, name = table.title_of(positions[source[k]]), columns[source[k]]
             check_numbers(title, [name], matrix[:, k], counted, trust)
         if standardize:  # Otherwise the caller may yet transform the columns.
-            names = np.where(is_checked, np.array(columns, dtype=object)[source], None)
+            names = np.array([*columns, None], dtype=object)[np.where(is_checked, source, -1)]
             warn_of_gross_errors(names.tolist(), matrix, weight, mean, sd)
         bounds = np.where(is_checked, code_bounds(*figures, mean, sd), [[-np.inf], [np.inf]])
         warn_unless_counts(row_weight)
@@ -377,7 +377,7 @@ def _assemble(
             is_complete &= finite.all(axis=0)
 
     findings = []
-    for index in np.flatnonzero(~is_complete[edges[:-1]]):
+    for index in np.flatnonzero(~is_complete[edges[:-1]]).tolist():
         vector = vectors[index] if vectors else table.column(index)
         place = slice(*edges[index : index + 2])
         gaps = ~np.isfinite(matrix[:, place.start])
