@@ -33,11 +33,11 @@ plugins:
 
 nav:
   - index.md
-  - Starting: [choosing.md, coming-from.md, upgrading.md]
+  - Starting: [choosing.md, coming-from.md]
   - Guides: [trial.md, prognosis.md, regression.md, multitask.md, long-runs.md, density.md]
   - Survival: [survival.md, formulas.md, outcomes.md, metrics.md]
   - Networks: [networks.md, smc.md]
-  - Every model: [data.md, priors.md, diagnostics.md, plots.md, sweep.md]
+  - Every model: [data.md, saving.md, priors.md, diagnostics.md, plots.md, sweep.md]
   - Figures: [performance.md, accuracy.md]
   - API reference:
       - reference/survival.md
@@ -49,4 +49,5 @@ nav:
       - reference/sampling.md
       - reference/results.md
       - reference/datasets.md
+  - changelog.md
   - Contributors: [architecture.md, file-format.md, development.md]

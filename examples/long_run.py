@@ -33,7 +33,7 @@ with tempfile.TemporaryDirectory() as name:
     same = np.array_equal(resumed.posterior_["coef"], fit().posterior_["coef"])
     print("Equal to an uninterrupted run, bit for bit:", same)
 
-    resumed.save(folder / "model.leapnet")
+    resumed.save(folder / "model.leapnet", data=True)
     extended = leapnet.load(folder / "model.leapnet").extend(1000)
     print("Extended:     ", extended.posterior_)
     print(extended.convergence_)

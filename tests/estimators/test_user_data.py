@@ -120,7 +120,7 @@ class Hybrid(Case):
 
 
 class Multitask(Case):
-    estimator = MultitaskRegressor(1, **OPTIONS)
+    estimator = MultitaskRegressor(1, method="empirical_bayes", **OPTIONS)
     target = "real"
 
     def arguments(self, outcomes):

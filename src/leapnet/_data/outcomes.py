@@ -15,7 +15,7 @@ from leapnet._data.oddities import check_numbers
 from leapnet._data.targets import read_groups, read_nonnegative, read_weights
 from leapnet._data.text import text_error
 from leapnet._data.ties import ROUNDING, merge_near_ties, snap
-from leapnet._data.vectors import Vector, as_array
+from leapnet._data.vectors import Vector, as_array, check_same_kind
 from leapnet._typing import Booleans, Floats, Integers
 
 _TARGET_FIELDS = {"time", "event", "entry", "time_upper", "cause"}
@@ -246,11 +246,14 @@ def causes_in(y: Any) -> list[str]:
     return [] if levels is None else [label_text(level) for level in levels]
 
 
-def read_times(times: Any, role: str = "times") -> Floats:
-    """Read one time or several, in the order given; durations are counted in days."""
+def read_times(times: Any, role: str = "times", in_days: bool = True) -> Floats:
+    """Read one time or several, in the order given. Durations need a clock that counts days."""
     if not hasattr(times, "__len__") or (isinstance(times, np.ndarray) and times.ndim == 0):
         times = as_array(times, role).reshape(1)
-    return read_nonnegative([times] if isinstance(times, str) else times, role)
+    vector = resolve(None, [times] if isinstance(times, str) else times, role)
+    if not in_days:
+        check_same_kind(vector, was_duration=False)
+    return read_nonnegative(vector, role)
 
 
 def read_time(time: Any, role: str) -> float:

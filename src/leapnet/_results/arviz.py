@@ -99,11 +99,11 @@ def _text(label: Any) -> str:
 
 
 def _netcdf_name(name: str) -> str:
-    """Replace what netCDF forbids in a name; a slash would also start a DataTree's group."""
+    """Replace what HDF5 cannot store in a name; a slash would also start a DataTree's group."""
     text = (
         unicodedata.normalize("NFC", _text(name)).encode()[:_LONGEST_NAME].decode(errors="ignore")
     )
-    return re.sub(r"[/\x00-\x1f\x7f]|^[ -/:-@\[-^`{-~]| $|^$", "_", text)
+    return re.sub(r"[/\x00-\x1f\x7f]|^\.?$", "_", text)
 
 
 def _distinct(labels: list[Any], spell: Callable[[Any], str]) -> list[str]:

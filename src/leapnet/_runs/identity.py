@@ -86,8 +86,10 @@ def _has_options(folder: Path, run: Run) -> bool:
     """Compare options, but for parts that the user left to the defaults of both versions."""
     stored = read_archive(folder / SETUP, "checkpoint_setup", only="fit").durable["fit"]["run"]
     skipped = [part for part in run.defaults if part in stored["defaults"]]
-    ours, theirs = _parts(run.options, skipped), _parts(stored["options"], skipped)
-    return _same(ours, theirs)
+    # What the user chose may have been the default then, which a run does not list.
+    every = read_archive(folder / SETUP, "checkpoint_setup", only="options").durable["options"]
+    theirs = {name: every[name] for name in run.options if name in every} | stored["options"]
+    return _same(_parts(run.options, skipped), _parts(theirs, skipped))
 
 
 def _parts(options: Record, skipped: list[str]) -> Record:

@@ -96,8 +96,9 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         if return_array:
             return self.predict_survival(X, self.unique_times_)
         (rows, origins), predictor, times = self._rows(X), self._predictor(), self.unique_times_
+        in_days = self._fit.problem.in_days
         curves = [
-            SurvivalCurve(predictor, rows.take(slice(k, k + 1)), origins[k : k + 1], times)
+            SurvivalCurve(predictor, rows.take(slice(k, k + 1)), origins[k : k + 1], times, in_days)
             for k in range(len(rows))
         ]
         return np.array(curves, dtype=object)
@@ -262,7 +263,9 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         sides = [with_value(problem, X, column, value) for value in (first, second)]
         if not (n_rows := len(sides[0])):
             raise ValueError("X has no rows to average over.")
-        start = np.max([read_given(given, X, n_rows), *map(model.origins, sides)], axis=0)
+        start = np.max(
+            [read_given(given, X, n_rows, problem.in_days), *map(model.origins, sides)], axis=0
+        )
         if what == "hazard_ratio":
             warn_if_before_entry(times, np.concatenate([model.origins(rows) for rows in sides]))
         weight, predictor = read_weights(sample_weight, X), self._predictor()
@@ -318,7 +321,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         (rows, origins), named = self._rows(X), self._fit.problem.arguments.columns
         entry = named.get("entry") if entry is None else entry
         time = named.get("time") if time is None else time
-        order, start, stop = read_path(X, entry, time, origins)
+        order, start, stop = read_path(X, entry, time, origins, self._fit.problem.in_days)
         return self._predictor().along_path(
             rows.take(order), start, stop, self._times(times), reduce
         )
@@ -327,10 +330,10 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         """Return the rows, and the time to which each is taken to have survived."""
         rows = self._fit.problem.rows(X)
         origins = self._fit.problem.model.origins(rows)
-        return rows, np.maximum(read_given(given, X, len(rows)), origins)
+        return rows, np.maximum(read_given(given, X, len(rows), self._fit.problem.in_days), origins)
 
     def _times(self, times: ArrayLike, role: str = "times") -> Floats:
-        return read_horizons(self._fit.problem.model, times, role)
+        return read_horizons(self._fit.problem, times, role)
 
     def _predictor(self) -> Predictor:
         return Predictor(self._fit.problem.model, self._fit.draws(), self._threads())

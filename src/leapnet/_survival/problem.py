@@ -171,6 +171,11 @@ class SurvivalProblem:
                 return True
         return model.span is not None or _FEW_ROWS * model.n_cells > len(rows)
 
+    @property
+    def in_days(self) -> bool:
+        """Whether durations can stand for times: the fit had durations, or may have had."""
+        return self.arguments.is_duration is not False
+
     def without_rows(self) -> Self:
         assert self.digest is not None, "reports need one"
         return replace(self, model=self.model.without_rows())

@@ -39,7 +39,7 @@ def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Row
         return problem.rows(changed)
     columns = {
         other: table.column(index) if other in used else np.zeros(table.n_rows)
-        for index, other in enumerate(table.names)
+        for index, other in enumerate(respelled(table.names, used))
     }
     return problem.rows(columns | {name: np.full(table.n_rows, value)})
 

@@ -18,12 +18,16 @@ class SurvivalCurve:
     As in scikit-survival, ``x`` holds the distinct training times and ``y`` the curve at them.
     """
 
-    def __init__(self, predictor: Predictor, row: Rows, origin: Floats, x: Floats) -> None:
+    def __init__(
+        self, predictor: Predictor, row: Rows, origin: Floats, x: Floats, in_days: bool
+    ) -> None:
         self._predictor, self._row, self._origin, self.x = predictor, row, origin, x
+        self._in_days = in_days
 
     def __call__(self, times: ArrayLike) -> Any:
         """Return the probability of surviving past each time."""
-        curve = self._predictor.survival(self._row, read_times(times), self._origin, mean_of_draws)
+        at = read_times(times, in_days=self._in_days)
+        curve = self._predictor.survival(self._row, at, self._origin, mean_of_draws)
         return curve[0, :, 0] if np.ndim(times) else curve[0, 0, 0]
 
     @cached_property

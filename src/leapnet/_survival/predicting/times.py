@@ -9,16 +9,17 @@ from leapnet._data.columns import check_aligned, resolve
 from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_times
 from leapnet._data.ties import snap
-from leapnet._survival.model import SurvivalModel
+from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats, Integers
 
 # A time this far past the follow-up is no more than the chance of who was sampled.
 _FOLLOW_UP_MARGIN = 1.05
 
 
-def read_horizons(model: SurvivalModel, times: ArrayLike, role: str) -> Floats:
+def read_horizons(problem: SurvivalProblem, times: ArrayLike, role: str) -> Floats:
     """Return the times to predict at, with a warning of any past the follow-up."""
-    values, last = read_times(times, role), model.follow_up.last_time
+    model = problem.model
+    values, last = read_times(times, role, problem.in_days), model.follow_up.last_time
     if (latest := values.max(initial=0)) > _FOLLOW_UP_MARGIN * last:
         warn(
             f"{role} reaches {latest:.6g}, past the last follow-up, {last:.6g}. There the "
@@ -36,30 +37,35 @@ def warn_if_before_entry(times: Floats, origins: Floats) -> None:
         )
 
 
-def read_given(given: Any, X: Any, n_rows: int) -> Floats:
+def read_given(given: Any, X: Any, n_rows: int, in_days: bool) -> Floats:
     """Return the time to which the user says that each row has survived."""
     if given is None:
         return np.zeros(n_rows)
     if isinstance(given, str):
-        return read_times(resolve(X, given, "given"), "given")
+        return read_times(resolve(X, given, "given"), "given", in_days)
     if np.ndim(given):
         check_aligned(X=X, given=given)
-    return np.broadcast_to(read_times(given, "given"), n_rows)
+    return np.broadcast_to(read_times(given, "given", in_days), n_rows)
 
 
-def read_path(X: Any, entry: Any, time: Any, origins: Floats) -> tuple[Integers, Floats, Floats]:
+def read_path(
+    X: Any, entry: Any, time: Any, origins: Floats, in_days: bool
+) -> tuple[Integers, Floats, Floats]:
     """Return the order of a path's rows, and their windows in it. The last one has no end."""
-    start, stop = _read_path_end(X, "entry", entry), _read_path_end(X, "time", time)
+    start, stop = (
+        _read_path_end(X, "entry", entry, in_days),
+        _read_path_end(X, "time", time, in_days),
+    )
     order = _path_order(start, stop)
     start = np.maximum(start[order], origins[order[0]])
     return order, start, np.maximum(start, np.append(stop[order[:-1]], np.inf))
 
 
-def _read_path_end(X: Any, role: str, ends: Any) -> Floats:
+def _read_path_end(X: Any, role: str, ends: Any, in_days: bool) -> Floats:
     if ends is None:
         raise ValueError(f"A path needs {role}=: the start and the stop of each of its rows.")
     check_aligned(X=X, **{role: ends})
-    return read_times(resolve(X, ends, role), role)
+    return read_times(resolve(X, ends, role), role, in_days)
 
 
 def _path_order(start: Floats, stop: Floats) -> Integers:
