@@ -32,7 +32,7 @@ extensions = {
     'mass', 'nuts', 'prior', 'sections', 'split',
   ],
   '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
-  '_network': ['counts', 'marginal', 'network_kernel', 'outputs', 'scaled'],
+  '_network/likelihood': ['count_tiles', 'family_tiles', 'marginal', 'network_kernel', 'student_tiles'],
   '_results': ['ranks'],
   '_survival/likelihood': ['hazard_kernel'],
   '_survival/predicting': ['curves', 'over_draws', 'row_hazard', 'score_moments'],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from leapnet._network.marginal import OutputMarginal
+from leapnet._network.likelihood.marginal import OutputMarginal
 from tests.kernels.twins import finite_differences, network_outputs
 
 pytestmark = pytest.mark.usefixtures("simd_level")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leapnet._network.network_kernel import forward
+from leapnet._network.likelihood.network_kernel import forward
 from tests.kernels.twins import finite_differences, network_log_likelihood, network_outputs
 from tests.mcmc.targets import network_likelihood
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Parameters
-from leapnet._network import network_kernel
-from leapnet._network.output_layer import output_layer
+from leapnet._network.likelihood import network_kernel
+from leapnet._network.likelihood.output_layer import output_layer
 
 
 def grouped_prior(group, penalty, shape, mean, parent):

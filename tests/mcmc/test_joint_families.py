@@ -5,7 +5,7 @@ import pytest
 
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
-from leapnet._network.plan import plan_network
+from leapnet._network.mcmc.plan import plan_network
 from leapnet.priors import NetworkPrior
 from leapnet.samplers import HMC, Gibbs, Interweave
 from tests.mcmc.joint import LIMIT, draw_precisions, largest_drift

@@ -11,8 +11,8 @@ from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._model.noise import NoisePrior
-from leapnet._network.marginal import OutputMarginal
-from leapnet._network.plan import plan_network
+from leapnet._network.likelihood.marginal import OutputMarginal
+from leapnet._network.mcmc.plan import plan_network
 from leapnet.priors import NetworkPrior
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave
 from tests.kernels.twins import network_log_likelihood, network_outputs

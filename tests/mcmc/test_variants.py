@@ -11,7 +11,7 @@ from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._network.halving import HalvingHMC
+from leapnet._network.mcmc.halving import HalvingHMC
 from leapnet._results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
 from tests.mcmc.joint import LIMIT

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import stats
 
-from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import Layout
+from leapnet._network.likelihood.numeric import Counts, StudentNoise
+from leapnet._network.likelihood.output_layer import OutputLayer, output_layer
 from leapnet._network.model import NetworkModel
-from leapnet._network.numeric import Counts, Scaled
-from leapnet._network.output_layer import OutputLayer, output_layer
-from leapnet._network.targets import Distribution
+from leapnet._network.prior.hierarchy import network_parameters
+from leapnet._network.reading.targets import Distribution
 from leapnet.priors import NetworkPrior
 from tests.kernels.twins import network_outputs
 
@@ -46,7 +46,7 @@ DISTRIBUTIONS = {
 def family_case(options, n_rows, prior=None):
     """Return a model of two targets with a direct path, and weights and a noise for it."""
     rng, distribution = np.random.default_rng(0), Distribution(**options)
-    family = Scaled(2, distribution.likelihood == "student", distribution.noise == "input")
+    family = StudentNoise(2, distribution.likelihood == "student", distribution.noise == "input")
     targets = rng.normal(size=(n_rows, 2))
     if distribution.is_count:
         family = Counts(2, distribution.likelihood == "negative_binomial")

@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor, load
-from leapnet._network.carrying import carry_over
-from leapnet._network.predict import DrawPredictor, Rows
+from leapnet._network.mcmc.warm_start import carry_over
+from leapnet._network.predicting.predictor import DrawPredictor, NetworkRows
 from leapnet.priors import NetworkPrior
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
@@ -78,7 +78,7 @@ def test_a_warm_start_carries_the_function_to_other_contrasts(standardize):
     rows = np.r_[np.arange(60), np.tile(np.flatnonzero(CODES == 0), 9)]
     new = model._read(X.iloc[rows], Y.iloc[rows])
     carried = carry_over(old.problem, new, old.draws())
-    means = DrawPredictor(new.model, carried.draws).mean(Rows(new.input_map.read(X)))
+    means = DrawPredictor(new.model, carried.draws).mean(NetworkRows(new.input_map.read(X)))
     assert_allclose(new.targets.restore(means), model.predict(X))
     assert carried.n_common == 60
 

@@ -4,9 +4,9 @@ from functools import partial
 import numpy as np
 
 from leapnet._memory import row_blocks
-from leapnet._network import jacobian
-from leapnet._network.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
-from leapnet._network.network_kernel import forward
+from leapnet._network.likelihood import jacobian
+from leapnet._network.likelihood.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
+from leapnet._network.likelihood.network_kernel import forward
 from tests.network.cases import differences, hybrid_case
 
 

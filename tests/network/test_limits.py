@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 from leapnet import NetworkClassifier, NetworkRegressor, load
-from leapnet._network.network_kernel import NetworkLikelihood
-from leapnet._network.output_layer import output_layer
+from leapnet._network.likelihood.network_kernel import NetworkLikelihood
+from leapnet._network.likelihood.output_layer import output_layer
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import NetworkPrior
 from leapnet.sweep import Sweep, model_target

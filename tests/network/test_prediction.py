@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 from leapnet._approx.gaussian import Gaussian
-from leapnet._network.mixture import mixture_quantile
-from leapnet._network.predict import DrawPredictor, Rows, TangentPredictor
+from leapnet._network.likelihood.mixture_quantiles import mixture_quantile
+from leapnet._network.predicting.predictor import DrawPredictor, NetworkRows, TangentPredictor
 from tests.network.cases import hybrid_case
 
 
@@ -44,14 +44,18 @@ def test_tangent_and_draws_agree_on_a_linear_model():
         model.inputs[:6],
     )
     np.testing.assert_allclose(
-        exact.mean_draws(Rows(X), draws), sampled.mean_draws(Rows(X), draws), atol=1e-10
+        exact.mean_draws(NetworkRows(X), draws),
+        sampled.mean_draws(NetworkRows(X), draws),
+        atol=1e-10,
     )
     np.testing.assert_allclose(
-        exact.probabilities(Rows(X)), sampled.probabilities(Rows(X)), atol=0.01
+        exact.probabilities(NetworkRows(X)), sampled.probabilities(NetworkRows(X)), atol=0.01
     )
-    np.testing.assert_allclose(exact.moments(Rows(X)), sampled.moments(Rows(X)), atol=0.04)
+    np.testing.assert_allclose(
+        exact.moments(NetworkRows(X)), sampled.moments(NetworkRows(X)), atol=0.04
+    )
     for noise in (True, False):
-        ends = [p.quantiles(Rows(X), np.array([0.1, 0.8]), noise) for p in (exact, sampled)]
+        ends = [p.quantiles(NetworkRows(X), np.array([0.1, 0.8]), noise) for p in (exact, sampled)]
         np.testing.assert_allclose(*ends, atol=0.05)
 
 
@@ -69,7 +73,7 @@ def test_memory_does_not_follow_draws_times_rows():
     model, fit = gaussian_case((2,))
     predictor = DrawPredictor(model, fit.draws(0, 1, 500))
     tracemalloc.start()
-    predictor.moments(Rows(np.zeros((10_000, 3))))
+    predictor.moments(NetworkRows(np.zeros((10_000, 3))))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 500 * 10_000 * 6 / 10

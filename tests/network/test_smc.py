@@ -10,8 +10,8 @@ from scipy.special import log_expit, logsumexp, softmax
 from leapnet import NetworkClassifier, NetworkRegressor
 from leapnet._approx.particles import Particles, draw_from_prior
 from leapnet._model.noise import NoisePrior
-from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import Layout
+from leapnet._network.prior.hierarchy import network_parameters
 from leapnet._results.draws import Draws
 from leapnet.datasets import make_neal_regression
 from leapnet.priors import NetworkPrior

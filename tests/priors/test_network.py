@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import Layout, split_layers
+from leapnet._network.prior.hierarchy import network_parameters
 from leapnet.priors import Gamma, NetworkPrior, WeightPrior
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from leapnet import HybridNetwork, MultitaskRegressor, NetworkRegressor, load
-from leapnet._network.predict import DrawPredictor, Rows
+from leapnet._network.predicting.predictor import DrawPredictor, NetworkRows
 from leapnet._results.diagnostics import diagnose
 from leapnet.datasets import load_sleepstudy
 from leapnet.exceptions import IgnoredOptionWarning, ResumeWarning
@@ -36,7 +36,7 @@ def test_carried_draws_predict_the_same_on_the_new_scales(n_hidden):
     new = model._read(X[10:], y[10:])
     draws, *counts = new.carried(old.problem, old.draws())
     assert counts == [40, 50, 30]
-    predictor, inputs = DrawPredictor(new.model, draws), Rows(new.encoding.transform(X))
+    predictor, inputs = DrawPredictor(new.model, draws), NetworkRows(new.encoding.transform(X))
     np.testing.assert_allclose(
         new.targets.restore(predictor.mean(inputs)), model.predict(X)[:, :2].astype(float)
     )

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from leapnet._approx.curvature import Factorised, Matrix, factorised, with_prior
-from leapnet._approx.optimize import Cost, backtrack
+from leapnet._approx.optimize import Objective, backtrack
 from leapnet._model.parameters import Parameters
 from leapnet._typing import Floats
 
@@ -41,7 +41,7 @@ class Mode:
     is_settled: bool
 
 
-class LikelihoodCost(Cost, Protocol):
+class LikelihoodCost(Objective, Protocol):
     """Minus a log-likelihood."""
 
     def curvature(self, point: Floats, /) -> Matrix:

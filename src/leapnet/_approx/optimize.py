@@ -26,21 +26,21 @@ _LEAST_DAMPING = 1e-12
 _Evaluate = Callable[[Floats], tuple[float, Floats]]
 
 
-class Cost(Protocol):
+class Objective(Protocol):
     """A function to minimise."""
 
     def evaluate(self, point: Floats, /) -> tuple[float, Floats]:
         """Return the cost and a new array with its gradient. Overflow may give inf or NaN."""
 
 
-class CurvedCost(Cost, Protocol):
+class CurvedObjective(Objective, Protocol):
     """A cost with second derivatives."""
 
     def curvature(self, point: Floats, /) -> Floats:
         """Return the Hessian, which may be indefinite, or a Gauss-Newton stand-in for it."""
 
 
-class DiagonalCost(Cost, Protocol):
+class DiagonalObjective(Objective, Protocol):
     """A cost with a cheap diagonal of its curvature."""
 
     def diagonal(self, point: Floats, /) -> Floats:
@@ -100,7 +100,7 @@ class Minimum:
 class _Watched:
     """A cost that remembers its lowest point, and how low that was when it last overflowed."""
 
-    def __init__(self, cost: Cost, start: Floats) -> None:
+    def __init__(self, cost: Objective, start: Floats) -> None:
         self._cost, self._when_barred = cost, math.inf
         point = np.array(start, dtype=float)
         value, gradient = cost.evaluate(point)
@@ -124,7 +124,7 @@ class _Watched:
 
 
 def backtrack(
-    cost: Cost, point: Floats, value: float, gradient: Floats, step: Floats
+    cost: Objective, point: Floats, value: float, gradient: Floats, step: Floats
 ) -> tuple[float, float, Floats]:
     """Halve a step until it lowers the cost enough (Armijo's rule).
 
@@ -143,7 +143,7 @@ def backtrack(
 
 
 def newton(
-    cost: CurvedCost, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 200
+    cost: CurvedObjective, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 200
 ) -> Minimum:
     """Minimise by Newton or Gauss-Newton steps with backtracking.
 
@@ -165,7 +165,7 @@ def newton(
 
 
 def levenberg_marquardt(
-    cost: CurvedCost,
+    cost: CurvedObjective,
     start: Floats,
     *,
     tolerance: float = 1e-8,
@@ -206,14 +206,14 @@ def levenberg_marquardt(
 
 
 def gradient_descent(
-    cost: Cost, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 10_000
+    cost: Objective, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 10_000
 ) -> Minimum:
     """Minimise by steepest descent with backtracking."""
     return _descend(cost, start, lambda _, gradient: -gradient, tolerance, max_iterations)
 
 
 def pseudo_gauss_newton(
-    cost: DiagonalCost, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 10_000
+    cost: DiagonalObjective, start: Floats, *, tolerance: float = 1e-8, max_iterations: int = 10_000
 ) -> Minimum:
     """Minimise by Newton steps on the diagonal of the curvature, with backtracking."""
 
@@ -225,7 +225,7 @@ def pseudo_gauss_newton(
 
 
 def lbfgs(
-    cost: Cost,
+    cost: Objective,
     start: Floats,
     *,
     tolerance: float = 1e-8,
@@ -285,7 +285,7 @@ def _in_basis(
 
 
 def _descend(
-    cost: Cost,
+    cost: Objective,
     start: Floats,
     direction: Callable[[Floats, Floats], Floats],
     tolerance: float,

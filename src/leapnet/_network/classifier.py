@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from leapnet._data.targets import match_groups, read_weights, single_target
+from leapnet._data.targets import match_classes, read_weights, single_target
 from leapnet._data.vectors import Vector
+from leapnet._network.docstrings import with_shared_manual
 from leapnet._network.estimator import NetworkEstimator, only_with_smc
-from leapnet._network.manual import with_shared_manual
 from leapnet._typing import Floats
 
 
@@ -66,9 +66,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the rows whose most probable label is the right one."""
-        labels = match_groups(single_target(y, X), self.classes_, "y")
-        is_right = self.predict_proba(X).argmax(axis=1) == labels
-        return float(np.average(is_right, weights=read_weights(sample_weight, X)))
+        weight = read_weights(sample_weight, X)
+        labels = match_classes(self._new_columns(y, X, weight)[0], self.classes_)
+        return float(np.average(self.predict_proba(X).argmax(axis=1) == labels, weights=weight))
 
     def _target_columns(self, y: Any, X: Any) -> tuple[list[Vector], tuple[str, ...], bool]:
         return [single_target(y, X)], ("y",), True

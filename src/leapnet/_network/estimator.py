@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from leapnet._approx.fit import PointFit
 from leapnet._contracts import require_rows
 from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
-from leapnet._data.moments import center_and_scale
 from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
 from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
@@ -21,27 +20,31 @@ from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._io.archive import Content
 from leapnet._network import limits, options
 from leapnet._network.architecture import automatic_layers
-from leapnet._network.hierarchy import network_parameters
-from leapnet._network.inputs import InputMap
 from leapnet._network.layers import Sizes
 from leapnet._network.methods import METHODS
 from leapnet._network.model import NetworkModel
-from leapnet._network.offsets import check_offset, read_offset
-from leapnet._network.predict import DrawPredictor, Predictor, Rows, TangentPredictor
+from leapnet._network.predicting.predictor import (
+    DrawPredictor,
+    NetworkPredictor,
+    NetworkRows,
+    TangentPredictor,
+)
+from leapnet._network.predicting.replicates import predictive_groups
+from leapnet._network.prior.hierarchy import network_parameters
+from leapnet._network.prior.linear import can_be_weak, scaled_to_data, weak_prior
 from leapnet._network.problem import NetworkProblem
-from leapnet._network.replicates import predictive_groups
+from leapnet._network.reading.counts import check_offset, read_offset
+from leapnet._network.reading.inputs import InputMap
+from leapnet._network.reading.targets import GAUSSIAN, Distribution, TargetEncoding
+from leapnet._network.reporting.summary import summary_notes, summary_table, wald
+from leapnet._network.reporting.view import NetworkView
 from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scaling
-from leapnet._network.summary import summary_notes, summary_table, wald
-from leapnet._network.targets import GAUSSIAN, Distribution, TargetEncoding
-from leapnet._network.weak_prior import can_be_weak, scaled_to_data, weak_prior
 from leapnet._options import entropy_from, is_auto, is_word
 from leapnet._results.draws import Draws
 from leapnet._results.summary import Summary
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.priors._network import NetworkPrior, as_network_prior
-
-DEFAULT_HIDDEN = 16
 
 
 def _uses_smc(estimator: "NetworkEstimator") -> bool:
@@ -54,6 +57,8 @@ def _uses_smc(estimator: "NetworkEstimator") -> bool:
 only_with_smc = available_if(_uses_smc)
 
 
+# As a dataclass it states the options once, and each subclass adds its own.
+@dataclass(eq=False, repr=False)
 class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     """The base of the estimators for feed-forward networks."""
 
@@ -62,66 +67,35 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     _fit_classes = (*SamplingEstimator._fit_classes, ParticleFit)
     _has_real_targets: ClassVar[bool] = True
 
-    def __init__(
-        self,
-        n_hidden: int | tuple[int, ...] | str = DEFAULT_HIDDEN,
-        *,
-        prior: str | NetworkPrior = "auto",
-        method: str = "mcmc",
-        standardize: bool = True,
-        weight_decay: Any = "auto",
-        selection: str | float = "auto",
-        pruning: str | None = "auto",
-        optimizer: str = "auto",
-        n_restarts: int | str = "auto",
-        max_iter: int | str = "auto",
-        covariance: str = "auto",
-        sampler: Any = "auto",
-        n_chains: int = 4,
-        n_warmup: int | str = "auto",
-        n_draws: int | str = 1000,
-        thin: int = 1,
-        max_time: float | None = None,
-        target_ess: float | None = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        dtype: Any = "float64",
-        checkpoint: str | os.PathLike[str] | None = None,
-        n_threads: int | None = None,
-        random_state: Any = None,
-        progress: bool | str = "auto",
-        missing: str = "error",
-        unseen: str = "error",
-        trust: str | Sequence[str] | None = None,
-    ) -> None:
-        self.n_hidden = n_hidden
-        self.prior = prior
-        self.method = method
-        self.standardize = standardize
-        self.weight_decay = weight_decay
-        self.selection = selection
-        self.pruning = pruning
-        self.optimizer = optimizer
-        self.n_restarts = n_restarts
-        self.max_iter = max_iter
-        self.covariance = covariance
-        self.sampler = sampler
-        self.n_chains = n_chains
-        self.n_warmup = n_warmup
-        self.n_draws = n_draws
-        self.thin = thin
-        self.max_time = max_time
-        self.target_ess = target_ess
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.dtype = dtype
-        self.checkpoint = checkpoint
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.progress = progress
-        self.missing = missing
-        self.unseen = unseen
-        self.trust = trust
+    n_hidden: int | tuple[int, ...] | str = 16
+    _: KW_ONLY
+    prior: str | NetworkPrior = "auto"
+    method: str = "mcmc"
+    standardize: bool = True
+    weight_decay: Any = "auto"
+    selection: str | float = "auto"
+    pruning: str | None = "auto"
+    optimizer: str = "auto"
+    n_restarts: int | str = "auto"
+    max_iter: int | str = "auto"
+    covariance: str = "auto"
+    sampler: Any = "auto"
+    n_chains: int = 4
+    n_warmup: int | str = "auto"
+    n_draws: int | str = 1000
+    thin: int = 1
+    max_time: float | None = None
+    target_ess: float | None = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    dtype: Any = "float64"
+    checkpoint: str | os.PathLike[str] | None = None
+    n_threads: int | None = None
+    random_state: Any = None
+    progress: bool | str = "auto"
+    missing: str = "error"
+    unseen: str = "error"
+    trust: str | Sequence[str] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the network.
@@ -217,7 +191,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         ``classes``, the labels of each class target, is given if more rows are to come.
         """
         weight = read_weights(sample_weight, X)
-        _check_offset_is_used(offset, self._distribution)
+        self._distribution.check_offset_is_used(offset)
         encoding, inputs = Encoding.fit(
             X,
             exclude=named_columns(sample_weight, offset),
@@ -260,8 +234,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             model = scaled_to_data(model, input_map)
         if self._method.has_draws:
             options.require_proper(model, self.method)
-        _, spread, constant = center_and_scale(model.inputs, model.weight)
-        return NetworkProblem(model, input_map, targets, np.where(constant, 0.0, spread))
+        return NetworkProblem(model, input_map, targets, model.input_sd())
 
     def _read_targets(
         self, X: Any, y: Any, weight: Floats, classes: Sequence[Any] | None, offset: Any
@@ -300,13 +273,12 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             require_rows(fit.problem, "partial_fit")
             if classes is not None:
                 self._targets.require_classes(classes)
-            inputs = open_ended(fit.problem).input_map.read(X)
-            weight = read_weights(sample_weight, X)
-            targets = self._encoded_targets(y, X, self._offset(X, offset))
+            rows, weight = open_ended(fit.problem).rows(X, offset), read_weights(sample_weight, X)
+            targets = self._targets.transform(self._new_columns(y, X, weight), rows.offset)
             if offset is not None and not self._targets.offset:
                 with_offset = replace(self._targets, offset=True)
                 fit = replace(fit, problem=replace(fit.problem, targets=with_offset))
-            return self._conclude(fit.with_rows(inputs, targets, weight, self._settings()))
+            return self._conclude(fit.with_rows(rows.inputs, targets, weight, self._settings()))
         if fit is not None:
             raise ValueError(
                 "This estimator was fitted by another method, so it has no particles to "
@@ -343,35 +315,23 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     def _targets(self) -> TargetEncoding:
         return self._fit.problem.targets
 
-    def _rows(self, X: Any, offset: Any = None) -> Rows:
-        return Rows(self._fit.problem.input_map.read(X), self._offset(X, offset))
+    def _rows(self, X: Any, offset: Any = None) -> NetworkRows:
+        return self._fit.problem.rows(X, offset)
 
-    def _offset(self, X: Any, offset: Any) -> Floats | None:
-        """Return what to add to the log means of counts, which for other targets is None."""
-        targets = self._targets
-        _check_offset_is_used(offset, targets.distribution)
-        if not targets.distribution.is_count:
-            return None
-        if offset is None and targets.offset is True:
-            raise ValueError(
-                "The fit had an offset and this call has none. Pass offset=, the log of these "
-                "rows' exposure, or offset=0 for an exposure of 1. If fit is given the name of a "
-                "column of X, later calls read that column."
-            )
-        if offset is None:
-            offset = targets.offset if isinstance(targets.offset, str) else 0.0
-        return read_offset(offset, X) + targets.center[0]
-
-    def _encoded_targets(self, y: Any, X: Any, offset: Floats | None) -> Floats:
-        return self._targets.transform(*self._target_columns(y, X)[:2], offset)
+    def _new_columns(self, y: Any, X: Any, weight: Floats) -> Sequence[Vector]:
+        """Return the targets of new rows in the order of the fit, checked as they were then."""
+        columns = self._targets.match(*self._target_columns(y, X)[:2])
+        for column, name in zip(columns, self._targets.names, strict=True):
+            check_target(column, name, weight, self._trusted)
+        return columns
 
     def _log_predictive(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Floats:
-        rows = self._rows(X, offset)
-        targets = self._encoded_targets(y, X, rows.offset)
+        rows, weight = self._rows(X, offset), read_weights(sample_weight, X)
+        targets = self._targets.transform(self._new_columns(y, X, weight), rows.offset)
         values = self._predictor().log_predictive(rows.inputs, targets)
-        return (values - self._targets.log_scale) * read_weights(sample_weight, X)
+        return (values - self._targets.log_scale) * weight
 
-    def _predictor(self) -> Predictor:
+    def _predictor(self) -> NetworkPredictor:
         fit = self._fit
         if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
             return TangentPredictor(
@@ -395,6 +355,10 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         """Return (chain, draw, rows, ...) new numeric targets, then the numbers of new classes."""
         rows, rng = self._rows(X, offset), np.random.default_rng(entropy_from(random_state))
         return self._targets.in_units(self._predictor().sample(rows, self._draws(), rng))
+
+    def _view(self) -> NetworkView:
+        fit = self._fit
+        return NetworkView(fit.problem, self._predictor(), self._draws, fit.posterior is not None)
 
     def _groups(self, log_likelihood: bool, needs: str) -> dict[str, Any]:
         groups = super()._groups(log_likelihood, needs)
@@ -445,11 +409,3 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         tags.target_tags.required = True
         tags.input_tags.allow_nan = is_word(self.missing, "impute")
         return tags
-
-
-def _check_offset_is_used(offset: Any, distribution: Distribution) -> None:
-    if offset is not None and not distribution.is_count:
-        raise ValueError(
-            "offset is for counts, under likelihood='poisson' or 'negative_binomial'. From a real "
-            "target, subtract it."
-        )

@@ -1,7 +1,7 @@
 """One network for real and class targets together."""
 
-import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,14 +11,14 @@ from leapnet._data.messages import listing
 from leapnet._data.targets import read_weights
 from leapnet._data.text import check_categories
 from leapnet._data.vectors import Vector
-from leapnet._network.estimator import DEFAULT_HIDDEN, only_with_smc
-from leapnet._network.manual import with_shared_manual
+from leapnet._network.docstrings import with_shared_manual
+from leapnet._network.estimator import only_with_smc
 from leapnet._network.regressor import RealTargetEstimator
 from leapnet._typing import Floats
-from leapnet.priors._network import NetworkPrior
 
 
 @with_shared_manual
+@dataclass(eq=False, repr=False, kw_only=True)
 class HybridNetwork(RealTargetEstimator):
     """A Bayesian tanh network whose hidden units serve real and class targets at once.
 
@@ -35,70 +35,7 @@ class HybridNetwork(RealTargetEstimator):
     noise_sd_ : (real targets,) ndarray
     """
 
-    def __init__(
-        self,
-        n_hidden: int | tuple[int, ...] | str = DEFAULT_HIDDEN,
-        *,
-        class_targets: Sequence[str | int] | None = None,
-        prior: str | NetworkPrior = "auto",
-        method: str = "mcmc",
-        standardize: bool = True,
-        weight_decay: Any = "auto",
-        selection: str | float = "auto",
-        pruning: str | None = "auto",
-        optimizer: str = "auto",
-        n_restarts: int | str = "auto",
-        max_iter: int | str = "auto",
-        covariance: str = "auto",
-        sampler: Any = "auto",
-        n_chains: int = 4,
-        n_warmup: int | str = "auto",
-        n_draws: int | str = 1000,
-        thin: int = 1,
-        max_time: float | None = None,
-        target_ess: float | None = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        dtype: Any = "float64",
-        checkpoint: str | os.PathLike[str] | None = None,
-        n_threads: int | None = None,
-        random_state: Any = None,
-        progress: bool | str = "auto",
-        missing: str = "error",
-        unseen: str = "error",
-        trust: str | Sequence[str] | None = None,
-    ) -> None:
-        self.class_targets = class_targets
-        super().__init__(
-            n_hidden,
-            prior=prior,
-            method=method,
-            standardize=standardize,
-            weight_decay=weight_decay,
-            selection=selection,
-            pruning=pruning,
-            optimizer=optimizer,
-            n_restarts=n_restarts,
-            max_iter=max_iter,
-            covariance=covariance,
-            sampler=sampler,
-            n_chains=n_chains,
-            n_warmup=n_warmup,
-            n_draws=n_draws,
-            thin=thin,
-            max_time=max_time,
-            target_ess=target_ess,
-            warm_start=warm_start,
-            n_jobs=n_jobs,
-            dtype=dtype,
-            checkpoint=checkpoint,
-            n_threads=n_threads,
-            random_state=random_state,
-            progress=progress,
-            missing=missing,
-            unseen=unseen,
-            trust=trust,
-        )
+    class_targets: Sequence[str | int] | None = None
 
     @property
     def classes_(self) -> list[np.ndarray]:
@@ -148,11 +85,9 @@ class HybridNetwork(RealTargetEstimator):
 
         They are (chain, draw, rows) means, or (chain, draw, rows, classes) probabilities.
         """
-        means, targets = self._mean_draws(X), self._targets
-        n_real = len(targets.real_names)
-        parts = [*np.moveaxis(means[..., :n_real], -1, 0)]
-        parts += self._by_class_target(means[..., n_real:])
-        draws = dict(zip(targets.real_names + targets.class_names, parts, strict=True))
+        targets = self._targets
+        draws = targets.by_name(self._mean_draws(X))
+        draws |= {name: draws[name][..., 0] for name in targets.real_names}
         return {name: draws[name] for name in targets.names}
 
     def sample_predictive(self, X: Any, *, random_state: Any = None) -> dict[str, np.ndarray]:
@@ -166,7 +101,8 @@ class HybridNetwork(RealTargetEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the mean log predictive density, which weighs both kinds of target alike."""
-        return float(np.average(self.log_predictive(X, y), weights=read_weights(sample_weight, X)))
+        total = self.log_predictive(X, y, sample_weight).sum()
+        return float(total / read_weights(sample_weight, X).sum())
 
     def _by_class_target(self, probabilities: Floats) -> list[Floats]:
         return np.split(

@@ -1,7 +1,7 @@
 """The largest networks that are accepted, checked before anything of their size is made."""
 
 from leapnet._network.layers import Layout, Sizes
-from leapnet._network.targets import TargetEncoding
+from leapnet._network.reading.targets import TargetEncoding
 
 MOST_TARGETS = 2_000
 # Where each draw, or each particle's chain, holds a matrix over all pairs of real targets.

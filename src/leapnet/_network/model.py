@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from leapnet import _memory
+from leapnet._data.moments import center_and_scale
 from leapnet._model.parameters import Parameters
-from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import Layout, Sizes
-from leapnet._network.network_kernel import NetworkLikelihood, forward
-from leapnet._network.output_layer import OutputLayer
+from leapnet._network.likelihood.network_kernel import NetworkLikelihood, forward
+from leapnet._network.likelihood.output_layer import OutputLayer
+from leapnet._network.prior.hierarchy import network_parameters
 from leapnet._typing import Booleans, Floats, Integers
 from leapnet.priors import NetworkPrior
 
@@ -80,6 +81,11 @@ class NetworkModel:
         """Return the (draws, rows, outputs and constants) outputs at (draws, weights)."""
         sizes, n_direct, _, n_constants = self.layout
         return forward(weights, inputs, sizes, n_threads, n_direct, n_constants)
+
+    def input_sd(self) -> Floats:
+        """Return each input's standard deviation, which is zero if it is constant."""
+        _, spread, constant = center_and_scale(self.inputs, self.weight)
+        return np.where(constant, 0.0, spread)
 
     def class_ranks(self) -> list[Integers]:
         """Rank each class target's classes, ignoring their names and the order of the rows."""

@@ -10,12 +10,12 @@ import numpy as np
 from leapnet._network.layers import split_layers
 from leapnet._network.limits import check_hidden
 from leapnet._network.model import NetworkModel
-from leapnet._network.optimising.point import DECAY_GRID, Search
+from leapnet._network.optimising.point import DECAY_GRID, Regularisation
 from leapnet._network.optimising.pruning import PRUNERS
 from leapnet._network.optimising.selection import CRITERIA
 from leapnet._network.optimising.training import OPTIMIZERS
 from leapnet._network.optimising.variational import COVARIANCES
-from leapnet._network.targets import GAUSSIAN, LIKELIHOODS, NOISES, Distribution
+from leapnet._network.reading.targets import GAUSSIAN, LIKELIHOODS, NOISES, Distribution
 from leapnet._options import check_choice, check_count, is_auto, is_word
 from leapnet.priors._network import NetworkPrior, as_network_prior, as_weight_prior
 
@@ -82,7 +82,7 @@ def check_distribution(distribution: Distribution, method: Any, prior: Any) -> N
         )
 
 
-def point_search(options: Mapping[str, Any], model: NetworkModel) -> Search:
+def point_search(options: Mapping[str, Any], model: NetworkModel) -> Regularisation:
     """Return what method="map" or "ml" is to search over."""
     decays = (0.0,) if options["method"] == "ml" else _decays(options["weight_decay"])
     is_lyngby = options["method"] == "map" and is_word(options["prior"], "lyngby")
@@ -93,7 +93,7 @@ def point_search(options: Mapping[str, Any], model: NetworkModel) -> Search:
         pruning = "obd" if is_lyngby else None
     is_fixed = not model.parameters.hyperprior.is_learnt.any()
     is_mode = is_fixed and _mode_of_prior(options, has_real_targets=model.n_real > 0)
-    return Search(None if is_mode else decays, selection, pruning)
+    return Regularisation(None if is_mode else decays, selection, pruning)
 
 
 def point_estimate_ignores_prior(options: Mapping[str, Any], has_real_targets: bool) -> bool:

@@ -12,15 +12,16 @@ from leapnet._data.features import Encoding
 from leapnet._data.moments import weighted_quantiles
 from leapnet._io.tree import Record, pick
 from leapnet._model.parameters import Parameters
-from leapnet._network.carrying import carry_over
-from leapnet._network.hierarchy import parameters_from_record, parameters_record
-from leapnet._network.inputs import InputMap
+from leapnet._network.mcmc.monitor import monitor
+from leapnet._network.mcmc.plan import NetworkPlan, plan_network
+from leapnet._network.mcmc.warm_start import carry_over
 from leapnet._network.model import NetworkModel
-from leapnet._network.monitor import monitor
-from leapnet._network.plan import NetworkPlan, plan_network
-from leapnet._network.readout import NetworkReadout
-from leapnet._network.targets import TargetEncoding
-from leapnet._network.totals import Margins, Totals
+from leapnet._network.predicting.predictor import NetworkRows
+from leapnet._network.prior.hierarchy import parameters_from_record, parameters_record
+from leapnet._network.reading.inputs import InputMap
+from leapnet._network.reading.targets import TargetEncoding
+from leapnet._network.reporting.readout import NetworkReadout
+from leapnet._network.reporting.totals import Margins, Totals
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
@@ -72,6 +73,10 @@ class NetworkProblem:
             offset = float(median - self.targets.center[0])
         weight = float(model.weight.sum()) if (model.weight != 1).any() else None
         return Totals(len(model.inputs), weight, offset)
+
+    def rows(self, X: Any, offset: Any = None) -> NetworkRows:
+        """Read new rows."""
+        return NetworkRows(self.input_map.read(X), self.targets.offsets(X, offset))
 
     def fitted_attributes(self) -> dict[str, Any]:
         names = np.array(self.encoding.names, dtype=object)

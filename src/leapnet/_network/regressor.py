@@ -1,7 +1,6 @@
 """Networks for real targets and counts."""
 
-import os
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,14 +9,13 @@ from sklearn.metrics import r2_score
 
 from leapnet._approx.fit import PointFit
 from leapnet._data.messages import warn
-from leapnet._data.targets import read_numbers, read_weights
-from leapnet._network.estimator import DEFAULT_HIDDEN, NetworkEstimator, only_with_smc
-from leapnet._network.manual import with_shared_manual
-from leapnet._network.misfit import misfit
-from leapnet._network.targets import Distribution
+from leapnet._data.targets import read_weights
+from leapnet._network.docstrings import with_shared_manual
+from leapnet._network.estimator import NetworkEstimator, only_with_smc
+from leapnet._network.reading.targets import Distribution
+from leapnet._network.reporting.misfit import misfit
 from leapnet._results.summary import check_prob
 from leapnet._typing import Floats, Integers
-from leapnet.priors._network import NetworkPrior
 
 
 class Variances(NamedTuple):
@@ -86,6 +84,7 @@ class RealTargetEstimator(NetworkEstimator):
 
 
 @with_shared_manual
+@dataclass(eq=False, repr=False, kw_only=True)
 class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     """A Bayesian tanh network for one or several real targets or counts.
 
@@ -105,72 +104,8 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         For "student" and for "negative_binomial".
     """
 
-    def __init__(
-        self,
-        n_hidden: int | tuple[int, ...] | str = DEFAULT_HIDDEN,
-        *,
-        likelihood: str = "gaussian",
-        noise: str = "constant",
-        prior: str | NetworkPrior = "auto",
-        method: str = "mcmc",
-        standardize: bool = True,
-        weight_decay: Any = "auto",
-        selection: str | float = "auto",
-        pruning: str | None = "auto",
-        optimizer: str = "auto",
-        n_restarts: int | str = "auto",
-        max_iter: int | str = "auto",
-        covariance: str = "auto",
-        sampler: Any = "auto",
-        n_chains: int = 4,
-        n_warmup: int | str = "auto",
-        n_draws: int | str = 1000,
-        thin: int = 1,
-        max_time: float | None = None,
-        target_ess: float | None = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        dtype: Any = "float64",
-        checkpoint: str | os.PathLike[str] | None = None,
-        n_threads: int | None = None,
-        random_state: Any = None,
-        progress: bool | str = "auto",
-        missing: str = "error",
-        unseen: str = "error",
-        trust: str | Sequence[str] | None = None,
-    ) -> None:
-        self.likelihood = likelihood
-        self.noise = noise
-        super().__init__(
-            n_hidden,
-            prior=prior,
-            method=method,
-            standardize=standardize,
-            weight_decay=weight_decay,
-            selection=selection,
-            pruning=pruning,
-            optimizer=optimizer,
-            n_restarts=n_restarts,
-            max_iter=max_iter,
-            covariance=covariance,
-            sampler=sampler,
-            n_chains=n_chains,
-            n_warmup=n_warmup,
-            n_draws=n_draws,
-            thin=thin,
-            max_time=max_time,
-            target_ess=target_ess,
-            warm_start=warm_start,
-            n_jobs=n_jobs,
-            dtype=dtype,
-            checkpoint=checkpoint,
-            n_threads=n_threads,
-            random_state=random_state,
-            progress=progress,
-            missing=missing,
-            unseen=unseen,
-            trust=trust,
-        )
+    likelihood: str = "gaussian"
+    noise: str = "constant"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit the network, and warn if its residuals belie the likelihood.
@@ -238,8 +173,7 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the coefficient of determination of the predictive mean."""
         weight = read_weights(sample_weight, X)
-        columns = self._targets.match(*self._target_columns(y, X)[:2])
-        y = np.column_stack([read_numbers(column, "y") for column in columns])
+        y = self._targets.numbers(self._new_columns(y, X, weight))
         return float(r2_score(y, self.predict(X, offset=offset), sample_weight=weight))
 
     @property

@@ -1,14 +1,14 @@
 """How a feed-forward network's predictions depend on one column."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leapnet._data.moments import weighted_quantiles
 from leapnet._memory import row_blocks
-from leapnet._network.classifier import NetworkClassifier
 from leapnet._network.estimator import NetworkEstimator
-from leapnet._network.hybrid import HybridNetwork
+from leapnet._network.reporting.view import NetworkView
 from leapnet._options import check_count
 from leapnet._results.summary import check_prob
 from leapnet._typing import Floats, Integers
@@ -81,7 +81,9 @@ def partial_dependence(
     require_fitted(model, NetworkEstimator, "a feed-forward network")
     check_prob(prob)
     check_count("n_rows", n_rows)
-    training, answers = TrainingTable(model, X), _Answers(model, target)
+    view = model._view()
+    target = view.target_names[target_position(target, view.target_names)]
+    training, (series, ylabel) = TrainingTable(view, X), _labels(view, target)
     name = training.find(column, "column")
     observed, levels = training.columns[name], training.levels[name]
     if values is None:
@@ -90,8 +92,13 @@ def partial_dependence(
         grid = np.unique(read_values(values, "values", name, levels))
 
     def draws_at(value: float, rows: Integers) -> Floats:
+        """Return (series, rows, draws); a point estimate has one draw."""
         columns = {other: own[rows] for other, own in training.columns.items()}
-        return answers.draws(training.table(columns | {name: np.full(len(rows), value)}))
+        table = training.table(columns | {name: np.full(len(rows), value)})
+        return view.means(table, target)[..., -len(series) :].T
+
+    def blocks(n_rows: int) -> Iterator[slice]:
+        return row_blocks(n_rows, view.means_per_row, size=_DRAWS_AT_ONCE)
 
     # A plain sample of the rows would shift the whole curve, often by more than its band.
     rows, share = _spread_evenly(training.weight, _CANDIDATES_PER_ROW * n_rows)
@@ -99,78 +106,42 @@ def partial_dependence(
         rows, share = rows[:1], np.ones(1)
     elif len(rows) > n_rows:
         middle = training.typical()[name]
-        means = [draws_at(middle, rows[some])[0].mean(axis=1) for some in answers.blocks(len(rows))]
+        means = [draws_at(middle, rows[some])[0].mean(axis=1) for some in blocks(len(rows))]
         order = np.argsort(np.concatenate(means), kind="stable")
         picks, share = _spread_evenly(share[order], n_rows)
         rows = rows[order[picks]]
 
-    band = prob if answers.has_draws else None
+    band = prob if view.has_draws else None
     averages = (
-        sum(share[some] @ draws_at(value, rows[some]) for some in answers.blocks(len(rows)))
+        sum(share[some] @ draws_at(value, rows[some]) for some in blocks(len(rows)))
         for value in grid
     )
     curves = np.stack([mean_and_ends(np.asarray(draws), band) for draws in averages], axis=-1)
     shown = np.sort(np.argsort(-curves[0].mean(axis=1), kind="stable")[:_MOST_CLASSES])
 
     ax = axes_or_new(ax)
-    labels = [literal(answers.series[k]) if len(shown) > 1 else None for k in shown]
+    labels = [literal(series[k]) if len(shown) > 1 else None for k in shown]
     if levels is None and len(grid) > 2:
         _draw_curves(ax, grid, curves[:, shown], labels)
         draw_rug(ax, observed, grid)
     else:
         ticks = [f"{value:.6g}" if levels is None else levels[int(value)] for value in grid]
         _draw_bars(ax, ticks, curves[:, shown], labels)
-    ylabel = answers.label + " over simulated rows" * training.is_simulated
+    ylabel += " over simulated rows" * (X is None and not view.has_rows)
     ylabel += "" if band is None else f", {percent(band)} band"
     ax.set(xlabel=wrapped(name, 70), ylabel=wrapped(ylabel, 45))
     add_legend(ax)
     return ax
 
 
-class _Answers:
-    """One target's predictions, as a series for a real target or one for each class drawn."""
-
-    def __init__(self, model: Any, target: str | int | None) -> None:
-        self._model, targets = model, model._fit.problem.targets
-        self._position = target_position(target, targets.names)
-        self._name = targets.names[self._position]
-        self.has_draws = hasattr(model, "posterior_")
-        self.series, self.label = [self._name], f"mean of {self._name}"
-        self._offset = {"offset": 0.0} if targets.offset else {}
-        self.label += " per unit of exposure" * bool(targets.offset)
-        self._among_classes = None
-        if targets.is_class[self._position]:
-            self._among_classes = targets.class_names.index(self._name)
-            classes = targets.classes[self._among_classes]
-            self.series = [str(label) for label in (classes[1:] if len(classes) == 2 else classes)]
-            self.label = "mean probability" + f" of {classes[1]}" * (len(classes) == 2)
-        n_draws = model.posterior_.n_chains * model.posterior_.n_draws if self.has_draws else 1
-        self._width = n_draws * (len(targets.names) + sum(map(len, targets.classes)))
-
-    def blocks(self, n_rows: int) -> list[slice]:
-        """Split rows so that the draws of each part take little memory."""
-        return list(row_blocks(n_rows, self._width, size=_DRAWS_AT_ONCE))
-
-    def draws(self, table: dict[str, Any]) -> Floats:
-        """Return (series, rows, draws); a point estimate has one draw."""
-        values = self._of_posterior(table) if self.has_draws else self._of_point(table)[None, None]
-        values = values.reshape(values.shape[0] * values.shape[1], values.shape[2], -1)
-        return values[..., -len(self.series) :].T
-
-    def _of_posterior(self, table: dict[str, Any]) -> Floats:
-        draws = self._model.predict_draws(table, **self._offset)
-        if isinstance(self._model, HybridNetwork):
-            return draws[self._name]
-        if isinstance(self._model, NetworkClassifier):
-            return draws
-        return draws.reshape(*draws.shape[:3], -1)[..., self._position]
-
-    def _of_point(self, table: dict[str, Any]) -> Floats:
-        if self._among_classes is None:
-            means = self._model.predict(table, **self._offset)
-            return means.reshape(len(means), -1)[:, self._position].astype(float)
-        shares = self._model.predict_proba(table)
-        return shares[self._among_classes] if isinstance(self._model, HybridNetwork) else shares
+def _labels(view: NetworkView, target: str) -> tuple[list[str], str]:
+    """Name the series, one for a number or for each class drawn, and the vertical axis."""
+    if (classes := view.classes.get(target)) is None:
+        per = " per unit of exposure" * (view.median_offset is not None)
+        return [target], f"mean of {target}{per}"
+    if len(classes) == 2:
+        return [str(classes[1])], f"mean probability of {classes[1]}"
+    return [str(label) for label in classes], "mean probability"
 
 
 def _default_grid(observed: Floats, weight: Floats, is_categorical: bool) -> Floats:

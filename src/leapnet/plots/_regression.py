@@ -7,7 +7,7 @@ import numpy as np
 
 from leapnet._data.columns import Table, check_aligned, resolve
 from leapnet._data.messages import listing
-from leapnet._data.targets import read_numbers, read_real_targets, target_columns
+from leapnet._data.targets import read_numbers, read_real_targets
 from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.regressor import NetworkRegressor
 from leapnet._typing import Floats
@@ -73,7 +73,7 @@ def predictive_bands(
         xlabel += f" (offset {offset:.3g})" if isinstance(offset, Real) else ""
     else:
         x, xlabel = _read_axis(X, along)
-    names = list(model._fit.problem.targets.names) if is_network else ["y"]
+    names = list(model._view().target_names) if is_network else ["y"]
     column, order = target_position(target, names), np.argsort(x, kind="stable")
 
     def ordered(values: Floats) -> Floats:
@@ -112,9 +112,8 @@ def real_targets(model: Any, X: Any, y: Any) -> tuple[Floats, tuple[str, ...]]:
     check_aligned(X=X, y=y)
     if not isinstance(model, NetworkRegressor):
         return read_real_targets(y, X)[:2]
-    targets = model._fit.problem.targets
-    real = targets.transform(*target_columns(y, X)[:2])
-    return real * targets.scale + targets.center, targets.names
+    view = model._view()
+    return view.real_targets(X, y), view.target_names
 
 
 def _grid(model: Any, y: Any, along: Any) -> tuple[Any, Floats, str, Floats, float | None]:
@@ -123,7 +122,8 @@ def _grid(model: Any, y: Any, along: Any) -> tuple[Any, Floats, str, Floats, flo
         raise ValueError("A multitask model predicts within a task: pass one task's rows as X.")
     if y is not None:
         raise ValueError("y holds the targets of the rows of X: pass X too, or leave y out.")
-    training = TrainingTable(model)
+    view = model._view()
+    training = TrainingTable(view)
     name = training.find(along, "along")
     if training.levels[name] is not None:
         raise ValueError(f"{name!r} is categorical: use plots.partial_dependence for its levels.")
@@ -131,7 +131,7 @@ def _grid(model: Any, y: Any, along: Any) -> tuple[Any, Floats, str, Floats, flo
     x = np.linspace(observed.min(), observed.max(), _N_POINTS)
     rows = {other: np.full(len(x), value) for other, value in training.typical().items()}
     label = name + ", with the other inputs at typical values" * (len(rows) > 1)
-    return training.table(rows | {name: x}), x, label, observed, training.median_offset
+    return training.table(rows | {name: x}), x, label, observed, view.median_offset
 
 
 def _read_axis(X: Any, along: Any) -> tuple[Floats, str]:

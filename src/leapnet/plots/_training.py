@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from leapnet._data.messages import listing
-from leapnet._data.moments import weighted_quantiles
-from leapnet._network.estimator import NetworkEstimator
+from leapnet._data.moments import rounded, weighted_quantiles
+from leapnet._network.reporting.view import NetworkView
 from leapnet._typing import Floats
-from leapnet.plots._values import column_name, rounded
+from leapnet.plots._values import column_name
 
 
 class TrainingTable:
@@ -23,27 +23,14 @@ class TrainingTable:
     levels : dict
         Each column's labels, or None for numbers.
     weight : ndarray
-    median_offset : float or None
-        None unless the fit had an offset.
-    is_simulated : bool
     """
 
-    def __init__(self, model: NetworkEstimator, X: Any = None) -> None:
-        problem = model._fit.problem
-        encoding, input_map = problem.encoding, problem.input_map
-        self.levels = dict(zip(encoding.columns, encoding.levels, strict=True))
-        self.median_offset = problem.totals.offset
-        self.is_simulated = X is None and not problem.has_rows
-        if X is None and problem.kept:
-            table = problem.kept[1].simulate()
-        else:
-            table = input_map.columns(problem.model.inputs if X is None else input_map.read(X))
+    def __init__(self, view: NetworkView, X: Any = None) -> None:
+        table, self.weight = view.columns(X)
         if not len(table):
             raise ValueError("X has no rows.")
-        self.weight = (
-            problem.model.weight if X is None and problem.has_rows else np.ones(len(table))
-        )
-        self.columns = dict(zip(encoding.columns, map(rounded, table.T), strict=True))
+        self.levels = view.levels
+        self.columns = dict(zip(view.levels, map(rounded, table.T), strict=True))
 
     def find(self, column: Any, role: str) -> str:
         """Return the name of the column that the argument ``role`` means, which must vary."""

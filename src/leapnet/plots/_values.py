@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._data.labels import label_text
 from leapnet._data.messages import listing
-from leapnet._data.text import label_text
 from leapnet._typing import Floats
 
 
@@ -44,9 +44,3 @@ def target_position(target: str | int | None, names: Sequence[str]) -> int:
     if isinstance(target, int | np.integer) and 0 <= target < len(names):
         return int(target)
     raise ValueError(f"target must be the name or number of one of {listing(names, 12)}.")
-
-
-def rounded(values: Floats) -> Floats:
-    """Remove the errors that standardising left, so that a 0 or a 60 is one again."""
-    size = np.abs(values).max(initial=1e-280)
-    return values.round(13 - int(np.ceil(np.log10(size))))

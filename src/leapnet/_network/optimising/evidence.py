@@ -13,6 +13,7 @@ from leapnet._approx.laplace import Laplace, Mode, fit_laplace
 from leapnet._approx.optimize import Minimum
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._network.layers import count_weights, split_layers
+from leapnet._network.optimising.class_spread import class_spread
 from leapnet._network.optimising.starts import Guess, imitations, loose_precisions, random_starts
 from leapnet._network.optimising.training import (
     MOST_DENSE_WEIGHTS,
@@ -21,7 +22,6 @@ from leapnet._network.optimising.training import (
     Trainer,
     require_dense,
 )
-from leapnet._network.optimising.width import class_spread
 from leapnet._typing import Floats
 
 _MAX_ROUNDS, _LINEAR_START_ROUNDS = 300, 15
@@ -79,7 +79,7 @@ def _problems(fit: Laplace, local: LocalGaussian, spread: float) -> Iterator[str
         )
 
 
-class Round(NamedTuple):
+class EvidenceRound(NamedTuple):
     """A mode with its precisions, and the Gaussian there."""
 
     fit: Laplace
@@ -94,13 +94,13 @@ class Round(NamedTuple):
         return self.fit.log_evidence + log_prior + levels.log_density(noise.diagonal())
 
 
-def best_mode(trainer: Trainer, rng: np.random.Generator, max_rounds: int) -> Round:
+def best_mode(trainer: Trainer, rng: np.random.Generator, max_rounds: int) -> EvidenceRound:
     """Return the round of greatest evidence, over all starts."""
     if not trainer.model.hidden:
         precisions, noise = loose_precisions(trainer)
         search = TrainingSearch(trainer, trainer.random_start(rng), noise, _EXACT)
         fit = fit_laplace(trainer.model.parameters, search, precisions, _EXACT, max_rounds)
-        return Round(fit, search.gaussian)
+        return EvidenceRound(fit, search.gaussian)
     starts = [*linear_starts(trainer, rng), *random_starts(trainer, rng)]
     return max((_climb(trainer, start, max_rounds) for start in starts), key=lambda r: r.score)
 
@@ -116,7 +116,7 @@ def linear_starts(trainer: Trainer, rng: np.random.Generator) -> list[Guess]:
     return starts
 
 
-def _climb(trainer: Trainer, start: Guess, max_rounds: int) -> Round:
+def _climb(trainer: Trainer, start: Guess, max_rounds: int) -> EvidenceRound:
     """Alternate training with updates of the precisions, and return the best round.
 
     MacKay's updates hold the curvature fixed. But in a network looser precisions wake more units,
@@ -134,7 +134,7 @@ def _climb(trainer: Trainer, start: Guess, max_rounds: int) -> Round:
         while n_idle < _PATIENCE and n_rounds < max_rounds:
             n_rounds += 1
             fit = Laplace(parameters, search.advance(precisions), precisions, n_rounds, False)
-            latest = Round(fit, search.gaussian)
+            latest = EvidenceRound(fit, search.gaussian)
             gain = latest.score - best.score if best else math.inf
             best = latest if gain > 0 else best
             n_idle = 0 if gain > _LEAST_GAIN else n_idle + 1

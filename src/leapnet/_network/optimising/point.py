@@ -8,10 +8,10 @@ import numpy as np
 
 from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.optimize import Minimum, newton
-from leapnet._network.hierarchy import network_parameters
 from leapnet._network.layers import split_layers
+from leapnet._network.likelihood.numeric import Counts
+from leapnet._network.likelihood.output_layer import OutputLayer
 from leapnet._network.model import NetworkModel
-from leapnet._network.numeric import Counts
 from leapnet._network.optimising.pruning import pruning_path
 from leapnet._network.optimising.selection import (
     CRITERIA,
@@ -25,7 +25,7 @@ from leapnet._network.optimising.training import (
     Trainer,
     require_dense,
 )
-from leapnet._network.output_layer import OutputLayer
+from leapnet._network.prior.hierarchy import network_parameters
 from leapnet._typing import Booleans, Floats
 from leapnet.priors import NetworkPrior
 
@@ -40,7 +40,7 @@ _Candidates = Iterable[tuple[NetworkCost, Floats]]
 
 
 @dataclass(frozen=True)
-class Search:
+class Regularisation:
     """How a point estimate is regularised.
 
     Attributes
@@ -57,7 +57,7 @@ class Search:
     pruning: str | None = None
 
 
-def fit_point(trainer: Trainer, search: Search, rng: np.random.Generator) -> Estimate:
+def fit_point(trainer: Trainer, search: Regularisation, rng: np.random.Generator) -> Estimate:
     """Choose the decay, train from each start, prune, and add Wald error bars."""
     model = trainer.model
     if search.pruning == "obs" or search.selection == "gpe":
@@ -173,7 +173,7 @@ def _estimates_noise(model: NetworkModel, decay: float | None) -> bool:
 
 
 def _choose_decay(
-    trainer: Trainer, search: Search, start: Floats
+    trainer: Trainer, search: Regularisation, start: Floats
 ) -> tuple[float, dict[str, Floats]]:
     decays = np.array(search.decays)
 
@@ -189,7 +189,7 @@ def _choose_decay(
 
 
 def _choose_size(
-    cost: NetworkCost, weights: Floats, search: Search, decay: float | None
+    cost: NetworkCost, weights: Floats, search: Regularisation, decay: float | None
 ) -> tuple[NetworkCost, Floats, dict[str, Any]]:
     rule, tolerance = str(search.pruning), _tolerance(cost) / _SEARCH_EFFORT
     path = list(pruning_path(cost, weights, rule, tolerance))

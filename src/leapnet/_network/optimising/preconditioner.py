@@ -7,7 +7,7 @@ L-BFGS then needs about a third of the iterations.
 
 import numpy as np
 
-from leapnet._network.jacobian import Linearisation
+from leapnet._network.likelihood.jacobian import Linearisation
 from leapnet._network.model import NetworkModel
 from leapnet._typing import Floats
 

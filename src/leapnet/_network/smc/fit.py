@@ -9,7 +9,6 @@ import numpy as np
 from leapnet._approx.particles import Particles, draw_from_prior
 from leapnet._contracts import Fit, Settings, require_rows
 from leapnet._data.messages import listing, warn
-from leapnet._data.moments import center_and_scale
 from leapnet._io.archive import Content
 from leapnet._io.tree import pick
 from leapnet._network.problem import NetworkProblem
@@ -72,10 +71,7 @@ class ParticleFit(Fit[NetworkProblem]):
             targets=np.concatenate([old.targets, targets[counted]]),
             weight=np.concatenate([old.weight, weight[counted]]),
         )
-        _, spread, constant = center_and_scale(model.inputs, model.weight)
-        problem = replace(
-            open_ended(self.problem), model=model, input_sd=np.where(constant, 0.0, spread)
-        )
+        problem = replace(open_ended(self.problem), model=model, input_sd=model.input_sd())
         return replace(self, problem=problem)._absorbed(len(old.inputs), settings)
 
     def extended(self, n_draws: int, settings: Settings) -> Self:

@@ -19,8 +19,8 @@ from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import WeightSampler
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._network.jacobian import gauss_newton_diagonal
 from leapnet._network.layers import split_layers, weight_pools
+from leapnet._network.likelihood.jacobian import gauss_newton_diagonal
 from leapnet._network.model import NetworkModel
 from leapnet._options import is_auto
 from leapnet._results.draws import STATISTICS, Draws

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from leapnet._data.moments import weighted_quantiles
-from leapnet._network.inputs import InputMap
 from leapnet._network.model import NetworkModel
+from leapnet._network.reading.inputs import InputMap
 from leapnet._typing import Floats, Integers
 
 _MOST_ROWS, _MOST_BINS, _FEWEST_IN_BIN = 20_000, 50, 5

@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 
 from leapnet._approx.gaussian import Gaussian
 from leapnet._network.model import NetworkModel, row_blocks
-from leapnet._network.predict import TangentPredictor
+from leapnet._network.predicting.predictor import TangentPredictor
 
 _MOST_ROWS, _MOST_OUTPUTS = 1000, 5000
 _NARROWEST = 1e-3

@@ -3,8 +3,8 @@
 import numpy as np
 
 from leapnet._network.model import NetworkModel
-from leapnet._network.predict import DrawPredictor, Rows, training_rows
-from leapnet._network.targets import TargetEncoding
+from leapnet._network.predicting.predictor import DrawPredictor, NetworkRows, training_rows
+from leapnet._network.reading.targets import TargetEncoding
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import PREDICTED_DRAWS, Monitored, Predictions
 from leapnet._results.paging import thinned
@@ -50,7 +50,7 @@ def monitor(
     )
 
 
-def _predictive_sd(predictor: DrawPredictor, inputs: Rows, means: Floats) -> Floats:
+def _predictive_sd(predictor: DrawPredictor, inputs: NetworkRows, means: Floats) -> Floats:
     """Return the sd of a new target, and of the indicator of each class."""
     real = predictor.typical_variance(inputs)
     shares = means[..., real.shape[1] :].mean(axis=(0, 1))

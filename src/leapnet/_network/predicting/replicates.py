@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from leapnet._network.predict import Predictor, training_rows
+from leapnet._network.predicting.predictor import NetworkPredictor, training_rows
 from leapnet._network.problem import NetworkProblem
 from leapnet._results.arviz import require
 from leapnet._results.draws import Draws
@@ -12,7 +12,7 @@ from leapnet._typing import Floats
 
 
 def predictive_groups(
-    problem: NetworkProblem, predictor: Predictor, draws: Draws
+    problem: NetworkProblem, predictor: NetworkPredictor, draws: Draws
 ) -> dict[str, Any]:
     """Return ``observed_data`` and ``posterior_predictive``, with classes as their numbers."""
     model, targets = problem.model, problem.targets

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import expit, gammaln
 
 from leapnet._data.moments import weighted_quantiles
-from leapnet._network.counts import LOG_SIZE, CountTiles
-from leapnet._network.families import Family
-from leapnet._network.mixture import count_quantile, mixture_quantile
-from leapnet._network.outputs import GaussianTiles, TileFamily
-from leapnet._network.scaled import (
+from leapnet._network.likelihood.count_tiles import LOG_SIZE, CountTiles
+from leapnet._network.likelihood.families import Family
+from leapnet._network.likelihood.family_tiles import GaussianTiles, TileFamily
+from leapnet._network.likelihood.mixture_quantiles import count_quantile, mixture_quantile
+from leapnet._network.likelihood.student_tiles import (
     LOG_EXCESS_FREEDOM,
     LOG_SCALE_REACH,
     SCATTER_FREEDOM,
@@ -62,7 +62,7 @@ class Numeric(Family):
 
 
 @dataclass(frozen=True)
-class Normal(Numeric):
+class GaussianNoise(Numeric):
     """Real targets with Gaussian noise, whose precision matrix is a parameter of the model."""
 
     def compiled(self) -> TileFamily:
@@ -90,7 +90,7 @@ class Normal(Numeric):
 
 
 @dataclass(frozen=True)
-class Scaled(Numeric):
+class StudentNoise(Numeric):
     """Real targets with independent t noise, whose freedom is learnt or whose scale varies."""
 
     is_student: bool = False

@@ -10,9 +10,9 @@ from leapnet._data.moments import center_and_scale
 from leapnet._data.targets import match_classes, read_classes, read_numbers
 from leapnet._data.vectors import Vector, read_vector
 from leapnet._io.tree import Record, pick
-from leapnet._network.numeric import Counts, Scaled, clipped_to_bulk
-from leapnet._network.offsets import log_rate, read_counts
-from leapnet._network.output_layer import OutputLayer, output_layer
+from leapnet._network.likelihood.numeric import Counts, StudentNoise, clipped_to_bulk
+from leapnet._network.likelihood.output_layer import OutputLayer, output_layer
+from leapnet._network.reading.counts import log_rate, read_counts, read_offset
 from leapnet._typing import Floats
 
 LIKELIHOODS = ("gaussian", "student", "poisson", "negative_binomial")
@@ -29,6 +29,14 @@ class Distribution(NamedTuple):
     def is_count(self) -> bool:
         """Whether the targets are counts."""
         return self.likelihood in ("poisson", "negative_binomial")
+
+    def check_offset_is_used(self, offset: Any) -> None:
+        """Refuse an offset for real targets."""
+        if offset is not None and not self.is_count:
+            raise ValueError(
+                "offset is for counts, under likelihood='poisson' or 'negative_binomial'. From a "
+                "real target, subtract it."
+            )
 
 
 GAUSSIAN = Distribution()
@@ -114,16 +122,32 @@ class TargetEncoding:
         targets = cls(names, is_class, is_flat, center, scale, [], distribution, offset is not None)
         return targets, np.column_stack([counts, logs + center[0]])
 
-    def transform(
-        self, columns: Sequence[Vector], names: Sequence[str], offset: Floats | None = None
-    ) -> Floats:
-        """Read new targets. Counts are followed by ``offset``, which is centred already."""
-        columns = self.match(columns, names)
+    def offsets(self, X: Any, offset: Any) -> Floats | None:
+        """Return what to add to the log means of new counts, which for other targets is None."""
+        self.distribution.check_offset_is_used(offset)
+        if not self.distribution.is_count:
+            return None
+        if offset is None and self.offset is True:
+            raise ValueError(
+                "The fit had an offset and this call has none. Pass offset=, the log of these "
+                "rows' exposure, or offset=0 for an exposure of 1. If fit is given the name of a "
+                "column of X, later calls read that column."
+            )
+        if offset is None:
+            offset = self.offset if isinstance(self.offset, str) else 0.0
+        return read_offset(offset, X) + self.center[0]
+
+    def transform(self, columns: Sequence[Vector], offset: Floats | None) -> Floats:
+        """Read new targets that :meth:`match` has ordered. Counts are followed by ``offset``."""
         if offset is not None:
             return np.column_stack([*map(read_counts, columns), offset])
-        real = (_read_real(columns, self.is_class) - self.center) / self.scale
+        real = (self.numbers(columns) - self.center) / self.scale
         pairs = zip(_those(columns, self.is_class, True), self.classes, strict=True)
         return np.column_stack([real, *(match_classes(*pair) for pair in pairs)])
+
+    def numbers(self, columns: Sequence[Vector]) -> Floats:
+        """Return the (rows, numeric targets) values of such columns, in the user's units."""
+        return _read_real(columns, self.is_class)
 
     def match(self, columns: Sequence[Vector], names: Sequence[str]) -> Sequence[Vector]:
         """Order new targets by name if they have the names of the fit, and else by position."""
@@ -158,7 +182,7 @@ class TargetEncoding:
         if self.distribution.is_count:
             return OutputLayer([Counts(size, likelihood == "negative_binomial")])
         if self.distribution != GAUSSIAN:
-            return OutputLayer([Scaled(size, likelihood == "student", noise == "input")])
+            return OutputLayer([StudentNoise(size, likelihood == "student", noise == "input")])
         return output_layer(size, [len(classes) for classes in self.classes])
 
     def output_names(self) -> list[str]:
@@ -199,6 +223,12 @@ class TargetEncoding:
             values[..., : len(self.scale)] *= self.scale
             values[..., : len(self.scale)] += self.center
         return values
+
+    def by_name(self, means: Floats) -> dict[str, Floats]:
+        """Split means and probabilities along the last axis, into each target's own."""
+        widths = [1] * len(self.scale) + [len(classes) for classes in self.classes]
+        parts = np.split(means, np.cumsum(widths)[:-1], axis=-1)
+        return dict(zip(self.real_names + self.class_names, parts, strict=True))
 
     def shaped(self, values: Floats) -> Floats:
         """Drop the last axis if y was 1-D."""

@@ -1,34 +1,24 @@
 """Moving an earlier fit's draws to the scales of a new table, for a warm start."""
 
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leapnet._contracts import Carried
-from leapnet._network.inputs import InputMap
 from leapnet._network.layers import split_layers
 from leapnet._network.model import NetworkModel
-from leapnet._network.targets import TargetEncoding
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats
+
+if TYPE_CHECKING:
+    from leapnet._network.problem import NetworkProblem
 
 # Rows are the same if a projection of them, in standard deviations, agrees this closely.
 _ROUNDING = 1e-9
 
 
-class Scaled(Protocol):
-    """A network with the scales of its table."""
-
-    @property
-    def model(self) -> NetworkModel: ...
-    @property
-    def input_map(self) -> InputMap: ...
-    @property
-    def targets(self) -> TargetEncoding: ...
-
-
-def carry_over(old: Scaled, new: Scaled, draws: Draws) -> Carried:
+def carry_over(old: "NetworkProblem", new: "NetworkProblem", draws: Draws) -> Carried:
     """Return draws under which the new network computes what the old one did, in user's units."""
     # An old standardised value is a new one times the gain, plus the shift.
     before, after = old.input_map, new.input_map

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import pinvh
 
 from leapnet._data.moments import center_and_scale
-from leapnet._network.inputs import InputMap
 from leapnet._network.model import NetworkModel, row_blocks
+from leapnet._network.reading.inputs import InputMap
 from leapnet._options import is_auto
 from leapnet._typing import Floats
 from leapnet.priors._network import NetworkPrior

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from leapnet._data.messages import in_rows
+from leapnet._network.likelihood.numeric import Counts, StudentNoise
 from leapnet._network.model import NetworkModel
-from leapnet._network.numeric import Counts, Scaled
-from leapnet._network.predict import Predictor, training_rows
+from leapnet._network.predicting.predictor import NetworkPredictor, training_rows
 from leapnet._network.problem import NetworkProblem
 from leapnet._results.draws import Draws
 from leapnet._results.paging import thinned
@@ -29,7 +29,7 @@ _MOST_LEVERAGE, _PROBED_ROWS = 0.5, 200
 
 def misfit(
     problem: NetworkProblem,
-    predictor: Predictor,
+    predictor: NetworkPredictor,
     draws: Draws,
     counted: Integers,
     *,
@@ -53,7 +53,7 @@ def misfit(
         return finding or (_overdispersion(model, predictor, means, names) if is_checked else None)
     residuals = model.real - family.mean(outputs)
     floors = _LEAST_NOISE * model.real.std(axis=0)
-    if isinstance(family, Scaled):
+    if isinstance(family, StudentNoise):
         scales = family.scales(outputs)
         residuals *= np.median(scales, axis=0) / scales
     for name, real, values, floor in zip(names, model.real.T, residuals.T, floors, strict=True):
@@ -76,7 +76,7 @@ def misfit(
 
 
 def _unbounded(
-    model: NetworkModel, predictor: Predictor, means: Floats, names: list[str]
+    model: NetworkModel, predictor: NetworkPredictor, means: Floats, names: list[str]
 ) -> str | None:
     """Counts of zero bound a log mean from above only, which no Gaussian can express."""
     lowest = np.argsort(means.min(axis=1))[:_PROBED_ROWS]
@@ -91,7 +91,7 @@ def _unbounded(
 
 
 def _overdispersion(
-    model: NetworkModel, predictor: Predictor, means: Floats, names: list[str]
+    model: NetworkModel, predictor: NetworkPredictor, means: Floats, names: list[str]
 ) -> str | None:
     share = model.weight / model.weight.sum()
     # The small constant keeps one count at a tiny mean from ruling the ratio.

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from leapnet._network.families import Binary, Family, Softmax
 from leapnet._network.layers import Layout, Sizes
-from leapnet._network.numeric import Normal, Numeric, Scaled
+from leapnet._network.likelihood.families import Binary, Family, Softmax
+from leapnet._network.likelihood.numeric import GaussianNoise, Numeric, StudentNoise
 from leapnet._typing import Floats
 
 
@@ -50,11 +50,13 @@ class OutputLayer:
     @property
     def is_gaussian(self) -> bool:
         """Whether all the targets have Gaussian noise of constant size."""
-        return isinstance(self.numeric, Normal) and len(self.families) == 1
+        return isinstance(self.numeric, GaussianNoise) and len(self.families) == 1
 
     def layout(self, n_inputs: int, hidden: Sizes, has_direct_path: bool = False) -> Layout:
         """Return the order of the weights of a network that ends in this layer."""
-        n_scales = self.n_real if isinstance(self.numeric, Scaled) and self.numeric.varies else 0
+        n_scales = (
+            self.n_real if isinstance(self.numeric, StudentNoise) and self.numeric.varies else 0
+        )
         n_direct = has_direct_path * (self.n_outputs - n_scales)
         return Layout((n_inputs, *hidden, self.n_outputs), n_direct, n_scales, self.n_constants)
 
@@ -76,7 +78,7 @@ class OutputLayer:
 
     def residuals(self, outputs: Floats, real: Floats, noise: Floats) -> Floats:
         """Return the residuals of the real targets, as they enter the residual products."""
-        if isinstance(self.numeric, Scaled):
+        if isinstance(self.numeric, StudentNoise):
             return self.numeric.residuals(outputs, real, noise.diagonal())
         return real - outputs[..., : self.n_real]
 
@@ -94,5 +96,5 @@ class OutputLayer:
 
 def output_layer(n_real: int, n_classes: Sequence[int]) -> OutputLayer:
     """Return the layer for real targets with Gaussian noise, followed by class targets."""
-    real = [Normal(n_real)] if n_real else []
+    real = [GaussianNoise(n_real)] if n_real else []
     return OutputLayer([*real, *(Binary() if n == 2 else Softmax(n) for n in n_classes)])

@@ -10,9 +10,15 @@ import numpy as np
 from scipy.special import logsumexp, ndtri
 
 from leapnet._approx.gaussian import Gaussian
-from leapnet._network.jacobian import Linearisation
+from leapnet._network.likelihood.jacobian import Linearisation
+from leapnet._network.likelihood.numeric import (
+    Counts,
+    GaussianNoise,
+    Numeric,
+    StudentNoise,
+    gaussian_log_density,
+)
 from leapnet._network.model import NetworkModel, row_blocks
-from leapnet._network.numeric import Counts, Normal, Numeric, Scaled, gaussian_log_density
 from leapnet._results.draws import Draws
 from leapnet._threads import map_on_threads
 from leapnet._typing import Floats, Integers
@@ -24,7 +30,7 @@ _FEWEST_ROWS, _TILE = 8, 64
 
 
 @dataclass(frozen=True)
-class Rows:
+class NetworkRows:
     """Encoded inputs and, for counts, what to add to their log means."""
 
     inputs: Floats
@@ -33,17 +39,17 @@ class Rows:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def __getitem__(self, rows: slice | Integers) -> "Rows":
-        return Rows(self.inputs[rows], None if self.offset is None else self.offset[rows])
+    def __getitem__(self, rows: slice | Integers) -> "NetworkRows":
+        return NetworkRows(self.inputs[rows], None if self.offset is None else self.offset[rows])
 
 
-def training_rows(model: NetworkModel) -> Rows:
+def training_rows(model: NetworkModel) -> NetworkRows:
     """Return the rows that a model was fitted to."""
     is_count = isinstance(model.outputs.numeric, Counts)
-    return Rows(model.inputs, model.targets[:, -1] if is_count else None)
+    return NetworkRows(model.inputs, model.targets[:, -1] if is_count else None)
 
 
-class Predictor(ABC):
+class NetworkPredictor(ABC):
     """The mixture over some points of the outputs. Working memory does not grow with the rows."""
 
     model: NetworkModel
@@ -53,28 +59,28 @@ class Predictor(ABC):
     _noise: Floats
     _variances: Floats
 
-    def mean(self, rows: Rows) -> Floats:
+    def mean(self, rows: NetworkRows) -> Floats:
         """Return the (rows, numeric targets) predictive mean."""
         return self._by_rows(self._mean, rows, (self._n_numbers,))
 
-    def moments(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
+    def moments(self, rows: NetworkRows) -> tuple[Floats, Floats, Floats]:
         """Return the mean, the variance of the mean function and that of the noise."""
         parts = self._by_rows(self._moments, rows, (3, self._n_numbers))
         return parts[:, 0], parts[:, 1], parts[:, 2]
 
-    def typical_variance(self, rows: Rows) -> Floats:
+    def typical_variance(self, rows: NetworkRows) -> Floats:
         """Return the predictive variance, with Student's noise counted by its scale.
 
         Its own variance can be vast, and would make any error look small.
         """
         family = self._numeric
-        if isinstance(family, Scaled):
+        if isinstance(family, StudentNoise):
             family = replace(family, is_student=False)
         outputs = self._shifted(self.points(rows.inputs), rows)
         noise = family.variance(outputs, self._variances).mean(axis=0)
         return family.mean(outputs).var(axis=0) + noise
 
-    def quantiles(self, rows: Rows, levels: Floats, noise: bool) -> Floats:
+    def quantiles(self, rows: NetworkRows, levels: Floats, noise: bool) -> Floats:
         """Return (rows, levels, numeric targets) quantiles of targets, or of their means."""
         shape = (len(levels), self._n_numbers)
         return self._by_rows(lambda block: self._quantiles(block, levels, noise), rows, shape)
@@ -85,16 +91,16 @@ class Predictor(ABC):
         self._fill(result, lambda some: self.outputs(inputs[some], draws).mean(axis=0))
         return result
 
-    def probabilities(self, rows: Rows) -> Floats:
+    def probabilities(self, rows: NetworkRows) -> Floats:
         """Return each row's class probabilities, those of all class targets side by side."""
 
-        def average(block: Rows) -> Floats:
+        def average(block: NetworkRows) -> Floats:
             return classes.means(self._centres(block.inputs)[..., self._n_numbers :]).mean(axis=0)
 
         classes = self.model.outputs.classes
         return self._by_rows(average, rows, (self._n_means - self._n_numbers,))
 
-    def mean_draws(self, rows: Rows, draws: Draws) -> Floats:
+    def mean_draws(self, rows: NetworkRows, draws: Draws) -> Floats:
         """Return (chain, draw, rows, ...) numeric means followed by class probabilities."""
 
         def means(some: slice) -> Floats:
@@ -103,7 +109,7 @@ class Predictor(ABC):
 
         return self._by_draws(means, len(rows), draws, (self._n_means,))
 
-    def sample(self, rows: Rows, draws: Draws, rng: np.random.Generator) -> Floats:
+    def sample(self, rows: NetworkRows, draws: Draws, rng: np.random.Generator) -> Floats:
         """Return (chain, draw, rows, targets) new targets, with classes as their numbers."""
 
         def targets(some: slice) -> Floats:
@@ -143,16 +149,16 @@ class Predictor(ABC):
         """Return the points over which means, probabilities and densities are averaged."""
         return self.points(inputs)
 
-    def _mean(self, rows: Rows) -> Floats:
+    def _mean(self, rows: NetworkRows) -> Floats:
         return self._numeric.mean(self._shifted(self._centres(rows.inputs), rows)).mean(axis=0)
 
-    def _moments(self, rows: Rows) -> Floats:
+    def _moments(self, rows: NetworkRows) -> Floats:
         outputs = self._shifted(self.points(rows.inputs), rows)
         means, noise = self._numeric.mean(outputs), self._numeric.variance(outputs, self._variances)
         parts = np.broadcast_arrays(means.mean(axis=0), means.var(axis=0), noise.mean(axis=0))
         return np.stack(parts, axis=1)
 
-    def _quantiles(self, rows: Rows, levels: Floats, noise: bool) -> Floats:
+    def _quantiles(self, rows: NetworkRows, levels: Floats, noise: bool) -> Floats:
         family, outputs = self._numeric, self._shifted(self.points(rows.inputs), rows)
         if not noise:
             return np.quantile(family.mean(outputs), levels, axis=0).swapaxes(0, 1)
@@ -162,14 +168,14 @@ class Predictor(ABC):
         outputs = self._centres(inputs)
         return _log_mean_exp(self.model.outputs.log_likelihood(outputs, targets, self._noise))
 
-    def _shifted(self, outputs: Floats, rows: Rows) -> Floats:
+    def _shifted(self, outputs: Floats, rows: NetworkRows) -> Floats:
         if rows.offset is not None:
             outputs[..., : self._n_numbers] += rows.offset[:, None]
         return outputs
 
     @property
     def _numeric(self) -> Numeric:
-        return self.model.outputs.numeric or Normal(0)
+        return self.model.outputs.numeric or GaussianNoise(0)
 
     @property
     def _n_numbers(self) -> int:
@@ -180,7 +186,7 @@ class Predictor(ABC):
         return self.model.outputs.means(np.zeros(self.model.layout.width)).size
 
     def _by_rows(
-        self, compute: Callable[[Rows], Floats], rows: Rows, shape: tuple[int, ...]
+        self, compute: Callable[[NetworkRows], Floats], rows: NetworkRows, shape: tuple[int, ...]
     ) -> Floats:
         result = np.empty((len(rows), *shape))
         self._fill(result, lambda some: compute(rows[some]))
@@ -210,7 +216,7 @@ class Predictor(ABC):
         map_on_threads(fill, (slice(first, first + size) for first in starts), self._n_threads)
 
 
-class DrawPredictor(Predictor):
+class DrawPredictor(NetworkPredictor):
     """The equal-weight mixture over draws of the network."""
 
     def __init__(self, model: NetworkModel, draws: Draws, n_threads: int = 1) -> None:
@@ -226,7 +232,7 @@ class DrawPredictor(Predictor):
         return self.outputs(inputs, self._draws)
 
 
-class TangentPredictor(Predictor):
+class TangentPredictor(NetworkPredictor):
     """The network's tangent at the mode, under which the outputs are exactly Gaussian.
 
     With ``is_point``, means, probabilities and densities are those at the mode, not averages.
@@ -237,7 +243,7 @@ class TangentPredictor(Predictor):
         self._noise, self._noise_covariance = fit.noise[None], np.linalg.inv(fit.noise)
         self._variances = self._noise_covariance.diagonal()[None, None]
         # These outputs have closed forms, and the rest are averaged over nodes.
-        self._n_normal = model.n_real if isinstance(model.outputs.numeric, Normal) else 0
+        self._n_normal = model.n_real if isinstance(model.outputs.numeric, GaussianNoise) else 0
         n_nodes = 0 if model.outputs.is_gaussian else _N_NODES
         self._elements_per_row = max(model.n_weights, n_nodes) * model.layout.width
 
@@ -273,12 +279,12 @@ class TangentPredictor(Predictor):
     def _centres(self, inputs: Floats) -> Floats:
         return self._at_mode(inputs) if self._is_point else self.points(inputs)
 
-    def _mean(self, rows: Rows) -> Floats:
+    def _mean(self, rows: NetworkRows) -> Floats:
         if not self._n_numbers or self.model.n_real:
             return self._at_mode(rows.inputs)[0, :, : self._n_numbers]
         return super()._mean(rows)
 
-    def _moments(self, rows: Rows) -> Floats:
+    def _moments(self, rows: NetworkRows) -> Floats:
         if self._n_numbers > self._n_normal:
             parts = super()._moments(rows)
             parts[:, 0] = self._mean(rows)
@@ -288,7 +294,7 @@ class TangentPredictor(Predictor):
         spread = covariance.diagonal(axis1=1, axis2=2)
         return np.stack(np.broadcast_arrays(mean[:, own], spread[:, own], self._variances[0]), 1)
 
-    def _quantiles(self, rows: Rows, levels: Floats, noise: bool) -> Floats:
+    def _quantiles(self, rows: NetworkRows, levels: Floats, noise: bool) -> Floats:
         if self._n_numbers > self._n_normal:
             return super()._quantiles(rows, levels, noise)
         parts = self._moments(rows)

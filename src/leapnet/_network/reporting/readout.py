@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from leapnet._model.parameters import Axes, Parameters
-from leapnet._network.inputs import InputMap
+from leapnet._network.likelihood.numeric import Counts, StudentNoise
 from leapnet._network.model import NetworkModel, row_blocks
-from leapnet._network.numeric import Counts, Scaled
-from leapnet._network.targets import TargetEncoding
+from leapnet._network.reading.inputs import InputMap
+from leapnet._network.reading.targets import TargetEncoding
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats
 
@@ -91,22 +91,22 @@ class NetworkReadout:
         family = self.model.outputs.numeric
         if isinstance(family, Counts):
             return 1 / family.size(draws.weights)
-        if isinstance(family, Scaled) and name == "df":
+        if isinstance(family, StudentNoise) and name == "df":
             return family.freedom(draws.weights)
         variances = draws._noise_variances()
-        if isinstance(family, Scaled) and family.varies:
+        if isinstance(family, StudentNoise) and family.varies:
             variances = variances * self._gains(family, draws)
         return np.sqrt(variances) * self.targets.scale
 
     def gains_of(self, draws: Draws) -> Floats | None:
         """Return the ``noise_gains`` of these draws, or None if the noise is constant."""
-        if not (isinstance(family := self.model.outputs.numeric, Scaled) and family.varies):
+        if not (isinstance(family := self.model.outputs.numeric, StudentNoise) and family.varies):
             return None
         sums = draws.weights.sum(axis=-1, keepdims=True)
         table = np.concatenate([sums, self._gains(family, draws)], axis=-1)
         return np.unique(np.concatenate(table), axis=0)
 
-    def _gains(self, family: Scaled, draws: Draws) -> Floats:
+    def _gains(self, family: StudentNoise, draws: Draws) -> Floats:
         if (table := self.noise_gains) is not None:
             borders = (table[1:, 0] + table[:-1, 0]) / 2  # sums round differently on other CPUs
             return table[np.searchsorted(borders, draws.weights.sum(axis=-1)), 1:]

@@ -8,7 +8,7 @@ from leapnet._approx.gaussian import Gaussian
 from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import listing
 from leapnet._network.problem import NetworkProblem
-from leapnet._network.readout import NetworkReadout
+from leapnet._network.reporting.readout import NetworkReadout
 from leapnet._results.convergence import LIMITS
 from leapnet._results.posterior import Posterior
 from leapnet._results.summary import check_prob, describe

@@ -20,11 +20,11 @@ from leapnet._mcmc.collapsed import Collapsed, MarginalHint
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Sampler, Step, whole_sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._network.halving import HalvingHMC
 from leapnet._network.layers import weight_pools
-from leapnet._network.marginal import OutputMarginal
+from leapnet._network.likelihood.marginal import OutputMarginal
+from leapnet._network.likelihood.numeric import Counts
+from leapnet._network.mcmc.halving import HalvingHMC
 from leapnet._network.model import NetworkModel
-from leapnet._network.numeric import Counts
 from leapnet._network.optimising.training import Trainer
 from leapnet._typing import Booleans, Floats
 from leapnet.samplers import HMC, NUTS, During, Gibbs, Interweave, Repeat

@@ -1,0 +1,1 @@
+"""The tree of precisions, and a linear model's default prior."""
