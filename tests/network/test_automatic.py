@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from leapnet import NetworkClassifier, NetworkRegressor, load
+from leapnet import NetworkClassifier, NetworkRegressor, datasets, load
 from leapnet._network.architecture import automatic_layers
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
@@ -40,7 +40,7 @@ def test_the_reported_weights_give_the_predictions_in_the_users_units():
 
 
 def test_a_short_batched_warm_up_finds_the_function_on_any_number_of_threads(tmp_path):
-    (X, y, _), (new, _, truth) = curved(800), curved(200, seed=1)
+    (X, y, _), (new, _, truth) = curved(1100), curved(200, seed=1)
     one, two = (NetworkRegressor(**SHORT, n_threads=n).fit(X, y) for n in (1, 2))
     assert rms(one.predict(new) - truth) < 5
     np.testing.assert_array_equal(one.predict(new), two.predict(new))
@@ -92,6 +92,13 @@ def test_noise_that_may_vary_follows_a_step_and_else_stays_level():
         model = NetworkRegressor(noise="input", **SHORT | {"n_warmup": 300}).fit(x[:, None], y)
         left, right = np.ptp(model.predict_interval([[-0.5], [0.5]]), axis=0)
         assert ratio / 1.5 < right / left < ratio * 1.5
+
+
+def test_no_chain_sticks_where_the_noise_may_vary():
+    X, y = datasets.make_neal_regression(100, random_state=0)
+    for seed in range(5):
+        model = NetworkRegressor("auto", noise="input", n_draws="auto", random_state=seed)
+        assert not model.fit(X, y).convergence_.stuck_chains
 
 
 @pytest.mark.slow

@@ -226,4 +226,15 @@ def test_score_reads_y_as_fit_does():
         assert model.score(X.assign(w=1 + CODES), given, sample_weight="w") == expected
         with pytest.raises(ValueError, match="index"):
             model.score(X, y[::-1])
-    assert model.score(X, np.where(LABELS == 0, 7, model.predict(X))) == np.mean(LABELS != 0)
+    assert model.score(X, LABELS) == np.mean(model.predict(X) == LABELS)
+    with pytest.raises(ValueError, match="classes unseen at fit, 7"):
+        model.score(X, np.where(LABELS == 0, 7, LABELS))
+
+
+@pytest.mark.parametrize("call", ["score", "log_predictive", "partial_fit"])
+def test_a_code_for_missing_is_refused_in_new_targets_too(call):
+    model, coded = NetworkRegressor(0, method="smc", **QUICK).fit(X, Y), Y.mask(Y.index < 4, -999)
+    with pytest.raises(ValueError, match=r"-999.*trust"):
+        getattr(model, call)(X, coded)
+    getattr(model, call)(X, coded, sample_weight=coded != -999)
+    assert np.isfinite(model.set_params(trust="y").score(X, coded))

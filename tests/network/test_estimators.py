@@ -135,7 +135,7 @@ def test_degenerate_data_gives_finite_results(method, n_hidden, case):
         "one row": (X[:1], Y[:1]),
     }[case]
     options = {"weight_decay": 0.01} if method == "map" else {}
-    fitted = quick(NetworkRegressor, method, n_hidden, **options).fit(inputs, y)
+    fitted = quick(NetworkRegressor, method, n_hidden, trust="x0", **options).fit(inputs, y)
     results = [*fitted.predict_interval(inputs), fitted.log_predictive(inputs, y)]
     assert np.isfinite(results).all() and np.isfinite(fitted.summary()["upper"]).all()
     if case == "noiseless":

@@ -37,6 +37,9 @@ _HELD_PRECISION, _HELD_SHARE = 4.0, 0.1
 # Noise that may vary would explain away the rows that are hard to fit. So its weights keep this
 # precision for this share of the warm-up.
 _QUIET_PRECISION, _QUIET_SHARE = 1e4, 0.5
+# Its weights go on moving the curvature after warm-up, until the tuned step is refused for many
+# sweeps on end. Under a wide jitter some steps are always short enough.
+_JITTER, _VARYING_NOISE_JITTER = 0.2, 0.7
 
 # A sweep gets about this many operations, within the limits on its steps.
 _SWEEP_OPERATIONS = 3.2e8
@@ -51,7 +54,9 @@ _DEEP_WARMUP = 600
 _DEEP_SHORT_OPERATIONS, _SHORT_WARMUP_PER_LAYER = 3.5e9, 250
 # With one layer there are few rows, and then the precisions are what mixes most slowly.
 _SHALLOW_MOVES = 6
-_BATCH_ROWS, _MOST_BATCHES, _MOST_BATCH_STEPS, _BATCHED_SHARE = 128, 256, 512, 0.6
+# With fewer batches than the first of these, exact trajectories warm up faster and better.
+_FEWEST_BATCHES, _MOST_BATCHES = 8, 256
+_BATCH_ROWS, _MOST_BATCH_STEPS, _BATCHED_SHARE = 128, 512, 0.6
 # Once classes are separated, only the prior holds the weights back, and inexact steps would drive
 # them and their learnt scale up without end. So those steps keep at least this precision.
 _BATCHED_CLASS_PRECISION = 0.1
@@ -150,13 +155,13 @@ def _default_sweep(model: NetworkModel) -> list[Step]:
     trajectory = (HalvingHMC if model.has_direct_path else HMC)(
         max_steps=n_steps // times,
         target_accept=0.85,
-        jitter=0.2,
+        jitter=_VARYING_NOISE_JITTER if model.layout.n_scales else _JITTER,
         window=min(15, n_steps // 8),
         persistence=0.95,
         retries=3 if model.has_direct_path else 2,
     )
     update: Sampler = trajectory
-    if (n_batches := min(len(model.inputs) // _BATCH_ROWS, _MOST_BATCHES)) > 1:
+    if (n_batches := min(len(model.inputs) // _BATCH_ROWS, _MOST_BATCHES)) >= _FEWEST_BATCHES:
         n_batch_steps = min(n_batches * n_steps // times, _MOST_BATCH_STEPS)
         least = _BATCHED_CLASS_PRECISION if model.outputs.classes.families else 0.0
         update = BatchedWarmUp(trajectory, n_batches, n_batch_steps, _BATCHED_SHARE, least)
