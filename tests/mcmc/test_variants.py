@@ -138,6 +138,14 @@ def test_halving_retries_are_exact_under_a_wrong_guide():
     assert statistics["moved"][statistics["acceptance"] == 0].mean() > 0.03
 
 
+def test_retries_of_large_energy_errors_are_exact():
+    # This step is too long, but seldom by enough to diverge.
+    options = {"n_steps": 3, "step_size": 1.8, "jitter": 0.1, "window": 2, "retries": 3}
+    plain, halving = (drift_over_one_update(kind(**options)) for kind in (HMC, HalvingHMC))
+    assert halving[0] < LIMIT
+    assert halving[1]["moved"].mean() > plain[1]["moved"].mean() + 0.05
+
+
 @pytest.mark.parametrize("name", ["windows", "persistence", "nuts", "random walk"])
 def test_a_wrong_guide_changes_nothing(name):
     target = replace(skewed_target(exact_draw), guide=likelihood(WRONG_EVENTS))

@@ -41,6 +41,7 @@ cdef class Trajectory(Dynamics):
     cdef PyObject** order  # of the batches in this trajectory
     cdef double* kept_momentum
     cdef int retries
+    cdef double retried_error  # after warm-up, a larger energy error is retried like a divergence
     cdef Py_ssize_t refinement, lengthening  # of the step and of their number, at each retry
     cdef Phase moving, retried
     cdef Window first, last
@@ -59,6 +60,7 @@ cdef class Trajectory(Dynamics):
         self.moving, self.retried = self.new_phase(), self.new_phase()
         self.retries = options.retries
         self.refinement, self.lengthening = options._retry_factors
+        self.retried_error = getattr(options, "_retried_error", INFINITY)
         self.first.choice, self.last.choice = self.new_phase(), self.new_phase()
         self.batch_list = <PyObject**>self.allocate(self.n_batches)
         cdef Py_ssize_t index
@@ -88,7 +90,7 @@ cdef class Trajectory(Dynamics):
 
         cdef double acceptance = 0
         cdef Phase* choice = &self.start
-        cdef bint accepted = False, diverged = not self.follow(&self.start, path)
+        cdef bint accepted = False, diverged = not self.serves(&self.start, path, 0)
         if not diverged:
             acceptance = acceptance_probability(self.last.log_weight - self.first.log_weight)
             accepted = uniform(&self.chain.rng) < acceptance
@@ -115,7 +117,7 @@ cdef class Trajectory(Dynamics):
         """
         cdef int level, coarser
         for level in range(1, self.retries + 1):
-            if not self.follow(&self.start, self.refined(path, level)):
+            if not self.serves(&self.start, path, level):
                 continue
             diverged[0] = False
             if uniform(&self.chain.rng) >= acceptance_probability(self.last.log_weight):
@@ -123,11 +125,22 @@ cdef class Trajectory(Dynamics):
             self.copy_phase(&self.retried, &self.last.choice)
             self.reverse(&self.retried)
             for coarser in range(level):
-                if self.follow(&self.retried, self.refined(path, coarser)):
+                if self.serves(&self.retried, path, coarser):
                     return False
             self.reverse(&self.retried)
             return True
         return False
+
+    cdef bint serves(self, const Phase* start, Path path, int level) noexcept nogil:
+        """Follow the path at a level of refinement; return false if it needs a finer one.
+
+        The test of the error is the same from either end, and so keeps the move reversible.
+        """
+        if not self.follow(start, self.refined(path, level)):
+            return False
+        if level == self.retries or self.chain.counters.iteration < self.chain.n_warmup:
+            return True
+        return abs(self.last.log_weight - self.first.log_weight) <= self.retried_error
 
     cdef Path refined(self, Path path, int level) noexcept nogil:
         """Return the path for a retry, which has no windows."""

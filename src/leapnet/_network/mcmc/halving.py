@@ -8,8 +8,10 @@ from leapnet.samplers import HMC
 class HalvingHMC(HMC):
     """HMC whose retries take as many steps as before, of half the size. Only plans choose it.
 
-    A large network goes on sharpening long after its warm-up, until a chain may retry every
-    trajectory. Those retries must cost no more than a first attempt.
+    A network goes on sharpening long after its warm-up, above all where its noise may vary. The
+    tuned step is then refused for many sweeps on end without diverging, so large energy errors are
+    retried too. A chain may retry every trajectory, so that must cost no more than a first attempt.
     """
 
     _retry_factors = (2, 1)
+    _retried_error = 3.0

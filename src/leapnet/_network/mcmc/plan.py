@@ -37,9 +37,6 @@ _HELD_PRECISION, _HELD_SHARE = 4.0, 0.1
 # Noise that may vary would explain away the rows that are hard to fit. So its weights keep this
 # precision for this share of the warm-up.
 _QUIET_PRECISION, _QUIET_SHARE = 1e4, 0.5
-# Its weights go on moving the curvature after warm-up, until the tuned step is refused for many
-# sweeps on end. Under a wide jitter some steps are always short enough.
-_JITTER, _VARYING_NOISE_JITTER = 0.2, 0.7
 
 # A sweep gets about this many operations, within the limits on its steps.
 _SWEEP_OPERATIONS = 3.2e8
@@ -155,7 +152,7 @@ def _default_sweep(model: NetworkModel) -> list[Step]:
     trajectory = (HalvingHMC if model.has_direct_path else HMC)(
         max_steps=n_steps // times,
         target_accept=0.85,
-        jitter=_VARYING_NOISE_JITTER if model.layout.n_scales else _JITTER,
+        jitter=0.2,
         window=min(15, n_steps // 8),
         persistence=0.95,
         retries=3 if model.has_direct_path else 2,
