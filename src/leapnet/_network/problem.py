@@ -117,9 +117,7 @@ class NetworkProblem:
         return {"encoding": self.encoding.identity(), "data": data}
 
     def record(self) -> Record:
-        shape: Record = {"hidden": self.model.hidden, "input_sd": self.input_sd}
-        if self.model.has_direct_path:
-            shape["has_direct_path"] = True
+        shape = pick(self.model, "hidden", "has_direct_path") | {"input_sd": self.input_sd}
         shape["contrasts"] = self.input_map.contrasts.record()
         if self.kept:
             shape |= {"totals": asdict(self.kept[0]), "margins": asdict(self.kept[1])}

@@ -197,8 +197,6 @@ class TargetEncoding:
     def record(self) -> Record:
         """Return the map, for a file."""
         record = pick(self, "names", "is_class", "is_flat", "center", "scale", "classes")
-        if self.distribution == GAUSSIAN:
-            return record
         return record | self.distribution._asdict() | {"offset": self.offset}
 
     @classmethod
