@@ -11,7 +11,7 @@ from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._network.halving import HalvingHMC
+from leapnet._network.mcmc.halving import HalvingHMC
 from leapnet._results.diagnostics import diagnose
 from leapnet.samplers import HMC, NUTS, Anneal, RandomWalk
 from tests.mcmc.joint import LIMIT
@@ -136,6 +136,14 @@ def test_halving_retries_are_exact_under_a_wrong_guide():
     drift, statistics = drift_over_one_update(HalvingHMC(3, 4.0, jitter=0.1, window=2, retries=3))
     assert drift < LIMIT
     assert statistics["moved"][statistics["acceptance"] == 0].mean() > 0.03
+
+
+def test_retries_of_large_energy_errors_are_exact():
+    # This step is too long, but seldom by enough to diverge.
+    options = {"n_steps": 3, "step_size": 1.8, "jitter": 0.1, "window": 2, "retries": 3}
+    plain, halving = (drift_over_one_update(kind(**options)) for kind in (HMC, HalvingHMC))
+    assert halving[0] < LIMIT
+    assert halving[1]["moved"].mean() > plain[1]["moved"].mean() + 0.05
 
 
 @pytest.mark.parametrize("name", ["windows", "persistence", "nuts", "random walk"])

@@ -45,9 +45,3 @@ def target_position(target: str | int | None, names: Sequence[str]) -> int:
     if isinstance(target, int | np.integer) and 0 <= target < len(names):
         return int(target)
     raise ValueError(f"target must be the name or number of one of {listing(names, 12)}.")
-
-
-def rounded(values: Floats) -> Floats:
-    """Remove the errors that standardising left, so that a 0 or a 60 is one again."""
-    size = np.abs(values).max(initial=1e-280)
-    return values.round(13 - int(np.ceil(np.log10(size))))

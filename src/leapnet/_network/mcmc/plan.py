@@ -20,11 +20,11 @@ from leapnet._mcmc.collapsed import Collapsed, MarginalHint
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Sampler, Step, whole_sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._network.halving import HalvingHMC
 from leapnet._network.layers import weight_pools
-from leapnet._network.marginal import OutputMarginal
+from leapnet._network.likelihood.marginal import OutputMarginal
+from leapnet._network.likelihood.numeric import Counts
+from leapnet._network.mcmc.halving import HalvingHMC
 from leapnet._network.model import NetworkModel
-from leapnet._network.numeric import Counts
 from leapnet._network.optimising.training import Trainer
 from leapnet._typing import Booleans, Floats
 from leapnet.samplers import HMC, NUTS, During, Gibbs, Interweave, Repeat
@@ -51,7 +51,9 @@ _DEEP_WARMUP = 600
 _DEEP_SHORT_OPERATIONS, _SHORT_WARMUP_PER_LAYER = 3.5e9, 250
 # With one layer there are few rows, and then the precisions are what mixes most slowly.
 _SHALLOW_MOVES = 6
-_BATCH_ROWS, _MOST_BATCHES, _MOST_BATCH_STEPS, _BATCHED_SHARE = 128, 256, 512, 0.6
+# With fewer batches than the first of these, exact trajectories warm up faster and better.
+_FEWEST_BATCHES, _MOST_BATCHES = 8, 256
+_BATCH_ROWS, _MOST_BATCH_STEPS, _BATCHED_SHARE = 128, 512, 0.6
 # Once classes are separated, only the prior holds the weights back, and inexact steps would drive
 # them and their learnt scale up without end. So those steps keep at least this precision.
 _BATCHED_CLASS_PRECISION = 0.1
@@ -156,7 +158,7 @@ def _default_sweep(model: NetworkModel) -> list[Step]:
         retries=3 if model.has_direct_path else 2,
     )
     update: Sampler = trajectory
-    if (n_batches := min(len(model.inputs) // _BATCH_ROWS, _MOST_BATCHES)) > 1:
+    if (n_batches := min(len(model.inputs) // _BATCH_ROWS, _MOST_BATCHES)) >= _FEWEST_BATCHES:
         n_batch_steps = min(n_batches * n_steps // times, _MOST_BATCH_STEPS)
         least = _BATCHED_CLASS_PRECISION if model.outputs.classes.families else 0.0
         update = BatchedWarmUp(trajectory, n_batches, n_batch_steps, _BATCHED_SHARE, least)
