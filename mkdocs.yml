@@ -49,5 +49,5 @@ nav:
       - reference/sampling.md
       - reference/results.md
       - reference/datasets.md
-  - changelog.md
+  - CHANGELOG.md
   - Contributors: [architecture.md, file-format.md, development.md]

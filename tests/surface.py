@@ -32,7 +32,10 @@ def members(name, value):
         return {name: signature(value)}
     found = {name: None}
     own = [cls for cls in getattr(value, "__mro__", ()) if cls.__module__.startswith("leapnet")]
-    for key in {key for cls in own for key in vars(cls) if not key.startswith(("_", "set_"))}:
+    options = set(value().get_params(deep=False)) if hasattr(value, "fit") else set()
+    for key in {
+        key for cls in own for key in vars(cls) if not key.startswith(("_", "set_"))
+    } - options:
         member = inspect.getattr_static(value, key)
         member = getattr(member, "fn", getattr(member, "__func__", member))
         found[f"{name}.{key}"] = signature(member) if inspect.isfunction(member) else None

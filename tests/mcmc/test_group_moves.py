@@ -66,9 +66,9 @@ def test_group_moves_sample_their_conditional():
     model, plan, centre, typical = frailties()
     (groups,), outcome = plan.groups, model.outcome
     # Any direction is valid, and this one runs up against the other weights' prior.
-    shear = groups.shear + 0.5 * (np.arange(len(centre)) < groups.first)
+    drift = groups.drift + 0.5 * (np.arange(len(centre)) < groups.first)
     start = Start(centre, typical)
-    target = replace(plan, groups=[groups._replace(shear=shear)]).target()
+    target = replace(plan, groups=[groups._replace(drift=drift)]).target()
     target, node = replace(target, start=lambda _: start), target.prior.group[groups.first]
     draws = Sweep(target, [GroupWise()], n_chains=1, n_warmup=100, random_state=0).run(100_000)
 
@@ -77,7 +77,7 @@ def test_group_moves_sample_their_conditional():
     at_risk = overlaps(0 * outcome.exit, outcome.exit, model.edges) * outcome.weight[:, None]
     densities, moments = [], []
     for precision in precisions:
-        point = centre + shear * (np.log1p(1 / precision) - np.log1p(1 / typical[node]))
+        point = centre + drift * (np.log1p(1 / precision) - np.log1p(1 / typical[node]))
         point[groups.first :] = 0
         log_hazard = log_hazards(model.coordinates.weights(point), model.inputs, 3, terms)
         expected = (np.exp(log_hazard) * at_risk).sum(axis=1)

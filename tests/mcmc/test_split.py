@@ -8,7 +8,7 @@ from scipy.stats import gamma, kstest
 
 from leapnet import SurvivalNetwork, load, survival_target
 from leapnet._additive.sampling import rotation
-from leapnet._mcmc.split_hmc import Coupling, Float64Recheck, QuadraticHint, SplitHMC
+from leapnet._mcmc.split_hmc import Float64Recheck, QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._results.diagnostics import diagnose
@@ -24,13 +24,13 @@ SHAPE = 1.5
 
 def hierarchical_target(curvature):
     """Return the posterior with hints that are all wrong."""
-    coupling = Coupling(np.array([[0.4]]), np.array([0.5, -0.5]))
+    coupling = np.array([[0.4]]), np.array([0.5, -0.5])
     return Target(
         skewed.likelihood(),
         grouped_prior(np.zeros(2, int), np.ones(2), np.array([SHAPE]), np.ones(1), -np.ones(1)),
         lambda rng: Start(np.zeros(2), np.ones(1)),
         guide=skewed.likelihood([1, 0, 0, 1, 1, 1, 0]),
-        hints=(QuadraticHint(np.full(2, curvature), np.array([0.3, -0.2]), coupling),),
+        hints=(QuadraticHint(np.full(2, curvature), np.array([0.3, -0.2]), *coupling),),
     )
 
 
@@ -66,7 +66,7 @@ def test_weights_and_their_precision_match_quadrature(update, curvature):
 
 
 @pytest.mark.parametrize("update", [SplitHMC(2), SplitHMC(2, fused=True)], ids=["apart", "fused"])
-def test_a_referee_with_a_wide_enough_margin_mends_a_wrong_likelihood(update):
+def test_a_recheck_with_a_wide_enough_margin_mends_a_wrong_likelihood(update):
     def largest_score(margin):
         right = hierarchical_target(1.5)
         hints = (*right.hints, Float64Recheck(right.likelihood, margin))

@@ -227,8 +227,8 @@ def test_score_reads_y_as_fit_does():
         with pytest.raises(ValueError, match="index"):
             model.score(X, y[::-1])
     assert model.score(X, LABELS) == np.mean(model.predict(X) == LABELS)
-    with pytest.raises(ValueError, match="classes unseen at fit, 7"):
-        model.score(X, np.where(LABELS == 0, 7, LABELS))
+    with_new = np.where(LABELS == 0, 7, LABELS)
+    assert model.score(X, with_new) == np.mean(model.predict(X) == with_new)
 
 
 @pytest.mark.parametrize("call", ["score", "log_predictive", "partial_fit"])

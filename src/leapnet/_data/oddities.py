@@ -220,6 +220,8 @@ def _has_thousands_as_decimals(values: Floats) -> bool:
 def _first_gross_error(values: Floats) -> float:
     """Return the least of the few largest values that dwarf the others, or infinity."""
     distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= MANY_VALUES:
+        return np.inf
     squares = counts * ((distinct - np.median(values)) / np.ptp(distinct)) ** 2
     for first in range(max(len(distinct) - _FEW_ROWS, MANY_VALUES), len(distinct)):
         if (

@@ -194,12 +194,12 @@ def match_groups(argument: Any, known: NDArray[Any], role: str, X: Any = None) -
     return found[codes]
 
 
-def match_classes(y: Any, classes: NDArray[Any]) -> Integers:
-    """Return the position in ``classes`` of each row's label, and refuse any other label."""
+def match_classes(y: Any, classes: NDArray[Any], *, some_new: bool = False) -> Integers:
+    """Return the position in ``classes`` of each row's label. Others are refused, or -1."""
     vector = resolve(None, y, "y")
     given, distinct = _used_labels(vector)
     codes = find_labels(distinct.tolist(), vector.spelled_alike(classes))[given]
-    if (is_new := codes < 0).any():
+    if (is_new := codes < 0).any() and not some_new:
         labels = vector.values if vector.levels is None else vector.levels[vector.values]
         raise ValueError(
             f"{vector.title} has classes unseen at fit, {listing(dict.fromkeys(labels[is_new]))}, "

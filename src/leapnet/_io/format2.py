@@ -7,6 +7,8 @@ from leapnet._io import format2_survival
 from leapnet._io.tree import Record
 
 _CHAINS = {"partial": False, "sweep_seconds": 0.0, "verdict": None, "n_thinned_from": None}
+_TARGETS = {"likelihood": "gaussian", "noise": "constant", "offset": False}
+_NETWORK = {"has_direct_path": False, "contrasts": ()}
 
 
 def migrate(durable: Record) -> Record:
@@ -19,4 +21,8 @@ def migrate(durable: Record) -> Record:
             durable["fit"]["run"] = {"draws": durable["fit"].pop("draws")}
     if durable.get("estimator") == "SurvivalNetwork":
         durable |= format2_survival.migrate(durable)
+    elif durable.get("estimator") in ("NetworkRegressor", "NetworkClassifier", "HybridNetwork"):
+        encoding = durable["encoding"]
+        durable["encoding"] = encoding | {"targets": _TARGETS | encoding["targets"]}
+        durable["model"] = _NETWORK | durable["model"]
     return durable

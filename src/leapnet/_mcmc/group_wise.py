@@ -15,14 +15,14 @@ from leapnet._typing import Floats
 class CountGroups(NamedTuple):
     """Weights from ``first`` on whose likelihoods are Poisson in these counts.
 
-    ``step`` is that of a random walk on their log precision. ``shear`` is the change of all other
+    ``step`` is that of a random walk on their log precision. ``drift`` is the change of all other
     weights for a unit change of log(1 + the groups' variance).
     """
 
     first: int
     counts: Floats
     step: float
-    shear: Floats
+    drift: Floats
 
 
 @dataclass(frozen=True)

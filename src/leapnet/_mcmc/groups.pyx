@@ -31,7 +31,7 @@ cdef class GroupMoves(Update):
     """The effects are the weights from `first` on, all of penalty one under one precision."""
 
     cdef Py_ssize_t first, size, node
-    cdef const double[::1] counts, shear
+    cdef const double[::1] counts, drift
     cdef Point trial
     cdef double* prior_work
     cdef double step
@@ -47,7 +47,7 @@ cdef class GroupMoves(Update):
     cdef double* density
     cdef double* work
 
-    def __init__(self, Chain chain, Py_ssize_t first, counts, double step, shear):
+    def __init__(self, Chain chain, Py_ssize_t first, counts, double step, drift):
         self.first, self.size, self.step = first, len(counts), step
         if not 0 <= first < first + self.size <= chain.n_weights:
             raise ValueError("The groups do not fit the chain's weights.")
@@ -57,7 +57,7 @@ cdef class GroupMoves(Update):
         self.sd, self.scores = self.allocate(self.size), self.allocate(self.size)
         self.proposed, self.density = self.allocate(self.size), self.allocate(self.size)
         self.work = self.allocate(2 * self.size)
-        self.shear = checked(shear, (chain.n_weights,), "shear")
+        self.drift = checked(drift, (chain.n_weights,), "drift")
         self.kept_exposure, self.bend = self.allocate(self.size), self.allocate(self.size)
         self.trial, self.prior_work = self.new_point(), self.allocate(chain.n_weights)
 
@@ -178,7 +178,7 @@ cdef class GroupMoves(Update):
         if not isfinite(density):
             return NAN
         self.chain.simd.add_scaled(self.trial.weights, self.chain.weights,
-                                   log1p(1 / candidate) - log1p(1 / precision), &self.shear[0],
+                                   log1p(1 / candidate) - log1p(1 / precision), &self.drift[0],
                                    self.chain.n_weights)
         self.chain.evaluate(self.chain.likelihood, self.trial)
         new_rest[0] = self.read_exposures(self.trial)

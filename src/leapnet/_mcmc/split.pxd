@@ -9,7 +9,7 @@ cdef class Split(Update):
     cdef Py_ssize_t n_steps
     cdef double angle
     cdef bint fused
-    cdef Likelihood guide, referee
+    cdef Likelihood guide, exact
     cdef double margin
     cdef BlockMap coupling
     cdef double* coupling_scratch
@@ -28,7 +28,7 @@ cdef class Split(Update):
     cdef double* coupling_force
     cdef double* from_mode
     cdef double* proposed_precisions
-    cdef Point proposal, retried, refereed
+    cdef Point proposal, retried, rechecked
     cdef double start_energy
     # Of the present trajectory: its angle, and the share of it done when the precisions change.
     cdef double turn, change_at

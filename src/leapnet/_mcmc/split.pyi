@@ -5,7 +5,7 @@ from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._typing import Floats
 
-class _Referee(Protocol):
+class _Recheck(Protocol):
     @property
     def likelihood(self) -> Likelihood: ...
     @property
@@ -23,5 +23,5 @@ class Split(Update):
         coupling: tuple[Floats | None, Floats | None] | None,
         guide: Likelihood,
         held: Sequence[int] = (),
-        referee: _Referee | None = None,
+        recheck: _Recheck | None = None,
     ) -> None: ...

@@ -40,11 +40,11 @@ cdef class Split(Update):
     over the data. That rotation is chosen at random, so that the way back is as likely. A
     `coupling` is the part of the remainder that needs no data, and is followed in finer steps. The
     kicks between a trajectory's ends come from the `guide`, whose errors only cost acceptance.
-    The `held` precisions do not move. A `referee` is a `Float64Recheck`.
+    The `held` precisions do not move. A `recheck` is a `Float64Recheck`.
     """
 
     def __init__(self, Chain chain, curvature, slope, Py_ssize_t n_steps, double angle, bint fused,
-                 coupling, Likelihood guide not None, held=(), referee=None):
+                 coupling, Likelihood guide not None, held=(), recheck=None):
         cdef Py_ssize_t size = chain.n_weights
         curvature = checked(curvature, (size,), "curvature")
         # Without curvature, even a slope of rounding error puts the marginal's mode at precision 0.
@@ -54,10 +54,10 @@ cdef class Split(Update):
         self.n_steps, self.angle, self.fused = max(n_steps, 1), angle, fused
         self.guide = guide
         chain.reserve(guide)
-        if referee is not None:
-            chain.reserve(referee.likelihood)
-            self.referee, self.margin = referee.likelihood, referee.margin
-            self.refereed = self.new_point()
+        if recheck is not None:
+            chain.reserve(recheck.likelihood)
+            self.exact, self.margin = recheck.likelihood, recheck.margin
+            self.rechecked = self.new_point()
         if coupling is not None:
             matrix, mode = coupling
             self.n_coupled = len(matrix)
@@ -196,17 +196,17 @@ cdef class Split(Update):
         memcpy(target, source, self.chain.prior.n_precisions * sizeof(double))
 
     cdef bint accepts(self, double gain) noexcept nogil:
-        """Test `proposal` against the chain's state. A close call goes to the referee."""
+        """Test `proposal` against the chain's state. A close call is tested exactly."""
         cdef double chance = uniform(&self.chain.rng)
         if self.margin > 0 and fabs(log(chance) - gain) < self.margin:
             gain += self.correction(self.proposal) - self.correction(self.chain.current)
         return chance < acceptance_probability(gain)
 
     cdef double correction(self, Point point) noexcept nogil:
-        """Return what the referee's log density adds to the chain's own at a point."""
-        self.chain.copy_point(self.refereed, point)
+        """Return what the exact log density adds to the chain's own at a point."""
+        self.chain.copy_point(self.rechecked, point)
         return self.chain.counters.power * (
-            self.chain.evaluate(self.referee, self.refereed) - point.log_likelihood[0]
+            self.chain.evaluate(self.exact, self.rechecked) - point.log_likelihood[0]
         )
 
     cdef void test_precisions(self) noexcept nogil:

@@ -41,7 +41,7 @@ class Target:
         A cheaper likelihood for trajectories to follow.
     hints : tuple
         What makes some sampler faster, each of a class that its sampler defines. Hints never
-        change the posterior, but for a referee's mending of rounding.
+        change the posterior, but that a float64 recheck removes rounding.
     """
 
     likelihood: Likelihood

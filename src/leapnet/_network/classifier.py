@@ -67,7 +67,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the rows whose most probable label is the right one."""
         weight = read_weights(sample_weight, X)
-        labels = match_classes(self._new_columns(y, X, weight)[0], self.classes_)
+        labels = match_classes(self._new_columns(y, X, weight)[0], self.classes_, some_new=True)
         return float(np.average(self.predict_proba(X).argmax(axis=1) == labels, weights=weight))
 
     def _target_columns(self, y: Any, X: Any) -> tuple[list[Vector], tuple[str, ...], bool]:

@@ -131,10 +131,10 @@ class NetworkProblem:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         encoding, shape = Encoding(**record["encoding"]["inputs"]), record["model"]
-        input_map = InputMap(encoding, Contrasts.from_record(shape.get("contrasts", ())))
+        input_map = InputMap(encoding, Contrasts.from_record(shape["contrasts"]))
         targets = TargetEncoding.from_record(record["encoding"]["targets"])
         hidden, outputs = shape["hidden"], targets.output_layer()
-        direct = shape.get("has_direct_path", False)
+        direct = shape["has_direct_path"]
         layout = outputs.layout(len(encoding.names), hidden, direct)
         parameters = parameters_from_record(shape, layout, encoding.names, targets.output_names())
         data, kept, gains = record["data"], None, None

@@ -13,7 +13,6 @@ from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.classifier import NetworkClassifier
 from leapnet._network.regressor import NetworkRegressor
 from leapnet._options import check_count
-from leapnet._results.paging import thinned
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._typing import Booleans, Floats
@@ -194,10 +193,9 @@ def _of_intervals(
 
 def _new_counts(model: Any, X: Any, offset: dict[str, Any]) -> Floats | None:
     """Return (chain, draw, row, target) predictive draws, if the targets are counts."""
-    if not (isinstance(model, NetworkRegressor) and model._targets.distribution.is_count):
+    if not (isinstance(model, NetworkRegressor) and (view := model._view()).is_count):
         return None
-    rows, draws = model._rows(X, **offset), thinned(model._draws(), _COUNT_DRAWS)
-    return model._predictor().sample(rows, draws, np.random.default_rng(0))
+    return view.new_counts(X, offset.get("offset"), _COUNT_DRAWS)
 
 
 def _share(hits: Booleans, prob: float) -> tuple[float, float, float]:

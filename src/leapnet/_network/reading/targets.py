@@ -203,7 +203,7 @@ class TargetEncoding:
     def from_record(cls, record: Record) -> "TargetEncoding":
         """Return a stored map."""
         rest = dict(record)
-        distribution = Distribution(*(rest.pop(*pair) for pair in GAUSSIAN._asdict().items()))
+        distribution = Distribution(*(rest.pop(name) for name in Distribution._fields))
         return cls(**rest, distribution=distribution)
 
     @property
