@@ -50,4 +50,4 @@ nav:
       - reference/results.md
       - reference/datasets.md
   - CHANGELOG.md
-  - Contributors: [architecture.md, file-format.md, development.md]
+  - Contributors: [architecture.md, internals.md, file-format.md, development.md]

@@ -36,35 +36,35 @@ class Survival:
 
     def _read_prior(self, model):
         """Give weight j the precision ``penalty[j] * precisions[owner[j]] + fixed[j]``."""
-        prior, n, linear = model.prior, model.n_intervals, model.coef_basis
+        prior, n, linear = model.prior, model.n_cells, model.coef_basis
         ties = np.exp(-(np.subtract.outer(np.arange(n), np.arange(n)) ** 2) / prior.width)
         roughness, self.shapes = np.linalg.eigh(np.diag(ties.sum(axis=1)) - ties)
         roughness[0] = 0.0  # The first eigenvector is constant.
         hyperprior = model.parameters.hyperprior
         self.rate = hyperprior.shape / hyperprior.mean
-        owners = {"columns": [], "group": [], "linear": []}
-        for k, effect in enumerate(model.terms.effects if model.terms else ()):
+        owners = {"inputs": [], "groups": [], "linear": [], "ard": []}
+        for k, effect in enumerate(model.terms.blocks):
             owners[effect.kind] += [k] * effect.size
-        inputs = [*np.broadcast_to(linear.precision, linear.vectors.shape[1]), *owners["columns"]]
-        owner = np.array([*inputs, *[len(self.rate) - 1] * n, *owners["group"]])
+        inputs = [*np.broadcast_to(linear.precision, linear.vectors.shape[1]), *owners["inputs"]]
+        owner = np.array([*inputs, *[len(self.rate) - 1] * n, *owners["groups"]])
         self.p, self.n, self.n_units = len(inputs), n, model.n_hidden
         self.hazard = slice(self.p, self.p + n)
         self.level = float(model.parameters["log_hazard"].mean)
         penalty, fixed = np.ones(len(owner)), np.zeros(len(owner))
         penalty[self.hazard], fixed[self.p] = roughness, 1 / (n * prior.level_sd**2)
-        mean = np.repeat([0, self.level, 0], [model.n_inputs, n, len(owners["group"])])
+        mean = np.repeat([0, self.level, 0], [model.n_inputs, n, len(owners["groups"])])
         self.owner, self.penalty, self.fixed, self.mean = (
             np.tile(each, self.n_units) for each in (owner, penalty, fixed, mean)
         )
         self.shape = hyperprior.shape + np.bincount(self.owner, self.penalty > 0) / 2
         self.n_weights, self.size = len(self.owner), len(self.owner) + len(self.rate)
-        columns, groups = (np.eye(len(owners[kind])) for kind in ("columns", "group"))
+        columns, groups = (np.eye(len(owners[kind])) for kind in ("inputs", "groups"))
         self.to_model = block_diag(*[linear.vectors, columns, self.shapes, groups] * self.n_units)
 
     def _rotate_smooths(self, model, draws):
         """Turn each smooth to its posterior's axes, which leaves its prior as it is."""
-        for k, effect in enumerate(model.terms.effects if model.terms else ()):
-            if effect.kind == "columns":
+        for k, effect in enumerate(model.terms.blocks):
+            if effect.kind == "inputs":
                 own, theirs = np.flatnonzero(self.owner == k), model.parameters[effect.name].index
                 self.to_model[np.ix_(theirs, own)] = np.linalg.eigh(np.cov(draws[:, theirs].T))[1]
 
@@ -79,7 +79,7 @@ class Survival:
         self.upper = outcome.upper[order][: self.n_bracketed] if self.n_bracketed else np.zeros(0)
         inputs = model.inputs @ self.to_model[: model.n_inputs, : self.p]
         self.columns, self.judged = inputs[order].T.copy(), inputs[:N_JUDGED_ROWS]
-        self.group = model.rows.groups[order, 0] if model.effects("group") else None
+        self.group = model.rows.groups[order, 0] if model.terms.of_kind("groups") else None
         counts = np.bincount(self._interval(self.lower), event, self.n)
         in_groups = [] if self.group is None else np.bincount(self.group, event)
         statistic = np.concatenate([self.columns @ event, counts @ self.shapes, in_groups])
@@ -213,7 +213,7 @@ class Survival:
             "is_partial": int(form.get("is_partial", 0)),
             "is_whitened": int(root.ndim == 2),
             "inputs": self.columns.T,
-            "group": nothing if self.group is None else self.group + 1,
+            "groups": nothing if self.group is None else self.group + 1,
             "interval": lower + 1,
             "past": self.lower - self.edges[lower],
             "upper_interval": upper + 1,

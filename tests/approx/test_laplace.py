@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from scipy import integrate, stats
-from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -45,19 +44,11 @@ def linear():
 
 
 def smooth_prior():
-    difference = np.diff(np.eye(3), axis=0)
     blocks = (
-        Block("tied", np.arange(3), matrix=np.eye(3) + 0.5),
-        Block(
-            "smooth",
-            np.arange(3, 6),
-            precision=1,
-            matrix=difference.T @ difference,
-            n_flat=1,
-            mean=0.7,
-        ),
+        Block("tied", np.arange(3), penalty=np.array([1.0, 1.0, 2.5])),
+        Block("smooth", np.arange(3, 6), precision=1, penalty=np.array([0.0, 1, 3]), mean=0.7),
     )
-    anchors = np.repeat([[0.0, 0.1**0.5]], 3, axis=1)
+    anchors = 0.3**0.5 * np.eye(6)[[3]]
     return Parameters(blocks, Hyperprior.independent([1, 1], [10, 10]), anchors=anchors)
 
 
@@ -92,7 +83,6 @@ def test_curvature_mirrors_negative_eigenvalues():
     curvature = Curvature(np.array([[1.0, 2.0], [2.0, 1.0]]))
     assert curvature.indefinite and not curvature.singular
     np.testing.assert_allclose(np.linalg.inv(curvature.inverse), [[2, 1], [1, 2]])
-    np.testing.assert_allclose(curvature.covariance_of(np.array([1])), [[2 / 3]])
 
 
 def test_the_laplace_loop_finds_the_precisions_of_greatest_evidence(linear):
@@ -101,10 +91,7 @@ def test_the_laplace_loop_finds_the_precisions_of_greatest_evidence(linear):
     fit = fit_laplace(prior, search, np.full(2, 10.0), 1e-7, max_rounds=500)
 
     def log_evidence(precisions):
-        matrix = block_diag(np.eye(3) + 0.5, [[1, -1, 0], [-1, 2, -1], [0, -1, 1]])
-        matrix = matrix * np.repeat(precisions, 3) + block_diag(
-            np.zeros((3, 3)), np.full((3, 3), 0.1)
-        )
+        matrix = np.diag([1, 1, 2.5, 0, 1, 3] * np.repeat(precisions, 3) + 0.3 * np.eye(6)[3])
         covariance = np.eye(40) + X @ np.linalg.solve(matrix, X.T)
         return stats.multivariate_normal(X @ np.repeat([0, 0.7], 3), covariance).logpdf(linear.y)
 

@@ -6,6 +6,7 @@ import struct
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -70,8 +71,8 @@ def test_a_file_holds_no_patient_and_gives_the_same_answers(name, tmp_path):
     arrays = stored_numbers(path)
     assert not any(len(TABLE) in array.shape for array in arrays)
     numbers = np.concatenate([array.ravel() for array in arrays if array.dtype.kind == "f"])
-    for column in ("age", "dose", "known"):  # Only a median, quartiles and ends may be someone's.
-        assert np.isclose(TABLE[column].to_numpy()[:, None], numbers, 1e-12, 0).any(1).sum() <= 5
+    for column in ("age", "dose", "known"):  # Only the median and quartiles may be someone's.
+        assert np.isclose(TABLE[column].to_numpy()[:, None], numbers, 1e-12, 0).any(1).sum() <= 3
     assert np.isin(TABLE.time, numbers).mean() < 0.15  # the edges of the intervals
 
     load(path).save(path)
@@ -181,6 +182,35 @@ def test_files_that_tell_of_single_patients_are_private(tmp_path, usual_umask):
     fitted("linear", checkpoint=tmp_path / "run")
     private = [tmp_path / "observed", tmp_path / "pairs", *(tmp_path / "run").rglob("*")]
     assert len(private) > 5 and not any(mode(each) & 0o077 for each in private)
+
+
+@pytest.mark.parametrize("how", ["weights", "spells"])
+def test_a_subject_is_one_person_however_often_counted(how, tmp_path):
+    rows, outcome = TABLE[:100].assign(w=5, id=range(100)), EXACT | {"sample_weight": "w"}
+    if how == "spells":
+        spells = [
+            rows.assign(start=rows.time * k / 6, time=rows.time * (k + 1) / 6) for k in range(6)
+        ]
+        rows = pd.concat(
+            [spell.assign(event=spell.event * (spell is spells[-1])) for spell in spells]
+        )
+        outcome = EXACT | {"entry": "start", "subject": "id"}
+    model = SurvivalNetwork(formula="s(age) + net(age, dose)", method="map").fit(rows, **outcome)
+    model.save(tmp_path / "model")
+    arrays = [array.ravel() for array in stored_numbers(tmp_path / "model")]
+    numbers = np.concatenate([array for array in arrays if array.dtype.kind == "f"])
+    is_stored = np.isclose(np.sort(TABLE.age[:100])[:, None], numbers, 1e-12, 0).any(axis=1)
+    assert is_stored.sum() <= 3 and not is_stored[[0, 1, -2, -1]].any()
+
+
+@pytest.mark.filterwarnings("ignore::leapnet.exceptions.DataWarning")
+@pytest.mark.parametrize("lone", ["a", "z"])
+def test_a_level_of_one_patient_makes_a_file_private(lone, tmp_path, usual_umask):
+    for n_rows, expected in ((1, 0o600), (30, 0o644)):
+        rows = TABLE.assign(origin=np.where(np.arange(240) < n_rows, lone, "m"))
+        model = SurvivalNetwork(formula="origin * age", method="map").fit(rows, **EXACT)
+        model.save(path := tmp_path / str(n_rows))
+        assert mode(path) == expected
 
 
 def access_list(group):

@@ -1,4 +1,4 @@
-"""Files and checkpoints of other versions: of format 1, and of another sampler or default."""
+"""Files and checkpoints of other versions: of older formats, and of another sampler or default."""
 
 import hashlib
 import json
@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from leapnet import SurvivalNetwork, _version, load
+from leapnet._estimator.sampling import _defaults
 from leapnet._results.diagnostics import diagnose
 from leapnet.exceptions import ResumeWarning
 from leapnet.priors import Gamma, SurvivalPrior
@@ -34,13 +35,17 @@ FORMAT_1 = FOLDER.with_name("format1")
 TABLE = read_table()
 EVERY_CASE = CASES | CHECKPOINTS
 STORED = sorted(path.relative_to(FOLDER.parent) for path in FOLDER.parent.glob("format*/*.report"))
-FORMAT_1_CHECKPOINTS = [name for name in CHECKPOINTS if (FORMAT_1 / name).exists()]
+RELEASED = {
+    "format1": "418fe7f8529d04916f8cb9e5d7a4fe0e82a5a78103c56fdab300713ad8ef2d32",
+    "format2": "f422ed7aac8ec5ac61d599207c2a4c63a0e412f1e766032439fddef99298cfb7",
+}
+OLD = [path.with_suffix("") for path in STORED if path.parent.name in RELEASED]
+OLD_CHECKPOINTS = [path for path in OLD if path.name in CHECKPOINTS]
 WITH_DRAWS = [
-    name
-    for name, case in EVERY_CASE.items()
-    if (FORMAT_1 / f"{name}.json").exists()
-    and case.options.get("method", "mcmc") in ("mcmc", "laplace", "variational")
-    and not ("multitask" in name or "by-hand" in name)
+    path
+    for path in OLD
+    if EVERY_CASE[path.name].options.get("method", "mcmc") in ("mcmc", "laplace", "variational")
+    and "by-hand" not in path.name
 ]
 
 
@@ -78,11 +83,12 @@ def opened(path):
     return load(path if path.is_dir() else path.with_suffix(".leapnet"))
 
 
-def test_the_format_1_fixtures_are_byte_for_byte_unchanged():
-    digest = hashlib.sha256()
-    for path in sorted(path for path in FORMAT_1.rglob("*") if path.is_file()):
-        digest.update(path.relative_to(FORMAT_1).as_posix().encode() + path.read_bytes())
-    assert digest.hexdigest() == "418fe7f8529d04916f8cb9e5d7a4fe0e82a5a78103c56fdab300713ad8ef2d32"
+@pytest.mark.parametrize("name", RELEASED)
+def test_released_fixtures_are_byte_for_byte_unchanged(name):
+    digest, folder = hashlib.sha256(), FOLDER.with_name(name)
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        digest.update(path.relative_to(folder).as_posix().encode() + path.read_bytes())
+    assert digest.hexdigest() == RELEASED[name]
 
 
 @pytest.mark.parametrize("stored", STORED, ids=str)
@@ -104,9 +110,9 @@ def test_stored_models_predict_and_report_as_they_did(stored, tmp_path):
         assert_close(found, expected)
 
 
-@pytest.mark.parametrize("name", WITH_DRAWS)
-def test_format_1_fits_extend_and_keep_their_draws(name):
-    model = opened(FORMAT_1 / name)
+@pytest.mark.parametrize("path", WITH_DRAWS, ids=str)
+def test_old_fits_extend_and_keep_their_draws(path):
+    model = opened(FOLDER.parent / path)
     before = model.set_params(checkpoint=None).posterior_.draws.values
     if model.method == "mcmc":
         with warms_up_again():
@@ -139,10 +145,10 @@ def test_format_1_chains_extend_to_the_right_posterior(name):
     assert_posterior_is_the_released_one(model, name)
 
 
-@pytest.mark.parametrize("name", FORMAT_1_CHECKPOINTS)
+@pytest.mark.parametrize("path", OLD_CHECKPOINTS, ids=str)
 @pytest.mark.parametrize("seed", [0, None])
-def test_format_1_checkpoints_resume(name, seed, tmp_path):
-    case, folder = CHECKPOINTS[name], shutil.copytree(FORMAT_1 / name, tmp_path / name)
+def test_old_checkpoints_resume(path, seed, tmp_path):
+    case, folder = CHECKPOINTS[path.name], shutil.copytree(FOLDER.parent / path, tmp_path / "run")
     stored = load(folder).posterior_.draws.values
     assert_array_equal(case.fit(TABLE, checkpoint=folder).posterior_.draws.values, stored)
     with warms_up_again():
@@ -175,7 +181,7 @@ def test_a_format_1_model_saved_in_warm_up_carries_on():
 
 @pytest.mark.slow
 def test_a_fresh_process_opens_every_fixture():
-    paths = [*FORMAT_1.glob("*.leapnet"), *(FORMAT_1 / name for name in FORMAT_1_CHECKPOINTS)]
+    paths = [*FORMAT_1.glob("*.leapnet"), *(FOLDER.parent / path for path in OLD_CHECKPOINTS)]
     script = "import sys, leapnet; print(len([leapnet.load(path) for path in sys.argv[1:]]))"
     assert int(subprocess.check_output([sys.executable, "-c", script, *paths])) == len(paths)
 
@@ -228,6 +234,16 @@ def test_a_run_keeps_its_model_when_a_default_changes(given, monkeypatch, tmp_pa
     )
     assert not np.array_equal(fit(20).coef_, whole.coef_)
     assert_array_equal(fit(20, checkpoint=tmp_path).coef_, whole.coef_)
+
+
+def test_a_run_is_found_by_an_option_that_was_then_the_default(monkeypatch, tmp_path):
+    case = CASES["survival-mcmc"]
+    whole = case.fit(TABLE, n_draws=20)
+    case.fit(TABLE, checkpoint=tmp_path, exposure="exact")
+    monkeypatch.setitem(_defaults(SurvivalNetwork), "exposure", "interval")
+    resumed = case.fit(TABLE, checkpoint=tmp_path, exposure="exact", n_draws=20)
+    assert len(list(tmp_path.iterdir())) == 1
+    assert_array_equal(resumed.coef_, whole.coef_)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def hard_cases():
     rare = np.column_stack([X[:, :5], np.eye(600)[:, np.flatnonzero(event == 0)[:5]]])
     return {
         "three events": (X[:500], time[:500], np.arange(500) < 3, {}),
-        "a column that is the event": (np.column_stack([X, event]), time, event, {}),
+        "a column that is the event": (np.column_stack([X, event]), time, event, {"trust": "x31"}),
         "a column that orders the times": (np.column_stack([X, -np.log(time)]), time, event, {}),
         "more inputs than rows": (wide, time[:40], event[:40], {}),
         "twenty rows": (X[:20], time[:20], event[:20], {}),

@@ -443,7 +443,7 @@ def test_an_estimator_s_draws_give_back_that_estimator(name, tmp_path):
     fit = type(estimator)(**estimator.get_params() | options).fit(inputs, y)
     target = model_target(fit, inputs, y)
     assert target.n_warmup == 20
-    target.fitted(fit.posterior_.draws).save(tmp_path / "model")
+    target.fitted(fit.posterior_.draws).save(tmp_path / "model", data=True)
     rebuilt = load(tmp_path / "model")
     assert_array_equal(rebuilt.log_predictive(inputs, y), fit.log_predictive(inputs, y))
     assert len(rebuilt.summary()) == len(fit.summary())

@@ -11,7 +11,8 @@ from leapnet import SurvivalNetwork
 from leapnet.priors import SurvivalPrior
 from tests.survival.trials import EXACT, VISITS, problem_of, trial
 
-TABLE = trial(200)[["arm", "sex", "age", "dose", "site", "time", "event"]]
+TABLE = trial(200)[["arm", "sex", "age", "dose", "site", "centre", "time", "event"]]
+TABLE = TABLE.assign(side=np.where(TABLE.dose > 3, "right", "left"))
 
 
 def curves(table, new=None, fit=None, **options):
@@ -32,11 +33,12 @@ def test_no_formula_is_the_dot():
         {"prior": SurvivalPrior("covariance")},
         {"formula": "arm * site + age"},
         {"formula": "auto"},
+        {"formula": "side + (0 + side | centre)"},
     ],
     ids=str,
 )
 def test_renaming_levels_changes_no_prediction(options):
-    renamed = TABLE.replace({"arm": {"low": "a"}, "site": {"north": "z"}})
+    renamed = TABLE.replace({"arm": {"low": "a"}, "site": {"north": "z"}, "side": {"left": "z"}})
     assert_allclose(curves(TABLE, **options), curves(renamed, **options), atol=2e-4)
 
 

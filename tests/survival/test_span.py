@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from leapnet.plots._column import Column
 
 import leapnet
 from leapnet import SurvivalNetwork, survival_target
@@ -55,7 +54,7 @@ class Unreduced(SurvivalNetwork):
     def _read(self, X, y, **given):
         problem = super()._read(X, y, **given)
         assert problem.model.span is not None
-        return replace(problem, model=unreduced(problem.model, problem.encoding))
+        return replace(problem, model=unreduced(problem.model, problem.design))
 
 
 def assert_same_distribution(ours, theirs):
@@ -112,7 +111,7 @@ def test_predictions_and_contrasts_follow_from_the_drawn_coefficients(method):
     np.testing.assert_allclose(logs, coef @ (rows - X.mean(axis=0)).T + level, atol=1e-8)
     ratio = fit.contrast(new, 20, 0, 1, what="hazard_ratio", at=0.5)
     np.testing.assert_allclose(np.log(ratio["estimate"]), np.median(coef[..., 20]), atol=1e-8)
-    plotted = Column(fit, "x50").log_ratios(np.ones(1), 0.0, None, 0)
+    plotted = fit._view().column("x50").log_ratios(fit._fit.draws(), np.ones(1), 0.0, None, 0)
     np.testing.assert_allclose(plotted.ravel(), coef[..., 50].ravel(), atol=1e-8)
     assert not coef[..., 7].any()
 

@@ -92,7 +92,7 @@ class Design:
             say = weight * portion
             size = float(say.sum())
             marker = np.zeros(table.n_rows) if marker is None else marker
-            data = Training(parsed, source, values, say / size, size, marker)
+            data = Training(parsed, source, values, say / size, size, marker, trust)
             coded, terms = _learn(calls, data)
             rest = _evaluate(terms, values)
             used = {v.column for v in values.variables}.union(*(t.variables for t in terms))

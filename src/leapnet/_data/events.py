@@ -160,7 +160,10 @@ class _Status:
         counts = ", ".join(f"{value!r} ({n} row{'s' * int(n > 1)})" for value, n in found)
         is_numbered = all(map(is_plain_number, values))
         if len(values) > 2 and (odd := self.odd_rows()).any():
-            remedy = f"Look at {self.describe(odd)}"
+            remedy = (
+                f"Look at {self.describe(odd)} If they are censored, name the event with "
+                f"event_value=, and pass trust={self.names[0]!r}."
+            )
         elif len(values) > 2:
             events = repr(values[1:]) if is_numbered and len(values) <= 8 else "[...]"
             remedy = (

@@ -14,7 +14,8 @@ from leapnet._typing import Booleans, Floats, Integers
 _ALIAS_TOLERANCE = 1e-10
 # A thread's part of a sum over rows repays its hand-over, and is far larger than its result.
 _PART_VALUES, _ROWS_PER_COLUMN = 1 << 18, 16
-_ROWS_PER_POINT, _FEWEST_POINTS, _LONGEST_SCALE = 5, 10, 20
+_ROWS_PER_POINT, FEWEST_POINTS, _LONGEST_SCALE = 5, 10, 20
+_SPARSEST_GRID = np.pi  # steps for each value; irrational, so that no rounding decides
 
 
 def weighted_gram(inputs: Floats, weights: Floats, n_threads: int = 1) -> Floats:
@@ -50,15 +51,19 @@ def coarsened(values: Floats, weight: Floats, most: int) -> tuple[Floats, Floats
     """Return up to ``most`` ascending points that stand for some values, and their shares.
 
     Each is the mean of about five rows or more, so that a model can store them without storing
-    anyone's own value. A scale of few values keeps them all.
+    anyone's own value. A scale of few values keeps them all. Ties count as several rows only on a
+    grid that the values nearly fill, such as whole years: elsewhere they are one weighted person.
     """
     distinct, codes = np.unique(values[weight > 0], return_inverse=True)
     shares = np.bincount(codes, weight[weight > 0]) / weight.sum()
-    n_bins = int(np.clip(weight.sum() / _ROWS_PER_POINT + 1e-6, _FEWEST_POINTS, most))
+    span, step = distinct[-1] - distinct[0], np.diff(distinct).min(initial=np.inf)
+    fills_grid = len(distinct) <= _LONGEST_SCALE or span < _SPARSEST_GRID * len(distinct) * step
+    size = weight.sum() if fills_grid else min(weight.sum(), len(distinct))
+    n_bins = int(np.clip(size / _ROWS_PER_POINT + 1e-6, FEWEST_POINTS, most))
     if len(distinct) <= min(n_bins, _LONGEST_SCALE):
         return distinct, shares
     # The two outer bins stay small however many rows there are, so that the tails are covered.
-    outer = min(_ROWS_PER_POINT / weight.sum(), 1 / n_bins)
+    outer = min(_ROWS_PER_POINT / size, 1 / n_bins)
     edges = np.linspace(outer, 1 - outer, n_bins - 1) + 1e-9  # no tie is left to rounding
     firsts = np.flatnonzero(
         np.diff(np.searchsorted(edges, shares.cumsum() - shares / 2), prepend=-1)

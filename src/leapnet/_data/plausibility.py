@@ -16,6 +16,8 @@ _FEWEST_ROWS = 20
 _CHANCE = 1e-6
 # Of an outcome's range; it leaves room for merged near-ties and for single precision.
 _TOLERANCE = 1e-6
+# The same for a rounded copy, such as three years in whole months.
+_ROUNDING = 0.03
 # The presets of the priors suit sizes within this factor of 1.
 _WILD_FACTOR = 1e3
 
@@ -35,12 +37,18 @@ def check_outcomes(
     weight: Floats,
     trust: Collection[str],
     remedy: str = "",
+    *,
+    rounded: bool = False,
 ) -> None:
-    """Refuse the columns that are an outcome itself, in any unit or two-valued coding."""
+    """Refuse the columns that are an outcome itself, in any unit or two-valued coding.
+
+    ``rounded`` counts a rounded copy too, where no real input could follow the outcome so closely.
+    """
     rows = np.flatnonzero(weight)
     if len(rows) < _FEWEST_ROWS:
         return
-    copies = sorted({k for outcome in outcomes.values() for k in _copies(inputs, outcome, rows)})
+    slack = _ROUNDING if rounded else _TOLERANCE
+    copies = sorted({k for y in outcomes.values() for k in _copies(inputs, y, rows, slack)})
     sources = dict.fromkeys(encoding.source[k] for k in copies)
     if names := [name for name in sources if not is_trusted([name], trust)]:
         refuse(
@@ -64,7 +72,7 @@ def warn_of_wild_scales(names: Sequence[str], values: Floats, weight: Floats) ->
         )
 
 
-def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers) -> list[int]:
+def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers, slack: float) -> list[int]:
     """Return the inputs that are a linear function of the outcome on the given rows."""
     outcome = np.asarray(outcome[rows], dtype=float)
     # Reading moves a time of 0, so the smallest value of a measurement need not match.
@@ -88,5 +96,8 @@ def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers) -> list[
         if not len(found):
             break
         error = inputs[rows[part, None], found] - start[found] - share[part, None] * span[found]
-        found = found[(np.abs(error) <= _TOLERANCE * np.abs(span[found])).all(axis=0)]
+        found = found[(np.abs(error) <= slack * np.abs(span[found])).all(axis=0)]
+    # Where one row makes the range, any other input with an outlier there would pass too.
+    if len(found) and slack > _TOLERANCE and np.ptp(np.quantile(share, [0.1, 0.9])) < 5 * slack:
+        return _copies(inputs, outcome, rows, _TOLERANCE)
     return [int(k) for k in found]

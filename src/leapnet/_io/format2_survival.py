@@ -85,7 +85,7 @@ def _design(design: Record) -> Record:
         terms.append({"kind": "tv", "features": maker["features"]} | named)
     for term in design["groups"]:
         variables = (term["column"], *filter(None, [term["slope"]]))
-        terms.append({"kind": "|", "variables": variables} | term)
+        terms.append({"kind": "|", "variables": variables, "origin": 0.0} | term)
     for column, is_log in design["offsets"]:
         label = f"offset(log({column}))" if is_log else f"offset({column})"
         own = {"label": label, "variables": (column,), "is_log": is_log, "is_duration": None}

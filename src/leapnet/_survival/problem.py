@@ -14,7 +14,7 @@ from leapnet._additive.span import Span
 from leapnet._contracts import Carried, Plan
 from leapnet._data.labels import find_labels, label_text
 from leapnet._data.messages import listing
-from leapnet._data.moments import center_and_scale
+from leapnet._data.moments import FEWEST_POINTS, center_and_scale
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
@@ -34,6 +34,7 @@ from leapnet._typing import Floats
 
 # The effect of a group, a stratum or an interval with fewer rows or subjects tells of single ones.
 _FEW_ROWS = 5
+_MOST_LEVERAGE = 0.45  # A level of two subjects gives each about a half.
 _MODEL = ("time_basis", "n_strata", "n_hidden", "excluded", "edges", "exposure", "prior")
 _ROWS = ("varying", "offset", "stratum", "groups", "slopes")
 
@@ -169,7 +170,15 @@ class SurvivalProblem:
             members = np.unique(codes * (person.max() + 1) + person) // (person.max() + 1)
             if np.bincount(members).min() < _FEW_ROWS:
                 return True
-        return model.span is not None or _FEW_ROWS * model.n_cells > len(rows)
+        firsts = np.unique(person, return_index=True)[1]
+        n_totals = max(model.n_cells, model.n_linear, FEWEST_POINTS)
+        if model.span is not None or _FEW_ROWS * n_totals > len(firsts):
+            return True
+        # Whoever has a level alone is told by its column's mean, and has a leverage of one.
+        inputs = rows.inputs[firsts, : model.n_linear]
+        inputs -= inputs.mean(axis=0)
+        leverages = np.sum(inputs @ np.linalg.pinv(inputs.T @ inputs, 1e-10) * inputs, axis=1)
+        return bool(leverages.max() > _MOST_LEVERAGE)
 
     @property
     def in_days(self) -> bool:

@@ -47,7 +47,9 @@ def read_problem(
     remedy = ", or pass time= and event= as column names, which are then not inputs"
     linear = rows.inputs[:, : len(design.names)]
     outcomes: dict[str, Any] = {"time": outcome.exit, "event": outcome.event}
-    check_outcomes(design.linear, linear, outcomes, outcome.weight, options["trust"], remedy)
+    # After late entry, an input such as the age at entry can truly follow the time.
+    rounded, trust = outcome.entry is None, options["trust"]
+    check_outcomes(design.linear, linear, outcomes, outcome.weight, trust, remedy, rounded=rounded)
     imputed = _imputed(X, design, outcome.weight > 0)
     if not outcome.weight.all():
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)

@@ -1,6 +1,7 @@
 """What every term beyond the linear ones does, and what it may learn from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
 
@@ -32,6 +33,8 @@ class Training:
         The number of independent rows.
     marker : (rows,) float
         Its mean orders levels of equal shares, so that neither names nor the rows' order matter.
+    trust : collection of str
+        The columns that are meant as they are.
     """
 
     formula: Formula
@@ -40,6 +43,7 @@ class Training:
     share: Floats
     size: float
     marker: Floats
+    trust: Collection[str]
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,12 +21,13 @@ from leapnet.priors import Gamma
 
 @dataclass(frozen=True, eq=False)
 class Groups(Term, kind="|"):
-    """Each level's effect multiplies 1, or the column ``slope`` over ``scale``."""
+    """Each level's effect multiplies 1, or the column ``slope`` less ``origin``, over ``scale``."""
 
     column: str
     levels: NDArray[Any]
     scale: float
     slope: str | None
+    origin: float
 
     slot = "groups"
 
@@ -36,7 +37,7 @@ class Groups(Term, kind="|"):
         _, levels = read_groups(data.values.vector(call.group), "group", weight=data.share)
         variables = (call.group, *call.columns)
         if not call.symbols:
-            return cls(call.label, variables, call.group, levels, 1.0, None)
+            return cls(call.label, variables, call.group, levels, 1.0, None, 0.0)
         (slope,), values = call.columns, data.values.of(call.symbols[0].column)
         if values.shape[1] > 1:
             raise data.formula.error(
@@ -44,16 +45,18 @@ class Groups(Term, kind="|"):
                 f"A slope needs numbers or two levels, but {spelled(slope)} has "
                 f"{values.shape[1] + 1} levels. Give each indicator its own column and term.",
             )
-        mean, sd, constant = center_and_scale(values, data.share)
+        # Two levels lie on either side of the pivot, so that neither is special.
+        origin = 0.0 if data.source.vector(slope).levels is None else 0.5
+        mean, sd, constant = center_and_scale(values - origin, data.share)
         scale = float(np.hypot(mean, sd * ~constant)[0]) or 1.0
-        return cls(call.label, variables, call.group, levels, scale, slope)
+        return cls(call.label, variables, call.group, levels, scale, slope, origin)
 
     def evaluate(self, values: Values) -> tuple[Integers, Floats, Integers]:
         """Return the rows' ``groups``, ``slopes`` and ``new_groups``."""
         vector = values.vector(self.column)
         codes = match_groups(vector, self.levels, "group")
         slopes = np.ones(len(codes)) if self.slope is None else values.of(self.slope)[:, 0]
-        return codes, slopes / self.scale, _label_keys(vector, codes < 0)
+        return codes, (slopes - self.origin) / self.scale, _label_keys(vector, codes < 0)
 
     @property
     def size(self) -> int:

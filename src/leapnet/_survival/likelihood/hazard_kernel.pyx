@@ -593,8 +593,8 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     cdef double* out
     for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
         n_reached = max(n_reached, model.segments[s].tail + 1)
-    simd.affine(by_function, rows + model.p * width, shared.varying, model.n_varying, model.n_functions,
-                width)
+    simd.affine(by_function, rows + model.p * width, shared.varying, model.n_varying,
+                model.n_functions, width)
     simd.affine(by_interval, by_function, model.time_basis.data, model.n_functions, n, width)
     for r in range(min(width, model.tiles.n_rows - first_row) if expansion.averages else 0):
         out = expansion.cells + source[r] * n

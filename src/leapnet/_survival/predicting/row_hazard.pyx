@@ -13,14 +13,15 @@ cdef double LARGEST_LOG = 300
 
 
 cdef class RowHazard:
-    """Some rows' hazards: sums over units of exp(log_risk + level + by_function . time_basis) * rates.
+    """Rows' hazards: sums over units of exp(log_risk + level + by_function . time_basis) * rates.
 
-    Shapes: log_risk (units, rows, draws), level (units, draws), by_function (units, rows, J, draws),
-    time_basis (J, intervals); rates, and their integrals up to each interval's start, (units, strata,
-    intervals, draws). Each row is known to be alive at its `given` time.
+    Shapes: log_risk (units, rows, draws), level (units, draws), by_function (units, rows, J,
+    draws), time_basis (J, intervals); rates, and their integrals up to each interval's start,
+    (units, strata, intervals, draws). Each row is known to be alive at its `given` time.
     """
 
-    def __init__(self, log_risk, level, rates, before, stratum, by_function, time_basis, edges, given):
+    def __init__(self, log_risk, level, rates, before, stratum, by_function, time_basis, edges,
+                 given):
         self.n_units, self.n_rows, self.n = log_risk.shape
         self.n_intervals, n_strata, n_functions = len(edges) - 1, rates.shape[1], len(time_basis)
         self.stratum = checked(stratum, (self.n_rows,), "stratum", np.intp)
@@ -32,7 +33,9 @@ cdef class RowHazard:
         self.level = checked(level, (self.n_units, self.n), "level")
         self.base_rates = checked(rates, table, "rates")
         self.base_before = checked(before, table, "before")
-        self.by_function = checked(by_function, (self.n_units, self.n_rows, n_functions, self.n), "by_function")
+        self.by_function = checked(
+            by_function, (self.n_units, self.n_rows, n_functions, self.n), "by_function"
+        )
         self.edges = checked(edges, (len(edges),), "edges")
         self.given = checked(given, (self.n_rows,), "given")
         self.simd = primitives(sizeof(double))
@@ -76,7 +79,8 @@ cdef class RowHazard:
 
     cdef void vary(self, Py_ssize_t row, Py_ssize_t n_intervals) noexcept nogil:
         """Fill the first intervals of the row's own tables, for its time-varying effects."""
-        cdef Py_ssize_t unit, j, k, n = self.n, step = self.padded, n_functions = self.by_function.shape[2]
+        cdef Py_ssize_t unit, j, k, n = self.n, step = self.padded
+        cdef Py_ssize_t n_functions = self.by_function.shape[2]
         cdef double* rates
         cdef double* before
         for unit in range(self.n_units):
@@ -85,8 +89,8 @@ cdef class RowHazard:
             for j in range(n_functions):
                 memcpy(self.own_functions + j * step, &self.by_function[unit, row, j, 0],
                        n * sizeof(double))
-            self.simd.affine(rates, self.own_functions, &self.time_basis[0, 0], n_functions, self.n_intervals,
-                             step)
+            self.simd.affine(rates, self.own_functions, &self.time_basis[0, 0], n_functions,
+                             self.n_intervals, step)
             for k in range(n_intervals):
                 cap(rates, n)
                 self.simd.exp(rates, n)

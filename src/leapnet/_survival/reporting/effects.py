@@ -15,6 +15,7 @@ from leapnet._data.messages import listing
 from leapnet._data.moments import coarsened, rounded, weighted_quantiles
 from leapnet._results.draws import Draws
 from leapnet._survival.likelihood.exposure import interval_of
+from leapnet._survival.posing import portions
 from leapnet._survival.predicting.predictor import Predictor, all_draws
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats, Integers
@@ -103,10 +104,12 @@ class ColumnEffect:
         if (digest := self._problem.digest) is not None:
             marks = digest.marks[self._effects.positions[self.name]]
             return marks[~np.isnan(marks)]
-        observed, weight = self.observed, self._problem.model.weight
-        points = coarsened(observed, weight, _POINTS)[0]
-        quantiles = weighted_quantiles(observed, weight, [0.5, 0.25, 0.75, _TAIL, 1 - _TAIL])
-        return np.append(np.clip(quantiles, points[0], points[-1]), points)
+        model = self._problem.model
+        observed, weight = self.observed, model.weight * portions(model.outcome)
+        points, shares = coarsened(observed, weight, _POINTS)
+        quartiles = weighted_quantiles(observed, weight, [0.5, 0.25, 0.75])
+        ends = weighted_quantiles(points, shares, [_TAIL, 1 - _TAIL])
+        return np.concatenate([np.clip(quartiles, points[0], points[-1]), ends, points])
 
     @property
     def points(self) -> Floats:
