@@ -321,14 +321,14 @@ def test_auto_drops_the_terms_that_find_nothing():
 def test_offsets_strata_and_groups():
     formula = "offset(log(dose)) + offset(age) + strata(site) + strata(sex, site) + (1 | centre)"
     design, rows = Design.fit(
-        f"{formula} + (0 + age | ecog) + (0 + site | centre)", X, weight=WEIGHT
+        f"{formula} + (0 + age | ecog) + (0 + site | centre)", X, weight=WEIGHT, trust=["offset"]
     )
     kept = WEIGHT > 0
     assert_allclose(rows.offset[kept], (np.log(X.dose) + X.age)[kept])
     assert design.terms[-1].variables == ("site", "sex") and design.names == ()
     labels = "site=" + X.site + ", sex=" + X.sex.astype(str)
     assert_array_equal(np.array(design.strata)[rows.stratum[kept]], labels[kept])
-    slopes = (np.ones(len(X)), X.age, X.site == "south")
+    slopes = (np.ones(len(X)), X.age, (X.site == "south") - 0.5)
     for index, (term, x) in enumerate(zip(design.groups, slopes, strict=True)):
         assert_array_equal(term.levels[rows.groups[:, index]], X[term.column])
         assert_allclose(term.scale, np.sqrt(np.average(x * x, weights=WEIGHT)))

@@ -46,10 +46,16 @@ def linear():
 def smooth_prior():
     blocks = (
         Block("tied", np.arange(3), penalty=np.array([1.0, 1.0, 2.5])),
-        Block("smooth", np.arange(3, 6), precision=1, penalty=np.array([0.0, 1, 3]), mean=0.7),
+        Block(
+            "smooth",
+            np.arange(3, 6),
+            precision=1,
+            penalty=np.array([0.0, 1, 3]),
+            fixed=np.array([0.3, 0, 0]),
+            mean=0.7,
+        ),
     )
-    anchors = 0.3**0.5 * np.eye(6)[[3]]
-    return Parameters(blocks, Hyperprior.independent([1, 1], [10, 10]), anchors=anchors)
+    return Parameters(blocks, Hyperprior.independent([1, 1], [10, 10]))
 
 
 @pytest.mark.parametrize(

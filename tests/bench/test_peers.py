@@ -28,9 +28,9 @@ def test_every_form_of_the_peers_survival_model_has_leapnets_posterior(name):
     workload = workloads.load(name)
     model = Survival(workload)
     own = workloads.fit(workload, method="map")._fit.problem.model
-    likelihood, prior = own.likelihood(), own.whitened.parameters
-    origin = own.whitened.weights(np.zeros(prior.n_weights))
-    to_prior = np.linalg.pinv(own.whitened.push_forward(np.eye(prior.n_weights)))
+    likelihood, prior = own.kernel_maker()("float64"), own.coordinates.parameters
+    origin = own.coordinates.weights(np.zeros(prior.n_weights))
+    to_prior = np.linalg.pinv(own.coordinates.push_forward(np.eye(prior.n_weights)))
     shape, mean = prior.hyperprior.shape, prior.hyperprior.mean
 
     def ours(x, form):

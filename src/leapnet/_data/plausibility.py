@@ -89,6 +89,9 @@ def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers, slack: f
         if inputs.shape[1] * chance > _CHANCE:
             return []
     share = (outcome - outcome[low]) / (outcome[high] - outcome[low])
+    # Where a few rows make the range, any other input with outliers there would pass too.
+    if np.mean((share > 2 * slack) & (share < 1 - 2 * slack)) < 0.2:
+        slack = _TOLERANCE
     start, span = inputs[rows[low]], inputs[rows[high]] - inputs[rows[low]]
     found = np.flatnonzero(span)
     # The first rows rule out nearly every column, which saves a pass over the data.
@@ -97,7 +100,4 @@ def _copies(inputs: Floats, outcome: Floats | Booleans, rows: Integers, slack: f
             break
         error = inputs[rows[part, None], found] - start[found] - share[part, None] * span[found]
         found = found[(np.abs(error) <= slack * np.abs(span[found])).all(axis=0)]
-    # Where one row makes the range, any other input with an outlier there would pass too.
-    if len(found) and slack > _TOLERANCE and np.ptp(np.quantile(share, [0.1, 0.9])) < 5 * slack:
-        return _copies(inputs, outcome, rows, _TOLERANCE)
     return [int(k) for k in found]
