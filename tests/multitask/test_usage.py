@@ -243,9 +243,40 @@ def test_unseen_tasks_get_the_population_and_labels_of_the_wrong_type_warn():
     )
     with pytest.warns(DataWarning, match="12 is not '12'"):
         assert_array_equal(model.predict(X, task=TASK.astype(str)), population)
-    with pytest.warns(DataWarning, match="only in type"):
+    with pytest.warns(DataWarning, match="12 is not '12'"):
         model.partial_fit(X[:1], y[:1], task=[str(TASK[0])])
     assert model.tasks_.tolist() == [*range(25), str(TASK[0])]
+
+
+@pytest.mark.filterwarnings("error")
+def test_partial_fit_matches_labels_as_predict_does():
+    names = np.array([f"shop {k}" for k in TASK])
+    plain, padded = (
+        MultitaskRegressor().fit(X, y, task=names).partial_fit(X[:9], y[:9], task=labels)
+        for labels in (names[:9], np.char.add(names[:9], " "))
+    )
+    assert_array_equal(padded.tasks_, plain.tasks_)
+    assert_array_equal(padded.task_coef_, plain.task_coef_)
+    with pytest.warns(DataWarning, match="other types or spellings"):
+        plain.partial_fit(X[:1], y[:1], task=["SHOP 3"])
+
+    week = np.arange(len(y)) % 7
+    model = MultitaskRegressor(1).fit(X, y, task=TASK, occasion=week)
+    with pytest.raises(ValueError, match="12 is not '12'"):
+        model.partial_fit(X, y, task=TASK, occasion=week.astype(str))
+    model.partial_fit(X[:3], y[:3], task=[99, 98, 3], occasion=[9, 8, 1], sample_weight=[1, 0, 1])
+    assert model.tasks_.tolist() == [*range(25), 99]
+    assert model.occasions_.tolist() == [*range(7), 9]
+
+
+@pytest.mark.parametrize("method", ["score", "log_predictive", "partial_fit"])
+def test_codes_for_missing_are_refused_in_new_targets(method):
+    model, is_code = fit(), np.arange(len(y)) % 20 == 0
+    coded = np.where(is_code, -999.0, y)
+    with pytest.raises(ValueError, match=r"-999.*trust='y'"):
+        getattr(model, method)(X, coded, task=TASK)
+    getattr(model, method)(X, coded, task=TASK, sample_weight=1.0 - is_code)
+    getattr(model.set_params(trust="y"), method)(X, coded, task=TASK)
 
 
 @pytest.mark.filterwarnings("ignore::leapnet.exceptions.DataWarning")

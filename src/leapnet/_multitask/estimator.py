@@ -268,7 +268,9 @@ class MultitaskRegressor(MultitaskPredictions):
                 "the rows, or use method='auto' for partial_fit."
             )
         with one_blas_thread():
-            reader, data = fit.problem.reader.extended(X, y, task, occasion, sample_weight)
+            reader, data = fit.problem.reader.extended(
+                X, y, task, occasion, sample_weight, self._trusted
+            )
             model = fit.problem.model.extended(data, n_threads)
             if not isinstance(fit, TaskFit):
                 shared, figures = self._answers.tasks.shared, fit.problem.search_figures

@@ -56,7 +56,7 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
         -------
         ndarray of shape (rows,), or two of them
         """
-        cases = self._cases(X, task, occasion, population)
+        cases = self._reader.cases(X, task, occasion, population)
         if return_std and estimate == "ml":
             raise ValueError("return_std needs the posterior; leave out estimate='ml'.")
         answers, weights = self._answers, self._weights(estimate)
@@ -81,7 +81,7 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
         :meth:`predict`.
         """
         check_prob(prob)
-        cases = self._cases(X, task, occasion, population)
+        cases = self._reader.cases(X, task, occasion, population)
         ends = self._answers.interval(cases, prob, noise=bool(noise))
         lower, upper = self._reader.unscaled_target(ends)
         return lower, upper
@@ -97,10 +97,11 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
         population: bool = False,
     ) -> Floats:
         """Return each row's log predictive density, times its weight."""
-        cases = self._cases(X, task, occasion, population, scoring=True)
-        target = self._reader.scaled_target(read_target(y, X))
+        cases = self._reader.cases(X, task, occasion, population, scoring=True)
+        weight = read_weights(sample_weight, X)
+        target = self._reader.scaled_target(read_target(y, X, weight, self._trusted))
         densities = self._reader.unscaled_log_density(self._answers.log_predictive(cases, target))
-        return read_weights(sample_weight, X) * densities
+        return weight * densities
 
     def score(
         self,
@@ -113,10 +114,11 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
         population: bool = False,
     ) -> float:
         """Return the R² of :meth:`predict`, with a warning if any row's task is unseen."""
-        cases = self._cases(X, task, occasion, population, scoring=True)
+        cases = self._reader.cases(X, task, occasion, population, scoring=True)
         means = self._reader.unscaled_target(self._answers.mean(cases))
         weight = read_weights(sample_weight, X)
-        return float(r2_score(read_target(y, X), means, sample_weight=weight))
+        target = read_target(y, X, weight, self._trusted)
+        return float(r2_score(target, means, sample_weight=weight))
 
     def task_weights(
         self, task: Any = None, *, per_input: bool = False, estimate: str = "posterior"
@@ -174,11 +176,6 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
             self._fit.draws()  # refuses a run that stopped in its warm-up
         assert self._last_answers is not None
         return self._last_answers
-
-    def _cases(
-        self, X: Any, task: Any, occasion: Any, population: bool, *, scoring: bool = False
-    ) -> Cases:
-        return self._reader.cases(X, task, occasion, population, scoring=scoring)
 
     def _weights(self, estimate: str) -> Floats | None:
         """Return the least-squares weights if they are asked for, and None for the posterior."""

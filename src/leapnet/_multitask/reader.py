@@ -56,21 +56,16 @@ class Labels:
 
     def extended(self, argument: Any, X: Any, weight: Floats) -> tuple["Labels", Integers]:
         """Append the labels that are new, and return each row's code."""
+        known = match_groups(argument, self.values, self.role, X)
         codes, found = read_groups(argument, self.role, X, weight)
-        position = {label: index for index, label in enumerate(self.values.tolist())}
-        new = np.array([label not in position for label in found.tolist()])
-        values = self.values
+        position = np.full(len(found), -1)
+        np.maximum.at(position, codes[codes >= 0], known[codes >= 0])
+        values, new = self.values, position < 0
         if new.any():
-            spellings = set(map(str, position))
-            if twins := [label for label in found[new].tolist() if str(label) in spellings]:
-                warn(
-                    f"The {self.role} labels {listing(twins)} differ from known ones only in type, "
-                    "as 12 does from '12', and count as new. Convert them if they are the same."
-                )
+            position[new] = len(values) + np.arange(new.sum())
             same_kind = values.dtype.kind == found.dtype.kind
             values = np.concatenate([values, found[new]], dtype=None if same_kind else object)
-        found_codes = [position.setdefault(label, len(position)) for label in found.tolist()]
-        return replace(self, values=values), np.array(found_codes)[codes]
+        return replace(self, values=values), position[codes]
 
 
 @dataclass(frozen=True)
@@ -106,8 +101,7 @@ class Reader:
         encoding, inputs = Encoding.fit(
             X, exclude=exclude, weight=weight, missing=missing, unseen=unseen, trust=trust
         )
-        check_target(column := single_target(y, X), "y", weight, trust)
-        target = read_numbers(column, "y")
+        target = read_target(y, X, weight, trust)
         check_outcomes(encoding, inputs, {"y": target}, weight, trust)
         if "y" not in trust:
             _warn_of_two_values(target[weight > 0])
@@ -136,14 +130,15 @@ class Reader:
         return reader, reader._with_inputs(form, random, data), data
 
     def extended(
-        self, X: Any, y: Any, task: Any, occasion: Any, sample_weight: Any
+        self, X: Any, y: Any, task: Any, occasion: Any, sample_weight: Any, trust: tuple[str, ...]
     ) -> tuple["Reader", Observations]:
         """Read more training rows; only the lists of labels grow."""
         inputs = self._shifted(self.encoding.transform(X))
         if not len(inputs):
             raise ValueError("X has 0 sample(s); partial_fit needs at least one row.")
-        target, weight = read_target(y, X), read_weights(sample_weight, X)
-        _check_for_proportions(target, weight, self.encoding.trust)
+        weight = read_weights(sample_weight, X)
+        target = read_target(y, X, weight, trust)
+        _check_for_proportions(target, weight, trust)
         if (task := self.tasks.argument(task)) is None:
             raise TypeError(f"partial_fit needs to know each row's task. {_HOW_TO_GIVE_TASKS}")
         tasks, task_codes = self.tasks.extended(task, X, weight)
@@ -302,6 +297,7 @@ def _check_for_proportions(target: Floats, weight: Floats, trust: tuple[str, ...
             )
 
 
-def read_target(y: Any, X: Any) -> Floats:
-    """Read one real target for each row of ``X``."""
-    return read_numbers(single_target(y, X), "y")
+def read_target(y: Any, X: Any, weight: Floats, trust: tuple[str, ...]) -> Floats:
+    """Read one real target for each row of ``X``, and refuse codes for "missing" in it."""
+    check_target(column := single_target(y, X), "y", weight, trust)
+    return read_numbers(column, "y")
