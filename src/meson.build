@@ -31,7 +31,7 @@ extensions = {
     'arrow_split', 'batches', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
     'mass', 'nuts', 'prior', 'sections', 'split',
   ],
-  '_multitask': ['shared_density', 'task_kernel', 'task_rows'],
+  '_multitask/likelihood': ['shared_density', 'task_kernel', 'task_rows'],
   '_network': ['counts', 'marginal', 'network_kernel', 'outputs', 'scaled'],
   '_results': ['ranks'],
   '_survival/likelihood': ['hazard_kernel'],

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from leapnet._multitask.task_kernel import TaskKernel
-from leapnet._multitask.task_rows import compress, cross_products
+from leapnet._multitask.likelihood.task_kernel import TaskKernel
+from leapnet._multitask.likelihood.task_rows import compress, cross_products
 
 
 def random_rows(sizes, n_inputs, rng):

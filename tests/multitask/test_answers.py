@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, stats
 
 from leapnet import MultitaskRegressor
-from leapnet._multitask.widening import Level, Widening
+from leapnet._multitask.predicting.widening import Level, Widening
 from leapnet.datasets import load_sleepstudy
 from leapnet.exceptions import ConvergenceWarning, DataWarning
 from tests.multitask.dense import Tasks, features_of, joint, joint_of, log_density, simulate

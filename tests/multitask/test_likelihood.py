@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from leapnet._multitask import likelihood as passes
-from leapnet._multitask.starts import random_start
+from leapnet._multitask.fitting.starts import random_start
+from leapnet._multitask.likelihood import marginal as passes
 from tests.multitask.dense import build_model, joint, log_density, simulate
 
 

@@ -12,11 +12,11 @@ from scipy.special import logsumexp
 
 from leapnet import MultitaskRegressor, load
 from leapnet._mcmc.split_hmc import SplitHMC
-from leapnet._multitask.coordinates import Coordinates, TaskBlocks
-from leapnet._multitask.fitting import fit_shared
-from leapnet._multitask.plan import plan_tasks
-from leapnet._multitask.posterior import TaskPosterior
-from leapnet._multitask.solve import Solver
+from leapnet._multitask.fitting.coordinates import DrawCoordinates, TaskBlocks
+from leapnet._multitask.fitting.plan import plan_tasks
+from leapnet._multitask.fitting.search import fit_shared
+from leapnet._multitask.fitting.solve import Solver
+from leapnet._multitask.predicting.posterior import TaskPosterior
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 from leapnet.samplers import NUTS
 from leapnet.sweep import Sweep, model_target
@@ -74,7 +74,7 @@ def prior_draws(n_draws, n_slopes, n_hidden, rng):
 def sampled_form(data, n_hidden):
     model = build_model(data, free_mean=True)
     shared = fit_shared(model, n_hidden, Solver("direct", 30, 1e-2), 1, None, 1).solution.shared
-    coordinates = Coordinates.around(TaskPosterior.infer(model, shared, model.likelihood(1)))
+    coordinates = DrawCoordinates.around(TaskPosterior.infer(model, shared, model.likelihood(1)))
     return coordinates, TaskBlocks.of(model.likelihood(1), coordinates.n_random)
 
 

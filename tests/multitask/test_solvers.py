@@ -3,9 +3,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from leapnet._multitask import em
-from leapnet._multitask.solve import Solver
-from leapnet._multitask.starts import random_start, spectral_start
+from leapnet._multitask.fitting import em
+from leapnet._multitask.fitting.solve import Solver
+from leapnet._multitask.fitting.starts import random_start, spectral_start
 from tests.multitask.dense import build_model, simulate
 
 CASES = {

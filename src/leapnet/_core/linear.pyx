@@ -84,12 +84,6 @@ cdef inline void multiply(const Primitives* simd, double* out, const char* tile,
     memcpy(out, result, n_out * sizeof(double))
 
 
-def UnitMap(matrix, offset, n_units, n_kept=0):
-    """Return the same map for each unit: `n_kept` values pass, and the rest meet the matrix."""
-    shift = np.append(np.zeros(n_kept), offset)
-    return BlockMap([n_kept, np.asarray(matrix, dtype=float)] * n_units, np.tile(shift, n_units))
-
-
 cdef class MappedLikelihood(Likelihood):
     """A likelihood as a function of the coordinates that `linear` maps to its weights."""
 

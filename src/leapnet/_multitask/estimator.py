@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from leapnet._contracts import Fit, require_rows
-from leapnet._multitask.answers import answers_of
 from leapnet._multitask.fit import TaskFit
-from leapnet._multitask.methods import METHODS, should_sample, with_coordinates
+from leapnet._multitask.fitting.methods import METHODS, should_sample, with_coordinates
 from leapnet._multitask.model import Form, MultitaskModel
 from leapnet._multitask.options import check_task_options
-from leapnet._multitask.predicting import MultitaskPredictions
+from leapnet._multitask.predicting.answers import answers_of
+from leapnet._multitask.predictions import MultitaskPredictions
 from leapnet._multitask.problem import TaskProblem
 from leapnet._multitask.reader import Reader
 from leapnet._runs.fit import ChainFit, DrawsFit

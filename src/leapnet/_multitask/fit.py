@@ -7,13 +7,13 @@ from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import warn
 from leapnet._io.archive import Content
 from leapnet._io.tree import Record, pick
-from leapnet._multitask.intervals import Intervals
-from leapnet._multitask.likelihood import Shared
+from leapnet._multitask.likelihood.marginal import Shared
 from leapnet._multitask.model import MultitaskModel
-from leapnet._multitask.posterior import OccasionEffects, TaskPosterior, nearest_line
+from leapnet._multitask.predicting.intervals import Intervals
+from leapnet._multitask.predicting.posterior import OccasionEffects, TaskPosterior, nearest_line
+from leapnet._multitask.predicting.widening import Widening
 from leapnet._multitask.problem import TaskProblem
-from leapnet._multitask.readout import Readout
-from leapnet._multitask.widening import Widening
+from leapnet._multitask.reporting.readout import TaskWeights
 from leapnet._typing import Floats
 from leapnet.exceptions import ConvergenceWarning, IgnoredOptionWarning
 
@@ -59,7 +59,7 @@ class TaskFit(Fit[TaskProblem]):
         model = problem.model
         likelihood = model.likelihood(n_threads)
         tasks = TaskPosterior.infer(model, shared, likelihood)
-        effects = Readout.of_population(tasks, problem.reader.scales).table_effects()
+        effects = TaskWeights.of_population(tasks, problem.reader.scales).table_effects()
         widening = Widening.of(likelihood, shared, effects)
         return cls(
             TaskProblem(problem.reader, model),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from leapnet._data.contrasts import Contrasts
-from leapnet._multitask.likelihood import MarginalLikelihood, Shared
-from leapnet._multitask.rows import TaskRows
+from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
+from leapnet._multitask.likelihood.rows import TaskRows
 from leapnet._multitask.scaling import TaskScaling, input_basis
 from leapnet._typing import Booleans, Floats, Integers
 
@@ -180,7 +180,7 @@ class MultitaskModel:
         rows = self.rows.extended(data.values(), data.cases.task, data.cases.occasion, n_threads)
         return replace(self, rows=rows, scaling=self.form.scaling(rows))
 
-    def likelihood(self, n_threads: int, *, pool: bool = False) -> MarginalLikelihood:
+    def likelihood(self, n_threads: int, *, pool: bool = False) -> TaskLikelihood:
         """Return the marginal likelihood of the scaled rows."""
         values = self.form.scaled(self.rows, self.scaling)
         mapped = np.empty((len(values), self.rank + 2))
@@ -194,9 +194,9 @@ class MultitaskModel:
 
     def likelihood_of(
         self, rows: TaskRows, n_threads: int, *, pool: bool = False
-    ) -> MarginalLikelihood:
+    ) -> TaskLikelihood:
         """Return the marginal likelihood of rows that are already on the basis."""
-        return MarginalLikelihood(
+        return TaskLikelihood(
             rows,
             tanh=self.form.tanh,
             intercept=self.form.intercept,

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from leapnet._data.features import check_policies
-from leapnet._multitask.methods import unit_candidates
-from leapnet._multitask.solve import SOLVERS
+from leapnet._multitask.fitting.methods import unit_candidates
+from leapnet._multitask.fitting.solve import SOLVERS
 from leapnet._options import check_choice, check_count, check_positive
 
 

@@ -14,14 +14,14 @@ from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Parameters
-from leapnet._multitask.coordinates import Coordinates, ReferencePosteriors, TaskBlocks
-from leapnet._multitask.draws import DrawReader
+from leapnet._multitask.fitting.coordinates import DrawCoordinates, ReferencePosteriors, TaskBlocks
+from leapnet._multitask.fitting.monitor import monitor
+from leapnet._multitask.fitting.plan import TaskPlan, plan_tasks, rough_target
+from leapnet._multitask.likelihood.rows import TaskRows
 from leapnet._multitask.model import Form, MultitaskModel, Observations
-from leapnet._multitask.monitor import monitor
-from leapnet._multitask.plan import TaskPlan, plan_tasks, rough_target
+from leapnet._multitask.predicting.draws import DrawReader
 from leapnet._multitask.reader import Labels, Reader
-from leapnet._multitask.readout import Lines, Scales
-from leapnet._multitask.rows import TaskRows
+from leapnet._multitask.reporting.readout import Lines, Scales
 from leapnet._multitask.scaling import TaskScaling
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import Monitored
@@ -40,7 +40,7 @@ class TaskProblem:
 
     Attributes
     ----------
-    coordinates : Coordinates or None
+    coordinates : DrawCoordinates or None
         Those of the draws, if it is to be sampled.
     observations : Observations or None
         The single rows, from which validation chooses the number of units. No fit keeps them.
@@ -54,7 +54,7 @@ class TaskProblem:
 
     reader: Reader
     model: MultitaskModel
-    coordinates: Coordinates | None = None
+    coordinates: DrawCoordinates | None = None
     observations: Observations | None = None
     search_figures: dict[str, Any] = field(default_factory=dict)
     robust_covariance: Floats | None = None
@@ -182,7 +182,7 @@ class TaskProblem:
         return cls(
             reader,
             model,
-            coordinates and Coordinates(**coordinates),
+            coordinates and DrawCoordinates(**coordinates),
             search_figures=stored.get("search_figures", {}),
             robust_covariance=stored.get("robust_covariance"),
             kept_posteriors=posteriors and ReferencePosteriors(**posteriors),
@@ -197,7 +197,7 @@ class TaskProblem:
             tasks, coordinates.parameters["mean"].take(coordinates.centre)
         )
 
-    def _sampled(self, *, pool: bool) -> tuple[Coordinates, TaskBlocks]:
+    def _sampled(self, *, pool: bool) -> tuple[DrawCoordinates, TaskBlocks]:
         assert self.coordinates is not None
         likelihood = self.model.likelihood(1, pool=pool)
         return self.coordinates, TaskBlocks.of(likelihood, self.coordinates.n_random)

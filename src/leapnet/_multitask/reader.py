@@ -21,7 +21,7 @@ from leapnet._data.targets import (
     single_target,
 )
 from leapnet._multitask.model import Cases, Form, Observations
-from leapnet._multitask.readout import Scales
+from leapnet._multitask.reporting.readout import Scales
 from leapnet._multitask.scaling import varies_within_tasks
 from leapnet._typing import Booleans, Floats, Integers
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from leapnet._data.contrasts import Contrasts
 from leapnet._memory import row_blocks
-from leapnet._multitask.rows import TaskRows
+from leapnet._multitask.likelihood.rows import TaskRows
 from leapnet._typing import Booleans, Floats, Integers
 
 # On standardised columns, a direction with a smaller sd than this is rounding error.

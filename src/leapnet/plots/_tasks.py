@@ -6,7 +6,6 @@ import numpy as np
 
 from leapnet._data.messages import listing
 from leapnet._multitask.estimator import MultitaskRegressor
-from leapnet._multitask.report import t_interval, weight_names
 from leapnet.plots._canvas import GUIDE, add_legend, axes_or_new, literal, percent, require_fitted
 
 if TYPE_CHECKING:
@@ -42,26 +41,20 @@ def task_effects(
     Axes
     """
     require_fitted(model, MultitaskRegressor, "a MultitaskRegressor")
-    population, inputs = model._answers.population, model._reader.encoding.names
-    by_input = [] if population.posterior.model.form.tanh else [population.select(per_input=True)]
-    offered = {
-        name: (readout, position)
-        for readout in (population, *by_input)
-        for position, name in enumerate(weight_names(readout, inputs))
-    }
-    if effect not in offered:
-        raise ValueError(f"There is no effect {effect!r}; choose from {listing(offered, 12)}.")
-    readout, position = offered[effect]
-    table = model.task_weights(task, per_input=readout.per_input)
+    view = model._view()
+    if effect not in view.effects:
+        raise ValueError(f"There is no effect {effect!r}; choose from {listing(view.effects, 12)}.")
+    population = view.effects[effect]
+    table = model.task_weights(task, per_input=population.per_input)
     order = np.argsort(table[effect], kind="stable")
     means, rows = table[effect][order], np.arange(len(order))
-    lower, upper = t_interval(means, table[f"sd({effect})"][order], model._answers.task_df, prob)
+    lower, upper = view.interval(means, table[f"sd({effect})"][order], prob)
 
     is_labelled = len(rows) <= _MOST_LABELS
     ax = axes_or_new(ax, max(len(rows), 4) * is_labelled)
     color = ax.plot(means, rows, "o", markersize=5 if is_labelled else 2)[0].get_color()
     ax.hlines(rows, lower, upper, color=color, alpha=1.0 if is_labelled else 0.25)
-    ax.axvline(readout.means()[0, position], label="population", **GUIDE)
+    ax.axvline(population.mean, label="population", **GUIDE)
     if is_labelled:
         ax.set_yticks(rows, [literal(table.index[k]) for k in order])
     ax.set(

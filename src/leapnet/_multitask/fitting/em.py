@@ -13,18 +13,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from leapnet._multitask.likelihood import (
+from leapnet._multitask.likelihood.marginal import (
     NOISE_FLOOR,
-    Evaluation,
-    MarginalLikelihood,
     Shared,
+    TaskCost,
+    TaskLikelihood,
 )
 from leapnet._typing import Floats
 
 _MAX_HALVINGS = 12
 
 
-def em_steps(likelihood: MarginalLikelihood, shared: Shared) -> Iterator[tuple[Shared, float]]:
+def em_steps(likelihood: TaskLikelihood, shared: Shared) -> Iterator[tuple[Shared, float]]:
     """Yield the parameters and their cost after each step, for ever. The cost never rises."""
     parts = [_update_mean, _update_prior] if len(shared.direct) else [_update_prior]
     if likelihood.can_turn(shared.units):
@@ -43,9 +43,7 @@ def em_steps(likelihood: MarginalLikelihood, shared: Shared) -> Iterator[tuple[S
         yield shared, current.cost
 
 
-def _update_mean(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
-) -> Iterator[Shared]:
+def _update_mean(likelihood: TaskLikelihood, shared: Shared, current: TaskCost) -> Iterator[Shared]:
     n_own = len(shared.prior) if likelihood.tanh else int(likelihood.intercept)
     gradient = np.append(current.gradient.mean[:n_own], current.gradient.direct)
     step, prior = -likelihood.mean_covariance(shared) @ gradient, shared.prior.copy()
@@ -54,7 +52,7 @@ def _update_mean(
 
 
 def _update_prior(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+    likelihood: TaskLikelihood, shared: Shared, current: TaskCost
 ) -> Iterator[Shared]:
     latents = likelihood.latents(shared)
     n_tasks, n_weights = latents.mean.shape
@@ -81,7 +79,7 @@ def _update_prior(
 
 
 def _update_units(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+    likelihood: TaskLikelihood, shared: Shared, current: TaskCost
 ) -> Iterator[Shared]:
     """Take a Gauss-Newton step, which is exact for linear units; then ever shorter ones."""
     first = int(likelihood.intercept)
@@ -113,7 +111,7 @@ def _update_units(
 
 
 def _update_occasions(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+    likelihood: TaskLikelihood, shared: Shared, current: TaskCost
 ) -> Iterator[Shared]:
     occasions = likelihood.latents(shared).occasions
     assert occasions is not None

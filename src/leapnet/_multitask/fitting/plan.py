@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from leapnet._core.likelihood import Likelihood
-from leapnet._core.linear import MappedLikelihood, UnitMap
+from leapnet._core.linear import BlockMap, MappedLikelihood
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Step, whole_sweep
 from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
-from leapnet._multitask.coordinates import Coordinates, TaskBlocks
+from leapnet._multitask.fitting.coordinates import DrawCoordinates, TaskBlocks
 from leapnet._typing import Floats
 from leapnet.samplers import HMC, Repeat
 
@@ -36,7 +36,7 @@ _TRAJECTORIES, _FEW_TASKS, _TRAJECTORIES_FOR_FEW = 3, 10, 9
 class TaskPlan:
     """Chains run in u, which is roughly standard normal, and a draw is ``centre + matrix @ u``."""
 
-    coordinates: Coordinates
+    coordinates: DrawCoordinates
     tasks: TaskBlocks
     centre: Floats
     matrix: Floats
@@ -46,7 +46,7 @@ class TaskPlan:
 
     def target(self) -> Target:
         """Return the posterior in the chains' coordinates."""
-        linear, size = UnitMap(self.matrix, self.centre, 1), len(self.centre)
+        linear, size = BlockMap([self.matrix], self.centre), len(self.centre)
         return Target(
             MappedLikelihood(self.coordinates.density(self.tasks), linear),
             self.coordinates.parameters,
@@ -65,7 +65,7 @@ class TaskPlan:
 
 
 def plan_tasks(
-    coordinates: Coordinates, tasks: TaskBlocks, sampler: Any, seed: np.random.SeedSequence
+    coordinates: DrawCoordinates, tasks: TaskBlocks, sampler: Any, seed: np.random.SeedSequence
 ) -> TaskPlan:
     """Whiten the posterior, and choose the sweep."""
     steps, density = whole_sweep(sampler, lambda lone: [lone]), coordinates.density(tasks)
@@ -81,7 +81,7 @@ def plan_tasks(
     return _split_if_it_suits(_at_the_mode(plan, density), seed)
 
 
-def rough_target(coordinates: Coordinates, tasks: TaskBlocks) -> Target:
+def rough_target(coordinates: DrawCoordinates, tasks: TaskBlocks) -> Target:
     """Return the posterior with no whitening, and starts at the empirical Bayes estimate."""
     centre = coordinates.centre
     return Target(
@@ -118,7 +118,7 @@ def _split_if_it_suits(plan: TaskPlan, seed: np.random.SeedSequence) -> TaskPlan
     return plan
 
 
-def _whitening(coordinates: Coordinates, tasks: TaskBlocks, centre: Floats) -> Floats:
+def _whitening(coordinates: DrawCoordinates, tasks: TaskBlocks, centre: Floats) -> Floats:
     """Return a root of the inverse curvature, which is taken from differences of gradients."""
     density, parts = coordinates.density(tasks), coordinates.parameters
     loadings, noise_sd = density.unpack(centre[None])

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from leapnet._multitask.rows import TaskRows, pool_equal_designs
-from leapnet._multitask.task_kernel import TaskKernel
-from leapnet._multitask.task_rows import compress, cross_products
+from leapnet._multitask.likelihood.rows import TaskRows, pool_equal_designs
+from leapnet._multitask.likelihood.task_kernel import TaskKernel
+from leapnet._multitask.likelihood.task_rows import compress, cross_products
 from leapnet._typing import Floats
 
 # The least noise variance, for a target of unit size. An exact fit has no optimum without it,
@@ -60,7 +60,7 @@ class Occasions(NamedTuple):
     information: Floats
 
 
-class Evaluation(NamedTuple):
+class TaskCost(NamedTuple):
     """Minus the log marginal likelihood, and its gradient."""
 
     cost: float
@@ -87,7 +87,7 @@ class Latents(NamedTuple):
         return moments
 
 
-class MarginalLikelihood:
+class TaskLikelihood:
     """Passes over rows [1, inputs, target] whose inputs have full rank.
 
     With ``pool``, tasks with equal designs are replaced by stand-ins. That leaves every sum over
@@ -194,7 +194,7 @@ class MarginalLikelihood:
         features = np.hstack([constant, constant * hidden])
         return features[:, not self.intercept :], 1.0 - hidden**2
 
-    def evaluate(self, shared: Shared) -> Evaluation:
+    def evaluate(self, shared: Shared) -> TaskCost:
         """Return minus the log marginal likelihood, all constants in, and its gradient."""
         occasions = self._occasions(shared)
         totals, by_loadings, by_paths = self._kernel.gradient(
@@ -217,7 +217,7 @@ class MarginalLikelihood:
             by_direct[: len(shared.direct)],
         )
         cost += occasions.cost if occasions else 0.0
-        return Evaluation(float(cost), gradient, by_loadings, squares + spread)
+        return TaskCost(float(cost), gradient, by_loadings, squares + spread)
 
     def latents(self, shared: Shared) -> Latents:
         """Return the posterior of every task."""

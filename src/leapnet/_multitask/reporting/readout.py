@@ -7,7 +7,7 @@ import numpy as np
 
 from leapnet._memory import row_blocks
 from leapnet._multitask.model import MultitaskModel
-from leapnet._multitask.posterior import Moments, TaskPosterior
+from leapnet._multitask.predicting.posterior import Moments, TaskPosterior
 from leapnet._multitask.scaling import column_signs
 from leapnet._typing import Floats, Integers
 
@@ -85,7 +85,7 @@ class Canonical(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Readout:
+class TaskWeights:
     """Reads moments for some tasks, of which -1 is the population.
 
     With ``per_input`` the weights are an intercept and a coefficient for each input: for tanh
@@ -101,13 +101,13 @@ class Readout:
     per_input: bool
 
     @classmethod
-    def of_population(cls, posterior: TaskPosterior, scales: Scales) -> "Readout":
+    def of_population(cls, posterior: TaskPosterior, scales: Scales) -> "TaskWeights":
         """Return the readout of the population's weights on the canonical units."""
         lines = Lines(posterior.model, scales)
         canonical = _canonical(posterior, lines)
         return cls(posterior, posterior.moments(), lines, canonical, POPULATION, False)
 
-    def table_parts(self) -> list[tuple["Readout", slice]]:
+    def table_parts(self) -> list[tuple["TaskWeights", slice]]:
         """Return the readouts in a summary, and which of each one's weights are its rows."""
         form = self.posterior.model.form
         first = (self.select(per_input=form.free_mean or not form.tanh), slice(None))
@@ -117,7 +117,7 @@ class Readout:
         """Return the map from the population's coefficients to the rows of its summary."""
         return np.vstack([readout.effects()[rows] for readout, rows in self.table_parts()])
 
-    def select(self, task: Integers | None = None, *, per_input: bool = False) -> "Readout":
+    def select(self, task: Integers | None = None, *, per_input: bool = False) -> "TaskWeights":
         """Return the readout of other tasks, or of the coefficients on the inputs."""
         return replace(self, task=self.task if task is None else task, per_input=per_input)
 

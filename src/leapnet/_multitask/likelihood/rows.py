@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leapnet._multitask.task_rows import compress, cross_products
+from leapnet._multitask.likelihood.task_rows import compress, cross_products
 from leapnet._typing import Floats, Integers
 
 # Designs that agree this closely, relative to their largest entry, differ by rounding alone.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leapnet._multitask.likelihood import MarginalLikelihood
+from leapnet._multitask.fitting.solve import Solution, Solver
+from leapnet._multitask.fitting.starts import random_start, spectral_start
+from leapnet._multitask.likelihood.marginal import TaskLikelihood
 from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
-from leapnet._multitask.posterior import TaskPosterior
-from leapnet._multitask.solve import Solution, Solver
-from leapnet._multitask.starts import random_start, spectral_start
+from leapnet._multitask.predicting.posterior import TaskPosterior
 from leapnet._typing import Floats, Integers
 
 N_FOLDS = 5
@@ -22,7 +22,7 @@ _AIC_TOLERANCE, _AIC_TANH_TOLERANCE = 1.0, 1e-5
 _ROWS_WORTH_POOLING = 500
 
 
-class Search(NamedTuple):
+class BestStart(NamedTuple):
     """The best search's solution, and how far below it each search ended."""
 
     solution: Solution
@@ -36,7 +36,7 @@ def fit_shared(
     n_starts: int,
     rng: np.random.Generator,
     n_threads: int,
-) -> Search:
+) -> BestStart:
     """Search from a start read off the data and from random ones, and keep the best."""
     likelihood = _pooled(model, n_threads)
     starts = [spectral_start(likelihood, n_hidden)]
@@ -44,7 +44,7 @@ def fit_shared(
     solutions = [solver.solve(likelihood, start) for start in starts]
     costs = np.array([solution.cost for solution in solutions])
     best = solutions[int(costs.argmin())]
-    return Search(best, costs - best.cost)
+    return BestStart(best, costs - best.cost)
 
 
 def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
@@ -64,7 +64,7 @@ def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: in
     return chosen
 
 
-def _pooled(model: MultitaskModel, n_threads: int) -> MarginalLikelihood:
+def _pooled(model: MultitaskModel, n_threads: int) -> TaskLikelihood:
     pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
     return model.likelihood(n_threads, pool=pool)
 

@@ -9,13 +9,13 @@ from scipy import stats
 from scipy.special import logsumexp, ndtri
 
 from leapnet._contracts import Fit, Settings
-from leapnet._multitask import report
 from leapnet._multitask.fit import TaskFit
-from leapnet._multitask.likelihood import MarginalLikelihood
+from leapnet._multitask.likelihood.marginal import TaskLikelihood
 from leapnet._multitask.model import Cases
-from leapnet._multitask.posterior import TaskPosterior, normal_log_density
+from leapnet._multitask.predicting.posterior import TaskPosterior, normal_log_density
 from leapnet._multitask.problem import TaskProblem
-from leapnet._multitask.readout import POPULATION, Readout
+from leapnet._multitask.reporting import tables
+from leapnet._multitask.reporting.readout import POPULATION, TaskWeights
 from leapnet._results.paging import thinned
 from leapnet._results.summary import Summary
 from leapnet._threads import one_blas_thread
@@ -33,12 +33,12 @@ class Answers:
     tasks: TaskPosterior
 
     @cached_property
-    def population(self) -> Readout:
+    def population(self) -> TaskWeights:
         """The population's weights in the user's units."""
-        return Readout.of_population(self.tasks, self.fit.problem.reader.scales)
+        return TaskWeights.of_population(self.tasks, self.fit.problem.reader.scales)
 
     @cached_property
-    def each_task(self) -> Readout:
+    def each_task(self) -> TaskWeights:
         """Every task's weights in the user's units."""
         assert isinstance(self.fit, TaskFit)
         readout = self.population.select(np.arange(self.tasks.model.rows.n_tasks))
@@ -98,7 +98,7 @@ class Answers:
     def interval(self, cases: Cases, prob: float, *, noise: bool) -> Floats:
         """Return the ends of central intervals, with shape (2, rows)."""
         sd, df = self._sd_and_df(cases, noise=noise)
-        return np.array(report.t_interval(self.mean(cases), sd, df, prob))
+        return np.array(tables.t_interval(self.mean(cases), sd, df, prob))
 
     def log_predictive(self, cases: Cases, target: Floats) -> Floats:
         """Return the log density of each target on its own."""
@@ -108,7 +108,7 @@ class Answers:
     def summary(self, prob: float, settings: Settings) -> Summary:
         """Return the population's table."""
         assert isinstance(self.fit, TaskFit)
-        return report.estimate_table(self.fit, self.population, prob)
+        return tables.estimate_table(self.fit, self.population, prob)
 
     def _sd_and_df(self, cases: Cases, *, noise: bool) -> tuple[Floats, Floats | float]:
         assert isinstance(self.fit, TaskFit)
@@ -123,7 +123,7 @@ class DrawAnswers(Answers):
     """Answers averaged over draws. ``tasks`` is at the posterior mean of the shared parameters."""
 
     @cached_property
-    def each_task(self) -> Readout:
+    def each_task(self) -> TaskWeights:
         with one_blas_thread():
             moments = self.fit.problem.readout.moments(self._points())
         return replace(self.population, moments=moments, task=np.arange(len(moments.mean) - 1))
@@ -159,7 +159,7 @@ class DrawAnswers(Answers):
         return densities
 
     def summary(self, prob: float, settings: Settings) -> Summary:
-        return report.posterior_table(self.fit, self.population, prob, settings)
+        return tables.posterior_table(self.fit, self.population, prob, settings)
 
     def _points(self) -> Floats:
         weights = thinned(self.fit.draws(), _MOST_DRAWS).weights
@@ -181,7 +181,7 @@ def answers_of(fit: Fit[TaskProblem]) -> Answers | None:
         return DrawAnswers(fit, TaskPosterior.infer(model, shared, _own_likelihood(fit.problem)))
 
 
-def _own_likelihood(problem: TaskProblem) -> MarginalLikelihood:
+def _own_likelihood(problem: TaskProblem) -> TaskLikelihood:
     """Return a likelihood that needs no rows, and is right for the tasks' own weights alone."""
     rows = problem.readout.tasks.rows(intercept=problem.model.form.intercept)
     return problem.model.likelihood_of(rows, 1)

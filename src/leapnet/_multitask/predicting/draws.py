@@ -7,12 +7,12 @@ import numpy as np
 
 from leapnet._memory import check_draws_fit, row_blocks
 from leapnet._model.parameters import Axes
-from leapnet._multitask.coordinates import Coordinates, TaskBlocks
-from leapnet._multitask.likelihood import Shared
+from leapnet._multitask.fitting.coordinates import DrawCoordinates, TaskBlocks
+from leapnet._multitask.likelihood.marginal import Shared
 from leapnet._multitask.model import Cases
-from leapnet._multitask.posterior import Moments
+from leapnet._multitask.predicting.posterior import Moments
 from leapnet._multitask.reader import INTERCEPT, Reader
-from leapnet._multitask.readout import POPULATION, Lines
+from leapnet._multitask.reporting.readout import POPULATION, Lines
 from leapnet._results.draws import Draws
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats, Integers
@@ -30,7 +30,7 @@ class DrawReader:
 
     reader: Reader
     lines: Lines
-    coordinates: Coordinates
+    coordinates: DrawCoordinates
     tasks: TaskBlocks
 
     names = ("intercept", "coef", "task_sd", "task_cov", "noise_sd", "task_effects")

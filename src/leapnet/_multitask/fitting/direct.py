@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from leapnet._multitask.likelihood import (
+from leapnet._multitask.likelihood.marginal import (
     NOISE_FLOOR,
     Latents,
-    MarginalLikelihood,
     Shared,
+    TaskLikelihood,
     inverse_root,
 )
 from leapnet._typing import Floats, Integers
@@ -26,7 +26,7 @@ _MOST_ROWS = 1000
 _MAX_LOG_NOISE_STEP = 30.0
 
 
-class Round(NamedTuple):
+class Descent(NamedTuple):
     """Where a round ended, and the cost after each of its steps."""
 
     shared: Shared
@@ -37,7 +37,7 @@ class Round(NamedTuple):
 class Chart:
     """Coordinates around one point, in which the cost is roughly half the squared distance."""
 
-    def __init__(self, likelihood: MarginalLikelihood, origin: Shared) -> None:
+    def __init__(self, likelihood: TaskLikelihood, origin: Shared) -> None:
         origin = likelihood.folded(origin)
         if likelihood.tanh:
             self.moves: Floats = np.eye(len(origin.units), 1 + likelihood.n_random)
@@ -110,7 +110,7 @@ class Chart:
         by_occasion = self.occasion_step * gradient.occasion_sd
         return np.concatenate([joined @ self.scaling, [by_noise, by_occasion]])
 
-    def _information(self, likelihood: MarginalLikelihood, latents: Latents) -> Floats:
+    def _information(self, likelihood: TaskLikelihood, latents: Latents) -> Floats:
         """Return J' C^-1 J, where J is the Jacobian of the fitted values at fixed latents."""
         origin, starts = self.origin, likelihood.rows.starts
         n_weights, size = len(origin.prior), self.prior_part.stop + len(origin.direct)
@@ -143,8 +143,8 @@ class Chart:
 
 
 def descend(
-    likelihood: MarginalLikelihood, start: Shared, cost: float, max_iter: int, tol: float
-) -> Round:
+    likelihood: TaskLikelihood, start: Shared, cost: float, max_iter: int, tol: float
+) -> Descent:
     """Run one round from a point of known cost."""
     chart, flat = Chart(likelihood, start), 0.1 * np.sqrt(tol)
     costs: list[float] = []
@@ -183,7 +183,7 @@ def descend(
     # The chart's scales, by which flatness is judged, hold only near its origin.
     at_optimum = bool(np.abs(result.jac).max() <= flat and np.abs(result.x).max() < 1.0)
     # A line search that gives up forgets the progress it made, which would pass for convergence.
-    return Round(best, [*costs[:-1], least] if least < cost else [], at_optimum)
+    return Descent(best, [*costs[:-1], least] if least < cost else [], at_optimum)
 
 
 def _task_chunks(starts: Integers, n_rows: int) -> Iterator[slice]:

@@ -9,11 +9,11 @@ from scipy.special import stdtrit
 from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import listing, warn
 from leapnet._multitask.fit import TaskFit
-from leapnet._multitask.likelihood import NOISE_FLOOR
-from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.likelihood.marginal import NOISE_FLOOR
+from leapnet._multitask.predicting.posterior import TaskPosterior
 from leapnet._multitask.problem import TaskProblem
 from leapnet._multitask.reader import INTERCEPT
-from leapnet._multitask.readout import POPULATION, Readout, spreads
+from leapnet._multitask.reporting.readout import POPULATION, TaskWeights, spreads
 from leapnet._results.summary import Summary, check_prob, describe
 from leapnet._typing import Booleans, Floats
 
@@ -32,7 +32,7 @@ def t_interval(mean: Floats, sd: Floats, df: Floats | float, prob: float) -> tup
     return mean - reach, mean + reach
 
 
-def weight_names(readout: Readout, inputs: tuple[str, ...]) -> list[str]:
+def weight_names(readout: TaskWeights, inputs: tuple[str, ...]) -> list[str]:
     """Name the weights that a readout gives."""
     if readout.per_input:
         return [INTERCEPT, *inputs]
@@ -40,7 +40,7 @@ def weight_names(readout: Readout, inputs: tuple[str, ...]) -> list[str]:
     return [INTERCEPT] * readout.posterior.model.form.intercept + units
 
 
-def estimate_table(fit: TaskFit, population: Readout, prob: float) -> Summary:
+def estimate_table(fit: TaskFit, population: TaskWeights, prob: float) -> Summary:
     """Tabulate the population's mean weights, their errors and their spread between tasks."""
     model, shared, figures = fit.problem.model, fit.tasks.shared, fit.figures
     form, inputs, n_hidden = model.form, fit.problem.reader.encoding.names, shared.units.shape[1]
@@ -110,7 +110,7 @@ def estimate_table(fit: TaskFit, population: Readout, prob: float) -> Summary:
 
 
 def posterior_table(
-    fit: Fit[TaskProblem], population: Readout, prob: float, settings: Settings
+    fit: Fit[TaskProblem], population: TaskWeights, prob: float, settings: Settings
 ) -> Summary:
     """Tabulate the posterior of the population's coefficients, and their spread between tasks."""
     posterior, tasks = fit.posterior, population.posterior
@@ -138,7 +138,9 @@ def posterior_table(
     return Summary("Multitask regression by MCMC", names, columns, notes + fit.notes(settings))
 
 
-def task_table(readout: Readout, names: list[str], labels: NDArray[Any], *, sds: bool) -> Summary:
+def task_table(
+    readout: TaskWeights, names: list[str], labels: NDArray[Any], *, sds: bool
+) -> Summary:
     """Tabulate the tasks' posterior means and sds, or else their least-squares weights."""
     columns = dict(zip(names, readout.means().T, strict=True))
     if sds:

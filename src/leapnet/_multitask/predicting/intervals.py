@@ -5,10 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from leapnet._multitask.likelihood import MarginalLikelihood
+from leapnet._multitask.likelihood.marginal import TaskLikelihood
 from leapnet._multitask.model import Cases
-from leapnet._multitask.posterior import Moments, TaskPosterior, occasion_codes, times_task_matrix
-from leapnet._multitask.widening import Widening
+from leapnet._multitask.predicting.posterior import (
+    Moments,
+    TaskPosterior,
+    occasion_codes,
+    times_task_matrix,
+)
+from leapnet._multitask.predicting.widening import Widening
 from leapnet._typing import Floats
 
 
@@ -26,9 +31,7 @@ class Intervals:
     occasion_coupling: Floats
 
     @classmethod
-    def infer(
-        cls, estimate: TaskPosterior, widening: Widening, likelihood: MarginalLikelihood
-    ) -> Self:
+    def infer(cls, estimate: TaskPosterior, widening: Widening, likelihood: TaskLikelihood) -> Self:
         """Condition on the estimate's rows, given their likelihood without stand-ins."""
         shared = widening.shared
         tasks = TaskPosterior.infer(estimate.model, shared, likelihood)

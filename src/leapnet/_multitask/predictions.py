@@ -11,11 +11,11 @@ from sklearn.metrics import r2_score
 from leapnet._data.messages import listing
 from leapnet._data.targets import match_groups, read_weights
 from leapnet._estimator.sampling import SamplingEstimator
-from leapnet._multitask.answers import Answers
-from leapnet._multitask.model import Cases
+from leapnet._multitask.predicting.answers import Answers
 from leapnet._multitask.problem import TaskProblem
 from leapnet._multitask.reader import Reader, read_target
-from leapnet._multitask.report import task_table, weight_names
+from leapnet._multitask.reporting.tables import task_table, weight_names
+from leapnet._multitask.reporting.view import TaskView
 from leapnet._options import check_choice
 from leapnet._results.summary import Summary, check_prob
 from leapnet._threads import one_blas_thread
@@ -176,6 +176,10 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
             self._fit.draws()  # refuses a run that stopped in its warm-up
         assert self._last_answers is not None
         return self._last_answers
+
+    def _view(self) -> TaskView:
+        answers = self._answers
+        return TaskView(answers.population, self._reader.encoding.names, answers.task_df)
 
     def _weights(self, estimate: str) -> Floats | None:
         """Return the least-squares weights if they are asked for, and None for the posterior."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from leapnet._multitask.likelihood import Latents, MarginalLikelihood, Shared, inverse_root
+from leapnet._multitask.likelihood.marginal import Latents, Shared, TaskLikelihood, inverse_root
 from leapnet._typing import Floats
 
 # Up to this many random inputs, the directions that linear units leave out get a variance too.
@@ -129,7 +129,7 @@ class Widening:
     effect_df: Floats
 
     @classmethod
-    def of(cls, likelihood: MarginalLikelihood, estimate: Shared, effects: Floats) -> Self:
+    def of(cls, likelihood: TaskLikelihood, estimate: Shared, effects: Floats) -> Self:
         """Widen an estimate. ``effects`` maps the population's coefficients to the summary's."""
         shared, rows = _on_all_directions(likelihood, estimate), likelihood.rows
         latents, design = likelihood.latents(shared), likelihood.design(shared)
@@ -193,7 +193,7 @@ class Widening:
 
 
 def _solved_design(
-    likelihood: MarginalLikelihood, shared: Shared, latents: Latents, design: Floats
+    likelihood: TaskLikelihood, shared: Shared, latents: Latents, design: Floats
 ) -> tuple[Floats, Floats]:
     """Return V^-1 X R and R, where R is a root of the covariance of the coefficients on X."""
     solved = likelihood.solve_with_occasions(design, latents, shared.noise)[0]
@@ -201,7 +201,7 @@ def _solved_design(
     return solved @ root, root
 
 
-def _on_all_directions(likelihood: MarginalLikelihood, shared: Shared) -> Shared:
+def _on_all_directions(likelihood: TaskLikelihood, shared: Shared) -> Shared:
     """Restate linear units as one for each random input, since the units are estimates too."""
     n_random = likelihood.n_random
     if likelihood.tanh or not shared.units.shape[1] or n_random > _MOST_DIRECTIONS:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from leapnet._multitask.direct import descend
-from leapnet._multitask.em import em_steps
-from leapnet._multitask.likelihood import MarginalLikelihood, Shared
-from leapnet._multitask.starts import random_start, with_extra_unit, without_unit
+from leapnet._multitask.fitting.direct import descend
+from leapnet._multitask.fitting.em import em_steps
+from leapnet._multitask.fitting.starts import random_start, with_extra_unit, without_unit
+from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
 
 SOLVERS = ("auto", "em", "direct")
 
@@ -47,13 +47,13 @@ class Solver:
     tol: float
     report: Callable[[int], object] = field(default=lambda n_ended: None)
 
-    def solve(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def solve(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         """Search from one start."""
         solution = self._search(likelihood, start)
         self.report(1)
         return solution
 
-    def _search(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def _search(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         if self.method == "em":
             return self._em(likelihood, start)
         solution = self._direct(likelihood, start)
@@ -70,7 +70,7 @@ class Solver:
         return solution
 
     def _em(
-        self, likelihood: MarginalLikelihood, start: Shared, *, while_rapid: bool = False
+        self, likelihood: TaskLikelihood, start: Shared, *, while_rapid: bool = False
     ) -> Solution:
         costs: list[float] = []
         steps = em_steps(likelihood, start)
@@ -89,7 +89,7 @@ class Solver:
                     return Solution(shared, costs, converged=True)
         return Solution(shared, costs, converged=False)
 
-    def _direct(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def _direct(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         warm = self._em(likelihood, start, while_rapid=True)
         if warm.converged:
             return warm
@@ -105,11 +105,11 @@ class Solver:
                 return Solution(shared, costs, converged=True)
         return Solution(shared, costs, converged=False)
 
-    def _explore(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def _explore(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         return replace(self, tol=max(self.tol, _EXPLORATION_TOLERANCE))._direct(likelihood, start)
 
     def _improved(
-        self, likelihood: MarginalLikelihood, solution: Solution, start: Shared
+        self, likelihood: TaskLikelihood, solution: Solution, start: Shared
     ) -> Solution | None:
         """Return the optimum that this start leads to, if it is clearly the better one."""
         trial = self._explore(likelihood, start)
@@ -120,7 +120,7 @@ class Solver:
         polished = replace(self, max_iter=left)._direct(likelihood, trial.shared)
         return replace(polished, costs=trial.costs + polished.costs)
 
-    def _exchange(self, likelihood: MarginalLikelihood, solution: Solution) -> Solution | None:
+    def _exchange(self, likelihood: TaskLikelihood, solution: Solution) -> Solution | None:
         """Look for a better optimum by fitting one more unit and dropping either of the weakest."""
         wider = self._explore(likelihood, with_extra_unit(likelihood, solution.shared)).shared
         starts = (without_unit(likelihood, wider, weakest) for weakest in range(2))

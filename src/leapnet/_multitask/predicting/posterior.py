@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from leapnet._multitask.likelihood import MarginalLikelihood, Shared
+from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
 from leapnet._multitask.model import Cases, MultitaskModel
 from leapnet._typing import Floats, Integers
 
@@ -59,7 +59,7 @@ class TaskPosterior:
 
     @classmethod
     def infer(
-        cls, model: MultitaskModel, shared: Shared, likelihood: MarginalLikelihood
+        cls, model: MultitaskModel, shared: Shared, likelihood: TaskLikelihood
     ) -> "TaskPosterior":
         """Condition on the model's rows, given their likelihood without stand-ins."""
         latents = likelihood.latents(shared)
@@ -111,7 +111,7 @@ class TaskPosterior:
         mean[:, len(expansion) - n_direct :] += shared.direct
         return Moments(mean, expansion @ shared.root, self.cov)
 
-    def least_squares_weights(self, likelihood: MarginalLikelihood) -> Floats:
+    def least_squares_weights(self, likelihood: TaskLikelihood) -> Floats:
         """Return each task's own best fit; what its rows leave open keeps the posterior mean."""
         features = likelihood.features(self.shared.units)[0]
         residual = likelihood.latents(self.shared).residual
@@ -186,7 +186,7 @@ def normal_log_density(value: Floats, mean: Floats, sd: Floats) -> Floats:
     return -0.5 * ((value - mean) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
 
 
-def nearest_line(likelihood: MarginalLikelihood, shared: Shared) -> Floats:
+def nearest_line(likelihood: TaskLikelihood, shared: Shared) -> Floats:
     """Return the regression of the design on a constant and the inputs."""
     columns = likelihood.columns
     return np.linalg.lstsq(columns.T @ columns, columns.T @ likelihood.design(shared))[0]

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from leapnet._multitask.likelihood import NOISE_FLOOR, MarginalLikelihood, Shared
+from leapnet._multitask.likelihood.marginal import NOISE_FLOOR, Shared, TaskLikelihood
 from leapnet._typing import Floats
 
 # Tanh units start where they bend a little: far from linear, and far from saturated.
 _TANH_SLOPE = 0.5
 
 
-def spectral_start(likelihood: MarginalLikelihood, n_hidden: int) -> Shared:
+def spectral_start(likelihood: TaskLikelihood, n_hidden: int) -> Shared:
     """Point the units along the leading axes of rough per-task coefficients."""
     units = np.eye(likelihood.inputs.shape[1], n_hidden)
     if not likelihood.can_turn(units):
@@ -45,7 +45,7 @@ def spectral_start(likelihood: MarginalLikelihood, n_hidden: int) -> Shared:
     return _around(likelihood, np.vstack([biases, _TANH_SLOPE * directions]))
 
 
-def random_start(likelihood: MarginalLikelihood, n_hidden: int, rng: np.random.Generator) -> Shared:
+def random_start(likelihood: TaskLikelihood, n_hidden: int, rng: np.random.Generator) -> Shared:
     """Draw the units, and the mean and covariance of the task weights, at random."""
     directions = _on_all_inputs(likelihood, rng.standard_normal((likelihood.n_random, n_hidden)))
     if likelihood.tanh:
@@ -59,7 +59,7 @@ def random_start(likelihood: MarginalLikelihood, n_hidden: int, rng: np.random.G
     return replace(start, prior=prior)
 
 
-def with_extra_unit(likelihood: MarginalLikelihood, shared: Shared) -> Shared:
+def with_extra_unit(likelihood: TaskLikelihood, shared: Shared) -> Shared:
     """Add a linear unit along the unused direction on which the tasks' residuals pull hardest."""
     n_hidden = shared.units.shape[1]
     unused = np.linalg.qr(shared.units, mode="complete")[0][:, n_hidden : likelihood.n_random]
@@ -72,7 +72,7 @@ def with_extra_unit(likelihood: MarginalLikelihood, shared: Shared) -> Shared:
     return replace(shared, units=np.column_stack([shared.units, unused @ axis]), prior=prior)
 
 
-def without_unit(likelihood: MarginalLikelihood, shared: Shared, weakest: int) -> Shared:
+def without_unit(likelihood: TaskLikelihood, shared: Shared, weakest: int) -> Shared:
     """Drop the linear direction that matters least (0), or second least (1), and so on."""
     first, shared = int(likelihood.intercept), likelihood.folded(shared)
     # All tasks bear on the mean, so it counts for more than a deviation of the same size.
@@ -84,7 +84,7 @@ def without_unit(likelihood: MarginalLikelihood, shared: Shared, weakest: int) -
     return replace(shared, units=shared.units @ kept, prior=np.column_stack([root, prior[:, -1]]))
 
 
-def _around(likelihood: MarginalLikelihood, units: Floats) -> Shared:
+def _around(likelihood: TaskLikelihood, units: Floats) -> Shared:
     """Start at the pooled fit on these units, and share its error between noise and tasks."""
     root_count = np.sqrt(likelihood.multiplicity[likelihood.task])
     features = likelihood.features(units)[0] * root_count[:, None]
@@ -102,6 +102,6 @@ def _around(likelihood: MarginalLikelihood, units: Floats) -> Shared:
     return Shared(units, prior, float(0.5 * variance), float(occasion_sd), direct)
 
 
-def _on_all_inputs(likelihood: MarginalLikelihood, directions: Floats) -> Floats:
+def _on_all_inputs(likelihood: TaskLikelihood, directions: Floats) -> Floats:
     """Give the inputs that may not differ between tasks a weight of zero."""
     return np.pad(directions, ((0, likelihood.n_inputs - likelihood.n_random), (0, 0)))

@@ -8,12 +8,12 @@ import numpy as np
 
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Parameters
-from leapnet._multitask.likelihood import NOISE_FLOOR, MarginalLikelihood
-from leapnet._multitask.posterior import TaskPosterior
-from leapnet._multitask.rows import TaskRows
+from leapnet._multitask.likelihood.marginal import NOISE_FLOOR, TaskLikelihood
+from leapnet._multitask.likelihood.rows import TaskRows
+from leapnet._multitask.likelihood.shared_density import SharedDensity
+from leapnet._multitask.likelihood.task_rows import compress
+from leapnet._multitask.predicting.posterior import TaskPosterior
 from leapnet._multitask.scaling import column_signs
-from leapnet._multitask.shared_density import SharedDensity
-from leapnet._multitask.task_rows import compress
 from leapnet._typing import Floats, Integers
 
 _TIE_BREAK = 1e-3
@@ -29,7 +29,7 @@ class TaskBlocks(NamedTuple):
     total_weight: float
 
     @classmethod
-    def of(cls, likelihood: MarginalLikelihood, n_random: int) -> "TaskBlocks":
+    def of(cls, likelihood: TaskLikelihood, n_random: int) -> "TaskBlocks":
         """Cut the triangles below so many columns."""
         rows = likelihood.rows
         values, starts = compress(rows.values, np.arange(len(rows.values)), rows.starts)
@@ -89,7 +89,7 @@ class ReferencePosteriors(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Coordinates:
+class DrawCoordinates:
     """A draw is the population's coefficients, a triangle and the log noise sd.
 
     The tasks' covariance is A A', with A = ``axes`` times the triangle. The axes are those of the

@@ -9,15 +9,15 @@ import numpy as np
 from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import warn
 from leapnet._estimator.sampling import Method
-from leapnet._multitask.coordinates import Coordinates
 from leapnet._multitask.fit import TaskFit
-from leapnet._multitask.fitting import N_FOLDS, fit_shared, units_by_aic, validate_units
-from leapnet._multitask.likelihood import Shared
+from leapnet._multitask.fitting.coordinates import DrawCoordinates
+from leapnet._multitask.fitting.search import N_FOLDS, fit_shared, units_by_aic, validate_units
+from leapnet._multitask.fitting.solve import Solver
+from leapnet._multitask.likelihood.marginal import Shared
 from leapnet._multitask.model import MultitaskModel
-from leapnet._multitask.posterior import TaskPosterior
+from leapnet._multitask.predicting.posterior import TaskPosterior
 from leapnet._multitask.problem import TaskProblem
-from leapnet._multitask.report import warn_of_weak_data
-from leapnet._multitask.solve import Solver
+from leapnet._multitask.reporting.tables import warn_of_weak_data
 from leapnet._options import entropy_from, is_auto
 from leapnet._progress import Progress
 from leapnet._runs.fit import sample
@@ -81,7 +81,9 @@ def with_coordinates(problem: TaskProblem, settings: Settings) -> TaskProblem:
             shared = fit_shared(model, n_hidden, early, 1, rng, n_threads).solution.shared
         tasks = TaskPosterior.infer(model, shared, likelihood)
         warn_of_weak_data(tasks)
-        return TaskProblem(problem.reader, model, Coordinates.around(tasks), None, figures, robust)
+        return TaskProblem(
+            problem.reader, model, DrawCoordinates.around(tasks), None, figures, robust
+        )
 
 
 def _sample_or_maximise(problem: TaskProblem, settings: Settings) -> Fit[TaskProblem]:

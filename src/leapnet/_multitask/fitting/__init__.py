@@ -1,0 +1,1 @@
+"""The search for the shared parameters, and the set-up for sampling them."""

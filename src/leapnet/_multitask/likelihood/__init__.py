@@ -1,0 +1,1 @@
+"""The compiled likelihoods, and the form in which they hold the rows."""

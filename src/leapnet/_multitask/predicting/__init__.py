@@ -1,0 +1,1 @@
+"""From the shared parameters to each task's posterior, predictions and intervals."""

@@ -1,0 +1,1 @@
+"""Weights in the user's units, tables, and what plots see."""
