@@ -144,7 +144,9 @@ def test_intervals_are_universal_kriging_under_the_wider_variances(options, rho,
     labels = {"task": test.task, "occasion": test.occasion if rho else None}
     mean, sd = model.predict(test.X, return_std=True, **labels)
     assert_allclose(sd, np.sqrt(variance), rtol=1e-4)
-    df = model._answers._sd_and_df(model._cases(test.X, *labels.values(), False), noise=True)[1]
+    df = model._answers._sd_and_df(
+        model._reader.cases(test.X, *labels.values(), False), noise=True
+    )[1]
     student = stats.t(df, mean, sd)
     assert_allclose(model.predict_interval(test.X, 0.8, **labels), student.interval(0.8))
     with pytest.warns(DataWarning, match="population's weights"):

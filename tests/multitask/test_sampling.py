@@ -73,7 +73,7 @@ def prior_draws(n_draws, n_slopes, n_hidden, rng):
 
 def sampled_form(data, n_hidden):
     model = build_model(data, free_mean=True)
-    shared = fit_shared(model, n_hidden, Solver("direct", 30, 1e-2), 1, None, 1).solution.shared
+    shared = fit_shared(model, n_hidden, Solver("direct", 30, 1e-2), 1, None, 1)[0].shared
     coordinates = DrawCoordinates.around(TaskPosterior.infer(model, shared, model.likelihood(1)))
     return coordinates, TaskBlocks.of(model.likelihood(1), coordinates.n_random)
 

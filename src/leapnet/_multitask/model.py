@@ -134,6 +134,11 @@ class MultitaskModel:
         """The number of dimensions in which the tasks' slopes may differ."""
         return self.rank - self.n_shared
 
+    @property
+    def log_jacobian(self) -> float:
+        """What the tasks' own scaling of their targets adds to the log-likelihood."""
+        return float(self.rows.counts @ np.log(self.scaling.target_scale[:-1]))
+
     def usable_units(self, n_hidden: int) -> int:
         """Cap a number of units at what the inputs can tell apart."""
         usable = n_hidden if self.form.tanh and self.n_random else min(n_hidden, self.n_random)

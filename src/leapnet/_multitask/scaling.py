@@ -6,12 +6,11 @@ import numpy as np
 
 from leapnet._data.contrasts import Contrasts
 from leapnet._memory import row_blocks
-from leapnet._multitask.likelihood.rows import TaskRows
+from leapnet._multitask.likelihood.rows import TaskRows, times_task_matrix
 from leapnet._typing import Booleans, Floats, Integers
 
 # On standardised columns, a direction with a smaller sd than this is rounding error.
 _NO_SPREAD = 1e-6
-_CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -71,11 +70,7 @@ class TaskScaling:
     def inputs(self, inputs: Floats, task: Integers, constant: Floats | float = 1.0) -> Floats:
         """Map rows of inputs, each by its own task."""
         mapped = inputs - constant * self.center[task, :-1]
-        if self.whitener is not None:
-            for first in range(0, len(task), _CHUNK_ROWS):
-                part = slice(first, first + _CHUNK_ROWS)
-                mapped[part] = np.einsum("ri,rij->rj", mapped[part], self.whitener[task[part]])
-        return mapped
+        return mapped if self.whitener is None else times_task_matrix(mapped, self.whitener, task)
 
     def apply(self, rows: TaskRows) -> Floats:
         """Return the table's values with inputs and target mapped."""

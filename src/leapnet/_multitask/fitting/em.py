@@ -24,10 +24,15 @@ from leapnet._typing import Floats
 _MAX_HALVINGS = 12
 
 
-def em_steps(likelihood: TaskLikelihood, shared: Shared) -> Iterator[tuple[Shared, float]]:
-    """Yield the parameters and their cost after each step, for ever. The cost never rises."""
+def em_steps(
+    likelihood: TaskLikelihood, shared: Shared, *, turn: bool = True
+) -> Iterator[tuple[Shared, float]]:
+    """Yield the parameters and their cost after each step, for ever. The cost never rises.
+
+    Without ``turn`` the units stay as they are.
+    """
     parts = [_update_mean, _update_prior] if len(shared.direct) else [_update_prior]
-    if likelihood.can_turn(shared.units):
+    if turn and likelihood.can_turn(shared.units):
         parts.append(_update_units)
     if likelihood.n_occasions:
         parts.append(_update_occasions)

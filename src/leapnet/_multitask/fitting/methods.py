@@ -78,7 +78,7 @@ def with_coordinates(problem: TaskProblem, settings: Settings) -> TaskProblem:
         figures["log_marginal_likelihood_"] = float(figures["start_log_likelihoods_"].max())
         if likelihood.count <= model.rows.n_tasks * len(shared.prior) + model.rank:
             early, rng = Solver("em", _EARLY_STEPS, 0.0), np.random.default_rng(0)
-            shared = fit_shared(model, n_hidden, early, 1, rng, n_threads).solution.shared
+            shared = fit_shared(model, n_hidden, early, 1, rng, n_threads)[0].shared
         tasks = TaskPosterior.infer(model, shared, likelihood)
         warn_of_weak_data(tasks)
         return TaskProblem(
@@ -103,8 +103,11 @@ def _has_few_rows(model: MultitaskModel, n_hidden: int) -> bool:
     return bool(model.rows.counts.sum().round(6) < _FEW_ROWS * n_weights * (n_weights + 1) / 2)
 
 
-def _enough_units(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
-    """Give every slope a unit if the data can bear it: a test would drop those that vary little."""
+def _enough_units(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> Shared | int:
+    """Give every slope a unit if the data can bear it: a test would drop those that vary little.
+
+    Where AIC has to choose, return its rough fit, for the search to go on from.
+    """
     is_many = most < model.n_random or 2 * most > model.rows.n_tasks or _has_few_rows(model, most)
     if most and (model.form.tanh or (most > _MOST_SAMPLED_SLOPES and is_many)):
         return units_by_aic(model, most, solver, n_threads)
@@ -120,11 +123,12 @@ def _search(problem: TaskProblem, settings: Settings) -> tuple[Shared, dict[str,
     solver, scores = Solver(options["solver"], options["max_iter"], options["tol"]), {}
     offered = unit_candidates(options["n_hidden"], model.form.intercept)
     candidates = model.unit_counts(offered, optional=is_auto(options["n_hidden"]))
+    start: Shared | int = candidates[0]
     if is_auto(options["n_hidden"]):
-        candidates = [_enough_units(model, candidates[-1], solver, n_threads)]
+        start, candidates = _enough_units(model, candidates[-1], solver, n_threads), []
         if solver.method == "auto" and model.n_random > _MOST_AUTO_UNITS:
             solver = replace(solver, method="direct")  # exchanging so many units takes minutes
-    n_hidden, n_ended, n_starts = candidates[0], 0, options["n_init"]
+    n_ended, n_starts = 0, options["n_init"]
     n_searches = n_starts + (N_FOLDS * len(candidates) if len(candidates) > 1 else 0)
     with Progress(settings.progress, n_searches, unit="search") as progress:
 
@@ -139,14 +143,14 @@ def _search(problem: TaskProblem, settings: Settings) -> tuple[Shared, dict[str,
             scores = validate_units(
                 model.form, problem.observations, candidates, solver, rng, n_threads
             )
-            n_hidden, n_ended = max(scores, key=scores.__getitem__), n_searches - n_starts
-        solution, shortfalls = fit_shared(model, n_hidden, solver, n_starts, rng, n_threads)
-    jacobian = model.rows.counts @ np.log(model.scaling.target_scale[:-1])
-    total = reader.unscaled_log_density(-solution.cost - jacobian, model.rows.counts.sum())
+            start, n_ended = max(scores, key=scores.__getitem__), n_searches - n_starts
+        solutions = fit_shared(model, start, solver, n_starts, rng, n_threads)
+    totals = -np.array([solution.cost for solution in solutions]) - model.log_jacobian
+    solution = solutions[totals.argmax()]
     return solution.shared, {
         "n_iter_": len(solution.costs),
         "converged_": solution.converged,
-        "start_log_likelihoods_": total - shortfalls,
+        "start_log_likelihoods_": reader.unscaled_log_density(totals, model.rows.counts.sum()),
         "validation_scores_": {n: float(reader.unscaled_log_density(s)) for n, s in scores.items()},
     }
 

@@ -2,71 +2,53 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from leapnet._multitask.fitting.solve import Solution, Solver
 from leapnet._multitask.fitting.starts import random_start, spectral_start
-from leapnet._multitask.likelihood.marginal import TaskLikelihood
+from leapnet._multitask.likelihood.marginal import Shared
 from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
 from leapnet._multitask.predicting.posterior import TaskPosterior
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Integers
 
 N_FOLDS = 5
 # Predictions hardly move over the last hundredth of the log-likelihood.
 _VALIDATION_TOLERANCE = 1e-2
 _AIC_UNITS = (1, 2, 3, 5, 10)
 _AIC_TOLERANCE, _AIC_TANH_TOLERANCE = 1.0, 1e-5
-# Below this, looking for equal designs takes longer than the passes it could shorten.
-_ROWS_WORTH_POOLING = 500
-
-
-class BestStart(NamedTuple):
-    """The best search's solution, and how far below it each search ended."""
-
-    solution: Solution
-    shortfalls: Floats
 
 
 def fit_shared(
     model: MultitaskModel,
-    n_hidden: int,
+    start: Shared | int,
     solver: Solver,
     n_starts: int,
     rng: np.random.Generator,
     n_threads: int,
-) -> BestStart:
-    """Search from a start read off the data and from random ones, and keep the best."""
-    likelihood = _pooled(model, n_threads)
-    starts = [spectral_start(likelihood, n_hidden)]
-    starts += [random_start(likelihood, n_hidden, rng) for _ in range(n_starts - 1)]
-    solutions = [solver.solve(likelihood, start) for start in starts]
-    costs = np.array([solution.cost for solution in solutions])
-    best = solutions[int(costs.argmin())]
-    return BestStart(best, costs - best.cost)
+) -> list[Solution]:
+    """Search from a start, or one with so many units read off the data, and from random ones."""
+    likelihood = model.likelihood(n_threads, pool=True)
+    first = start if isinstance(start, Shared) else spectral_start(likelihood, start)
+    others = [random_start(likelihood, first.units.shape[1], rng) for _ in range(n_starts - 1)]
+    return [solver.solve(likelihood, each) for each in (first, *others)]
 
 
-def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> int:
-    """Try ever more units, for as long as they gain more than they have parameters."""
-    likelihood, form = _pooled(model, n_threads), model.form
+def units_by_aic(model: MultitaskModel, most: int, solver: Solver, n_threads: int) -> Shared:
+    """Return a rough fit with ever more units, while they gain more than they have parameters."""
+    likelihood, form = model.likelihood(n_threads, pool=True), model.form
     tol = _AIC_TANH_TOLERANCE if form.tanh else _AIC_TOLERANCE
-    rough, chosen, least = replace(solver, method="direct", tol=tol), 1, np.inf
+    rough, least = replace(solver, method="direct", tol=tol), np.inf
     for n in (n for n in _AIC_UNITS if n <= most):
         # Each has a direction and covariances, and a tanh unit also a length, a bias and a mean.
         n_parameters = n * (
             model.n_random + (2 if form.tanh else -n) + (n + 1) / 2 + form.intercept
         )
-        score = rough.solve(likelihood, spectral_start(likelihood, n)).cost + n_parameters
-        if score >= least:
+        solution = rough.solve(likelihood, spectral_start(likelihood, n))
+        if solution.cost + n_parameters >= least:
             break
-        chosen, least = n, score
+        chosen, least = solution.shared, solution.cost + n_parameters
     return chosen
-
-
-def _pooled(model: MultitaskModel, n_threads: int) -> TaskLikelihood:
-    pool = model.rows.compressed and len(model.rows.values) > _ROWS_WORTH_POOLING
-    return model.likelihood(n_threads, pool=pool)
 
 
 def validate_units(
@@ -99,8 +81,8 @@ def validate_units(
     for n_hidden in candidates:
         total = 0.0
         for model, test in splits:
-            fit = fit_shared(model, model.usable_units(n_hidden), rough, 1, rng, n_threads)
-            tasks = TaskPosterior.infer(model, fit.solution.shared, model.likelihood(n_threads))
+            (fit,) = fit_shared(model, model.usable_units(n_hidden), rough, 1, rng, n_threads)
+            tasks = TaskPosterior.infer(model, fit.shared, model.likelihood(n_threads))
             total += float(test.weight @ tasks.log_predictive(test.cases, test.target))
         scores[n_hidden] = float(total / data.weight.sum())
     return scores

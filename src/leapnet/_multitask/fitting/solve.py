@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
 
 SOLVERS = ("auto", "em", "direct")
 
-# While each gain is under this share of the last, as with long tasks, EM is the quicker way.
-_RAPID = 0.03
+# EM makes the first gains quickly, and L-BFGS the rest.
+_EM_STEPS = 3
 _ROUND_STEPS = 30
 # Tanh units can creep for ever towards a line or a step, for gains that no prediction shows.
 _TANH_TOLERANCE_FACTOR = 1e4
@@ -69,31 +70,23 @@ class Solver:
             solution = better
         return solution
 
-    def _em(
-        self, likelihood: TaskLikelihood, start: Shared, *, while_rapid: bool = False
-    ) -> Solution:
+    def _em(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         costs: list[float] = []
-        steps = em_steps(likelihood, start)
-        for _ in range(self.max_iter):
-            shared, cost = next(steps)
+        for shared, cost in islice(em_steps(likelihood, start), self.max_iter):
             costs.append(cost)
             self.report(0)
             if len(costs) > 2:
                 # Gains shrink geometrically, so it is the sum of those to come that must be small.
                 earlier, gain = costs[-3] - costs[-2], costs[-2] - costs[-1]
-                is_rapid = 0 < gain < _RAPID * earlier and not likelihood.can_turn(start.units)
-                if while_rapid and not is_rapid:
-                    break
-                is_small = gain < self.tol / (_RAPID if is_rapid else 1.0)
-                if is_small and gain**2 <= self.tol * max(earlier - gain, 0.0):
+                if gain < self.tol and gain**2 <= self.tol * max(earlier - gain, 0.0):
                     return Solution(shared, costs, converged=True)
         return Solution(shared, costs, converged=False)
 
     def _direct(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
-        warm = self._em(likelihood, start, while_rapid=True)
-        if warm.converged:
-            return warm
-        shared, costs = warm.shared, warm.costs
+        # EM's step for linear units takes longer than the L-BFGS steps that it saves.
+        first = em_steps(likelihood, start, turn=likelihood.tanh)
+        warm = list(islice(first, min(self.max_iter, _EM_STEPS)))
+        shared, costs = warm[-1][0], [cost for _, cost in warm]
         least_gain = self.tol * (_TANH_TOLERANCE_FACTOR if likelihood.tanh else 1.0)
         while (left := self.max_iter - len(costs)) > 0:
             before = costs[-1]

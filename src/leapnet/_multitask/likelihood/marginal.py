@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from leapnet._multitask.likelihood.rows import TaskRows, pool_equal_designs
+from leapnet._multitask.likelihood.rows import TaskRows, pool_equal_designs, times_task_matrix
 from leapnet._multitask.likelihood.task_kernel import TaskKernel
 from leapnet._multitask.likelihood.task_rows import compress, cross_products
 from leapnet._typing import Floats
@@ -239,10 +239,8 @@ class TaskLikelihood:
 
     def solve(self, columns: Floats, latents: Latents, noise: float) -> Floats:
         """Return C^-1 times columns, where C is the targets' covariance given the occasions."""
-        solved, products = columns / noise, self.rows.cross_products(latents.explained, columns)
-        for k, column in enumerate(latents.explained.T):
-            solved -= column[:, None] * products[self.task, k]
-        return solved
+        products = self.rows.cross_products(latents.explained, columns)
+        return columns / noise - times_task_matrix(latents.explained, products, self.task)
 
     def solve_with_occasions(
         self, columns: Floats, latents: Latents, noise: float

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from leapnet._multitask.likelihood.task_rows import compress, cross_products
 from leapnet._typing import Floats, Integers
@@ -88,6 +89,15 @@ class TaskRows:
             compressed=self.compressed,
             n_threads=n_threads,
         )
+
+
+def times_task_matrix(vectors: Floats, matrices: Floats, task: Integers) -> Floats:
+    """Multiply each row by its task's matrix, without holding a matrix for every row."""
+    n_tasks, size, width = matrices.shape
+    places = (task % n_tasks * size)[:, None] + np.arange(size)
+    entries = vectors.ravel(), places.ravel(), size * np.arange(len(task) + 1)
+    spread = sparse.csr_array(entries, (len(task), n_tasks * size))
+    return np.asarray(spread @ matrices.reshape(n_tasks * size, width))
 
 
 def pool_equal_designs(values: Floats, starts: Integers) -> tuple[Floats, Integers, Floats]:

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from leapnet._multitask.likelihood.marginal import TaskLikelihood
+from leapnet._multitask.likelihood.rows import times_task_matrix
 from leapnet._multitask.model import Cases
 from leapnet._multitask.predicting.posterior import (
     Moments,
     TaskPosterior,
     occasion_codes,
-    times_task_matrix,
 )
 from leapnet._multitask.predicting.widening import Widening
 from leapnet._typing import Floats

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from leapnet._memory import row_blocks
 from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
+from leapnet._multitask.likelihood.rows import times_task_matrix
 from leapnet._multitask.model import Cases, MultitaskModel
 from leapnet._typing import Floats, Integers
 
@@ -72,14 +74,13 @@ class TaskPosterior:
             pulls *= likelihood.row_scale[:, None] / shared.noise
             sensitivity = times_task_matrix(pulls, apart, likelihood.task)
             occasions = OccasionEffects(np.append(latents.occasions.mean, 0.0), cov, sensitivity)
-        jacobian = model.rows.counts @ np.log(model.scaling.target_scale[:-1])
         return cls(
             model,
             shared,
             np.vstack([latents.mean, np.zeros(len(shared.prior))]),
             np.concatenate([latents.cov, np.eye(len(shared.prior))[None]]),
             occasions,
-            float(-likelihood.evaluate(shared).cost - jacobian),
+            float(-likelihood.evaluate(shared).cost - model.log_jacobian),
             nearest_line(likelihood, shared) if model.form.tanh else None,
         )
 
@@ -167,10 +168,9 @@ class TaskPosterior:
             return covariance
         assert effects.sensitivity is not None and rows.occasion is not None
         sizes = np.diff(rows.starts)
-        step = max(1, _CHUNK_ENTRIES // (sizes.max() * loadings.shape[1]))
-        for first in range(0, len(known), step):
+        for block in row_blocks(len(known), sizes.max() * loadings.shape[1], size=_CHUNK_ENTRIES):
             # Pair each new row with every training row of its task.
-            part = known[first : first + step]
+            part = known[block]
             n_pairs = sizes[task[part]]
             heads = n_pairs.cumsum() - n_pairs
             new = np.repeat(part, n_pairs)
@@ -195,13 +195,3 @@ def nearest_line(likelihood: TaskLikelihood, shared: Shared) -> Floats:
 def occasion_codes(cases: Cases) -> Integers:
     """Return each row's occasion, or -1 for an unknown one."""
     return np.full(len(cases.task), -1) if cases.occasion is None else cases.occasion
-
-
-def times_task_matrix(vectors: Floats, matrices: Floats, task: Integers) -> Floats:
-    """Multiply each row by its task's matrix, without holding a matrix for every row."""
-    result = np.empty((len(vectors), matrices.shape[2]))
-    step = max(1, _CHUNK_ENTRIES // matrices[0].size)
-    for first in range(0, len(task), step):
-        part = slice(first, first + step)
-        result[part] = np.einsum("rj,rjk->rk", vectors[part], matrices[task[part]])
-    return result
