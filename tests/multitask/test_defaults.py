@@ -206,3 +206,15 @@ def test_every_method_checks_the_index_of_y(method):
     for wrong in (shuffled, shuffled.to_frame("y")):
         with pytest.raises(ValueError, match="indexes"):
             call(X, wrong, task="g")
+
+
+def test_the_search_that_goes_on_from_aic_ends_at_the_maximum_for_its_units():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(80), 12)
+    X = rng.normal(size=(len(task), 22))
+    y = np.sum(X[:, :2] * rng.normal(size=(80, 2))[task], axis=1) + rng.normal(size=len(task))
+    chosen = MultitaskRegressor().fit(X, y, task=task)
+    given = MultitaskRegressor(chosen.n_hidden_, solver="em", tol=1e-8).fit(X, y, task=task)
+    assert chosen.converged_ and 2 <= chosen.n_hidden_ < 10
+    assert chosen.log_marginal_likelihood_ == pytest.approx(
+        given.log_marginal_likelihood_, abs=1e-4
+    )

@@ -98,7 +98,7 @@ def test_the_number_of_steps_stays_small_for_any_task_size(size):
     likelihood = build_model(simulate(60, size, 5, 3)).likelihood(1)
     solution = Solver("direct", 2000, 1e-6).solve(likelihood, spectral_start(likelihood, 3))
     assert solution.converged
-    assert len(solution.costs) < 50
+    assert solution.n_steps < 50
 
 
 def test_starts_agree_when_the_noise_is_a_hundred_thousandth_of_the_signal():

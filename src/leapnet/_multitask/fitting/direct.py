@@ -19,6 +19,7 @@ from leapnet._multitask.likelihood.marginal import (
     TaskLikelihood,
     inverse_root,
 )
+from leapnet._multitask.likelihood.task_rows import cross_products
 from leapnet._typing import Floats, Integers
 
 _JACOBIAN_ENTRIES = 2**19  # built for a few tasks at a time, so that memory does not grow
@@ -26,12 +27,13 @@ _MOST_ROWS = 1000
 _MAX_LOG_NOISE_STEP = 30.0
 
 
-class Descent(NamedTuple):
-    """Where a round ended, and the cost after each of its steps."""
+class Solution(NamedTuple):
+    """Where a search ended, and minus the log marginal likelihood there."""
 
     shared: Shared
-    costs: list[float]
-    at_optimum: bool
+    cost: float
+    n_steps: int
+    converged: bool
 
 
 class Chart:
@@ -130,7 +132,11 @@ class Chart:
                     likelihood.bare_inputs[part, : len(origin.direct)],
                 ]
             )
-            information += likelihood.information(jacobian, latents, origin.noise, tasks)
+            # C is taken given the occasion effects, so that the parts add up over tasks.
+            jacobian *= np.sqrt(likelihood.multiplicity[task, None])
+            heads = starts[tasks.start : tasks.stop + 1] - part.start
+            explained = cross_products(latents.explained[part], jacobian, heads).reshape(-1, size)
+            information += jacobian.T @ jacobian / origin.noise - explained.T @ explained
 
         # Near a variance of zero the latents vanish, and J with them. What curvature remains in
         # the root is sampling error in the gradient, which grows as the root of the task count.
@@ -142,13 +148,10 @@ class Chart:
         return information
 
 
-def descend(
-    likelihood: TaskLikelihood, start: Shared, cost: float, max_iter: int, tol: float
-) -> Descent:
-    """Run one round from a point of known cost."""
-    chart, flat = Chart(likelihood, start), 0.1 * np.sqrt(tol)
-    costs: list[float] = []
-    best, least = start, cost
+def descend(likelihood: TaskLikelihood, start: Solution, max_iter: int, tol: float) -> Solution:
+    """Go on from a solution for one round."""
+    chart, flat = Chart(likelihood, start.shared), 0.1 * np.sqrt(tol)
+    best, least = start.shared, start.cost
 
     def objective(coordinates: Floats) -> tuple[float, Floats]:
         nonlocal best, least
@@ -159,7 +162,7 @@ def descend(
             if np.isfinite(evaluation.cost) and np.isfinite(slope).all():
                 if evaluation.cost < least:
                     best, least = shared, evaluation.cost
-                return evaluation.cost - cost, slope
+                return evaluation.cost - start.cost, slope
         except linalg.LinAlgError:
             pass
         # The line search went too far. It can back away from a steep bowl, but not from NaN.
@@ -172,18 +175,13 @@ def descend(
             jac=True,
             method="L-BFGS-B",
             bounds=chart.bounds(),
-            callback=lambda intermediate_result: costs.append(cost + intermediate_result.fun),
-            options={
-                "maxiter": max_iter,
-                "maxcor": 30,
-                "gtol": flat,
-                "ftol": 0.0,
-            },
+            options={"maxiter": max_iter, "maxcor": 30, "gtol": flat, "ftol": 0.0},
         )
     # The chart's scales, by which flatness is judged, hold only near its origin.
     at_optimum = bool(np.abs(result.jac).max() <= flat and np.abs(result.x).max() < 1.0)
     # A line search that gives up forgets the progress it made, which would pass for convergence.
-    return Descent(best, [*costs[:-1], least] if least < cost else [], at_optimum)
+    n_steps = max(result.nit, 1) if least < start.cost else 0
+    return Solution(best, least, start.n_steps + n_steps, at_optimum)
 
 
 def _task_chunks(starts: Integers, n_rows: int) -> Iterator[slice]:

@@ -1,9 +1,9 @@
 """EM for the shared parameters.
 
 Each step has up to four parts, with an E-step before each: a free mean, the prior and the noise,
-the units, and the occasions' sd. The first is generalised least squares. The others use parameter
-expansion (Liu, Rubin and Wu 1998): they regress the target on the latent variables, so that a
-variance heading for zero shrinks geometrically, where plain EM would crawl. The gradient of the
+the units, and the occasions' sd. The first is generalised least squares. The variances use
+parameter expansion (Liu, Rubin and Wu 1998): they regress the target on the latent variables, so
+that one heading for zero shrinks geometrically, where plain EM would crawl. The gradient of the
 expected squared error is that of the cost times twice the noise variance, so only its curvature has
 to be built here.
 """
@@ -87,10 +87,10 @@ def _update_units(
     likelihood: TaskLikelihood, shared: Shared, current: TaskCost
 ) -> Iterator[Shared]:
     """Take a Gauss-Newton step, which is exact for linear units; then ever shorter ones."""
-    first = int(likelihood.intercept)
-    columns, slopes = likelihood.random_columns, likelihood.features(shared.units)[1]
+    columns = likelihood.inputs[:, : likelihood.tanh + likelihood.n_random]
+    slopes = likelihood.features(shared.units)[1]
     n_columns, n_hidden = columns.shape[1], shared.units.shape[1]
-    unit_prior = shared.prior[first:]
+    unit_prior = shared.prior[likelihood.intercept :]
     moments = unit_prior @ likelihood.latents(shared).moments @ unit_prior.T
     moments *= likelihood.multiplicity[:, None, None]
     curvature = np.empty((n_columns, n_hidden, n_columns, n_hidden))
@@ -99,20 +99,10 @@ def _update_units(
             factor = slopes[:, h] * slopes[:, k] * moments[likelihood.task, h, k]
             curvature[:, h, :, k] = curvature[:, k, :, h] = (columns.T * factor) @ columns
 
-    if likelihood.tanh:
-        step = np.zeros_like(shared.units)
-        step[:n_columns] = _descent(curvature, shared.noise * current.gradient.units[:n_columns])
-        for halvings in range(_MAX_HALVINGS):
-            yield replace(shared, units=shared.units + step / 2**halvings)
-        return
-    # Linear units get a bias for the length of this step, which the intercept then absorbs.
-    expansion = likelihood.expansion(shared.units).copy()
-    gradient = shared.noise * current.by_loadings[:n_columns] @ unit_prior.T
-    expansion[:n_columns, first:] += _descent(curvature, gradient)
-    units = np.linalg.qr(expansion[first:, first:])[0]
-    yield replace(
-        shared, units=units, prior=likelihood.expansion(units).T @ expansion @ shared.prior
-    )
+    step = np.zeros_like(shared.units)
+    step[:n_columns] = _descent(curvature, shared.noise * current.gradient.units[:n_columns])
+    for halvings in range(_MAX_HALVINGS):
+        yield replace(shared, units=shared.units + step / 2**halvings)
 
 
 def _update_occasions(

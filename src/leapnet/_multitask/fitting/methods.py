@@ -148,7 +148,7 @@ def _search(problem: TaskProblem, settings: Settings) -> tuple[Shared, dict[str,
     totals = -np.array([solution.cost for solution in solutions]) - model.log_jacobian
     solution = solutions[totals.argmax()]
     return solution.shared, {
-        "n_iter_": len(solution.costs),
+        "n_iter_": solution.n_steps,
         "converged_": solution.converged,
         "start_log_likelihoods_": reader.unscaled_log_density(totals, model.rows.counts.sum()),
         "validation_scores_": {n: float(reader.unscaled_log_density(s)) for n, s in scores.items()},

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from leapnet._multitask.fitting.solve import Solution, Solver
+from leapnet._multitask.fitting.direct import Solution
+from leapnet._multitask.fitting.solve import Solver
 from leapnet._multitask.fitting.starts import random_start, spectral_start
 from leapnet._multitask.likelihood.marginal import Shared
 from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations

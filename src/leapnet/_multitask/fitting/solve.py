@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from leapnet._multitask.fitting.direct import descend
+from leapnet._multitask.fitting.direct import Solution, descend
 from leapnet._multitask.fitting.em import em_steps
 from leapnet._multitask.fitting.starts import random_start, with_extra_unit, without_unit
 from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
@@ -23,20 +23,6 @@ _EXPLORATION_TOLERANCE = 3e-3
 # A few tasks can each pull a unit their own way. Restarts are cheap then, and always the same.
 _FEW_TASKS = 500
 _RESTARTS = 4
-
-
-@dataclass(frozen=True)
-class Solution:
-    """Where a search ended, and the cost after each of the steps that led there."""
-
-    shared: Shared
-    costs: list[float]
-    converged: bool
-
-    @property
-    def cost(self) -> float:
-        """Minus the log marginal likelihood at the end."""
-        return self.costs[-1]
 
 
 @dataclass(frozen=True)
@@ -79,24 +65,22 @@ class Solver:
                 # Gains shrink geometrically, so it is the sum of those to come that must be small.
                 earlier, gain = costs[-3] - costs[-2], costs[-2] - costs[-1]
                 if gain < self.tol and gain**2 <= self.tol * max(earlier - gain, 0.0):
-                    return Solution(shared, costs, converged=True)
-        return Solution(shared, costs, converged=False)
+                    return Solution(shared, cost, len(costs), converged=True)
+        return Solution(shared, cost, len(costs), converged=False)
 
     def _direct(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         # EM's step for linear units takes longer than the L-BFGS steps that it saves.
         first = em_steps(likelihood, start, turn=likelihood.tanh)
         warm = list(islice(first, min(self.max_iter, _EM_STEPS)))
-        shared, costs = warm[-1][0], [cost for _, cost in warm]
+        solution = Solution(*warm[-1], len(warm), converged=False)
         least_gain = self.tol * (_TANH_TOLERANCE_FACTOR if likelihood.tanh else 1.0)
-        while (left := self.max_iter - len(costs)) > 0:
-            before = costs[-1]
-            limit = min(_ROUND_STEPS, left)
-            shared, steps, at_optimum = descend(likelihood, shared, before, limit, self.tol)
-            costs += steps
+        while not solution.converged and (left := self.max_iter - solution.n_steps) > 0:
+            before = solution
+            solution = descend(likelihood, before, min(_ROUND_STEPS, left), self.tol)
             self.report(0)
-            if at_optimum or (before - costs[-1] < least_gain and len(steps) < left):
-                return Solution(shared, costs, converged=True)
-        return Solution(shared, costs, converged=False)
+            if before.cost - solution.cost < least_gain and solution.n_steps < self.max_iter:
+                return solution._replace(converged=True)
+        return solution
 
     def _explore(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         return replace(self, tol=max(self.tol, _EXPLORATION_TOLERANCE))._direct(likelihood, start)
@@ -108,10 +92,10 @@ class Solver:
         trial = self._explore(likelihood, start)
         if not trial.cost < solution.cost - max(self.tol, _EXPLORATION_TOLERANCE):
             return None
-        if (left := self.max_iter - len(trial.costs)) == 0:
-            return replace(trial, converged=False)
+        if (left := self.max_iter - trial.n_steps) == 0:
+            return trial._replace(converged=False)
         polished = replace(self, max_iter=left)._direct(likelihood, trial.shared)
-        return replace(polished, costs=trial.costs + polished.costs)
+        return polished._replace(n_steps=trial.n_steps + polished.n_steps)
 
     def _exchange(self, likelihood: TaskLikelihood, solution: Solution) -> Solution | None:
         """Look for a better optimum by fitting one more unit and dropping either of the weakest."""

@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 
 from leapnet._multitask.likelihood.rows import TaskRows, pool_equal_designs, times_task_matrix
 from leapnet._multitask.likelihood.task_kernel import TaskKernel
-from leapnet._multitask.likelihood.task_rows import compress, cross_products
+from leapnet._multitask.likelihood.task_rows import compress
 from leapnet._typing import Floats
 
 # The least noise variance, for a target of unit size. An exact fit has no optimum without it,
@@ -65,7 +65,6 @@ class TaskCost(NamedTuple):
 
     cost: float
     gradient: Shared
-    by_loadings: Floats
     expected_squares: float
 
 
@@ -217,7 +216,7 @@ class TaskLikelihood:
             by_direct[: len(shared.direct)],
         )
         cost += occasions.cost if occasions else 0.0
-        return TaskCost(float(cost), gradient, by_loadings, squares + spread)
+        return TaskCost(float(cost), gradient, squares + spread)
 
     def latents(self, shared: Shared) -> Latents:
         """Return the posterior of every task."""
@@ -229,13 +228,14 @@ class TaskLikelihood:
 
     def mean_covariance(self, shared: Shared) -> Floats:
         """Return the sampling covariance of the coefficients on `design`, at fixed variances."""
-        columns, latents = self.design(shared), self.latents(shared)
-        information = self.information(columns, latents, shared.noise, slice(0, self.rows.n_tasks))
-        if latents.occasions is not None:
-            links = self.incidence.T @ self.solve(columns, latents, shared.noise)
-            information -= links.T @ latents.occasions.cov @ links
-        root = inverse_root(information)
+        root = self.solve_design(shared, self.latents(shared))[1]
         return root @ root.T
+
+    def solve_design(self, shared: Shared, latents: Latents) -> tuple[Floats, Floats]:
+        """Return V^-1 X for the `design` X, and a root of `mean_covariance`."""
+        design = self.design(shared)
+        solved = self.solve_with_occasions(design, latents, shared.noise)[0]
+        return solved, inverse_root((design.T * self.multiplicity[self.task]) @ solved)
 
     def solve(self, columns: Floats, latents: Latents, noise: float) -> Floats:
         """Return C^-1 times columns, where C is the targets' covariance given the occasions."""
@@ -262,18 +262,6 @@ class TaskLikelihood:
         pulls = self.design(shared) * self.latents(shared).residual[:, None] / shared.noise
         moves = self.rows.sums(pulls) @ self.mean_covariance(shared)
         return (moves.T * self.multiplicity) @ moves
-
-    def information(self, columns: Floats, latents: Latents, noise: float, tasks: slice) -> Floats:
-        """Return Z' C^-1 Z over some tasks, for columns Z on their rows and target covariance C.
-
-        C is taken given the occasion effects, so that the results add up over tasks.
-        """
-        starts = self.rows.starts[tasks.start : tasks.stop + 1]
-        part = slice(starts[0], starts[-1])
-        columns = columns * np.sqrt(self.multiplicity[self.task[part], None])
-        explained = cross_products(latents.explained[part], columns, starts - starts[0])
-        explained = explained.reshape(-1, columns.shape[1])
-        return columns.T @ columns / noise - explained.T @ explained
 
     @cached_property
     def occasion_counts(self) -> Floats:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
+from leapnet._memory import row_blocks
 from leapnet._multitask.likelihood.task_rows import compress, cross_products
 from leapnet._typing import Floats, Integers
 
@@ -93,11 +93,10 @@ class TaskRows:
 
 def times_task_matrix(vectors: Floats, matrices: Floats, task: Integers) -> Floats:
     """Multiply each row by its task's matrix, without holding a matrix for every row."""
-    n_tasks, size, width = matrices.shape
-    places = (task % n_tasks * size)[:, None] + np.arange(size)
-    entries = vectors.ravel(), places.ravel(), size * np.arange(len(task) + 1)
-    spread = sparse.csr_array(entries, (len(task), n_tasks * size))
-    return np.asarray(spread @ matrices.reshape(n_tasks * size, width))
+    result = np.empty((len(vectors), matrices.shape[2]))
+    for part in row_blocks(len(task), matrices[0].size):
+        result[part] = np.einsum("rj,rjk->rk", vectors[part], matrices[task[part]])
+    return result
 
 
 def pool_equal_designs(values: Floats, starts: Integers) -> tuple[Floats, Integers, Floats]:

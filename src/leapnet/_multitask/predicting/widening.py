@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from leapnet._multitask.likelihood.marginal import Latents, Shared, TaskLikelihood, inverse_root
+from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
 from leapnet._typing import Floats
 
 # Up to this many random inputs, the directions that linear units leave out get a variance too.
@@ -132,9 +132,9 @@ class Widening:
     def of(cls, likelihood: TaskLikelihood, estimate: Shared, effects: Floats) -> Self:
         """Widen an estimate. ``effects`` maps the population's coefficients to the summary's."""
         shared, rows = _on_all_directions(likelihood, estimate), likelihood.rows
-        latents, design = likelihood.latents(shared), likelihood.design(shared)
-        features = likelihood.features(shared.units)[0]
-        solved, mean_root = _solved_design(likelihood, shared, latents, design)
+        latents, features = likelihood.latents(shared), likelihood.features(shared.units)[0]
+        solved, mean_root = likelihood.solve_design(shared, latents)
+        solved = solved @ mean_root
         own = rows.cross_products(features, likelihood.solve(features, latents, shared.noise))
         levels = [Level.of(own, rows.cross_products(features, solved))]
         scores = rows.sums(features * latents.residual[:, None]) / shared.noise
@@ -172,7 +172,7 @@ class Widening:
             noise=float(shared.noise * unrestricted / residual_df),
             occasion_sd=occasion_sd,
         )
-        wide_root = _solved_design(likelihood, wide, likelihood.latents(wide), design)[1]
+        wide_root = likelihood.solve_design(wide, likelihood.latents(wide))[1]
         # Of all roots of the wider covariance, this one's columns are nearest to the first's.
         turns = np.linalg.svd(np.linalg.solve(wide_root, mean_root))
         return cls(
@@ -190,15 +190,6 @@ class Widening:
         """Add to the covariances of the tasks' z what the error in their shrinkage adds."""
         told = np.mean((1 - np.diagonal(cov, axis1=1, axis2=2)) / self.variances, axis=1)
         return cov + self.error * np.maximum(told, 0.0)[:, None, None] * cov / self.variances @ cov
-
-
-def _solved_design(
-    likelihood: TaskLikelihood, shared: Shared, latents: Latents, design: Floats
-) -> tuple[Floats, Floats]:
-    """Return V^-1 X R and R, where R is a root of the covariance of the coefficients on X."""
-    solved = likelihood.solve_with_occasions(design, latents, shared.noise)[0]
-    root = inverse_root(design.T @ solved)
-    return solved @ root, root
 
 
 def _on_all_directions(likelihood: TaskLikelihood, shared: Shared) -> Shared:
