@@ -15,7 +15,12 @@ from libc.string cimport memcpy, memset
 
 from leapnet._core.simd cimport primitives
 from leapnet._multitask.likelihood.padded cimport add_product, invert_root, padded, set_product
-from leapnet._multitask.likelihood.task_rows cimport checked_indices, checked_starts, cut_blocks, longest
+from leapnet._multitask.likelihood.task_rows cimport (
+    checked_indices,
+    checked_starts,
+    cut_blocks,
+    longest,
+)
 
 cdef enum:  # the head of a block's sums; the two gradients follow
     LOG_DET
