@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, stats
 
 from leapnet import MultitaskRegressor
-from leapnet._multitask.widening import Level, Widening
+from leapnet._multitask.predicting.widening import Level, Widening
 from leapnet.datasets import load_sleepstudy
 from leapnet.exceptions import ConvergenceWarning, DataWarning
 from tests.multitask.dense import Tasks, features_of, joint, joint_of, log_density, simulate
@@ -144,7 +144,9 @@ def test_intervals_are_universal_kriging_under_the_wider_variances(options, rho,
     labels = {"task": test.task, "occasion": test.occasion if rho else None}
     mean, sd = model.predict(test.X, return_std=True, **labels)
     assert_allclose(sd, np.sqrt(variance), rtol=1e-4)
-    df = model._answers._sd_and_df(model._cases(test.X, *labels.values(), False), noise=True)[1]
+    df = model._answers._sd_and_df(
+        model._reader.cases(test.X, *labels.values(), False), noise=True
+    )[1]
     student = stats.t(df, mean, sd)
     assert_allclose(model.predict_interval(test.X, 0.8, **labels), student.interval(0.8))
     with pytest.warns(DataWarning, match="population's weights"):

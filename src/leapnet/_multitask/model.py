@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from leapnet._data.contrasts import Contrasts
-from leapnet._multitask.likelihood import MarginalLikelihood, Shared
-from leapnet._multitask.rows import TaskRows
+from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
+from leapnet._multitask.likelihood.rows import TaskRows
 from leapnet._multitask.scaling import TaskScaling, input_basis
 from leapnet._typing import Booleans, Floats, Integers
 
@@ -134,6 +134,11 @@ class MultitaskModel:
         """The number of dimensions in which the tasks' slopes may differ."""
         return self.rank - self.n_shared
 
+    @property
+    def log_jacobian(self) -> float:
+        """What the tasks' own scaling of their targets adds to the log-likelihood."""
+        return float(self.rows.counts @ np.log(self.scaling.target_scale[:-1]))
+
     def usable_units(self, n_hidden: int) -> int:
         """Cap a number of units at what the inputs can tell apart."""
         usable = n_hidden if self.form.tanh and self.n_random else min(n_hidden, self.n_random)
@@ -180,7 +185,7 @@ class MultitaskModel:
         rows = self.rows.extended(data.values(), data.cases.task, data.cases.occasion, n_threads)
         return replace(self, rows=rows, scaling=self.form.scaling(rows))
 
-    def likelihood(self, n_threads: int, *, pool: bool = False) -> MarginalLikelihood:
+    def likelihood(self, n_threads: int, *, pool: bool = False) -> TaskLikelihood:
         """Return the marginal likelihood of the scaled rows."""
         values = self.form.scaled(self.rows, self.scaling)
         mapped = np.empty((len(values), self.rank + 2))
@@ -194,9 +199,9 @@ class MultitaskModel:
 
     def likelihood_of(
         self, rows: TaskRows, n_threads: int, *, pool: bool = False
-    ) -> MarginalLikelihood:
+    ) -> TaskLikelihood:
         """Return the marginal likelihood of rows that are already on the basis."""
-        return MarginalLikelihood(
+        return TaskLikelihood(
             rows,
             tanh=self.form.tanh,
             intercept=self.form.intercept,

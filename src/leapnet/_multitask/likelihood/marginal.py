@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from leapnet._multitask.rows import TaskRows, pool_equal_designs
-from leapnet._multitask.task_kernel import TaskKernel
-from leapnet._multitask.task_rows import compress, cross_products
+from leapnet._multitask.likelihood.rows import TaskRows, pool_equal_designs, times_task_matrix
+from leapnet._multitask.likelihood.task_kernel import TaskKernel
+from leapnet._multitask.likelihood.task_rows import compress
 from leapnet._typing import Floats
 
 # The least noise variance, for a target of unit size. An exact fit has no optimum without it,
@@ -60,12 +60,11 @@ class Occasions(NamedTuple):
     information: Floats
 
 
-class Evaluation(NamedTuple):
+class TaskCost(NamedTuple):
     """Minus the log marginal likelihood, and its gradient."""
 
     cost: float
     gradient: Shared
-    by_loadings: Floats
     expected_squares: float
 
 
@@ -87,7 +86,7 @@ class Latents(NamedTuple):
         return moments
 
 
-class MarginalLikelihood:
+class TaskLikelihood:
     """Passes over rows [1, inputs, target] whose inputs have full rank.
 
     With ``pool``, tasks with equal designs are replaced by stand-ins. That leaves every sum over
@@ -194,7 +193,7 @@ class MarginalLikelihood:
         features = np.hstack([constant, constant * hidden])
         return features[:, not self.intercept :], 1.0 - hidden**2
 
-    def evaluate(self, shared: Shared) -> Evaluation:
+    def evaluate(self, shared: Shared) -> TaskCost:
         """Return minus the log marginal likelihood, all constants in, and its gradient."""
         occasions = self._occasions(shared)
         totals, by_loadings, by_paths = self._kernel.gradient(
@@ -217,7 +216,7 @@ class MarginalLikelihood:
             by_direct[: len(shared.direct)],
         )
         cost += occasions.cost if occasions else 0.0
-        return Evaluation(float(cost), gradient, by_loadings, squares + spread)
+        return TaskCost(float(cost), gradient, squares + spread)
 
     def latents(self, shared: Shared) -> Latents:
         """Return the posterior of every task."""
@@ -229,20 +228,19 @@ class MarginalLikelihood:
 
     def mean_covariance(self, shared: Shared) -> Floats:
         """Return the sampling covariance of the coefficients on `design`, at fixed variances."""
-        columns, latents = self.design(shared), self.latents(shared)
-        information = self.information(columns, latents, shared.noise, slice(0, self.rows.n_tasks))
-        if latents.occasions is not None:
-            links = self.incidence.T @ self.solve(columns, latents, shared.noise)
-            information -= links.T @ latents.occasions.cov @ links
-        root = inverse_root(information)
+        root = self.solve_design(shared, self.latents(shared))[1]
         return root @ root.T
+
+    def solve_design(self, shared: Shared, latents: Latents) -> tuple[Floats, Floats]:
+        """Return V^-1 X for the `design` X, and a root of `mean_covariance`."""
+        design = self.design(shared)
+        solved = self.solve_with_occasions(design, latents, shared.noise)[0]
+        return solved, inverse_root((design.T * self.multiplicity[self.task]) @ solved)
 
     def solve(self, columns: Floats, latents: Latents, noise: float) -> Floats:
         """Return C^-1 times columns, where C is the targets' covariance given the occasions."""
-        solved, products = columns / noise, self.rows.cross_products(latents.explained, columns)
-        for k, column in enumerate(latents.explained.T):
-            solved -= column[:, None] * products[self.task, k]
-        return solved
+        products = self.rows.cross_products(latents.explained, columns)
+        return columns / noise - times_task_matrix(latents.explained, products, self.task)
 
     def solve_with_occasions(
         self, columns: Floats, latents: Latents, noise: float
@@ -264,18 +262,6 @@ class MarginalLikelihood:
         pulls = self.design(shared) * self.latents(shared).residual[:, None] / shared.noise
         moves = self.rows.sums(pulls) @ self.mean_covariance(shared)
         return (moves.T * self.multiplicity) @ moves
-
-    def information(self, columns: Floats, latents: Latents, noise: float, tasks: slice) -> Floats:
-        """Return Z' C^-1 Z over some tasks, for columns Z on their rows and target covariance C.
-
-        C is taken given the occasion effects, so that the results add up over tasks.
-        """
-        starts = self.rows.starts[tasks.start : tasks.stop + 1]
-        part = slice(starts[0], starts[-1])
-        columns = columns * np.sqrt(self.multiplicity[self.task[part], None])
-        explained = cross_products(latents.explained[part], columns, starts - starts[0])
-        explained = explained.reshape(-1, columns.shape[1])
-        return columns.T @ columns / noise - explained.T @ explained
 
     @cached_property
     def occasion_counts(self) -> Floats:

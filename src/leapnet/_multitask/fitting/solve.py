@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
-from leapnet._multitask.direct import descend
-from leapnet._multitask.em import em_steps
-from leapnet._multitask.likelihood import MarginalLikelihood, Shared
-from leapnet._multitask.starts import random_start, with_extra_unit, without_unit
+from leapnet._multitask.fitting.direct import Solution, descend
+from leapnet._multitask.fitting.em import em_steps
+from leapnet._multitask.fitting.starts import random_start, with_extra_unit, without_unit
+from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
 
 SOLVERS = ("auto", "em", "direct")
 
-# While each gain is under this share of the last, as with long tasks, EM is the quicker way.
-_RAPID = 0.03
+# EM makes the first gains quickly, and L-BFGS the rest.
+_EM_STEPS = 3
 _ROUND_STEPS = 30
 # Tanh units can creep for ever towards a line or a step, for gains that no prediction shows.
 _TANH_TOLERANCE_FACTOR = 1e4
@@ -25,20 +26,6 @@ _RESTARTS = 4
 
 
 @dataclass(frozen=True)
-class Solution:
-    """Where a search ended, and the cost after each of the steps that led there."""
-
-    shared: Shared
-    costs: list[float]
-    converged: bool
-
-    @property
-    def cost(self) -> float:
-        """Minus the log marginal likelihood at the end."""
-        return self.costs[-1]
-
-
-@dataclass(frozen=True)
 class Solver:
     """A method and its limits. ``report`` hears 0 as a search goes on, and 1 when it ends."""
 
@@ -47,13 +34,13 @@ class Solver:
     tol: float
     report: Callable[[int], object] = field(default=lambda n_ended: None)
 
-    def solve(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def solve(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         """Search from one start."""
         solution = self._search(likelihood, start)
         self.report(1)
         return solution
 
-    def _search(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def _search(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         if self.method == "em":
             return self._em(likelihood, start)
         solution = self._direct(likelihood, start)
@@ -69,58 +56,48 @@ class Solver:
             solution = better
         return solution
 
-    def _em(
-        self, likelihood: MarginalLikelihood, start: Shared, *, while_rapid: bool = False
-    ) -> Solution:
+    def _em(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         costs: list[float] = []
-        steps = em_steps(likelihood, start)
-        for _ in range(self.max_iter):
-            shared, cost = next(steps)
+        for shared, cost in islice(em_steps(likelihood, start), self.max_iter):
             costs.append(cost)
             self.report(0)
             if len(costs) > 2:
                 # Gains shrink geometrically, so it is the sum of those to come that must be small.
                 earlier, gain = costs[-3] - costs[-2], costs[-2] - costs[-1]
-                is_rapid = 0 < gain < _RAPID * earlier and not likelihood.can_turn(start.units)
-                if while_rapid and not is_rapid:
-                    break
-                is_small = gain < self.tol / (_RAPID if is_rapid else 1.0)
-                if is_small and gain**2 <= self.tol * max(earlier - gain, 0.0):
-                    return Solution(shared, costs, converged=True)
-        return Solution(shared, costs, converged=False)
+                if gain < self.tol and gain**2 <= self.tol * max(earlier - gain, 0.0):
+                    return Solution(shared, cost, len(costs), converged=True)
+        return Solution(shared, cost, len(costs), converged=False)
 
-    def _direct(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
-        warm = self._em(likelihood, start, while_rapid=True)
-        if warm.converged:
-            return warm
-        shared, costs = warm.shared, warm.costs
+    def _direct(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
+        # EM's step for linear units takes longer than the L-BFGS steps that it saves.
+        first = em_steps(likelihood, start, turn=likelihood.tanh)
+        warm = list(islice(first, min(self.max_iter, _EM_STEPS)))
+        solution = Solution(*warm[-1], len(warm), converged=False)
         least_gain = self.tol * (_TANH_TOLERANCE_FACTOR if likelihood.tanh else 1.0)
-        while (left := self.max_iter - len(costs)) > 0:
-            before = costs[-1]
-            limit = min(_ROUND_STEPS, left)
-            shared, steps, at_optimum = descend(likelihood, shared, before, limit, self.tol)
-            costs += steps
+        while not solution.converged and (left := self.max_iter - solution.n_steps) > 0:
+            before = solution
+            solution = descend(likelihood, before, min(_ROUND_STEPS, left), self.tol)
             self.report(0)
-            if at_optimum or (before - costs[-1] < least_gain and len(steps) < left):
-                return Solution(shared, costs, converged=True)
-        return Solution(shared, costs, converged=False)
+            if before.cost - solution.cost < least_gain and solution.n_steps < self.max_iter:
+                return solution._replace(converged=True)
+        return solution
 
-    def _explore(self, likelihood: MarginalLikelihood, start: Shared) -> Solution:
+    def _explore(self, likelihood: TaskLikelihood, start: Shared) -> Solution:
         return replace(self, tol=max(self.tol, _EXPLORATION_TOLERANCE))._direct(likelihood, start)
 
     def _improved(
-        self, likelihood: MarginalLikelihood, solution: Solution, start: Shared
+        self, likelihood: TaskLikelihood, solution: Solution, start: Shared
     ) -> Solution | None:
         """Return the optimum that this start leads to, if it is clearly the better one."""
         trial = self._explore(likelihood, start)
         if not trial.cost < solution.cost - max(self.tol, _EXPLORATION_TOLERANCE):
             return None
-        if (left := self.max_iter - len(trial.costs)) == 0:
-            return replace(trial, converged=False)
+        if (left := self.max_iter - trial.n_steps) == 0:
+            return trial._replace(converged=False)
         polished = replace(self, max_iter=left)._direct(likelihood, trial.shared)
-        return replace(polished, costs=trial.costs + polished.costs)
+        return polished._replace(n_steps=trial.n_steps + polished.n_steps)
 
-    def _exchange(self, likelihood: MarginalLikelihood, solution: Solution) -> Solution | None:
+    def _exchange(self, likelihood: TaskLikelihood, solution: Solution) -> Solution | None:
         """Look for a better optimum by fitting one more unit and dropping either of the weakest."""
         wider = self._explore(likelihood, with_extra_unit(likelihood, solution.shared)).shared
         starts = (without_unit(likelihood, wider, weakest) for weakest in range(2))

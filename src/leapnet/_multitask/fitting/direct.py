@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from leapnet._multitask.likelihood import (
+from leapnet._multitask.likelihood.marginal import (
     NOISE_FLOOR,
     Latents,
-    MarginalLikelihood,
     Shared,
+    TaskLikelihood,
     inverse_root,
 )
+from leapnet._multitask.likelihood.task_rows import cross_products
 from leapnet._typing import Floats, Integers
 
 _JACOBIAN_ENTRIES = 2**19  # built for a few tasks at a time, so that memory does not grow
@@ -26,18 +27,19 @@ _MOST_ROWS = 1000
 _MAX_LOG_NOISE_STEP = 30.0
 
 
-class Round(NamedTuple):
-    """Where a round ended, and the cost after each of its steps."""
+class Solution(NamedTuple):
+    """Where a search ended, and minus the log marginal likelihood there."""
 
     shared: Shared
-    costs: list[float]
-    at_optimum: bool
+    cost: float
+    n_steps: int
+    converged: bool
 
 
 class Chart:
     """Coordinates around one point, in which the cost is roughly half the squared distance."""
 
-    def __init__(self, likelihood: MarginalLikelihood, origin: Shared) -> None:
+    def __init__(self, likelihood: TaskLikelihood, origin: Shared) -> None:
         origin = likelihood.folded(origin)
         if likelihood.tanh:
             self.moves: Floats = np.eye(len(origin.units), 1 + likelihood.n_random)
@@ -110,7 +112,7 @@ class Chart:
         by_occasion = self.occasion_step * gradient.occasion_sd
         return np.concatenate([joined @ self.scaling, [by_noise, by_occasion]])
 
-    def _information(self, likelihood: MarginalLikelihood, latents: Latents) -> Floats:
+    def _information(self, likelihood: TaskLikelihood, latents: Latents) -> Floats:
         """Return J' C^-1 J, where J is the Jacobian of the fitted values at fixed latents."""
         origin, starts = self.origin, likelihood.rows.starts
         n_weights, size = len(origin.prior), self.prior_part.stop + len(origin.direct)
@@ -130,7 +132,11 @@ class Chart:
                     likelihood.bare_inputs[part, : len(origin.direct)],
                 ]
             )
-            information += likelihood.information(jacobian, latents, origin.noise, tasks)
+            # C is taken given the occasion effects, so that the parts add up over tasks.
+            jacobian *= np.sqrt(likelihood.multiplicity[task, None])
+            heads = starts[tasks.start : tasks.stop + 1] - part.start
+            explained = cross_products(latents.explained[part], jacobian, heads).reshape(-1, size)
+            information += jacobian.T @ jacobian / origin.noise - explained.T @ explained
 
         # Near a variance of zero the latents vanish, and J with them. What curvature remains in
         # the root is sampling error in the gradient, which grows as the root of the task count.
@@ -142,13 +148,10 @@ class Chart:
         return information
 
 
-def descend(
-    likelihood: MarginalLikelihood, start: Shared, cost: float, max_iter: int, tol: float
-) -> Round:
-    """Run one round from a point of known cost."""
-    chart, flat = Chart(likelihood, start), 0.1 * np.sqrt(tol)
-    costs: list[float] = []
-    best, least = start, cost
+def descend(likelihood: TaskLikelihood, start: Solution, max_iter: int, tol: float) -> Solution:
+    """Go on from a solution for one round."""
+    chart, flat = Chart(likelihood, start.shared), 0.1 * np.sqrt(tol)
+    best, least = start.shared, start.cost
 
     def objective(coordinates: Floats) -> tuple[float, Floats]:
         nonlocal best, least
@@ -159,7 +162,7 @@ def descend(
             if np.isfinite(evaluation.cost) and np.isfinite(slope).all():
                 if evaluation.cost < least:
                     best, least = shared, evaluation.cost
-                return evaluation.cost - cost, slope
+                return evaluation.cost - start.cost, slope
         except linalg.LinAlgError:
             pass
         # The line search went too far. It can back away from a steep bowl, but not from NaN.
@@ -172,18 +175,13 @@ def descend(
             jac=True,
             method="L-BFGS-B",
             bounds=chart.bounds(),
-            callback=lambda intermediate_result: costs.append(cost + intermediate_result.fun),
-            options={
-                "maxiter": max_iter,
-                "maxcor": 30,
-                "gtol": flat,
-                "ftol": 0.0,
-            },
+            options={"maxiter": max_iter, "maxcor": 30, "gtol": flat, "ftol": 0.0},
         )
     # The chart's scales, by which flatness is judged, hold only near its origin.
     at_optimum = bool(np.abs(result.jac).max() <= flat and np.abs(result.x).max() < 1.0)
     # A line search that gives up forgets the progress it made, which would pass for convergence.
-    return Round(best, [*costs[:-1], least] if least < cost else [], at_optimum)
+    n_steps = max(result.nit, 1) if least < start.cost else 0
+    return Solution(best, least, start.n_steps + n_steps, at_optimum)
 
 
 def _task_chunks(starts: Integers, n_rows: int) -> Iterator[slice]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leapnet._multitask.task_rows import compress, cross_products
+from leapnet._memory import row_blocks
+from leapnet._multitask.likelihood.task_rows import compress, cross_products
 from leapnet._typing import Floats, Integers
 
 # Designs that agree this closely, relative to their largest entry, differ by rounding alone.
@@ -88,6 +89,14 @@ class TaskRows:
             compressed=self.compressed,
             n_threads=n_threads,
         )
+
+
+def times_task_matrix(vectors: Floats, matrices: Floats, task: Integers) -> Floats:
+    """Multiply each row by its task's matrix, without holding a matrix for every row."""
+    result = np.empty((len(vectors), matrices.shape[2]))
+    for part in row_blocks(len(task), matrices[0].size):
+        result[part] = np.einsum("rj,rjk->rk", vectors[part], matrices[task[part]])
+    return result
 
 
 def pool_equal_designs(values: Floats, starts: Integers) -> tuple[Floats, Integers, Floats]:

@@ -1,9 +1,9 @@
 """EM for the shared parameters.
 
 Each step has up to four parts, with an E-step before each: a free mean, the prior and the noise,
-the units, and the occasions' sd. The first is generalised least squares. The others use parameter
-expansion (Liu, Rubin and Wu 1998): they regress the target on the latent variables, so that a
-variance heading for zero shrinks geometrically, where plain EM would crawl. The gradient of the
+the units, and the occasions' sd. The first is generalised least squares. The variances use
+parameter expansion (Liu, Rubin and Wu 1998): they regress the target on the latent variables, so
+that one heading for zero shrinks geometrically, where plain EM would crawl. The gradient of the
 expected squared error is that of the cost times twice the noise variance, so only its curvature has
 to be built here.
 """
@@ -13,21 +13,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from leapnet._multitask.likelihood import (
+from leapnet._multitask.likelihood.marginal import (
     NOISE_FLOOR,
-    Evaluation,
-    MarginalLikelihood,
     Shared,
+    TaskCost,
+    TaskLikelihood,
 )
 from leapnet._typing import Floats
 
 _MAX_HALVINGS = 12
 
 
-def em_steps(likelihood: MarginalLikelihood, shared: Shared) -> Iterator[tuple[Shared, float]]:
-    """Yield the parameters and their cost after each step, for ever. The cost never rises."""
+def em_steps(
+    likelihood: TaskLikelihood, shared: Shared, *, turn: bool = True
+) -> Iterator[tuple[Shared, float]]:
+    """Yield the parameters and their cost after each step, for ever. The cost never rises.
+
+    Without ``turn`` the units stay as they are.
+    """
     parts = [_update_mean, _update_prior] if len(shared.direct) else [_update_prior]
-    if likelihood.can_turn(shared.units):
+    if turn and likelihood.can_turn(shared.units):
         parts.append(_update_units)
     if likelihood.n_occasions:
         parts.append(_update_occasions)
@@ -43,9 +48,7 @@ def em_steps(likelihood: MarginalLikelihood, shared: Shared) -> Iterator[tuple[S
         yield shared, current.cost
 
 
-def _update_mean(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
-) -> Iterator[Shared]:
+def _update_mean(likelihood: TaskLikelihood, shared: Shared, current: TaskCost) -> Iterator[Shared]:
     n_own = len(shared.prior) if likelihood.tanh else int(likelihood.intercept)
     gradient = np.append(current.gradient.mean[:n_own], current.gradient.direct)
     step, prior = -likelihood.mean_covariance(shared) @ gradient, shared.prior.copy()
@@ -54,7 +57,7 @@ def _update_mean(
 
 
 def _update_prior(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+    likelihood: TaskLikelihood, shared: Shared, current: TaskCost
 ) -> Iterator[Shared]:
     latents = likelihood.latents(shared)
     n_tasks, n_weights = latents.mean.shape
@@ -81,13 +84,13 @@ def _update_prior(
 
 
 def _update_units(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+    likelihood: TaskLikelihood, shared: Shared, current: TaskCost
 ) -> Iterator[Shared]:
     """Take a Gauss-Newton step, which is exact for linear units; then ever shorter ones."""
-    first = int(likelihood.intercept)
-    columns, slopes = likelihood.random_columns, likelihood.features(shared.units)[1]
+    columns = likelihood.inputs[:, : likelihood.tanh + likelihood.n_random]
+    slopes = likelihood.features(shared.units)[1]
     n_columns, n_hidden = columns.shape[1], shared.units.shape[1]
-    unit_prior = shared.prior[first:]
+    unit_prior = shared.prior[likelihood.intercept :]
     moments = unit_prior @ likelihood.latents(shared).moments @ unit_prior.T
     moments *= likelihood.multiplicity[:, None, None]
     curvature = np.empty((n_columns, n_hidden, n_columns, n_hidden))
@@ -96,24 +99,14 @@ def _update_units(
             factor = slopes[:, h] * slopes[:, k] * moments[likelihood.task, h, k]
             curvature[:, h, :, k] = curvature[:, k, :, h] = (columns.T * factor) @ columns
 
-    if likelihood.tanh:
-        step = np.zeros_like(shared.units)
-        step[:n_columns] = _descent(curvature, shared.noise * current.gradient.units[:n_columns])
-        for halvings in range(_MAX_HALVINGS):
-            yield replace(shared, units=shared.units + step / 2**halvings)
-        return
-    # Linear units get a bias for the length of this step, which the intercept then absorbs.
-    expansion = likelihood.expansion(shared.units).copy()
-    gradient = shared.noise * current.by_loadings[:n_columns] @ unit_prior.T
-    expansion[:n_columns, first:] += _descent(curvature, gradient)
-    units = np.linalg.qr(expansion[first:, first:])[0]
-    yield replace(
-        shared, units=units, prior=likelihood.expansion(units).T @ expansion @ shared.prior
-    )
+    step = np.zeros_like(shared.units)
+    step[:n_columns] = _descent(curvature, shared.noise * current.gradient.units[:n_columns])
+    for halvings in range(_MAX_HALVINGS):
+        yield replace(shared, units=shared.units + step / 2**halvings)
 
 
 def _update_occasions(
-    likelihood: MarginalLikelihood, shared: Shared, current: Evaluation
+    likelihood: TaskLikelihood, shared: Shared, current: TaskCost
 ) -> Iterator[Shared]:
     occasions = likelihood.latents(shared).occasions
     assert occasions is not None
