@@ -119,7 +119,7 @@ class Problem(Protocol):
 class SlowToPlan(Protocol):
     """A problem whose plan can take so long that a time limit must cut it."""
 
-    def rough_target(self) -> Target:
+    def provisional_target(self) -> Target:
         """Return a stand-in for the posterior that needs no set-up, for provisional draws."""
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -66,6 +68,7 @@ def smooth_prior():
         optimize.gradient_descent,
         optimize.pseudo_gauss_newton,
         optimize.lbfgs,
+        partial(optimize.bfgs, curvature=40.0, tolerance=1e-8, max_iterations=100),
     ],
 )
 def test_minimisers_descend_to_least_squares(linear, minimise):

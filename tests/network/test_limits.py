@@ -111,6 +111,6 @@ def test_the_time_limit_holds_with_thousands_of_inputs(method):
     model = NetworkRegressor(4, method=method, max_time=1, n_draws=200, n_threads=1)
     started = time.thread_time(), time.process_time()
     with pytest.warns(ConvergenceWarning, match="max_time=1"):
-        model.fit(wide, wide[:, 0])
+        model.fit(wide, wide[:, 0] + wide[:, 1])
     # What the chains' threads used, which a busy machine cannot raise.
     assert time.process_time() - started[1] - (time.thread_time() - started[0]) < 2.5

@@ -155,7 +155,7 @@ def endless_setup(monkeypatch):
             time.sleep(0.01)
 
     monkeypatch.setattr(driver, "_LEAST_SETUP_SECONDS", 0)
-    monkeypatch.setattr(driver, "_LEAST_ROUGH_SECONDS", 600)
+    monkeypatch.setattr(driver, "_LEAST_PROVISIONAL_SECONDS", 600)
     return lambda: monkeypatch.setattr(Run, "planned", endless)
 
 

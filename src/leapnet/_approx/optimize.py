@@ -164,6 +164,32 @@ def newton(
     return Minimum(point, np.array(costs), step, False)
 
 
+def bfgs(
+    cost: Objective, start: Floats, curvature: float, *, tolerance: float, max_iterations: int
+) -> Minimum:
+    """Minimise a convex cost whose Hessian is near ``curvature`` times the identity.
+
+    It stops before a step that promises less than ``tolerance``. For a few cheap steps, SciPy's
+    own work would outweigh the cost's.
+    """
+    watched = _Watched(cost, start)
+    point, value, gradient = watched.lowest
+    costs, inverse = [value], np.eye(len(point)) / curvature
+    while (
+        -gradient @ (step := -inverse @ gradient) / 2 > tolerance and len(costs) <= max_iterations
+    ):
+        fraction, value, new = backtrack(watched, point, value, gradient, step)
+        moved, change = fraction * step, new - gradient
+        point, gradient = point + moved, new
+        costs.append(value)
+        if not (bend := moved @ change) > 0:
+            break
+        image = inverse @ change / bend
+        half = np.outer(moved, (1 + change @ image) / (2 * bend) * moved - image)
+        inverse += half + half.T
+    return Minimum(point, np.array(costs), step, bool(-gradient @ step / 2 <= tolerance))
+
+
 def levenberg_marquardt(
     cost: CurvedObjective,
     start: Floats,

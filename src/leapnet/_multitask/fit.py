@@ -136,7 +136,7 @@ class TaskFit(Fit[TaskProblem]):
     @classmethod
     def from_content(cls, problem: TaskProblem, content: Content) -> Self:
         record = content.durable
-        if intervals := record.get("intervals"):
+        if intervals := record["intervals"]:
             wide = _posterior(problem.model, intervals["tasks"])
             widening = Widening(wide.shared, **intervals["widening"])
             intervals = Intervals(**intervals | {"tasks": wide, "widening": widening})
@@ -144,11 +144,11 @@ class TaskFit(Fit[TaskProblem]):
             problem,
             _posterior(problem.model, record),
             record["mean_covariance"],
-            record.get("robust_covariance"),
+            record["robust_covariance"],
             record["figures"],
-            record.get("has_grown", False),
+            record["has_grown"],
             intervals,
-            record.get("least_squares"),
+            record["least_squares"],
         )
 
 
@@ -162,7 +162,7 @@ def _record(tasks: TaskPosterior) -> Record:
 
 
 def _posterior(model: MultitaskModel, record: Record) -> TaskPosterior:
-    shared, line = Shared(**record["shared"]), record.get("nearest_line")
+    shared, line = Shared(**record["shared"]), record["nearest_line"]
     if model.form.tanh and line is None:
         line = nearest_line(model.likelihood(1), shared)
     effects = record["occasions"] and OccasionEffects(**record["occasions"])

@@ -16,7 +16,7 @@ from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Parameters
 from leapnet._multitask.fitting.coordinates import DrawCoordinates, ReferencePosteriors, TaskBlocks
 from leapnet._multitask.fitting.monitor import monitor
-from leapnet._multitask.fitting.plan import TaskPlan, plan_tasks, rough_target
+from leapnet._multitask.fitting.plan import TaskPlan, plan_tasks, provisional_target
 from leapnet._multitask.likelihood.rows import TaskRows
 from leapnet._multitask.model import Form, MultitaskModel, Observations
 from leapnet._multitask.predicting.draws import DrawReader
@@ -90,8 +90,8 @@ class TaskProblem:
     def plan_from(self, record: Record) -> TaskPlan:
         return TaskPlan(*self._sampled(pool=True), **record)
 
-    def rough_target(self) -> Target:
-        return rough_target(*self._sampled(pool=True))
+    def provisional_target(self) -> Target:
+        return provisional_target(*self._sampled(pool=True))
 
     def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
         return monitor(self.reader, posterior)
@@ -169,24 +169,24 @@ class TaskProblem:
             Scales(**encoding["scales"]),
             Labels(**encoding["tasks"]),
             encoding["occasions"] and Labels(**encoding["occasions"]),
-            encoding.get("n_rows"),
+            encoding["n_rows"],
         )
         model = MultitaskModel(
-            Form(**stored["form"], contrasts=Contrasts.from_record(stored.get("contrasts", ()))),
+            Form(**stored["form"], contrasts=Contrasts.from_record(stored["contrasts"])),
             TaskRows(**record["data"]) if record["data"] else TaskRows.of_counts(stored["counts"]),
             TaskScaling(**stored["scaling"]),
             stored["basis"],
-            stored.get("n_shared", 0),
+            stored["n_shared"],
         )
-        coordinates, posteriors = stored.get("coordinates"), stored.get("posteriors")
+        coordinates, posteriors = stored["coordinates"], stored["posteriors"]
         return cls(
             reader,
             model,
             coordinates and DrawCoordinates(**coordinates),
-            search_figures=stored.get("search_figures", {}),
-            robust_covariance=stored.get("robust_covariance"),
+            search_figures=stored["search_figures"],
+            robust_covariance=stored["robust_covariance"],
             kept_posteriors=posteriors and ReferencePosteriors(**posteriors),
-            was_personal=stored.get("was_personal", False),
+            was_personal=stored["was_personal"],
         )
 
     def _posteriors(self) -> ReferencePosteriors:

@@ -131,7 +131,7 @@ class Draws:
     @classmethod
     def _from_record(cls, record: Record) -> "Draws":
         sizes = (record["n_weights"], record["n_precisions"], record["n_targets"])
-        draws = cls(record["values"], *sizes, record.get("diagonal_noise", False))
+        draws = cls(record["values"], *sizes, record["diagonal_noise"])
         statistics = tuple(record["statistics"])
         width = draws._noise_columns.stop + len(statistics)
         if statistics not in ((), STATISTICS) or draws.values.shape[2:] != (width,):

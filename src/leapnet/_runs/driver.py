@@ -36,7 +36,7 @@ _LEAST_SETUP_SECONDS, _SETUP_SHARE = 2.0, 0.8
 # A call that is no slice of a longer run gets this share of those seconds.
 _SINGLE_CALL_SHARE = 0.25
 # The chains that then stand in always have these seconds.
-_LEAST_ROUGH_SECONDS = 0.5
+_LEAST_PROVISIONAL_SECONDS = 0.5
 # With more weights than this, Ctrl-C would have to wait for a long factorisation.
 _MANY_WEIGHTS = 500
 # The diagnostics are timed on this share of the draws that they will have.
@@ -253,9 +253,9 @@ class Driver:
             run = finished_by(max(deadline, time.monotonic() + least), planned)
             if run is None:
                 if not self._position.n_draws:
-                    end = max(budget.deadline, time.monotonic() + _LEAST_ROUGH_SECONDS)
-                    target = problem.rough_target()
-                    self._provisional.add_rough(target, self._run, settings.n_threads, end)
+                    end = max(budget.deadline, time.monotonic() + _LEAST_PROVISIONAL_SECONDS)
+                    target = problem.provisional_target()
+                    self._provisional.add_stand_ins(target, self._run, settings.n_threads, end)
                 return False
         else:
             run = planned()

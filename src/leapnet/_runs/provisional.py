@@ -33,7 +33,7 @@ class Provisional:
         if len(self._states) > most:
             self._states.popleft()
 
-    def add_rough(self, target: Target, run: Run, n_threads: int, deadline: float) -> None:
+    def add_stand_ins(self, target: Target, run: Run, n_threads: int, deadline: float) -> None:
         """Warm up on a stand-in for the run's posterior, for one sweep or until the deadline."""
         sweep = Sweep(
             target,

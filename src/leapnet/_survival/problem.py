@@ -26,7 +26,7 @@ from leapnet._results.posterior import Posterior
 from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.fitting.monitor import monitor
 from leapnet._survival.fitting.plans import make_plan, stored_plan
-from leapnet._survival.fitting.provisional import rough_target
+from leapnet._survival.fitting.provisional import provisional_target
 from leapnet._survival.follow_up import FollowUp
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.reporting.readout import SurvivalReadout
@@ -144,8 +144,8 @@ class SurvivalProblem:
     def plan_from(self, record: Record) -> Plan:
         return stored_plan(self.parts, record)
 
-    def rough_target(self) -> Target:
-        return rough_target(self.parts)
+    def provisional_target(self) -> Target:
+        return provisional_target(self.parts)
 
     def monitored(self, posterior: Posterior, n_threads: int) -> Monitored:
         return monitor(self.readout, posterior)

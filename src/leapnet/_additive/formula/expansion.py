@@ -38,7 +38,7 @@ class Call(NamedTuple):
     group: str | None = None
     at: int = 0
     is_ridge: bool = False
-    dotted: frozenset[Symbol] = frozenset()
+    dotted: tuple[Symbol, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -54,7 +54,8 @@ class Call(NamedTuple):
         if self.kind == "linear":
             return ":".join(labels)
         if self.dotted and self.kind != "s":
-            labels = [".", *(symbol.label for symbol in self.symbols if symbol not in self.dotted)]
+            dotted = set(self.dotted)
+            labels = [".", *(symbol.label for symbol in self.symbols if symbol not in dotted)]
         return f"{self.kind}({', '.join(labels)})"
 
 
@@ -147,12 +148,12 @@ class _Expander:
         if node.kind == "s":
             return linear + [term._replace(kind="s") for term in linear]
         symbols = tuple(term.symbols[0] for term in linear)
-        dotted = frozenset(symbol for term in linear for symbol in term.dotted)
+        dotted = tuple(symbol for term in linear for symbol in term.dotted)
         return [*linear, Call(node.kind, symbols, at=node.at, dotted=dotted)]
 
     def main_effect(self, symbol: Symbol, at: int, is_dotted: bool = False) -> Call:
         self.mention.setdefault(symbol, len(self.mention))
-        return Call("linear", (symbol,), None, at, False, frozenset([symbol] * is_dotted))
+        return Call("linear", symbols := (symbol,), None, at, False, symbols * is_dotted)
 
     def sum(self, node: Node, dot: list[str]) -> list[Call]:
         removals = [part.parts[0] for part in node.parts if part.kind == "-"]
@@ -202,7 +203,8 @@ def _plain_columns(node: Node) -> list[str]:
 def _merge(kept: dict[Any, Call], terms: Iterable[Call]) -> None:
     for term in terms:
         if (first := kept.setdefault(term[:3], term)) is not term:
-            is_ridge, dotted = first.is_ridge or term.is_ridge, first.dotted & term.dotted
+            is_ridge = first.is_ridge or term.is_ridge
+            dotted = tuple(filter(set(term.dotted).__contains__, first.dotted))
             kept[term[:3]] = first._replace(is_ridge=is_ridge, dotted=dotted)
 
 

@@ -68,7 +68,7 @@ class Values:
 
     def positions(self, symbols: Sequence[Symbol]) -> tuple[int, ...]:
         """Find some variables."""
-        return tuple([self._positions[symbol] for symbol in symbols])
+        return tuple([self._positions[is_log][name] for name, is_log in symbols])
 
     def of(self, column: str) -> Floats:
         """Return a view of a column's encoded values."""
@@ -91,8 +91,12 @@ class Values:
         return np.array(means)
 
     @cached_property
-    def _positions(self) -> dict[tuple[str, bool], int]:
-        return {variable[:2]: position for position, variable in enumerate(self.variables)}
+    def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
+        """Of the columns as they are, and of their logarithms."""
+        found: tuple[dict[str, int], dict[str, int]] = {}, {}
+        for position, variable in enumerate(self.variables):
+            found[variable.is_log][variable.column] = position
+        return found
 
 
 def logarithm(values: Floats, column: str, counted: Booleans | None) -> Floats:
@@ -149,9 +153,9 @@ class Source:
         if not used and (table.names or table.is_named):
             return None, Values((), np.empty((table.n_rows, 0)), self.filled, counted)
         positions = [k for k, name in enumerate(table.names) if name in used]
-        vectors = {
-            table.names[k]: v for k, v in zip(positions, table.columns(positions), strict=True)
-        }
+        is_whole = len(positions) == len(table.names) and not (table.is_named or self.declared)
+        columns = [] if is_whole else table.columns(positions)
+        vectors = {table.names[k]: v for k, v in zip(positions, columns, strict=False)}
         vectors |= {name: self.vector(name) for name in vectors.keys() & self.declared}
         n_levels = 0
         for name, vector in vectors.items():
@@ -159,7 +163,6 @@ class Source:
             n_levels += len(np.unique(vector.values)) - 2 if vector.declared else 0
             if n_levels > most_levels:
                 raise self._formula.too_wide(used[name], most_levels)
-        is_whole = len(vectors) == len(table.names) and not (table.is_named or self.declared)
         encoding, encoded = Encoding.fit(
             self._X if is_whole else vectors,
             weight=self._weight,
@@ -167,9 +170,13 @@ class Source:
             trust=[*trust, *self.declared],  # C(x) says that x is categories.
             **reading,
         )
-        coding = zip(encoding.levels, encoding.places, strict=True)
-        found = dict(zip(encoding.columns, coding, strict=True))
-        variables = tuple(Variable(name, is_log, *found[name]) for name, is_log in places)
+        levels, own = (
+            dict(zip(encoding.columns, part, strict=True))
+            for part in (encoding.levels, encoding.places)
+        )
+        variables = tuple(
+            Variable(name, is_log, levels[name], own[name]) for name, is_log in places
+        )
         return encoding, Values(variables, encoded, self.filled, counted)
 
     def raw(self, column: str) -> Vector:

@@ -25,6 +25,9 @@ from leapnet._typing import Booleans, Floats, Integers
 
 # The sd, among standardised columns, below which a direction is taken for rounding error.
 _NULL_SD = 1e-7
+# What every main effect has; there may be tens of thousands.
+_AGAINST_REFERENCE: tuple[bool, ...] = (False,)
+_NO_MARGINS: set[int] = set()
 
 
 class LinearTerm(NamedTuple):
@@ -184,13 +187,14 @@ def code_terms(
     """
     variables, terms, start = data.values.variables, list[LinearTerm](), 0
     all_factors = [data.values.positions(call.symbols) for call in calls]
-    index = {frozenset(factors): position for position, factors in enumerate(all_factors)}
+    crossed = {factor for factors in all_factors if len(factors) > 1 for factor in factors}
+    index = {frozenset(own): k for k, own in enumerate(all_factors) if own[0] in crossed}
     # The first term whose columns, with those of its margins, span each set of variables.
     spanned_by: dict[frozenset[int], int | None] = {frozenset(): None} | {
         whole: position for whole, position in index.items() if len(whole) == 1
     }
     for position, (call, factors) in enumerate(zip(calls, all_factors, strict=True)):
-        is_full, margins, width = (False,) * len(factors), set[int](), variables[factors[0]].width()
+        is_full, margins, width = _AGAINST_REFERENCE, _NO_MARGINS, variables[factors[0]].width()
         if len(factors) > 1:
             whole = frozenset(factors)
             categorical = [factor for factor in factors if variables[factor].levels is not None]

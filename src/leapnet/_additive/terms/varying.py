@@ -24,8 +24,9 @@ class Varying(Term, kind="tv"):
 
     @classmethod
     def learn(cls, call: Call, data: Training) -> Self | None:
+        dotted = set(call.dotted)
         found = (
-            Feature.centred(data, variable, ranked=symbol in call.dotted, whiten=True)
+            Feature.centred(data, variable, ranked=symbol in dotted, whiten=True)
             for symbol, variable in zip(
                 call.symbols, data.values.positions(call.symbols), strict=True
             )

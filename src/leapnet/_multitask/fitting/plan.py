@@ -81,7 +81,7 @@ def plan_tasks(
     return _split_if_it_suits(_at_the_mode(plan, density), seed)
 
 
-def rough_target(coordinates: DrawCoordinates, tasks: TaskBlocks) -> Target:
+def provisional_target(coordinates: DrawCoordinates, tasks: TaskBlocks) -> Target:
     """Return the posterior with no whitening, and starts at the empirical Bayes estimate."""
     centre = coordinates.centre
     return Target(

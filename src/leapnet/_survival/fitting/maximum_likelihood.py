@@ -9,7 +9,7 @@ from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.laplace import concluded
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.gaussian import Estimate, Gaussian
-from leapnet._approx.optimize import lbfgs, levenberg_marquardt, newton
+from leapnet._approx.optimize import bfgs, lbfgs, levenberg_marquardt, newton
 from leapnet._data.messages import listing
 from leapnet._data.moments import weighted_gram
 from leapnet._survival.fitting.units_cost import UnitsCost
@@ -18,7 +18,7 @@ from leapnet._typing import Booleans, Floats
 
 # With more weights than this, Newton's matrices cost more than quasi-Newton's extra steps.
 _MAX_NEWTON_WEIGHTS = 400
-_QUASI_NEWTON_STEPS = 8
+_QUASI_NEWTON_STEPS = 12
 # A drift ends far short of this. A larger coefficient has long steps by rounding alone.
 _FURTHEST_DRIFT = 1e3
 
@@ -107,10 +107,15 @@ def _fit_one_unit(profile: ProfileCost) -> tuple[Estimate, Booleans]:
     n_iterations, converged, shift = 0, True, np.zeros(len(basis))
     if len(point):
         # Whitened, the problem is so well conditioned that cheap gradients do most of the work.
-        rough = lbfgs(profile, point, max_iterations=_QUASI_NEWTON_STEPS)
-        is_usable = np.isfinite(np.hstack(profile.evaluate(rough.point))).all()
         tolerance = 1e-5 * model.outcome.weight.mean()  # the scale of the weights is no matter
-        minimum = newton(profile, rough.point if is_usable else point, tolerance=tolerance)
+        near = bfgs(
+            profile,
+            point,
+            profile.events.sum(),
+            tolerance=tolerance / 10,
+            max_iterations=_QUASI_NEWTON_STEPS,
+        )
+        minimum = newton(profile, near.point, tolerance=tolerance)
         information, step = _last_step(profile, minimum.point)
         if replace(minimum, step=step).drifting.any():
             # A few extreme values of an input also keep the steps long, but not for ever. Nor may
@@ -131,7 +136,7 @@ def _fit_one_unit(profile: ProfileCost) -> tuple[Estimate, Booleans]:
             else:
                 drifting = np.abs(basis @ step) > 0.05 * np.abs(basis @ step).max()
         point, converged = minimum.point + step * (not drifting.any()), minimum.converged
-        n_iterations = len(rough.costs) + len(minimum.costs) - 2
+        n_iterations = len(near.costs) + len(minimum.costs) - 2
         root = information.inverse_root @ basis.T
     weights = profile.weights(point)
     weights[len(basis) :] -= shift @ weights[: len(basis)]

@@ -21,7 +21,7 @@ _LEAST_PRECISION = 10.0
 _START_SHARE = 0.1
 
 
-def rough_target(models: Sequence[SurvivalModel]) -> Target:
+def provisional_target(models: Sequence[SurvivalModel]) -> Target:
     """Return the likelihood under a fixed, diagonal prior, so that nothing need be factorised."""
     targets = [_target(model) for model in models]
     whole = targets[0] if len(targets) == 1 else product_target(targets)

@@ -34,7 +34,11 @@ from leapnet._core.likelihood import checked
 from leapnet._survival.likelihood.sorted_rows import SortedRows
 from leapnet._threads import map_on_threads
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+
 cdef enum:
+    ROWS_AHEAD = 8  # that are fetched early, where rows are read out of order
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
     MOST_ROWS = TILE_BYTES // 4  # in a tile
 
@@ -60,15 +64,15 @@ cdef struct Mass:
 
 
 # What `expand` adds to an evaluation. Its rows are in the order of the inputs.
-cdef struct Expansion:
+cdef struct RowOutput:
     bint averages  # over log hazards whose variances `cells` holds at first
     double* per_row  # (rows, max(H, 2))
     double* cells  # (2, rows, n): of ordinary and of bracketed windows
 
 
 # The shared scratch of one evaluation.
-cdef struct Shared:
-    Expansion* expansion  # all NULL for a sampler
+cdef struct Common:
+    RowOutput* expansion  # all NULL for a sampler
     void* coefficients  # (p + 1, H) in the tiles' type; the bias is the unit's largest log hazard
     double* peak  # (H,) that bias
     double* rate  # (tables, n) hazards relative to the peak, for each unit or stratum
@@ -218,7 +222,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         gradient = np.zeros(self.n_weights)
         cdef const double[::1] point = checked(weights, (self.n_weights,), "weights")
         cdef double[::1] slope = gradient, row_view = per_row.ravel(), cell_view
-        cdef Expansion expansion = Expansion(variances is not None, &row_view[0], NULL)
+        cdef RowOutput expansion = RowOutput(variances is not None, &row_view[0], NULL)
         if self.by_cell:
             cell_view = cells.ravel()
             expansion.cells = &cell_view[0]
@@ -251,6 +255,9 @@ cdef class SurvivalLikelihood(TiledLikelihood):
                 start, stop, k = stop, stop + segment.count, segment.stratum * n
                 memset(&mass[0], 0, q * sizeof(double))
                 for r in range(start, stop):
+                    i = self.source[min(r + ROWS_AHEAD, in_tail.shape[0] - 1)]
+                    for j in range(0, q, 8):
+                        prefetch(&values[i, j])
                     row, factor = &values[self.source[r], 0], scale[self.source[r]]
                     add_scaled(&mass[0], factor, row, q)
                     add_scaled(&ends[k + segment.tail, 0], factor * in_tail[r], row, q)
@@ -274,16 +281,16 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             for index in range(n_batches)
         ]
 
-    cdef Py_ssize_t carve(self, char* scratch, Shared* shared, Py_ssize_t n_rows) noexcept nogil:
+    cdef Py_ssize_t carve(self, char* scratch, Common* shared, Py_ssize_t n_rows) noexcept nogil:
         """Point `shared` into `scratch`, and return the bytes that it takes."""
         cdef Py_ssize_t H = self.n_hidden, n_cells = self.n_tables * self.n
-        cdef Py_ssize_t header = aligned_bytes(sizeof(Expansion))
+        cdef Py_ssize_t header = aligned_bytes(sizeof(RowOutput))
         cdef Py_ssize_t first = header + aligned_bytes((self.p + 1) * H * sizeof(double))
         cdef Py_ssize_t n_varying = (self.n_varying + 1) * self.n_functions
         cdef Py_ssize_t n_doubles = (H + 2 * n_cells + self.n_tables * self.table_size + n_varying
                                      + (n_rows if self.n_grouped else 0))
         if shared != NULL:
-            shared.expansion = <Expansion*>scratch
+            shared.expansion = <RowOutput*>scratch
             shared.coefficients = scratch + header
             shared.peak = <double*>(scratch + first)
             shared.rate = shared.peak + H
@@ -295,10 +302,10 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         return first + n_doubles * sizeof(double) + self.n_segments * H * sizeof(Mass)
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
-        return self.pass_over_rows(at, Expansion(False, NULL, NULL))
+        return self.pass_over_rows(at, RowOutput(False, NULL, NULL))
 
-    cdef double pass_over_rows(self, Evaluation* at, Expansion expansion) noexcept nogil:
-        cdef Shared shared
+    cdef double pass_over_rows(self, Evaluation* at, RowOutput expansion) noexcept nogil:
+        cdef Common shared
         cdef Py_ssize_t i, j, p = self.p, H = self.n_hidden
         self.carve(at.scratch, &shared, self.tiles.n_rows)
         shared.expansion[0] = expansion
@@ -331,7 +338,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
                     at.gradient[i] += self.event_sums[i]
         return value
 
-    cdef double hazard_gradient(self, Shared* shared, double* gradient) noexcept nogil:
+    cdef double hazard_gradient(self, Common* shared, double* gradient) noexcept nogil:
         """Add the gradient for the log hazards, and return the expected events."""
         cdef Py_ssize_t s, i, j, k, n = self.n, H = self.n_hidden
         cdef Py_ssize_t stride = self.unit_size if H > 1 else n
@@ -371,7 +378,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             pass_over_tiles(self, first, stop, at, <float*>private, sums)
 
 
-cdef void prepare(SurvivalLikelihood model, const double* weights, Shared* shared,
+cdef void prepare(SurvivalLikelihood model, const double* weights, Common* shared,
                   floating* coefficients) noexcept nogil:
     """Move each unit's largest log hazard into its risk, so that no factor overflows alone."""
     cdef Py_ssize_t i, j, p = model.p, n = model.n, H = model.n_hidden
@@ -413,7 +420,7 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
         by_function + (model.n_functions + model.n if model.by_cell else 0) * model.tiles.width
     )
     cdef const floating* rows
-    cdef Shared shared
+    cdef Common shared
     model.carve(at.scratch, &shared, model.tiles.n_rows)
     cdef double* per_row = shared.expansion.per_row
     memset(lanes, 0, n_dense * SUM_BYTES)
@@ -504,7 +511,7 @@ cdef double bracket(SurvivalLikelihood model, Py_ssize_t tile, Py_ssize_t start,
     return value + model.doubles.dot(weight, failure, size)
 
 
-cdef inline double bracket_steady(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
+cdef inline double bracket_steady(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
                                   floating* risk) noexcept nogil:
     """Apply `bracket` to a tile whose effects do not vary. Its bracketed rows come last."""
     cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile), start = width, stop = 0
@@ -530,7 +537,7 @@ cdef inline double bracket_steady(SurvivalLikelihood model, Shared* shared, Py_s
     return bracket(model, tile, start, stop, risk, hazard)
 
 
-cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile,
+cdef inline double expect_events(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
                                  Py_ssize_t unit, floating* risk) noexcept nogil:
     """Turn a unit's risks into expected events, note each segment's mass, and sum `bracket`."""
     cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile)
@@ -571,7 +578,7 @@ cdef inline double expect_events(SurvivalLikelihood model, Shared* shared, Py_ss
     return value
 
 
-cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t tile, floating* risk,
+cdef void expect_varying(SurvivalLikelihood model, Common* shared, Py_ssize_t tile, floating* risk,
                          floating* hazard, floating* by_function, double* sums) noexcept nogil:
     """Turn risks into expected events, and leave their sums against each function in `by_function`.
 
@@ -587,7 +594,7 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     cdef const Segment* segment
     cdef floating rate
     cdef double[MOST_ROWS] own_hazard
-    cdef Expansion expansion = shared.expansion[0]
+    cdef RowOutput expansion = shared.expansion[0]
     cdef Py_ssize_t first_row = tile * model.tiles.width
     cdef const Py_ssize_t* source = &model.source[first_row]
     cdef double* out
@@ -643,7 +650,7 @@ cdef void expect_varying(SurvivalLikelihood model, Shared* shared, Py_ssize_t ti
     simd.affine(by_function, by_interval, model.basis_back.data, n, model.n_functions, width)
 
 
-cdef inline double share_events(SurvivalLikelihood model, Shared* shared, const double* weights,
+cdef inline double share_events(SurvivalLikelihood model, Common* shared, const double* weights,
                                 Py_ssize_t tile, const floating* log_risk,
                                 floating* share) noexcept nogil:
     """Divide the events among the units by their hazards; return the events' log hazard."""
