@@ -55,7 +55,10 @@ def memory_limit() -> float:
     import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+        # The libraries alone take up hundreds of megabytes of it.
+        n_pages = int(_read(Path("/proc/self/statm")).partition(" ")[0] or 0)
+        limits.append(max(address_space - n_pages * resource.getpagesize(), 1))
     # A scheduler such as Slurm limits a group above the process's own, in version 2 or 1.
     for controller, path in re.findall(r"^\d+:(memory|):/(.*)", _read(_OWN_CGROUPS), re.MULTILINE):
         name = "memory.limit_in_bytes" if controller else "memory.max"

@@ -219,6 +219,12 @@ def test_the_limit_of_an_enclosing_cgroup_counts(tmp_path, monkeypatch, line, fi
     assert _memory.memory_limit() == 123456
 
 
+def test_the_address_space_in_use_counts_against_its_limit(monkeypatch):
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (used + 10**8,) * 2)
+    assert _memory.memory_limit() == pytest.approx(1e8, rel=0.2)
+
+
 def test_draws_cut_short_under_a_model_are_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_COPIED_BYTES", 0)
     X, y = make_proportional_hazards(60, random_state=0)

@@ -125,6 +125,7 @@ class TaskFit(Fit[TaskProblem]):
     def content(self) -> Content:
         record = _record(self.tasks) | {"figures": self.search_figures}
         record |= pick(self, "mean_covariance", "robust_covariance", "has_grown", "least_squares")
+        record["intervals"] = None
         if (intervals := self.intervals) is not None:
             record["intervals"] = {
                 "tasks": _record(intervals.tasks),

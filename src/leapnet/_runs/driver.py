@@ -33,10 +33,8 @@ Ending = Literal["done", "time", "memory", "interrupt"]
 _DIAGNOSED_DRAWS = 10_000
 # Set-up that is cut short is lost, so it always has these seconds, and this share of the limit.
 _LEAST_SETUP_SECONDS, _SETUP_SHARE = 2.0, 0.8
-# A call that is no slice of a longer run gets this share of those seconds.
-_SINGLE_CALL_SHARE = 0.25
 # The chains that then stand in always have these seconds.
-_LEAST_PROVISIONAL_SECONDS = 0.5
+_LEAST_PROVISIONAL_SECONDS = 0.25
 # With more weights than this, Ctrl-C would have to wait for a long factorisation.
 _MANY_WEIGHTS = 500
 # The diagnostics are timed on this share of the draws that they will have.
@@ -249,8 +247,9 @@ class Driver:
         is_large = problem.parameters.n_weights > _MANY_WEIGHTS
         if isinstance(problem, SlowToPlan) and (is_large or settings.max_time):
             deadline = budget.after(1 if self._is_slice else _SETUP_SHARE)
-            least = _LEAST_SETUP_SECONDS * (1 if self._is_slice else _SINGLE_CALL_SHARE)
-            run = finished_by(max(deadline, time.monotonic() + least), planned)
+            if self._is_slice or not is_large:  # A large model's would overrun a single call.
+                deadline = max(deadline, time.monotonic() + _LEAST_SETUP_SECONDS)
+            run = finished_by(deadline, planned) if deadline > time.monotonic() else None
             if run is None:
                 if not self._position.n_draws:
                     end = max(budget.deadline, time.monotonic() + _LEAST_PROVISIONAL_SECONDS)

@@ -12,7 +12,7 @@ from leapnet._typing import Floats
 from leapnet.samplers import HMC
 
 _MOST_STATES, _MOST_BYTES = 200, 1 << 26
-_ROUGH_SWEEPS, _ROUGH_STEPS = 200, 8
+_STAND_IN_SWEEPS, _STAND_IN_STEPS = 200, 8
 
 
 class Provisional:
@@ -37,13 +37,13 @@ class Provisional:
         """Warm up on a stand-in for the run's posterior, for one sweep or until the deadline."""
         sweep = Sweep(
             target,
-            [HMC(max_steps=_ROUGH_STEPS)],
+            [HMC(max_steps=_STAND_IN_STEPS)],
             n_chains=run.n_chains,
-            n_warmup=_ROUGH_SWEEPS,
+            n_warmup=_STAND_IN_SWEEPS,
             random_state=run.chain_seeds(),
             n_threads=n_threads,
         )
-        for _ in range(_ROUGH_SWEEPS):
+        for _ in range(_STAND_IN_SWEEPS):
             sweep.step()
             self.add(sweep._snapshot().values)
             if time.monotonic() >= deadline:

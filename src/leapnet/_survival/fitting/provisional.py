@@ -51,7 +51,7 @@ def _target(model: SurvivalModel) -> Target:
     offset[parameters["coef"].index] = 0
     sd = (fixed + _curvature(model)) ** -0.5
     return Target(
-        MappedLikelihood(model.kernel_maker()("float64"), BlockMap([size], offset)),
+        MappedLikelihood(model.kernel_maker()("float32"), BlockMap([size], offset)),
         prior,
         lambda rng: Start(_START_SHARE * sd * rng.standard_normal(size), precisions),
         report=BlockMap([size], mean),
