@@ -170,10 +170,8 @@ class Source:
             trust=[*trust, *self.declared],  # C(x) says that x is categories.
             **reading,
         )
-        levels, own = (
-            dict(zip(encoding.columns, part, strict=True))
-            for part in (encoding.levels, encoding.places)
-        )
+        levels = dict(zip(encoding.columns, encoding.levels, strict=True))
+        own = dict(zip(encoding.columns, encoding.places, strict=True))
         variables = tuple(
             Variable(name, is_log, levels[name], own[name]) for name, is_log in places
         )
