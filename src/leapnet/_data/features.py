@@ -178,16 +178,17 @@ class Encoding:
         positions = table.locate(
             self.columns, by_name=self.is_named, had_text_names=self.has_text_names
         )
-        vectors = table.columns(positions)
+        is_plain = self.fill is None and not (any(self.levels) or np.any(self.is_duration))
+        vectors = [] if is_plain and table.numbers is not None else table.columns(positions)
         if self.is_duration is not None:
-            for vector, was_duration in zip(vectors, self.is_duration.tolist(), strict=True):
+            for vector, was_duration in zip(vectors, self.is_duration.tolist(), strict=False):
                 check_same_kind(vector, was_duration)
         vectors = [
             _recode(vector, known, refuse_unseen=self.unseen == "error")
-            for vector, known in zip(vectors, self.levels, strict=True)
+            for vector, known in zip(vectors, self.levels, strict=False)
         ]
         matrix = _assemble(table, vectors, list(map(_width, self.levels)), self.fill, True)
-        for vector, place in zip(vectors, self.places, strict=True):
+        for vector, place in zip(vectors, self.places, strict=False):
             if vector.levels is not None:
                 matrix[vector.values == _UNSEEN, place] = self.mean[place]
         if self.code_bounds is not None:

@@ -150,7 +150,8 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
 
     @property
     def _fit(self) -> Fit[P]:
-        check_is_fitted(self)
+        if self._last_fit is None:  # The check takes as long as a small prediction.
+            check_is_fitted(self)
         assert self._last_fit is not None
         return self._last_fit
 
