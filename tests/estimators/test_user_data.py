@@ -367,9 +367,14 @@ def test_an_outcome_left_among_the_inputs_is_refused(case):
     with pytest.raises(ValueError, match=r"among the inputs, as 'copy':.*trust='copy'"):
         case.fit(X.assign(copy=copy))
     assert case.fit(X.assign(copy=copy), trust="copy").n_features_in_ == 4
+    # One row that differs by more than rounding makes it another column.
+    others = copy[copy != copy[N - 1]]
+    other = (
+        others.iloc[0] if case.target == "label" else others[(others - copy[N - 1]).abs().idxmax()]
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataWarning)
-        case.fit(X.assign(copy=copy.mask(X.index == N - 1, copy[copy != copy[N - 1]].iloc[0])))
+        case.fit(X.assign(copy=copy.mask(X.index == N - 1, other)))
 
 
 def test_redundant_columns_are_named_and_harmless(case):
