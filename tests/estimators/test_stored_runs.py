@@ -260,6 +260,40 @@ def test_a_new_run_beside_one_with_the_same_options_says_why(change, words, tmp_
     assert_array_equal(second.coef_, case.fit(TABLE.assign(**change)).coef_)
 
 
+@pytest.mark.parametrize(
+    ("formula", "change"),
+    [
+        ("arm + (0 + dose | site)", {"dose": TABLE["dose"][::-1].to_numpy()}),
+        ("arm + (0 + dose | site)", {"dose": TABLE["dose"] * 2}),
+        ("arm + (1 | site)", {"site": "new " + TABLE["site"].astype(str)}),
+        ("dose + strata(site)", {"site": "new " + TABLE["site"].astype(str)}),
+    ],
+)
+def test_other_slopes_or_labels_of_groups_are_another_run(formula, change, tmp_path):
+    case, other = CASES["survival-slopes"], TABLE.assign(**change)
+    case.fit(TABLE, formula=formula, checkpoint=tmp_path)
+    with pytest.warns(ResumeWarning, match="same options and seed"):
+        second = case.fit(other, formula=formula, checkpoint=tmp_path)
+    assert_array_equal(second.predict(other), case.fit(other, formula=formula).predict(other))
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("regressor-mcmc", {"response": TABLE["response"] * 2}),
+        ("classifier-mcmc", {"grade": "new " + TABLE["grade"]}),
+        ("multitask-mcmc", {"response": TABLE["response"] * 2}),
+        ("multitask-mcmc", {"site": "new " + TABLE["site"].astype(str)}),
+    ],
+)
+def test_other_units_or_labels_of_targets_and_tasks_are_another_run(name, change, tmp_path):
+    case, other = CASES[name], TABLE.assign(**change)
+    case.fit(TABLE, checkpoint=tmp_path)
+    with pytest.warns(ResumeWarning, match="same options and seed"):
+        second = case.fit(other, checkpoint=tmp_path)
+    assert case.results(second, other) == case.results(case.fit(other), other)
+
+
 def test_numpy_and_json_alone_can_read_named_draws(tmp_path):
     model = SurvivalNetwork(n_draws=5).fit(
         TABLE[["dose"]], time=TABLE["time"], event=TABLE["event"]

@@ -131,7 +131,9 @@ class TaskProblem:
         )
 
     def identity(self) -> Record:
-        return {"encoding": self.reader.encoding.identity(), "data": self.record()["data"]}
+        record = self.record()
+        others = [record["encoding"][key] for key in ("scales", "tasks", "occasions")]
+        return {"encoding": [self.reader.encoding.identity(), *others], "data": record["data"]}
 
     def record(self) -> Record:
         reader, model = self.reader, self.model

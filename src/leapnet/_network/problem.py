@@ -114,7 +114,7 @@ class NetworkProblem:
     def identity(self) -> Record:
         data = {"inputs": self.input_map.encoded(self.model.inputs)}
         data |= pick(self.model, "targets", "weight")
-        return {"encoding": self.encoding.identity(), "data": data}
+        return {"encoding": [self.encoding.identity(), self.targets.record()], "data": data}
 
     def record(self) -> Record:
         shape = pick(self.model, "hidden", "has_direct_path") | {"input_sd": self.input_sd}

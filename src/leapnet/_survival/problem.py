@@ -200,8 +200,13 @@ class SurvivalProblem:
                 scale * spread,
             )
         rows = {name: data["rows"][name] for name in ("offset", "stratum", "groups")}
+        groups = self.design.groups
+        # In their own units, since versions differ in where a slope pivots.
+        rows["slopes"] = data["rows"]["slopes"] * [term.scale for term in groups]
+        rows["slopes"] += [term.origin for term in groups]
+        labels = [self.design.strata, *(term.levels.tolist() for term in groups)]
         return {
-            "encoding": [linear.names, self.design.references, center, scale],
+            "encoding": [linear.names, self.design.references, center, scale, labels],
             "data": data | {"inputs": inputs, "rows": rows},
         }
 
