@@ -65,8 +65,7 @@ QUICK = ("frailty in blocks", "visits")
 
 def model_of(case, monkeypatch):
     if case.place != "corner":
-        for module in ("model", "sampling.arrow"):
-            monkeypatch.setattr(f"leapnet._additive.{module}.FEW_WEIGHTS", 1)
+        monkeypatch.setattr("leapnet._additive.model.FEW_WEIGHTS", 1)
     if case.place == "outside":
         monkeypatch.setattr("leapnet._additive.sampling.arrow._MOST_IN_CORNER", 1)
     terms = dict.fromkeys(case.learnt, GAMMA) | ({"dose": FIXED} if case.is_fixed else {})

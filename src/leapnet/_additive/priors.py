@@ -145,7 +145,7 @@ def find_span(
 ) -> Span | None:
     """Return the rows' span, if one precision covers more inputs than there are rows."""
     linear, n_rows = design.linear, len(inputs)
-    alike = _largest_alike(design, options) if len(linear.names) > n_rows else []
+    alike = _largest_alike(design, options)
     is_alike = np.zeros(inputs.shape[1], dtype=bool)
     for term in alike:
         is_alike[term.columns] = True

@@ -43,6 +43,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.inputs)
 
+    @property
+    def stratum_codes(self) -> Integers:
+        """Each row's stratum, which is 0 in a model without strata."""
+        return np.zeros(len(self), np.intp) if self.stratum is None else self.stratum
+
     def take(self, rows: Any) -> "Rows":
         """Select rows by a slice, a mask or positions."""
         parts: dict[str, Any] = {k: v if v is None else v[rows] for k, v in vars(self).items()}

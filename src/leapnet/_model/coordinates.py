@@ -68,7 +68,7 @@ class Coordinates:
 
     def locate(self, weights: Floats) -> Floats:
         """Return the point that comes nearest to the model's weights."""
-        inverses = {name: np.linalg.pinv(_dense(v)).T for name, v in self.vectors.items()}
+        inverses = {name: np.linalg.pinv(as_dense(v)).T for name, v in self.vectors.items()}
         return _mapped(weights - self._shift, self._original, self.parameters, inverses)
 
     def push_forward(self, changes: Floats) -> Floats:
@@ -86,8 +86,9 @@ def _operator(vectors: Floats) -> Any:
     return sparse.csr_array(vectors) if is_sparse else vectors
 
 
-def _dense(vectors: Any) -> Floats:
-    return vectors.toarray() if sparse.issparse(vectors) else vectors
+def as_dense(matrix: Any) -> Floats:
+    """Return a matrix that may be sparse as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def _mapped(values: Floats, source: Parameters, goal: Parameters, maps: dict[str, Any]) -> Floats:

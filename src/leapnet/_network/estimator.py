@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -10,14 +9,13 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from leapnet._approx.fit import PointFit
-from leapnet._contracts import require_rows
+from leapnet._contracts import Fit, require_rows
 from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
 from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
 from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
-from leapnet._io.archive import Content
 from leapnet._network import limits, options
 from leapnet._network.architecture import automatic_layers
 from leapnet._network.layers import Sizes
@@ -396,13 +394,10 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             )
         return values.T[0] if self._targets.is_flat and self._targets.real_names else values.T
 
-    def _content(self, data: bool, n_draws: int | None) -> tuple[Content, bool]:
+    def _without_rows(self, fit: Fit[NetworkProblem]) -> Fit[NetworkProblem]:
         # Noise that varies is summarised over the rows, so that is done before they are dropped.
-        fit, saved = self._fit, copy(self)
-        if not data and (gains := fit.problem.readout.gains_of(fit.draws())) is not None:
-            problem = replace(fit.problem, noise_gains=gains)
-            saved._last_fit = replace(fit, problem=problem)  # type: ignore[type-var]
-        return super(NetworkEstimator, saved)._content(data, n_draws)
+        problem = replace(fit.problem, noise_gains=fit.problem.readout.gains_of(fit.draws()))
+        return super()._without_rows(replace(fit, problem=problem))  # type: ignore[type-var]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -80,7 +80,7 @@ class DrawsFit(Fit[P]):
         return DrawsFit(
             self.problem.without_rows(),
             self.table,
-            **pick(self, "thin", "n_gradients", "partial", "provisional", "n_thinned_from"),
+            **pick(self, "thin", *_STATUS),
             verdict=self.convergence(settings),
         )
 

@@ -87,8 +87,10 @@ def _has_options(folder: Path, run: Run) -> bool:
     stored = read_archive(folder / SETUP, "checkpoint_setup", only="fit").durable["fit"]["run"]
     skipped = [part for part in run.defaults if part in stored["defaults"]]
     # What the user chose may have been the default then, which a run does not list.
-    every = read_archive(folder / SETUP, "checkpoint_setup", only="options").durable["options"]
-    theirs = {name: every[name] for name in run.options if name in every} | stored["options"]
+    theirs = stored["options"]
+    if unlisted := run.options.keys() - theirs.keys():
+        every = read_archive(folder / SETUP, "checkpoint_setup", only="options").durable["options"]
+        theirs |= {name: every[name] for name in unlisted & every.keys()}
     return _same(_parts(run.options, skipped), _parts(theirs, skipped))
 
 

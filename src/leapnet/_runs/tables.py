@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leapnet._io.disk import sync_file
+from leapnet._io.disk import for_owner, sync_file
 from leapnet._typing import Floats
 
 _NUMBER = np.dtype("<f8")
@@ -59,7 +59,7 @@ class FileTable:
         if not values.size:
             return before
         data = np.ascontiguousarray(values.transpose(1, 0, 2), dtype=_NUMBER).data
-        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        with open(for_owner(self._path, os.O_WRONLY | os.O_CREAT), "wb") as file:
             file.seek(first * self._draw_bytes)
             file.write(data)
         return zlib.crc32(data, before)

@@ -19,11 +19,11 @@ class FollowUp(NamedTuple):
     event_times: Floats
 
     @classmethod
-    def of(cls, outcome: SurvivalOutcome, stratum: Integers | None, n_strata: int) -> "FollowUp":
+    def of(cls, outcome: SurvivalOutcome, stratum: Integers, n_strata: int) -> "FollowUp":
         """Sum up some rows."""
         first = np.full(n_strata, 0.0 if outcome.entry is None else np.inf)
         if outcome.entry is not None:
-            np.minimum.at(first, 0 * outcome.event if stratum is None else stratum, outcome.entry)
+            np.minimum.at(first, stratum, outcome.entry)
         last, upper = outcome.exit.max(), outcome.upper
         last = last if upper is None else upper[np.isfinite(upper)].max(initial=last)
         exact = outcome.at_midpoints()

@@ -143,21 +143,21 @@ class SurvivalModel(AdditiveModel):
     @property
     def exit_cells(self) -> Integers:
         """Each row's last interval, counted through the strata."""
-        first = 0 if self.rows.stratum is None else self.n_cells * self.rows.stratum
-        return first + interval_of(self.outcome.exit, self.edges)
+        return self.n_cells * self.rows.stratum_codes + interval_of(self.outcome.exit, self.edges)
 
     @cached_property
     def follow_up(self) -> FollowUp:
         """When the training rows were observed."""
-        return self.stored_follow_up or FollowUp.of(self.outcome, self.rows.stratum, self.n_strata)
+        return self.stored_follow_up or FollowUp.of(
+            self.outcome, self.rows.stratum_codes, self.n_strata
+        )
 
     def origins(self, rows: Rows) -> Floats:
         """Return the first time at which anyone in each row's stratum was at risk.
 
         The data say nothing of earlier times, so predictions are conditional on reaching it.
         """
-        stratum = np.zeros(len(rows), np.intp) if rows.stratum is None else rows.stratum
-        return self.follow_up.first_entries[stratum]
+        return self.follow_up.first_entries[rows.stratum_codes]
 
     def split(self, weights: Floats) -> tuple[Floats, Floats]:
         """Return the coefficients and log hazards in weights (..., weights), with a unit axis."""

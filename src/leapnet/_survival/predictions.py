@@ -282,7 +282,8 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         model = self._fit.problem.model
         if not self._fit.problem.has_rows:
             return model.follow_up.grid()[1:]
-        return np.unique(model.outcome.exit) if model.is_poisson else model.outcome.times()[1:]
+        outcome = model.outcome
+        return np.unique(outcome.exit) if outcome.upper is None else outcome.times()[1:]
 
     def _survival(self, X: Any, times: ArrayLike, given: Any, reduce: Reduction) -> Floats:
         rows, start = self._rows(X, given)

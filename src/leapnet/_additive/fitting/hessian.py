@@ -16,6 +16,7 @@ from leapnet._approx.curvature import ArrowCurvature
 from leapnet._data.moments import weighted_gram
 from leapnet._memory import row_blocks
 from leapnet._model.arrow import Arrow
+from leapnet._model.coordinates import as_dense
 from leapnet._typing import Floats, Integers
 
 
@@ -41,7 +42,7 @@ class Hessian(NamedTuple):
         shared = np.setdiff1d(np.arange(len(self.cross)), np.append(blocks, left_out - n_dense))
         indexed = self.indexed[:, shared]
         corner = _joined(self.dense, self.cross[shared], indexed[shared])
-        cross = np.hstack([self.cross[blocks.ravel()], _array(indexed[blocks.ravel()])])
+        cross = np.hstack([self.cross[blocks.ravel()], as_dense(indexed[blocks.ravel()])])
         rows, columns = np.broadcast_arrays(blocks[:, :, None], blocks[:, None])
         within = self.indexed[rows.ravel(), columns.ravel()] if local.size else []
         return Arrow(
@@ -65,7 +66,7 @@ class Jacobian:
         self._coef = vectors["coef"]
         has_basis = model.baseline.name in vectors
         self.baseline = model.baseline_basis.vectors if has_basis else np.eye(model.n_cells)
-        self._stratum = np.zeros(len(rows), np.intp) if rows.stratum is None else rows.stratum
+        self._stratum = rows.stratum_codes
         self._groups = None
         if n_terms := rows.groups.shape[1]:
             places = (rows.groups + model.first_effects()).ravel()
@@ -198,9 +199,5 @@ class Jacobian:
         return sparse.csr_array(entries, shape=(n_rows, n_strata * n))
 
 
-def _array(matrix: Any) -> Floats:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
 def _joined(corner: Floats, side: Floats, rest: Any) -> Floats:
-    return np.vstack([np.hstack([corner, side.T]), np.hstack([side, _array(rest)])])
+    return np.vstack([np.hstack([corner, side.T]), np.hstack([side, as_dense(rest)])])

@@ -6,7 +6,7 @@ import numpy as np
 
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.hessian import Hessian
-from leapnet._additive.model import FEW_WEIGHTS, NO_BLOCKS, AdditiveModel
+from leapnet._additive.model import NO_BLOCKS, AdditiveModel
 from leapnet._additive.sampling.arrow_hint import arrow_hint
 from leapnet._additive.sampling.basis import ChainBasis
 from leapnet._additive.sampling.plan import AdditivePlan, adaptive_sweep, starts_about
@@ -86,12 +86,8 @@ def _expansion(cost: Cost, fit: Laplace, precisions: Floats) -> tuple[Floats, Fl
     The mode of many uncertain groups lies far from their mean, so with groups the three are
     averages over a Gaussian, after a few variational steps at these precisions.
     """
-    model, parameters, centre, hessian = (
-        cost.model,
-        fit.parameters,
-        fit.mode.weights,
-        cost.last_hessian,
-    )
+    model, parameters = cost.model, fit.parameters
+    centre, hessian = fit.mode.weights, cost.last_hessian
     lowest, best = 1e100, (centre, cost.evaluate(centre)[1], hessian)
     if model.baseline.smoothness is not None:
         precisions = np.append(precisions[:-1], _SMOOTHER * precisions[-1])
@@ -117,11 +113,9 @@ def _partition(
     model: AdditiveModel, parameters: Parameters, local: Integers
 ) -> tuple[Integers, Integers]:
     """Return the arrow's blocks, and the weights that are too many for its corner."""
-    if (
-        model.n_strata > 1
-        and (baselines := parameters[model.baseline.name].index).size >= FEW_WEIGHTS
-    ):
-        local = baselines if baselines.size > _MOST_IN_CORNER else local
+    baselines = parameters[model.baseline.name].index
+    if model.n_strata > 1 and baselines.size > _MOST_IN_CORNER:
+        local = baselines
     terms = (parameters[block.name].index for block in model.terms.of_kind("groups"))
     large = [index for index in terms if index.size > _MOST_IN_CORNER and index[0] not in local]
     return local, np.concatenate([NO_BLOCKS.ravel(), *large])

@@ -55,10 +55,9 @@ class InputMap:
         """Return (rows, columns) values in the user's units; a level's value is its position."""
         encoding = self.encoding
         values = self.encoded(inputs) * encoding.scale + encoding.center
-        sources = np.array(encoding.source, dtype=object)
         table = np.empty((len(inputs), len(encoding.columns)))
-        for k, (name, levels) in enumerate(zip(encoding.columns, encoding.levels, strict=True)):
-            own = values[:, sources == name]
+        for k, (place, levels) in enumerate(zip(encoding.places, encoding.levels, strict=True)):
+            own = values[:, place]
             if levels is not None:
                 own = np.where(own > 0.5, np.arange(1.0, own.shape[1] + 1) * (len(levels) > 1), 0)
             table[:, k] = own.sum(axis=1)

@@ -60,14 +60,13 @@ class HazardDraws:
     def curves(self, rows: Rows, given: Floats) -> Curves:
         """Return the curves of a few rows, each of which has survived to its given time."""
         model, n_functions = self._model, len(self._model.time_basis)
-        stratum = np.zeros(len(rows), dtype=np.intp) if rows.stratum is None else rows.stratum
         weights = self._varying.reshape(
             self.n_units, rows.varying.shape[1], n_functions * self.n_draws
         )
         by_function = (rows.varying @ weights).reshape(
             self.n_units, len(rows), n_functions, self.n_draws
         )
-        baseline = self._level, self._rates, self._before, stratum
+        baseline = self._level, self._rates, self._before, rows.stratum_codes
         return Curves(
             self._log_risk(rows), *baseline, by_function, model.time_basis, model.edges, given
         )

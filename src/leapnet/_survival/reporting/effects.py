@@ -40,6 +40,11 @@ class Effects:
     def __getitem__(self, name: str) -> "ColumnEffect":
         return ColumnEffect(self, name)
 
+    @cached_property
+    def weight(self) -> Floats:
+        """Each row's say in the marks, in which a subject counts once."""
+        return self.problem.model.weight * portions(self.problem.model.outcome)
+
     def digest(self) -> tuple[Floats, dict[str, Floats]]:
         """Return what stands in for the rows: every column's marks, and its interactions' means."""
         marks, joint = np.full((len(self.linear), 5 + _POINTS), np.nan), {}
@@ -104,8 +109,7 @@ class ColumnEffect:
         if (digest := self._problem.digest) is not None:
             marks = digest.marks[self._effects.positions[self.name]]
             return marks[~np.isnan(marks)]
-        model = self._problem.model
-        observed, weight = self.observed, model.weight * portions(model.outcome)
+        observed, weight = self.observed, self._effects.weight
         points, shares = coarsened(observed, weight, _POINTS)
         quartiles = weighted_quantiles(observed, weight, [0.5, 0.25, 0.75])
         ends = weighted_quantiles(points, shares, [_TAIL, 1 - _TAIL])
