@@ -27,11 +27,12 @@ extensions = {
   '': ['density'],
   '_core': ['layers', 'likelihood', 'linear', 'openmp', 'simd', 'tiled'],
   '_data': ['passes'],
+  '_families': ['count_tiles', 'family_tiles', 'student_tiles'],
   '_mcmc': [
     'arrow_split', 'batches', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
     'mass', 'nuts', 'prior', 'sections', 'split',
   ],
-  '_network/likelihood': ['count_tiles', 'family_tiles', 'marginal', 'network_kernel', 'student_tiles'],
+  '_network/likelihood': ['marginal', 'network_kernel'],
   '_multitask/likelihood': ['shared_density', 'task_kernel', 'task_rows'],
   '_results': ['ranks'],
   '_survival/likelihood': ['hazard_kernel'],

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import stats
 
+from leapnet._families.numeric import Counts, StudentNoise
 from leapnet._network.layers import Layout
-from leapnet._network.likelihood.numeric import Counts, StudentNoise
 from leapnet._network.likelihood.output_layer import OutputLayer, output_layer
 from leapnet._network.model import NetworkModel
 from leapnet._network.prior.hierarchy import network_parameters

@@ -10,8 +10,8 @@ from scipy import optimize, stats
 
 import leapnet
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor
+from leapnet._families.mixture_quantiles import count_quantile, mixture_quantile
 from leapnet._network.likelihood.jacobian import Linearisation, gauss_newton
-from leapnet._network.likelihood.mixture_quantiles import count_quantile, mixture_quantile
 from leapnet.exceptions import DataWarning
 from tests.network.cases import DISTRIBUTIONS, differences, family_case, twin_distribution
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from leapnet._approx.gaussian import Gaussian
-from leapnet._network.likelihood.mixture_quantiles import mixture_quantile
+from leapnet._families.mixture_quantiles import mixture_quantile
 from leapnet._network.predicting.predictor import DrawPredictor, NetworkRows, TangentPredictor
 from tests.network.cases import hybrid_case
 

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike, DTypeLike
 
 from leapnet._core.tiled import TiledLikelihood
-from leapnet._network.likelihood.family_tiles import TileFamily
+from leapnet._families.family_tiles import TileFamily
 from leapnet._typing import Floats
 
 class NetworkLikelihood(TiledLikelihood):

@@ -13,7 +13,7 @@ from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
 from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
 from leapnet._core.layers cimport Layers, backward_tile, forward_tile
-from leapnet._network.likelihood.family_tiles cimport OutputTile, TileFamily
+from leapnet._families.family_tiles cimport OutputTile, TileFamily
 
 from leapnet._core.likelihood import checked
 

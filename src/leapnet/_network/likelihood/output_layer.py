@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from leapnet._families.families import Binary, Family, Softmax
+from leapnet._families.numeric import GaussianNoise, Numeric, StudentNoise
 from leapnet._network.layers import Layout, Sizes
-from leapnet._network.likelihood.families import Binary, Family, Softmax
-from leapnet._network.likelihood.numeric import GaussianNoise, Numeric, StudentNoise
 from leapnet._typing import Floats
 
 

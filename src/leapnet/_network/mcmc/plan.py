@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._families.numeric import Counts
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.batched import BatchedWarmUp
 from leapnet._mcmc.collapsed import Collapsed, MarginalHint
@@ -22,7 +23,6 @@ from leapnet._mcmc.sampler import Sampler, Step, whole_sweep
 from leapnet._mcmc.target import Start, Target
 from leapnet._network.layers import weight_pools
 from leapnet._network.likelihood.marginal import OutputMarginal
-from leapnet._network.likelihood.numeric import Counts
 from leapnet._network.mcmc.halving import HalvingHMC
 from leapnet._network.model import NetworkModel
 from leapnet._network.optimising.training import Trainer

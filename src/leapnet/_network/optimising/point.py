@@ -8,8 +8,8 @@ import numpy as np
 
 from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.optimize import Minimum, newton
+from leapnet._families.numeric import Counts
 from leapnet._network.layers import split_layers
-from leapnet._network.likelihood.numeric import Counts
 from leapnet._network.likelihood.output_layer import OutputLayer
 from leapnet._network.model import NetworkModel
 from leapnet._network.optimising.pruning import pruning_path

@@ -11,9 +11,9 @@ from leapnet._approx import optimize
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.optimize import Minimum
 from leapnet._core.likelihood import Likelihood
+from leapnet._families.numeric import clipped_to_bulk
 from leapnet._network.layers import split_layers
 from leapnet._network.likelihood.jacobian import Linearisation, gauss_newton, gauss_newton_diagonal
-from leapnet._network.likelihood.numeric import clipped_to_bulk
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._network.optimising.preconditioner import KroneckerBasis
 from leapnet._typing import Booleans, Floats, Integers

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.special import logsumexp, ndtri
 
 from leapnet._approx.gaussian import Gaussian
-from leapnet._network.likelihood.jacobian import Linearisation
-from leapnet._network.likelihood.numeric import (
+from leapnet._families.numeric import (
     Counts,
     GaussianNoise,
     Numeric,
     StudentNoise,
     gaussian_log_density,
 )
+from leapnet._network.likelihood.jacobian import Linearisation
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._results.draws import Draws
 from leapnet._threads import map_on_threads

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from leapnet._data.messages import in_rows
-from leapnet._network.likelihood.numeric import Counts, StudentNoise
+from leapnet._families.numeric import Counts, StudentNoise
 from leapnet._network.model import NetworkModel
 from leapnet._network.predicting.predictor import NetworkPredictor, training_rows
 from leapnet._network.problem import NetworkProblem

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leapnet._families.numeric import Counts, StudentNoise
 from leapnet._model.parameters import Axes, Parameters
-from leapnet._network.likelihood.numeric import Counts, StudentNoise
 from leapnet._network.model import NetworkModel, row_blocks
 from leapnet._network.reading.inputs import InputMap
 from leapnet._network.reading.targets import TargetEncoding

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import expit, gammaln
 
 from leapnet._data.moments import weighted_quantiles
-from leapnet._network.likelihood.count_tiles import LOG_SIZE, CountTiles
-from leapnet._network.likelihood.families import Family
-from leapnet._network.likelihood.family_tiles import GaussianTiles, TileFamily
-from leapnet._network.likelihood.mixture_quantiles import count_quantile, mixture_quantile
-from leapnet._network.likelihood.student_tiles import (
+from leapnet._families.count_tiles import LOG_SIZE, CountTiles
+from leapnet._families.families import Family
+from leapnet._families.family_tiles import GaussianTiles, TileFamily
+from leapnet._families.mixture_quantiles import count_quantile, mixture_quantile
+from leapnet._families.student_tiles import (
     LOG_EXCESS_FREEDOM,
     LOG_SCALE_REACH,
     SCATTER_FREEDOM,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leapnet._network.likelihood.family_tiles import BinaryTiles, SoftmaxTiles, TileFamily
+from leapnet._families.family_tiles import BinaryTiles, SoftmaxTiles, TileFamily
 from leapnet._typing import Floats
 
 

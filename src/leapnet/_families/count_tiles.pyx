@@ -6,7 +6,7 @@ from scipy import special
 from libc.math cimport exp, lgamma
 
 from leapnet._core.simd cimport Primitives, primitives
-from leapnet._network.likelihood.family_tiles cimport (
+from leapnet._families.family_tiles cimport (
     MOST_CASES,
     OutputTile,
     TileFamily,

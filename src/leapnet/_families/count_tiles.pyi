@@ -1,4 +1,4 @@
-from leapnet._network.likelihood.family_tiles import TileFamily
+from leapnet._families.family_tiles import TileFamily
 
 LOG_SIZE: tuple[float, float]
 

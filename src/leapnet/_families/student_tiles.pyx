@@ -3,7 +3,7 @@
 from libc.math cimport exp, lgamma, log
 
 from leapnet._core.simd cimport Primitives, primitives
-from leapnet._network.likelihood.family_tiles cimport (
+from leapnet._families.family_tiles cimport (
     MOST_CASES,
     OutputTile,
     TileFamily,

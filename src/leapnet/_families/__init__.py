@@ -1,0 +1,1 @@
+"""The distributions of targets given their predictors, for networks and regressions alike."""
