@@ -1,0 +1,1 @@
+"""The compiled likelihood of a regression."""

@@ -1,0 +1,24 @@
+from collections.abc import Callable, Sequence
+
+from leapnet._core.tiled import TiledLikelihood
+from leapnet._families.family_tiles import TileFamily
+from leapnet._typing import Floats, Integers
+
+LEAST_VARIANCE: float
+
+class RowLikelihood(TiledLikelihood):
+    def __new__(
+        cls,
+        inputs: Floats,
+        targets: Floats,
+        family: TileFamily,
+        weight: Floats,
+        offset: Floats | None,
+        groups: Integers,
+        slopes: Floats,
+        sizes: Sequence[int],
+        has_intercept: bool,
+        dtype: str,
+        transform: Callable[[Floats], Floats] = ...,
+    ) -> RowLikelihood: ...
+    def by_row(self, weights: Floats, shift: float = 0) -> tuple[float, Floats, Floats]: ...
