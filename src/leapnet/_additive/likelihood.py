@@ -68,6 +68,27 @@ class RowCurvature(Protocol):
         """Return their (strata, cells, columns) sums over the rows, times some columns."""
 
 
+class CoupledCurvature(Protocol):
+    """The same derivatives where rows meet, as a matrix that can only be multiplied by.
+
+    It maps a constant to zero. All its arrays have the rows in an ``order`` of its own.
+    """
+
+    @property
+    def order(self) -> Integers:
+        """The model's rows."""
+
+    @property
+    def by_row(self) -> Floats:
+        """A diagonal matrix that is no smaller."""
+
+    def times(self, columns: Floats, along: Floats | None = None) -> Floats:
+        """Return the (columns, cells, rows) products, with the columns scaled along the cells.
+
+        Without varying effects, one cell stands for all.
+        """
+
+
 @dataclass(frozen=True, eq=False)
 class CellCurvature:
     """Those derivatives cell by cell. Only the rows ``coupled`` have any between two cells.
@@ -99,4 +120,4 @@ class Expansion(NamedTuple):
 
     value: float
     gradient: Floats
-    curvature: RowCurvature
+    curvature: RowCurvature | CoupledCurvature

@@ -100,7 +100,7 @@ class AdditiveModel(ABC):
 
     def roughness(self) -> Floats:
         """Return the penalty matrix of a stratum's baseline, which is flat along its average."""
-        return np.zeros((self.n_cells, self.n_cells))
+        return np.zeros((self.baseline_shape[1],) * 2)
 
     def baseline_start(self, gradient: Floats) -> Floats:
         """Return a first step for the baseline from its prior mean, given its gradient there."""
@@ -120,6 +120,19 @@ class AdditiveModel(ABC):
     def is_poisson(self) -> bool:
         """Whether the likelihood is Poisson in the ``information``."""
         return False
+
+    @property
+    def is_sum_over_rows(self) -> bool:
+        """Whether the likelihood is. If not, its curvature is a :class:`CoupledCurvature`.
+
+        :meth:`expand` then averages over rows of weights, and takes no variances.
+        """
+        return True
+
+    @property
+    def baseline_shape(self) -> tuple[int, int]:
+        """The number of one unit's baselines, and of the weights in each."""
+        return self.n_strata, self.n_cells
 
     # Sizes and places.
 
@@ -145,7 +158,7 @@ class AdditiveModel(ABC):
 
     @property
     def n_cells(self) -> int:
-        """The number of baseline weights of each unit or stratum."""
+        """The number of places along the baseline."""
         return self.time_basis.shape[1]
 
     @cached_property
@@ -154,7 +167,7 @@ class AdditiveModel(ABC):
         sizes = (
             self.n_inputs,
             self.rows.varying.shape[1] * len(self.time_basis),
-            self.n_strata * self.n_cells,
+            math.prod(self.baseline_shape),
             sum(block.size for block in self.terms.of_kind("groups")),
         )
         return WeightPlaces(*(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))))
@@ -162,7 +175,7 @@ class AdditiveModel(ABC):
     @property
     def is_linear(self) -> bool:
         """Whether it has one baseline, and no weights but linear ones under learnt precisions."""
-        has_more = self.layout.groups.stop > self.n_linear + self.n_cells
+        has_more = self.layout.groups.stop > self.n_linear + self.baseline_shape[1]
         return not (has_more or (self.terms.owner == FIXED).any())
 
     @property
@@ -189,7 +202,8 @@ class AdditiveModel(ABC):
 
     def local_blocks(self, parameters: Parameters) -> Integers:
         """Return the largest set of weights that fall into blocks which no row shares."""
-        options = [parameters[self.baseline.name].index if self.n_strata > 1 else NO_BLOCKS]
+        baselines = parameters[self.baseline.name].index
+        options = [baselines if self.baseline_shape[0] > 1 else NO_BLOCKS]
         blocks, groups = self.terms.of_kind("groups"), self.rows.groups
         for codes in groups.T:
             alike = [b for b, own in zip(blocks, groups.T, strict=True) if (own == codes).all()]
@@ -209,8 +223,8 @@ class AdditiveModel(ABC):
         index = np.arange(self.n_hidden * layout.groups.stop).reshape(self.n_hidden, -1)
         axes: dict[str, Any] = units | {"input": self.input_names}
         coef = Block("coef", index[:, : self.n_linear], axes, penalty=0.0, mean=self.terms.mean)
-        axes = units if self.n_strata == 1 else {"stratum": range(self.n_strata)}
-        own = index[:, layout.baseline].reshape(-1, self.n_cells)
+        axes = units if self.baseline_shape[0] == 1 else {"stratum": range(self.n_strata)}
+        own = index[:, layout.baseline].reshape(-1, self.baseline_shape[1])
         axes = axes | {baseline.axis: baseline.labels}
         blocks = [coef, Block(baseline.name, own, axes, penalty=0.0, mean=baseline.mean)]
         gammas, named = [], {}
@@ -262,9 +276,9 @@ class AdditiveModel(ABC):
         """The orthonormal eigenvectors of the roughness. The first is the level."""
         roughness, vectors = np.linalg.eigh(self.roughness())
         roughness = np.maximum(roughness, np.finfo(float).tiny)
-        level = np.zeros(self.n_cells)
-        level[0] = 1 / (self.n_cells * self.baseline.level_sd**2)
-        roughness[0], vectors[:, 0] = 0.0, self.n_cells**-0.5
+        level = np.zeros(size := len(vectors))
+        level[0] = 1 / (size * self.baseline.level_sd**2)
+        roughness[0], vectors[:, 0] = 0.0, size**-0.5
         return Basis(vectors, self.parameters.n_precisions - 1, roughness, level)
 
     @cached_property

@@ -14,6 +14,7 @@ from leapnet._typing import Floats
 
 # Precisions start no higher than this: the data then set them from above, in a step or two.
 _WEAK_PRECISION = 10.0
+_PAIRS = 32
 
 
 class Cost:
@@ -56,6 +57,8 @@ class Cost:
 
     def averaged(self, mean: Floats, gaussian: Factorised) -> tuple[float, Floats, Hessian]:
         """Return the cost, its gradient and its Hessian, averaged over a Gaussian."""
+        if not self.model.is_sum_over_rows:
+            return self._averaged_over_points(mean, gaussian)
         variances = self.jacobian.variances(gaussian.inverse_root)
         if isinstance(gaussian, ArrowCurvature) and self.local.size:
             variances += self.jacobian.local_variances(gaussian)
@@ -129,6 +132,23 @@ class Cost:
     def release(self) -> None:
         """Let go of the kernels, each of which holds a copy of the inputs."""
         self._kernels.clear()
+
+    def _averaged_over_points(
+        self, mean: Floats, gaussian: Factorised
+    ) -> tuple[float, Floats, Hessian]:
+        """Average over fixed pairs of opposite points, and correct their second moments."""
+        rng, root = np.random.default_rng(0), gaussian.inverse_root
+        steps = rng.standard_normal((_PAIRS, len(root))) @ root
+        if has_blocks := isinstance(gaussian, ArrowCurvature) and self.local.size:
+            scores = rng.standard_normal((_PAIRS, *self.local.shape))
+            steps[:, self.local] += np.einsum("ngi,gij->ngj", scores, gaussian.local_root)
+        self.n_passes += 2 * _PAIRS - 1
+        value, gradient, hessian = self.expand(np.vstack([mean + steps, mean - steps]))
+        excess = hessian.form(steps) / _PAIRS - hessian.form(root)
+        if isinstance(gaussian, ArrowCurvature) and has_blocks:
+            blocks = hessian.arrow(self.local).blocks
+            excess -= np.vdot(gaussian.local_root @ blocks, gaussian.local_root)
+        return value - excess / 2, gradient, hessian
 
     def _kernel(self, by_cell: bool) -> Likelihood:
         if (by_cell := by_cell or self._needs_cells) not in self._kernels:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from leapnet._additive.fitting.products import by_products
 from leapnet._additive.likelihood import CellCurvature, RowCurvature
 from leapnet._additive.model import NO_BLOCKS, AdditiveModel
 from leapnet._approx.curvature import ArrowCurvature
@@ -30,6 +31,11 @@ class Hessian(NamedTuple):
     def diagonal(self) -> Floats:
         """Return the diagonal."""
         return np.append(self.dense.diagonal(), self.indexed.diagonal())
+
+    def form(self, vectors: Floats) -> float:
+        """Return the sum of ``v @ matrix @ v`` over some rows."""
+        a, b = np.split(vectors, [len(self.dense)], axis=1)
+        return float(np.vdot(a @ self.dense + 2 * b @ self.cross, a) + np.vdot(b @ self.indexed, b))
 
     def whole(self) -> Floats:
         """Return the matrix as one array."""
@@ -65,7 +71,9 @@ class Jacobian:
         vectors = model.coordinates.vectors
         self._coef = vectors["coef"]
         has_basis = model.baseline.name in vectors
-        self.baseline = model.baseline_basis.vectors if has_basis else np.eye(model.n_cells)
+        self.baseline = (
+            model.baseline_basis.vectors if has_basis else np.eye(model.baseline_shape[1])
+        )
         self._stratum = rows.stratum_codes
         self._groups = None
         if n_terms := rows.groups.shape[1]:
@@ -74,8 +82,15 @@ class Jacobian:
             n_effects = model.layout.groups.stop - model.layout.groups.start
             self._groups = sparse.csr_array(entries, (len(rows), n_effects))
 
-    def hessian(self, curvature: RowCurvature) -> Hessian:
-        """Return the sum over the rows of their curvature, taken back to the coordinates."""
+    def hessian(self, curvature: Any) -> Hessian:
+        """Return the rows' curvature, taken back to the coordinates."""
+        if self._model.is_sum_over_rows:
+            dense, cross, indexed = self._summed(curvature)
+        else:
+            dense, cross, indexed = by_products(self._model, self._groups, curvature)
+        return Hessian(self._narrow(self._narrow(dense).T), self._narrow(cross), indexed)
+
+    def _summed(self, curvature: RowCurvature) -> tuple[Floats, Floats, Any]:
         model, vectors, by_row = self._model, self.baseline, curvature.by_row
         inputs, varying, functions = model.inputs, model.rows.varying, model.time_basis
         dense, cross = weighted_gram(inputs, by_row, self._n_threads), curvature.by_cell(inputs)
@@ -109,7 +124,7 @@ class Jacobian:
             own_dense, own_indexed = self._gradients(curvature.outer, curvature.coupled)
             dense, cross = dense + own_dense.T @ own_dense, cross + own_indexed.T @ own_dense
             indexed = indexed + own_indexed.T @ own_indexed
-        return Hessian(self._narrow(self._narrow(dense).T), self._narrow(cross), indexed)
+        return dense, cross, indexed
 
     def variances(self, root: Floats) -> Floats:
         """Return the (rows, cells) variances of the predictors, under a covariance's root.

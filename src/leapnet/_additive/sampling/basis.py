@@ -103,6 +103,6 @@ class ChainBasis:
     def _later_parts(self) -> list[Floats | int]:
         model = self.model
         _, _, baseline, groups = model.layout
-        baselines = [self.baseline.vectors] * model.n_strata
+        baselines = [self.baseline.vectors] * model.baseline_shape[0]
         parts = [baseline.start - model.n_linear, *baselines, groups.stop - groups.start]
         return [part for part in parts if np.ndim(part) or part]

@@ -69,7 +69,7 @@ def rotated_plan(model: AdditiveModel, cost: Cost, fit: Laplace, dtype: str) -> 
 
     # The expansion of the likelihood and the level's prior, with the inputs centred.
     curvature = cost.last_hessian.whole()  # The search made it next to the mode.
-    centre = curvature[level, coef] / curvature[level, level]
+    centre = curvature[level, coef] / (curvature[level, level] or 1)
     gradient = -cost.evaluate(mode)[1] - parameters.fixed * mode
     curvature += np.diag(parameters.fixed)
     axes = np.eye(len(mode))
@@ -122,10 +122,10 @@ def rotated_candidates(plan: AdditivePlan, kernels: Kernels) -> list[Candidate]:
     is_ample = total >= _AMPLE_INFORMATION * model.parameters.n_weights
     is_large = plan.dtype == "float64" and model.inputs.size >= _MANY_VALUES
     plan = replace(plan, n_warmup=_WARMUP, margin=_margin(plan, kernels) if is_large else 0.0)
-    candidates = []
+    candidates, is_coupled = [], bool(model.n_inputs) and model.baseline_shape[1] > 1
     for n_steps, angle, fused, (low, high), least_on_rarest, least_acceptance in _OPTIONS:
         if low <= total / max(model.n_inputs, 1) < high and on_rarest >= least_on_rarest:
-            split = SplitHMC(n_steps, angle, fused, coupled=fused and bool(model.n_inputs))
+            split = SplitHMC(n_steps, angle, fused, coupled=fused and is_coupled)
             trial = replace(plan, steps=[split] if is_ample and fused else [Gibbs(), split])
             candidates.append(Candidate(trial, least_acceptance, _MOST_AUTOCORRELATION))
     return candidates
