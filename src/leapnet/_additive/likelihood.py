@@ -26,7 +26,7 @@ class Baseline(NamedTuple):
     labels : list of str
         Of the cells.
     mean, level_sd : float
-        The Gaussian prior of a stratum's average weight.
+        The Gaussian prior of a stratum's average weight. Each cell may have its own mean.
     smoothness : Gamma or None
         With several cells, the prior of the precision that multiplies their roughness.
     """
@@ -34,7 +34,7 @@ class Baseline(NamedTuple):
     name: str
     axis: str
     labels: list[str]
-    mean: float
+    mean: Floats | float
     level_sd: float
     smoothness: Gamma | None = None
 
@@ -100,16 +100,21 @@ class CellCurvature:
         The rows of each stratum.
     coupled, outer : (some rows,) int and (some rows, cells) float, or None
         Each of those rows also has the outer product of a vector with itself.
+    of_rows, among : (rows,) and (cells, cells) float, or None
+        For a baseline of parameters that do not simply add to a row's one predictor: the curvature
+        in that predictor, and among them. ``cells`` is then the curvature between the two.
     """
 
     cells: Floats
     members: list[slice] | list[Integers]
     coupled: Integers | None = None
     outer: Floats | None = None
+    of_rows: Floats | None = None
+    among: Floats | None = None
 
     @cached_property
     def by_row(self) -> Floats:
-        return self.cells @ np.ones(self.cells.shape[1])
+        return self.cells @ np.ones(self.cells.shape[1]) if self.of_rows is None else self.of_rows
 
     def by_cell(self, columns: Floats) -> Floats:
         return np.array([self.cells[rows].T @ columns[rows] for rows in self.members])

@@ -18,6 +18,7 @@ from leapnet._data.moments import weighted_gram
 from leapnet._model.coordinates import Basis, Coordinates
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Named, Parameters
+from leapnet._model.ties import Tie, lkj_shapes
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats, Integers
 
@@ -25,6 +26,8 @@ from leapnet._typing import Floats, Integers
 _ALIASED_VARIANCE = 1e-10
 # Fewer weights of groups or strata than this are not worth keeping out of a dense matrix.
 FEW_WEIGHTS = 100
+# Of the LKJ prior on the correlations of a group's effects: all matrices are equally likely.
+_CONCENTRATION = 1.0
 NO_BLOCKS = np.zeros((0, 1), dtype=np.intp)
 
 
@@ -120,6 +123,16 @@ class AdditiveModel(ABC):
     def is_poisson(self) -> bool:
         """Whether the likelihood is Poisson in the ``information``."""
         return False
+
+    @property
+    def needs_pilot(self) -> bool:
+        """Whether the mode says too little of the posterior to plan a sampler by."""
+        return bool(self.rows.groups.shape[1])
+
+    @property
+    def log_sigma(self) -> int | None:
+        """For a likelihood that is exactly Gaussian, which baseline weight is the noise's log sd."""
+        return None
 
     @property
     def is_sum_over_rows(self) -> bool:
@@ -224,14 +237,15 @@ class AdditiveModel(ABC):
         axes: dict[str, Any] = units | {"input": self.input_names}
         coef = Block("coef", index[:, : self.n_linear], axes, penalty=0.0, mean=self.terms.mean)
         axes = units if self.baseline_shape[0] == 1 else {"stratum": range(self.n_strata)}
-        own = index[:, layout.baseline].reshape(-1, self.baseline_shape[1])
+        n_baselines, size = self.baseline_shape
+        own = index[:, layout.baseline].reshape(self.n_hidden * n_baselines, size)
         axes = axes | {baseline.axis: baseline.labels}
         blocks = [coef, Block(baseline.name, own, axes, penalty=0.0, mean=baseline.mean)]
         gammas, named = [], {}
         starts = {"inputs": self.n_linear, "varying": layout.varying.start}
         starts["groups"] = layout.groups.start
         for node, block in enumerate(() if self.coef_prior == "flat" else self.terms.blocks):
-            gammas.append((block.shape, block.rate))
+            gammas.append((block.shape, block.rate, block.tail))
             name = block.name + "_precision" * ("precision" not in block.name or block.size > 0)
             named[name] = np.array(node)
             if block.kind in starts:
@@ -241,14 +255,34 @@ class AdditiveModel(ABC):
                 axes = dict(zip((f"{block.name}_column", "wave"), map(range, shape), strict=False))
                 blocks.append(Block(block.name, own, axes, precision=node))
         precisions = [self._named(name, node) for name, node in named.items()]
+        for name, tie in self._ties.items():
+            shapes = lkj_shapes(len(tie.nodes), _CONCENTRATION)
+            gammas += [(shape, 2 * shape, 2 * shape) for shape in shapes]
+            precisions.append(Named(f"{name}_odds", tie.odds, {f"{name}_pair": range(len(shapes))}))
         if baseline.smoothness is not None:
             precisions.append(Named("smoothness", np.array(len(gammas))))
-            gammas.append((baseline.smoothness.shape, baseline.smoothness.rate))
+            gammas.append((baseline.smoothness.shape, baseline.smoothness.rate, math.inf))
         if not gammas:
             return Parameters(tuple(blocks), Hyperprior.independent([np.inf], [1.0]))
-        shapes, rates = np.array(gammas, dtype=float).T
-        hyperprior = Hyperprior.independent(shapes, shapes / rates)
-        return Parameters(tuple(blocks), hyperprior, tuple(precisions))
+        shapes, rates, tails = np.array(gammas, dtype=float).T
+        hyperprior = Hyperprior.independent(shapes, shapes / rates, tails)
+        ties = tuple(self._ties.values())
+        return Parameters(tuple(blocks), hyperprior, tuple(precisions), ties=ties)
+
+    def group_root(self, tie: str, precisions: Floats) -> Floats:
+        """Return the (..., k, k) lower Cholesky factors of some tied terms' covariance."""
+        return self._ties[tie].root(precisions)
+
+    @cached_property
+    def _ties(self) -> dict[str, Tie]:
+        """The correlations' nodes come straight after the terms' precisions."""
+        labels = np.array([block.tie for block in self.terms.blocks], dtype=object)
+        ties, first = {}, len(labels)
+        for label in dict.fromkeys(filter(None, labels)):
+            nodes = np.flatnonzero(labels == label)
+            ties[label] = Tie(nodes, first + np.arange(math.comb(len(nodes), 2)))
+            first += len(ties[label].odds)
+        return ties
 
     @cached_property
     def coef_basis(self) -> Basis:

@@ -1,4 +1,4 @@
-"""The Gamma priors of a model's precisions, and the updates that approximations make of them."""
+"""The priors of a model's precisions, and the updates that approximations make of them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln
+from scipy.special import betaln, gammaln
 
 from leapnet._typing import Booleans, Floats, Integers
 
@@ -25,26 +25,36 @@ class Hyperprior:
     mean : (precisions,) float
     parent : (precisions,) int
         An earlier index, or -1 for a root.
+    tail : (precisions,) float, optional
+        Where it is finite, the Gamma's rate is itself multiplied by a Gamma of this shape and mean
+        one. The density of log t is then ``t**shape / (1 + rate * t / tail)**tail``, which covers a
+        half-t prior on an sd and a Beta prior on a correlation. Only a childless root may have one.
     """
 
     shape: Floats
     mean: Floats
     parent: Integers
+    tail: Floats | None = None
 
     @classmethod
-    def independent(cls, shape: ArrayLike, mean: ArrayLike) -> Self:
+    def independent(cls, shape: ArrayLike, mean: ArrayLike, tail: Floats | None = None) -> Self:
         """Return precisions that are all roots."""
         shape = np.asarray(shape, dtype=float)
-        return cls(shape, np.asarray(mean, dtype=float), np.full(len(shape), -1))
+        return cls(shape, np.asarray(mean, dtype=float), np.full(len(shape), -1), tail)
 
     @cached_property
     def is_learnt(self) -> Booleans:
         """Which precisions are not fixed."""
         return np.isfinite(self.shape)
 
+    @cached_property
+    def tails(self) -> Floats:
+        """Each precision's tail, which is infinite for a Gamma."""
+        return np.full(len(self.shape), np.inf) if self.tail is None else self.tail
+
     def typical(self) -> Floats:
-        """Return every precision at its prior mean."""
-        precisions = np.array(self.mean, dtype=float)
+        """Return every precision at the prior mode of its logarithm, which is a Gamma's mean."""
+        precisions = self.mean / (1 - np.where(self.is_learnt, self.shape, 0) / self.tails)
         for node in self._children:
             precisions[node] *= precisions[self.parent[node]]
         return precisions
@@ -59,7 +69,13 @@ class Hyperprior:
         learnt, precisions = self.is_learnt, precisions.copy()
         power = (self.shape + counts / 2)[learnt]
         if not len(self._children):
-            precisions[learnt] = power / (self._rates(precisions) + squares[learnt] / 2)
+            # The mode solves power = t (rate / (1 + bend t) + squares / 2).
+            rate, half = self._rates(precisions), squares[learnt] / 2
+            bend = rate / self.tails[learnt]
+            middle = rate + half - power * bend
+            reach = np.abs(middle) + np.hypot(middle, 2 * np.sqrt(half * bend * power))
+            steep = np.maximum(2 * half * bend, 1e-100)
+            precisions[learnt] = np.where(middle > 0, 2 * power / reach, reach / steep)
             return precisions
         power -= self._over_children(self.shape)[learnt]
         for _ in range(sweeps):
@@ -79,15 +95,27 @@ class Hyperprior:
         shape, rate = self.shape[learnt], self._rates(precisions)
         new_shape, new_rate = shape + ranks[learnt] / 2, rate + squares[learnt] / 2
         mean = new_shape / new_rate
-        plugged_in = (ranks[learnt] @ np.log(mean) - mean @ squares[learnt]) / 2
+        plugged_in = (ranks[learnt] * np.log(mean) - mean * squares[learnt]) / 2
         gain = _log_normaliser(new_shape, new_rate) - _log_normaliser(shape, rate)
-        return float(plugged_in - gain.sum())
+        # Under a tail the factor is not conjugate, and the precision counts as a point.
+        is_gamma = np.isinf(self.tails[learnt])
+        costs = np.where(is_gamma, plugged_in - gain, -self._log_densities(precisions))
+        return float(costs.sum())
 
     def log_density(self, precisions: Floats) -> float:
         """Return the log prior density of the learnt precisions' logarithms."""
+        return float(self._log_densities(precisions).sum())
+
+    def _log_densities(self, precisions: Floats) -> Floats:
         shape, rate = self.shape[self.is_learnt], self._rates(precisions)
-        values = precisions[self.is_learnt]
-        return float(np.sum(shape * np.log(values) - rate * values - _log_normaliser(shape, rate)))
+        values, tail = precisions[self.is_learnt], self.tails[self.is_learnt]
+        densities = shape * np.log(values) - rate * values - _log_normaliser(shape, rate)
+        heavy = np.isfinite(tail)
+        shape, tail, scaled = shape[heavy], tail[heavy], (rate * values / tail)[heavy]
+        densities[heavy] = (
+            shape * np.log(scaled) - tail * np.log1p(scaled) - betaln(shape, tail - shape)
+        )
+        return densities
 
     @cached_property
     def _children(self) -> Integers:

@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Axes, Block, Named, Parameters
+from leapnet._model.ties import Tie
 from leapnet._typing import Floats
 
 
@@ -39,9 +40,10 @@ def side_by_side(models: Sequence[Parameters], axis: Axes | None = None) -> Para
                 **prior,
             )
         )
-    shape, mean = (
-        np.tile(part, len(models)) for part in (first.hyperprior.shape, first.hyperprior.mean)
-    )
+    prior = first.hyperprior
+    hyperprior = (np.tile(part, len(models)) for part in (prior.shape, prior.mean, prior.tails))
+    shifts = places * first.n_precisions
+    ties = [Tie(tie.nodes + shift, tie.odds + shift) for shift in shifts for tie in first.ties]
     precisions = [
         Named(named.name, stacked(named, first.n_precisions), axis | dict(named.axes))
         for named in first.precisions
@@ -51,5 +53,5 @@ def side_by_side(models: Sequence[Parameters], axis: Axes | None = None) -> Para
         none = np.zeros((0, first.n_weights))
         anchors = block_diag(*(none if m.anchors is None else m.anchors for m in models))
     return Parameters(
-        tuple(blocks), Hyperprior.independent(shape, mean), tuple(precisions), anchors
+        tuple(blocks), Hyperprior.independent(*hyperprior), tuple(precisions), anchors, ties=tuple(ties)
     )

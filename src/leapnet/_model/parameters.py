@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.noise import NO_NOISE, NoisePrior
+from leapnet._model.ties import Tie
 from leapnet._typing import Floats, Integers
 
 Axes = Mapping[str, Sequence[Any]]
@@ -79,6 +80,7 @@ class Parameters:
         More of the prior, which only samplers read: each element of ``anchors @ weights`` is
         standard normal.
     noise : NoisePrior
+    ties : tuple of Tie
     """
 
     blocks: tuple[Block, ...]
@@ -86,6 +88,7 @@ class Parameters:
     precisions: tuple[Named, ...] = ()
     anchors: Floats | None = None
     noise: NoisePrior = NO_NOISE
+    ties: tuple[Tie, ...] = ()
 
     def __getitem__(self, name: str) -> Block:
         return {block.name: block for block in self.blocks}[name]
@@ -134,6 +137,15 @@ class Parameters:
         """The number of Gaussian terms that each precision governs."""
         return self._by_precision(self.penalty > 0)
 
+    @cached_property
+    def tied(self) -> list[tuple[Tie, Integers]]:
+        """Each tie, with its (sets, k) weights."""
+        owners = np.where(self.penalty > 0, self.group, -1)
+        return [
+            (tie, np.column_stack([np.flatnonzero(owners == node) for node in tie.nodes]))
+            for tie in self.ties
+        ]
+
     def weight_precisions(self, precisions: Floats) -> Floats:
         """Return each weight's own precision, for precisions of shape (..., precisions)."""
         return self.penalty * precisions[..., self.group] + self.fixed
@@ -142,6 +154,8 @@ class Parameters:
         """Return minus the log prior density, less its value at the mean, and the gradient."""
         offset = weights - self.mean
         gradient = self.weight_precisions(precisions) * offset
+        for tie, index in self.tied:
+            gradient[index] += offset[index] @ tie.excess(precisions)
         return float(offset @ gradient) / 2, gradient
 
     def squares(self, weights: Floats) -> Floats:
@@ -160,7 +174,8 @@ class Parameters:
     def log_normaliser(self, precisions: Floats) -> float:
         """Return the log density at the mean, counting flat directions as density one."""
         own = self.weight_precisions(precisions)
-        return float(np.log(own[own > 0] / (2 * math.pi)).sum()) / 2
+        volume = sum(len(index) * tie.log_volume(precisions) for tie, index in self.tied)
+        return float(np.log(own[own > 0] / (2 * math.pi)).sum()) / 2 - volume
 
     def _by_precision(self, values: NDArray[Any]) -> Floats:
         return np.bincount(self.group, values, self.n_precisions).astype(float)
