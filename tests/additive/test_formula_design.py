@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore:Column .dose. has")
 
 EVERY_TERM = (
     "arm * sex + s(age) + s(log(dose)) + C(ecog, 2) + tv(arm) + tv(age) + net(age, sex, arm) "
-    "+ offset(log(dose)) + strata(site) + (1 | centre) + (0 + age | centre)"
+    "+ offset(log(dose)) + strata(site) + (1 | centre) + (0 + sex | centre) + (age * arm | ecog:sex)"
 )
 
 
@@ -253,7 +253,7 @@ def stretched_ranks(values):
     return 0.3 * ranks + 0.7 * (1 + norm.ppf(np.clip(ranks, 0.001, 0.999)) / norm.ppf(0.999)) / 2
 
 
-def test_a_smooth_is_cosines_of_ranks_and_flat_outside_the_data():
+def test_a_smooth_is_cosines_of_ranks_with_ramps_outside_the_data():
     table = on_scales(X[:80])
     design, rows = Design.fit("s(age) + s(ecog)", table)
     j = np.arange(1, 11)
@@ -262,9 +262,11 @@ def test_a_smooth_is_cosines_of_ranks_and_flat_outside_the_data():
     assert_allclose(
         rows.inputs[:, 2:12], expected / np.sqrt(expected.var(axis=0).sum()), atol=1e-12
     )
-    assert places(design, "inputs")[1] == slice(12, 15)
+    assert places(design, "inputs")[1] == slice(14, 19)
     far = design.transform({"age": [-1234.5, 1234.5], "ecog": [0, 0]}).inputs
     assert_allclose(far[:, 2:12], rows.inputs[[table.age.argmin(), table.age.argmax()], 2:12])
+    assert not rows.inputs[:, 12:14].any()
+    assert_array_equal(np.sign(far[:, 12:14]), np.eye(2))
 
 
 def test_few_knots_follow_the_ranks_of_a_skewed_input():

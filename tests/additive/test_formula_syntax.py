@@ -27,10 +27,17 @@ TABLE = {
 SEEDED = settings(derandomize=True, database=None, deadline=2000, max_examples=200)
 
 NAMES = ["age", "dose", "sex", "arm", "centre", "`blood-pressure`", "."]
-FUNCTIONS = ("C", "log", "net", "offset", "ridge", "s", "strata", "tv")
-PIECES = [*NAMES, *(f"{name}(" for name in FUNCTIONS), *"+-*:(),|01~`' ", '"low"', "time"]
+FUNCTIONS = ("C", "I", "log", "net", "offset", "ridge", "s", "strata", "tv")
+PIECES = [*NAMES, *(f"{name}(" for name in FUNCTIONS), *"+-*:(),|01~^/=`' ", '"low"', "time"]
 ATOMS = [*NAMES, "1", "log(dose)", "C(sex)", 'C(arm, "low")', "(1 | centre)", "(0 + age | sex)"]
 ATOMS += ["offset(log(age))", "strata(centre)", "s(age)", "s(.)"]
+ATOMS += [
+    "(arm * dose | centre:sex)",
+    "(dose || sex)",
+    "s(age, by=arm)",
+    "s(age, dose)",
+    "I(age^2)",
+]
 NEARLY_FORMULAS = st.recursive(
     st.sampled_from(ATOMS),
     lambda inner: (
@@ -109,6 +116,12 @@ def test_no_text_is_run(monkeypatch):
         ("s(age) + ridge(sex, age) + arm", "age* sex* arm s(age)"),
         ("arm + ridge(. - arm - (age + dose + sex))", "arm centre* blood-pressure*"),
         ("ridge(age * sex)", "age* sex* age:sex*"),
+        ("(age | centre/sex)", "centre age | centre centre:sex age | centre:sex"),
+        ("(1 + dose || centre)", "centre dose | centre"),
+        ("s(age, dose)", "age dose s(age, dose)"),
+        ("s(age, by=dose)", "dose age:dose s(age):dose"),
+        ("s(age, by=C(sex))", "age sex age:sex s(age):sex=0 s(age):sex=1"),
+        ("I(age**2) + I(age^2) + I(age) + log(dose+1)", "I(age^2) age log(dose + 1)"),
         ("net(age, C(centre))", "age centre net(age, centre)"),
         ("(1 | centre) +\n (0 + age | centre)", "centre age | centre"),
         (
@@ -144,14 +157,21 @@ def test_terms(formula, expected):
         ("age^2", "^2", "s(x)"),
         ("age - 1", "1", "baseline hazard"),
         ("0 + age", "0 + age", "baseline hazard"),
-        ("(1 + age | centre)", "1 + age | centre)", "(1 | centre) + (0 + age | centre)"),
-        ("(age | centre)", "age | centre)", "(1 | centre) + (0 + age | centre)"),
-        ("(1 | centre/sex)", "/sex)", "nested"),
+        ("(1 | centre + sex)", "+ sex)", "a term each"),
+        ("(0 | centre)", "0 | centre)", "no effect"),
+        ("(s(age) | centre)", "s(age)", "cannot be part of a group term"),
+        ("(1 | centre) + (age | centre)", "centre)", "two terms (1 | centre)"),
+        ("(age + I(2 * age) | centre)", "centre)", "linear in each other"),
+        ("I(age * dose)", "age * dose)", "one column"),
+        ("I(sin(age))", "sin(age))", "Arithmetic knows"),
+        ("I(arm^2)", "arm^2)", "should hold numbers"),
         ("age + 1 | centre", "| centre", "brackets"),
-        ("(0 + arm | centre)", "centre)", "3 levels"),
         ("arm * s(age)", "s(age)", "cannot be part of an interaction"),
         ("tv(arm:sex)", "arm:sex)", "no interactions"),
-        ("s(age, dose)", ", dose)", "net(a, b)"),
+        ("s(age, k=5)", ", k=5)", "by= is its only option"),
+        ("s(age, dose, sex)", "sex)", "net(...)"),
+        ("s(age, by=age)", "s(age", "must differ"),
+        ("s(age, arm)", "s(age", "needs numbers"),
         ("s(age + dose)", "age + dose)", "s(a) + s(b)"),
         ("s(sex)", "sex)", "3 different values"),
         ("s(arm)", "arm)", "needs numbers"),

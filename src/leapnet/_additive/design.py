@@ -13,6 +13,7 @@ from leapnet._additive.formula.syntax import Formula, parse
 from leapnet._additive.formula.variables import Source, Values, Variable
 from leapnet._additive.rows import Rows
 from leapnet._additive.terms import TERMS, Groups, Smooth, Strata, Term, Training
+from leapnet._additive.terms.groups import GroupSet
 from leapnet._additive.terms.linear import Linear, LinearTerm, code_terms
 from leapnet._additive.terms.smooth import FEWEST_DOTTED_VALUES
 from leapnet._data.columns import Table, check_aligned
@@ -27,9 +28,9 @@ from leapnet._typing import Floats
 MAX_COLUMNS = 6000
 
 
-def parse_formula(text: str | None) -> Formula:
-    """Check a formula's syntax. None stands for every column."""
-    return parse(text, [kind for kind in TERMS if kind.isidentifier()])
+def parse_formula(text: str | None, response: bool = False) -> Formula:
+    """Check a formula's syntax. None stands for every column; ``response`` marks a regression's."""
+    return parse(text, [kind for kind in TERMS if kind.isidentifier()], response)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,8 @@ class Design:
         All others, as written.
     array_width : int or None
         The number of columns at fit, if they had no names.
+    has_intercept : bool
+        Without one, the linear columns are not centred.
     """
 
     columns: tuple[str, ...]
@@ -57,6 +60,7 @@ class Design:
     terms: tuple[Term, ...]
     array_width: int | None
     has_text_names: bool
+    has_intercept: bool = True
 
     @classmethod
     def fit(
@@ -64,6 +68,7 @@ class Design:
         formula: str | None,
         X: Any,
         *,
+        response: bool = False,
         exclude: Collection[str] = (),
         weight: Floats | None = None,
         portion: Floats | float = 1.0,
@@ -73,20 +78,23 @@ class Design:
     ) -> tuple[Self, Rows]:
         """Learn the design, and return it with the training rows.
 
-        ``exclude`` names the outcome's columns. Rows of weight 0 have no say, and are zeros. A row
+        ``exclude`` names the outcome's columns, beside those of a left side, which ``response``
+        allows. Rows of weight 0 have no say, and are zeros. A row
         that is only a ``portion`` of a subject has that much say. ``marker`` is as in
         :class:`Training`, and the rest goes to :meth:`Encoding.fit`.
         """
-        parsed, table = parse_formula(formula), Table(X)
+        parsed, table = parse_formula(formula, response), Table(X)
         if not table.n_rows:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         check_aligned(X=range(table.n_rows), sample_weight=weight)
         parsed, exclude = parsed.respelled(table.names), respelled(exclude, table.names)
-        check_names(parsed, table.names, exclude)
+        left = respelled(parsed.left.columns if parsed.left else (), table.names)
+        # The number of trials may be an input too, though no dot takes it.
+        check_names(parsed, table.names, [*exclude, *left[:1]])
         weight = np.ones(table.n_rows) if weight is None else weight
         source = Source(parsed, X, table, weight)
-        inputs = [table.names[position] for position in table.others(exclude)]
-        calls = expand(parsed, inputs, lambda name: source.n_numbers(name) >= FEWEST_DOTTED_VALUES)
+        inputs = [table.names[position] for position in table.others([*exclude, *left])]
+        calls = expand(parsed, inputs, source.n_numbers, FEWEST_DOTTED_VALUES)
         with one_blas_thread():
             encoding, values = source.read(calls, MAX_COLUMNS, trust, **reading)
             say = weight * portion
@@ -98,7 +106,9 @@ class Design:
             used = {v.column for v in values.variables}.union(*(t.variables for t in terms))
             # A smooth works on ranks, to which a few extreme values are no matter.
             trust = [*trust, *(term.variables[0] for term in terms if isinstance(term, Smooth))]
-            linear, columns = Linear.fit(coded, values, encoding, say, rest["stratum"], trust)
+            linear, columns = Linear.fit(
+                coded, values, encoding, say, rest["stratum"], trust, parsed.has_intercept
+            )
         design = cls(
             columns=tuple(name for name in table.names if name in used),
             encoding=encoding,
@@ -107,16 +117,25 @@ class Design:
             terms=terms,
             array_width=None if table.is_named else len(table.names),
             has_text_names=table.has_text_names,
+            has_intercept=parsed.has_intercept,
         )
         rows = _joined(columns, rest)
         for part in (rows.inputs, rows.varying) if values.counted is not None else ():
             part[weight == 0] = 0
         return design, rows
 
-    def transform(self, X: Any) -> Rows:
-        """Make new rows. Columns are matched by name, and others are ignored."""
-        table = Table(X)
-        positions = dict(zip(self.columns, self._locate(table), strict=True))
+    def transform(self, X: Any, *, needs_groups: bool = True) -> Rows:
+        """Make new rows. Columns are matched by name, and others are ignored.
+
+        Unless it ``needs_groups``, a column of groups may be absent, and its rows' groups are new.
+        """
+        table, absent = Table(X), set[str]()
+        if not needs_groups and table.is_named:
+            absent = {c for term in self.groups for c in term.columns if not table.has(c)}
+            absent -= {c for t in self.terms if not isinstance(t, Groups) for c in t.variables}
+            absent -= {variable.column for variable in self.variables}
+        present = [column for column in self.columns if column not in absent]
+        positions = dict(zip(present, self._locate(table, present), strict=True))
         encoded: Floats = np.empty((table.n_rows, 0))
         if (encoding := self.encoding) is not None:
             if table.is_named != encoding.is_named or (table.is_named and self.array_width):
@@ -125,7 +144,7 @@ class Design:
             encoded = encoding.transform(X)
         values = Values(self.variables, encoded, lambda name: table.column(positions[name]))
         with one_blas_thread():
-            rest = _evaluate(self.terms, values)
+            rest = _evaluate(self.terms, values, absent)
         return _joined(self.linear.columns(values), rest)
 
     @property
@@ -142,6 +161,11 @@ class Design:
     def groups(self) -> list[Groups]:
         """The group terms."""
         return [term for term in self.terms if isinstance(term, Groups)]
+
+    @cached_property
+    def group_sets(self) -> list[GroupSet]:
+        """The group terms, in sets whose effects are correlated."""
+        return GroupSet.all_of(self.groups)
 
     @cached_property
     def strata(self) -> tuple[str, ...]:
@@ -171,7 +195,7 @@ class Design:
 
     def record(self) -> Record:
         """Return plain values and arrays, for a file."""
-        return pick(self, "columns", "array_width", "has_text_names") | {
+        return pick(self, "columns", "array_width", "has_text_names", "has_intercept") | {
             "encoding": self.encoding and self.encoding.record(),
             "variables": [tuple(variable) for variable in self.variables],
             "linear": self.linear.record(),
@@ -190,12 +214,12 @@ class Design:
         }
         return cls(**fields)
 
-    def _locate(self, table: Table) -> list[int]:
+    def _locate(self, table: Table, columns: Sequence[str]) -> list[int]:
         if self.array_width is None:
-            return table.locate(self.columns, by_name=True, had_text_names=self.has_text_names)
+            return table.locate(columns, by_name=True, had_text_names=self.has_text_names)
         all_names = [f"x{index}" for index in range(self.array_width)]
         positions = table.locate(all_names, by_name=False, had_text_names=False)
-        return [positions[int(name.removeprefix("x"))] for name in self.columns]
+        return [positions[int(name.removeprefix("x"))] for name in columns]
 
 
 def _learn(calls: Sequence[Call], data: Training) -> tuple[list[LinearTerm], tuple[Term, ...]]:
@@ -207,27 +231,34 @@ def _learn(calls: Sequence[Call], data: Training) -> tuple[list[LinearTerm], tup
         if (width := width + n_columns) > MAX_COLUMNS + len(data.values.variables):
             raise formula.too_wide(call.at, MAX_COLUMNS)
 
-    linear = code_terms([call for call in calls if call.kind == "linear"], data, count)
+    linear_calls = [call for call in calls if call.kind == "linear"]
+    linear = code_terms(linear_calls, data, count, formula.has_intercept)
     terms: dict[str, Term] = {}
     for call in calls[len(linear) :]:
-        if (term := TERMS[call.kind].learn(call, data)) is None:
+        if (learnt := TERMS[call.kind].learn(call, data)) is None:
             if formula.is_auto:
                 continue
             need = TERMS[call.kind].need
             raise formula.error(call.at, f"{call.label} needs {need}. Use a linear term instead.")
-        if terms.setdefault(term.name, term) is not term:
-            message = f"There are two terms {term.name}. Name the columns of one."
-            raise formula.error(call.at, message)
-        count(term.size * (term.slot != "groups"), call)
+        for term in learnt if isinstance(learnt, Sequence) else [learnt]:
+            if terms.setdefault(term.name, term) is not term:
+                advice = "Drop one" if term.slot == "groups" else "Name the columns of one"
+                raise formula.error(call.at, f"There are two terms {term.name}. {advice}.")
+            count(term.size * (term.slot != "groups"), call)
     check_n_cells(len(data.share), width, n_copies=2)  # The kernels keep one of their own.
     return linear, tuple(terms.values())
 
 
-def _evaluate(terms: Sequence[Term], values: Values) -> dict[str, Any]:
+def _evaluate(
+    terms: Sequence[Term], values: Values, absent: Collection[str] = ()
+) -> dict[str, Any]:
     """Return the arguments of :class:`Rows`, with a list of the inputs that are not linear."""
     slots: dict[str, Any] = {name: [] for name in Rows.__annotations__}
     for term in terms:
-        slots[term.slot].append(term.evaluate(values))
+        if isinstance(term, Groups) and any(column in absent for column in term.columns):
+            slots[term.slot].append(term.unknown(values))
+        else:
+            slots[term.slot].append(term.evaluate(values))
     none = Rows.plain(values.encoded)
     groups, slopes, keys = zip(*slots["groups"], strict=True) if slots["groups"] else ((), (), ())
     return slots | {

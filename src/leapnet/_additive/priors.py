@@ -1,7 +1,8 @@
 """The priors of a formula's terms, as plain data."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import NamedTuple, Self
 
@@ -9,16 +10,21 @@ import numpy as np
 
 from leapnet._additive.design import Design
 from leapnet._additive.span import Span
+from leapnet._additive.terms import Groups
 from leapnet._additive.terms.linear import LinearTerm
 from leapnet._data.contrasts import Contrasts
 from leapnet._data.limits import check_n_wide_inputs
 from leapnet._data.messages import listing
 from leapnet._io.tree import Record, pick
 from leapnet._typing import Floats, Integers
-from leapnet.priors import Gamma, Normal
+from leapnet.priors import Gamma, HalfT, Normal
 
 FIXED = -1
 _RIDGE = Gamma(1.0, 0.01)
+# The prior sd of the predictor's mean, where a category's levels stand in for the intercept.
+_LEVEL_SD = 10.0
+
+Prior = Normal | Gamma | HalfT
 
 
 class PriorOptions(NamedTuple):
@@ -26,21 +32,21 @@ class PriorOptions(NamedTuple):
 
     Attributes
     ----------
-    shared : Gamma
-        On the precision of the linear terms.
+    shared : Gamma or Normal
+        On the precision of the linear terms, or with a mean of 0 on their standardised weights.
     is_ard : bool
         Whether each of them has a precision of its own.
     named : mapping
         The priors of single terms.
     """
 
-    shared: Gamma
+    shared: Gamma | Normal
     is_ard: bool
-    named: Mapping[str, Normal | Gamma]
+    named: Mapping[str, Prior]
 
 
 class PriorBlock(NamedTuple):
-    """Some weights under a Gamma precision of their own.
+    """Some weights under a precision ``t`` of their own.
 
     Attributes
     ----------
@@ -48,6 +54,11 @@ class PriorBlock(NamedTuple):
         "linear", "ard" for one linear term's, or another term's slot.
     size : int
         That term's columns or groups.
+    shape, rate, tail : float
+        ``log t`` has the log density ``shape * log(t) - tail * log1p(rate * t / tail)``. An
+        infinite tail makes that a Gamma.
+    tie : str
+        Shared by the blocks of group effects that are correlated.
     """
 
     name: str
@@ -55,6 +66,8 @@ class PriorBlock(NamedTuple):
     size: int
     shape: float
     rate: float
+    tail: float = math.inf
+    tie: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,31 +111,52 @@ class TermPriors:
         basis, mean, is_used = np.eye(len(kept)), np.zeros(len(kept)), ~linear.constant[kept]
         blocks: dict[tuple[str, str], PriorBlock] = {}
         nodes, places = np.full(len(linear.names), FIXED), dict[tuple[str, str], int]()
+        # A term with a column for every level holds the intercept, which gets a u of its own.
+        full = next((t for t in linear.terms if all(t.is_full) and t.label not in fixed), None)
+        if full is not None and not design.has_intercept:
+            means = weight @ inputs[:, : len(linear.names)] / weight.sum()
+            linear = replace(linear, center=means * linear.scale)
+            inputs = inputs[:, : len(linear.names)] - means
         for term in linear.terms:
             if isinstance(normal := given.get(term.label), Normal):
                 own = np.searchsorted(kept, np.arange(len(nodes))[term.columns])
                 scale = (linear.scale * ~linear.constant)[term.columns]
                 mean[own], basis[own, own] = normal.mean * scale, normal.sd * scale
                 continue
-            if (key := _sharing(term, options)) not in blocks:
-                gamma = given.get("ridge", _RIDGE) if term.is_ridge else options.shared
-                places[key], blocks[key] = len(blocks), _block(key[0], key[1] and "ard", 0, gamma)
-            nodes[term.columns] = places[key]
+            prior = given.get("ridge", _RIDGE) if term.is_ridge else options.shared
+            if not isinstance(prior, Normal):
+                if (key := _sharing(term, options)) not in blocks:
+                    places[key] = len(blocks)
+                    blocks[key] = _block(key[0], key[1] and "ard", 0, prior)
+                nodes[term.columns] = places[key]
             is_simple = len(term.factors) == term.columns.stop - term.columns.start == 1
-            if not (is_simple or is_wide[term.columns.start]):
+            if not ((is_simple and not term.margins) or is_wide[term.columns.start]):
                 columns, vectors = linear.prior_block(term, inputs, weight, fixed)
-                rows = np.searchsorted(kept, columns)
-                own = rows[np.array(columns) >= term.columns.start]
-                basis[:, own], is_used[own[vectors.shape[1] :]] = 0, False
-                basis[np.ix_(rows, own[: vectors.shape[1]])] = vectors
+                own = np.searchsorted(kept, np.arange(term.columns.start, term.columns.stop))
+                basis[:, own], is_used[own] = 0, np.arange(len(own)) < vectors.shape[1]
+                basis[np.ix_(np.searchsorted(kept, columns), own[: vectors.shape[1]])] = vectors
+            if isinstance(prior, Normal):
+                basis[
+                    :, slice(*np.searchsorted(kept, [term.columns.start, term.columns.stop]))
+                ] *= prior.sd
+        owner = nodes[kept]
+        if full is not None and not design.has_intercept:
+            level = np.zeros(len(nodes))
+            level[full.columns] = (linear.scale * ~linear.constant)[full.columns]
+            basis -= np.outer(level[kept], means[kept] @ basis)
+            mean -= level[kept] * (means[kept] @ mean)
+            last = np.searchsorted(kept, full.columns.stop - 1)
+            basis[:, last], is_used[last], owner[last] = _LEVEL_SD * level[kept], True, FIXED
         others = [
-            _block(term.name, term.slot, term.size, given.get(term.name, term.prior))
+            _block(term.name, term.slot, term.size, given.get(term.name, term.prior))._replace(
+                tie=term.tie if isinstance(term, Groups) else ""
+            )
             for slot in ("inputs", "varying", "groups")
             for term in design.terms
             if term.slot == slot
         ]
         basis = basis if is_used.all() else np.ascontiguousarray(basis[:, is_used])
-        return cls(basis, mean, nodes[kept][is_used], nodes[kept], (*blocks.values(), *others))
+        return cls(basis, mean, owner[is_used], nodes[kept], (*blocks.values(), *others))
 
     def of_kind(self, kind: str) -> list[PriorBlock]:
         """Return the blocks of one kind."""
@@ -166,9 +200,12 @@ def _sharing(term: LinearTerm, options: PriorOptions) -> tuple[str, str]:
     return ("ridge", "") if term.is_ridge else ("coef_precision", term.label * options.is_ard)
 
 
-def _block(name: str, kind: str, size: int, gamma: Normal | Gamma | None) -> PriorBlock:
-    assert isinstance(gamma, Gamma)
-    return PriorBlock(name, kind or "linear", size, float(gamma.shape), float(gamma.rate))
+def _block(name: str, kind: str, size: int, prior: Prior | None) -> PriorBlock:
+    if isinstance(prior, HalfT):
+        df, tail = float(prior.df), (prior.df + 1) / 2
+        return PriorBlock(name, kind or "linear", size, df / 2, tail * df * prior.scale**2, tail)
+    assert isinstance(prior, Gamma)
+    return PriorBlock(name, kind or "linear", size, float(prior.shape), float(prior.rate))
 
 
 def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
@@ -178,6 +215,8 @@ def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
     sharing: dict[tuple[str, str], list[LinearTerm]] = {}
     for k, term in enumerate(terms):
         is_tied = k in margins or term.columns.start in smoothed or term.label in named
+        is_tied |= bool(term.margins) or term.is_full[0]
+        is_tied |= isinstance(options.shared, Normal) and not term.is_ridge
         if len(term.factors) == 1 and not (is_tied or _sharing(term, options)[1]):
             sharing.setdefault(_sharing(term, options), []).append(term)
     return max(
@@ -187,32 +226,39 @@ def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
     )
 
 
-def _checked(given: Mapping[str, Normal | Gamma], design: Design) -> dict[str, Normal | Gamma]:
+def _checked(given: Mapping[str, Prior], design: Design) -> dict[str, Prior]:
     """Return the priors by the design's own labels, and refuse one that has no term."""
     if not given:
         return {}
-    wants: dict[str, type] = {term.label: Normal for term in design.linear.terms}
-    wants |= {term.name: Gamma for term in design.terms if term.prior is not None}
+    linear = {term.label for term in design.linear.terms}
+    # The terms that each name stands for.
+    meant = {term.label: [term.label] for term in design.linear.terms}
+    meant |= {term.name: [term.name] for term in design.terms if term.prior is not None}
     if any(term.is_ridge for term in design.linear.terms):
-        wants["ridge"] = Gamma
+        meant["ridge"] = ["ridge"]
+    offered = list(meant)
+    for term in design.terms:
+        for alias in set(term.aliases).difference(offered):
+            meant.setdefault(alias, []).append(term.name)
 
     def spelling(label: str) -> tuple[str, ...]:
         return tuple(sorted("".join(label.replace("`", "").split()).split(":")))
 
-    labels, found = {spelling(label): label for label in wants}, {}
+    labels, found = {spelling(label): label for label in reversed(meant)}, dict[str, Prior]()
     for name, prior in given.items():
-        if (label := name if name in wants else labels.get(spelling(name))) is None:
+        if (label := name if name in meant else labels.get(spelling(name))) is None:
             nearest = "".join(
-                f" Did you mean {near!r}?" for near in get_close_matches(name, wants, 1)
+                f" Did you mean {near!r}?" for near in get_close_matches(name, meant, 1)
             )
             raise ValueError(
-                f"The prior names the term {name!r}, but the model has {listing(wants, 12)}."
+                f"The prior names the term {name!r}, but the model has {listing(offered, 12)}."
                 + nearest
             )
-        if not isinstance(prior, wants[label]):
-            kind = (
-                "Normal on its coefficients" if wants[label] is Normal else "Gamma on its precision"
-            )
+        if not isinstance(prior, Normal if label in linear else Gamma | HalfT):
+            kind = "HalfT on its sd or a Gamma on its precision"
+            kind = "Normal on its coefficients" if label in linear else kind
             raise TypeError(f"The term {name!r} takes a {kind}, not {prior!r}.")
-        found[label] = prior
+        # A term's own name outranks one that it shares.
+        shared = dict.fromkeys(meant[label], prior)
+        found = found | shared if label in offered else shared | found
     return found

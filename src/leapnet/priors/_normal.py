@@ -16,7 +16,8 @@ class Normal(BaseEstimator):
     Parameters
     ----------
     mean, sd : float
-        Of the log hazard ratio, per unit of the input or against the reference level.
+        Of a coefficient, such as a log hazard ratio, per unit of the input or against the
+        reference level.
     """
 
     def __init__(self, mean: float, sd: float) -> None:

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from leapnet._options import option_class
 from leapnet.priors._gamma import Gamma
+from leapnet.priors._half_t import HalfT
 from leapnet.priors._normal import Normal
 
 _COEF_PRIORS = ("ridge", "covariance", "ard")
@@ -43,7 +44,8 @@ class SurvivalPrior(BaseEstimator):
     terms : dict, optional
         Priors of their own. A column or a linear term, such as ``"arm"`` or ``"arm:sex"``, takes a
         :class:`Normal` on each of its coefficients, in your units. Any other term of a formula,
-        such as ``"s(age)"`` or ``"(1 | centre)"``, takes a :class:`Gamma` on its precision.
+        such as ``"s(age)"`` or ``"(1 | centre)"``, takes a :class:`HalfT` on its sd or a
+        :class:`Gamma` on its precision.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class SurvivalPrior(BaseEstimator):
         level_mean: float | None = None,
         level_sd: float = 2.0,
         *,
-        terms: dict[str, Normal | Gamma] | None = None,
+        terms: dict[str, Normal | Gamma | HalfT] | None = None,
     ) -> None:
         self.coef = coef
         # Each prior gets its own copy of the default, or set_params would change it for all.
@@ -93,9 +95,9 @@ class SurvivalPrior(BaseEstimator):
                 f"not {self.terms!r}."
             )
         for term, prior in (self.terms or {}).items():
-            if not (isinstance(term, str) and isinstance(prior, Normal | Gamma)):
+            if not (isinstance(term, str) and isinstance(prior, Normal | Gamma | HalfT)):
                 raise TypeError(
-                    "The prior's terms map names to a Normal or a Gamma, "
+                    "The prior's terms map names to a Normal, a HalfT or a Gamma, "
                     f"not {term!r} to {prior!r}."
                 )
             prior._check(f"the prior on {term!r}")

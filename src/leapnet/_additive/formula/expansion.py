@@ -3,12 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from leapnet._additive.formula.arithmetic import Tree
 from leapnet._additive.formula.syntax import (
     AUTO,
     MAX_ORDER,
     TOO_HIGH_AN_ORDER,
+    VARIABLES,
     Formula,
     Node,
+    has_intercept,
     nearest,
     spelled,
 )
@@ -16,29 +19,46 @@ from leapnet._data.messages import listing
 
 
 class Symbol(NamedTuple):
-    """A column, or its logarithm."""
+    """A column, its logarithm, or ``computed`` from it: a label and a tree of arithmetic."""
 
     column: str
     is_log: bool = False
+    computed: tuple[str, Tree] | None = None
 
     @property
     def label(self) -> str:
         """The name in reports."""
+        if self.computed:
+            return self.computed[0]
         return f"log({self.column})" if self.is_log else self.column
+
+
+class Grouping(NamedTuple):
+    """The columns that make a group term's groups, and the effects that vary together among them.
+
+    With ``has_partner``, another term gives the same groups an intercept.
+    """
+
+    columns: tuple[str, ...]
+    has_intercept: bool
+    slopes: tuple[tuple[Symbol, ...], ...]
+    has_partner: bool = False
 
 
 class Call(NamedTuple):
     """One term as written: ``kind`` is ``linear``, ``|`` or a function's name, at the place ``at``.
 
-    ``dotted`` holds the symbols that only a ``.`` named. The first three fields tell terms apart.
+    ``dotted`` holds the symbols that only a ``.`` named. ``by`` holds a group term's groups, or
+    what a smooth varies by. The first three fields tell terms apart.
     """
 
     kind: str
     symbols: tuple[Symbol, ...]
-    group: str | None = None
+    by: Grouping | Symbol | None = None
     at: int = 0
     is_ridge: bool = False
     dotted: tuple[Symbol, ...] = ()
+    text: str = ""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -49,8 +69,8 @@ class Call(NamedTuple):
     def label(self) -> str:
         """The name in reports."""
         labels = [symbol.label for symbol in self.symbols]
-        if self.group is not None:
-            return " | ".join([*labels, self.group])
+        if self.kind == "s*":
+            return f"s({', '.join(labels)})"
         if self.kind == "linear":
             return ":".join(labels)
         if self.dotted and self.kind != "s":
@@ -64,7 +84,7 @@ def check_names(formula: Formula, columns: Sequence[str], exclude: Collection[st
     known = set(columns)
 
     def check(node: Node, is_removed: bool) -> None:
-        if node.kind in ("name", "log", "C", "|") and node.column not in known:
+        if node.kind in (*VARIABLES, "group") and node.column not in known:
             inputs = [name for name in columns if name not in exclude]
             # A name such as blood-pressure is cut short where it lacks its backquotes.
             whole = [name for name in inputs if formula.text.startswith(name, node.at)]
@@ -77,11 +97,11 @@ def check_names(formula: Formula, columns: Sequence[str], exclude: Collection[st
                 advice = f'"auto" stands alone; to add to it, write it out as {AUTO}.'
             raise formula.error(node.at, f"{node.column[:80]!r} is not a column of X. {advice}")
         # The column that names the subjects may also give them frailties.
-        if node.kind in ("name", "log", "C") and node.column in exclude and not is_removed:
+        if node.kind in VARIABLES and node.column in exclude and not is_removed:
             raise formula.error(
                 node.at,
-                f"{node.column!r} was given to fit as part of the outcome, so it cannot also be "
-                "a term. Remove it from the formula.",
+                f"{node.column!r} is part of the outcome, so it cannot also be a term. "
+                "Remove it from the formula.",
             )
         for part in node.parts:
             check(part, is_removed or node.kind == "-")
@@ -90,25 +110,33 @@ def check_names(formula: Formula, columns: Sequence[str], exclude: Collection[st
 
 
 def expand(
-    formula: Formula, inputs: Sequence[str], suits_smooth: Callable[[str], bool]
+    formula: Formula, inputs: Sequence[str], n_numbers: Callable[[str], int], fewest_smoothed: int
 ) -> list[Call]:
-    """Return the distinct terms: the linear ones in R's order, then the others as written."""
+    """Return the distinct terms: the linear ones in R's order, then the others as written.
+
+    ``n_numbers`` counts a column's different numbers, of which ``s(.)`` asks ``fewest_smoothed``.
+    """
     reserved = set()
     for node in formula.root.walk():
-        if node.kind == "|":
+        if node.kind == "group":
             reserved.add(node.column)
         elif node.kind in ("strata", "offset"):
             reserved.update(part.column for part in node.parts)
     dot = [name for name in inputs if name not in reserved]
     formula.check_size(len(dot))
-    terms = _Expander(formula, suits_smooth).terms(formula.root, dot)
+    terms = _Expander(formula, n_numbers, fewest_smoothed).terms(formula.root, dot)
     linear = {term.symbols: term for term in terms if term.kind == "linear"}
     others = [term for term in terms if term.kind not in ("linear", "strata")]
     for term in others:
-        for symbol in () if term.kind in ("|", "offset") else term.symbols:
+        for symbol in () if term.kind in ("|", "offset") or term.by else term.symbols:
             if (symbol,) not in linear:
                 message = f"{term.label} includes the linear effect of {symbol.label}"
                 raise formula.error(term.at, f"{message}, which cannot be removed.")
+    groupings = {k: term.by for k, term in enumerate(others) if isinstance(term.by, Grouping)}
+    with_intercept = {frozenset(own.columns) for own in groupings.values() if own.has_intercept}
+    for k, own in groupings.items():
+        if not own.has_intercept and frozenset(own.columns) in with_intercept:
+            others[k] = others[k]._replace(by=own._replace(has_partner=True))
     # Strata cross, wherever they are written.
     if crossed := tuple(term.symbols[0] for term in terms if term.kind == "strata"):
         others.append(Call("strata", crossed))
@@ -116,17 +144,16 @@ def expand(
 
 
 class _Expander:
-    def __init__(self, formula: Formula, suits_smooth: Callable[[str], bool]) -> None:
-        self.formula = formula
-        self.suits_smooth = suits_smooth
+    def __init__(self, formula: Formula, n_numbers: Callable[[str], int], fewest: int) -> None:
+        self.formula, self.n_numbers, self.fewest_smoothed = formula, n_numbers, fewest
         # As in R, an interaction lists its variables in the order of their first mention.
         self.mention: dict[Symbol, int] = {}
 
     def terms(self, node: Node, dot: list[str]) -> list[Call]:
         match node.kind:
-            case "1":
+            case "1" | "0":
                 return []
-            case "name" | "log" | "C":
+            case "name" | "log" | "C" | "I":
                 return [self.main_effect(_symbol(node), node.at)]
             case ".":
                 if not dot and not self.formula.is_auto:
@@ -136,12 +163,14 @@ class _Expander:
                 return self.sum(node, dot)
             case "*" | ":":
                 return self.product(node, dot)
-            case "|":
-                return [Call("|", tuple(map(_symbol, node.parts)), node.column, node.at)]
+            case "|" | "||":
+                return self.groups(node, dot)
+            case "s*":
+                return self.joint_smooth(node)
             case "strata" | "offset":
                 return [Call(node.kind, (_symbol(part),), at=part.at) for part in node.parts]
         if node.kind == "s" and any(inner.kind == "." for inner in node.walk()):
-            dot = [name for name in dot if self.suits_smooth(name)]
+            dot = [name for name in dot if self.n_numbers(name) >= self.fewest_smoothed]
         linear = _merged(term for part in node.parts for term in self.terms(part, dot))
         if node.kind == "ridge":
             return [term._replace(is_ridge=True) for term in linear]
@@ -150,6 +179,37 @@ class _Expander:
         symbols = tuple(term.symbols[0] for term in linear)
         dotted = tuple(symbol for term in linear for symbol in term.dotted)
         return [*linear, Call(node.kind, symbols, at=node.at, dotted=dotted)]
+
+    def groups(self, node: Node, dot: list[str]) -> list[Call]:
+        effects, *groups = node.parts
+        # Slopes have no say in the order of the linear terms' variables.
+        own = _Expander(self.formula, self.n_numbers, self.fewest_smoothed).terms(effects, dot)
+        slopes = tuple(sorted((term.symbols for term in own), key=len))
+        columns = tuple({group.column: None for group in groups})
+        sets = [Grouping(columns, has_intercept(effects), slopes)]
+        if not (slopes or sets[0].has_intercept):
+            raise self.formula.error(effects.at, "This group term has no effect. Write (1 | g).")
+        if node.kind == "||":
+            sets = [Grouping(columns, True, ())] * sets[0].has_intercept
+            sets += [Grouping(columns, False, (slope,)) for slope in slopes]
+        return [
+            Call("|", tuple({s: 0 for x in by.slopes for s in x}), by, node.at, text=node.text)
+            for by in sets
+        ]
+
+    def joint_smooth(self, node: Node) -> list[Call]:
+        """Return ``s(a, b)`` or ``s(x, by=g)``, after the linear terms that it leaves unshrunk."""
+        parts = [part.parts[0] if part.kind == "by" else part for part in node.parts]
+        mains = [self.main_effect(_symbol(part), part.at) for part in parts]
+        if len({term.columns for term in mains}) < len(mains):
+            raise self.formula.error(node.at, "The columns of a smooth must differ.")
+        by = mains.pop() if node.parts[-1].kind == "by" else None
+        symbols = tuple(term.symbols[0] for term in mains)
+        smooth = Call("s*", symbols, by and by.symbols[0], node.at, text=node.text)
+        if by is None:
+            return [*mains, smooth]
+        crossed = [self.interaction(term, by) for term in mains]
+        return [*mains * (not self.n_numbers(by.columns[0])), by, *crossed, smooth]
 
     def main_effect(self, symbol: Symbol, at: int, is_dotted: bool = False) -> Call:
         self.mention.setdefault(symbol, len(self.mention))
@@ -191,7 +251,8 @@ class _Expander:
 
 
 def _symbol(node: Node) -> Symbol:
-    return Symbol(node.column, node.kind == "log")
+    computed = (node.text, node.tree) if node.kind == "I" else None
+    return Symbol(node.column, node.kind == "log", computed)
 
 
 def _plain_columns(node: Node) -> list[str]:

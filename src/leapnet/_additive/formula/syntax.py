@@ -2,10 +2,13 @@
 
 ::
 
+    formula = [left "~"] sum
+    left    = name | "log(" name ")" | "cbind(" arithmetic "," arithmetic ")"
     sum     = ["+" | "-"] cross {("+" | "-") cross}
     cross   = product {"*" product}
     product = atom {":" atom}
-    atom    = name | "." | "1" | function "(" arguments ")" | "(" sum ")" | "(" effect "|" name ")"
+    atom    = name | "." | "1" | "0" | function "(" arguments ")" | "(" sum ")" | "(" group ")"
+    group   = sum ("|" | "||") name {(":" | "/") name}
 """
 
 import difflib
@@ -15,17 +18,26 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
+from leapnet._additive.formula.arithmetic import FUNCTIONS, Tree, columns_in, compute
 from leapnet._data.labels import label_text, printed, respelled
+from leapnet._typing import Floats
 
 MAX_LENGTH = 50_000
 MAX_DEPTH = 20
 MAX_ORDER = 6
+MAX_OPERANDS = 50
 # Counted before repeated terms are merged, so that it also bounds the work of expanding.
 MAX_TERMS = 20_000
 
 AUTO = "ridge(.) + s(.) + tv(.) + net(.)"
 # Those that belong to the linear terms. Every other term brings its own.
-_LINEAR_FUNCTIONS = ("C", "log", "ridge")
+_LINEAR_FUNCTIONS = ("C", "I", "log", "ridge")
+# Terms that act on a baseline hazard.
+_SURVIVAL_ONLY = {"strata": "C(g) or (1 | g)", "tv": "an interaction, such as x * time"}
+# The kinds of node that read a column as an input.
+VARIABLES = ("name", "log", "C", "I")
 TOO_HIGH_AN_ORDER = (
     f"An interaction can have at most {MAX_ORDER} variables. Name only those that you need, or "
     "let net(...) look for them."
@@ -37,14 +49,15 @@ _SYNONYMS = {
     **dict.fromkeys(["bs", "ns", "rcs", "pspline", "poly"], "s(x)"),
     "frailty": "(1 | g)",
     "tt": "tv(x)",
-    "te": "net(a, b)",
+    **dict.fromkeys(["te", "ti", "t2"], "s(a, b)"),
+    **{name: f"I({name}(x))" for name in ("sqrt", "exp", "abs")},
     "ln": "log(x)",
 }
 _SHOWN_EACH_SIDE = 60
 _NAME = r"\.?[^\W\d][\w.]*"
 _TOKEN = re.compile(
     rf"(?P<name>{_NAME})|`(?P<quoted>[^`]*)`|(?P<text>\"[^\"]*\"|'[^']*')"
-    r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<mark>\S)"
+    r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<mark>\|\||\*\*|\S)"
 )
 _BACKQUOTE = "Put a name with spaces or signs in backquotes, as in `blood pressure`."
 
@@ -52,8 +65,10 @@ _BACKQUOTE = "Put a name with spaces or signs in backquotes, as in `blood pressu
 class Node(NamedTuple):
     """A piece of a formula, which starts at character ``at``.
 
-    ``kind`` is a function's name, one of ``+ - * : . 1 |``, or ``name``. ``column`` is set for
-    ``name``, ``log``, ``C`` and ``|``. A ``-`` is a part of a sum, and holds what it removes.
+    ``kind`` is a function's name, one of ``+ - * : . 1 0 | ||``, ``name``, ``group``, ``by``, or
+    ``s*`` for a smooth of several columns. ``column`` is set for the ``VARIABLES`` and ``group``.
+    A ``-`` is a part of a sum, and holds what it removes. A bar holds its effects and then its
+    groups. ``text`` is as the user wrote it.
     """
 
     kind: str
@@ -61,12 +76,31 @@ class Node(NamedTuple):
     parts: tuple["Node", ...] = ()
     column: str = ""
     level: str | None = None
+    text: str = ""
+    tree: Tree = None
 
     def walk(self) -> Iterator["Node"]:
         """Yield this node and all below it, from left to right."""
         yield self
         for part in self.parts:
             yield from part.walk()
+
+
+class Left(NamedTuple):
+    """A left side. ``kind`` is ``name``, ``log`` or ``cbind``, and ``trees`` are its arguments."""
+
+    kind: str
+    label: str
+    trees: tuple[Tree, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it reads, as the formula spells them."""
+        return columns_in((self.kind, *self.trees))
+
+    def arguments(self, numbers: Callable[[str], Floats]) -> list[Floats]:
+        """Return the column, before any logarithm, or the successes and the failures."""
+        return list(np.broadcast_arrays(*(compute(tree, numbers) for tree in self.trees)))
 
 
 @dataclass(frozen=True)
@@ -79,6 +113,12 @@ class Formula:
     text: str
     root: Node
     is_auto: bool
+    left: Left | None = None
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether no ``0 +`` or ``- 1`` removes it."""
+        return has_intercept(self.root)
 
     def error(self, at: int, message: str) -> ValueError:
         """Return an error that points at a character."""
@@ -89,12 +129,12 @@ class Formula:
         return self.error(
             at,
             f"Levels, interactions and smooths may add at most {limit:,} columns. Use fewer of "
-            "them, and (1 | g) or strata(g) in formula= for a column with many levels.",
+            "them, and (1 | g) in formula= for a column with many levels.",
         )
 
     def respelled(self, columns: Iterable[str]) -> "Formula":
         """Return the formula with its names spelled as a table's columns are."""
-        names = [node.column for node in self.root.walk() if node.kind in ("name", "log", "C", "|")]
+        names = [node.column for node in self.root.walk() if node.column]
         spelling = dict(zip(names, respelled(names, columns), strict=True))
 
         def renamed(node: Node) -> Node:
@@ -125,8 +165,20 @@ class Formula:
         size(self.root)
 
 
-def parse(text: str | None, functions: Iterable[str]) -> Formula:
-    """Check the syntax of a formula, and return its tree. None stands for every column."""
+def has_intercept(node: Node) -> bool:
+    """Tell whether a sum keeps its intercept. As in R, the last 0 or 1 decides."""
+
+    def marks(node: Node) -> list[str]:
+        return [m for part in node.parts for m in marks(part)] if node.kind == "+" else [node.kind]
+
+    return [mark for mark in ["1", *marks(node)] if mark in ("0", "1")][-1] == "1"
+
+
+def parse(text: str | None, functions: Iterable[str], response: bool) -> Formula:
+    """Check the syntax of a formula, and return its tree. None stands for every column.
+
+    With ``response`` it is a regression's: it may have a left side, and has no baseline hazard.
+    """
     if text is None:
         return Formula(".", Node(".", 0), is_auto=True)
     if not isinstance(text, str):
@@ -137,8 +189,10 @@ def parse(text: str | None, functions: Iterable[str]) -> Formula:
         message = f"The formula is longer than {MAX_LENGTH:,} characters. Use . for all columns."
         raise _error(text, MAX_LENGTH, message)
     is_auto = text.strip() == "auto"
-    text = AUTO if is_auto else printed(text)
-    formula = Formula(text, _Parser(text, functions).formula(), is_auto)
+    text = AUTO.replace(" + tv(.)" * response, "") if is_auto else printed(text)
+    parser = _Parser(text, functions, response)
+    left = parser.left()
+    formula = Formula(text, parser.right(), is_auto, left)
     formula.check_size(1)
     return formula
 
@@ -179,8 +233,10 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, text: str, functions: Iterable[str]) -> None:
-        self.text, self.functions = text, sorted([*_LINEAR_FUNCTIONS, *functions])
+    def __init__(self, text: str, functions: Iterable[str], response: bool) -> None:
+        self.text, self.response = text, response
+        known = [name for name in functions if not (response and name in _SURVIVAL_ONLY)]
+        self.functions = sorted([*_LINEAR_FUNCTIONS, *known])
         self.tokens = []
         for match in _TOKEN.finditer(text):
             kind = str(match.lastgroup)
@@ -188,21 +244,50 @@ class _Parser:
                 _Token(match[0] if kind == "mark" else kind, match[kind], match.start())
             )
         self.tokens.append(_Token("end", "", len(text)))
-        self.position = self.depth = 0
+        self.position = self.depth = self.n_operands = 0
 
-    def formula(self) -> Node:
-        for token in self.tokens:
-            if token.kind == "~":
-                raise self.error(
-                    token,
-                    "A formula is the right-hand side only: drop the ~ and all before it, and "
-                    "give the outcome to fit, as time= and event=.",
-                )
+    def left(self) -> Left | None:
+        if (tilde := next((token for token in self.tokens if token.kind == "~"), None)) is None:
+            return None
+        if not self.response:
+            raise self.error(
+                tilde,
+                "A formula is the right-hand side only: drop the ~ and all before it, and "
+                "give the outcome to fit, as time= and event=.",
+            )
+        if self.accept("~"):
+            return None
+        first, trees = self.next, []
+        kind = first.text if self.tokens[1].kind == "(" else "name"
+        if kind in ("name", "log", "cbind"):
+            self.position += 2 * (kind != "name")
+            trees.append(self.arithmetic() if kind == "cbind" else self.name().column)
+            if kind == "cbind":
+                self.expect(",", "a comma, as in cbind(successes, failures)")
+                trees.append(self.arithmetic())
+        left = Left(kind, trees[0] if kind == "name" else self.since(first, tilde), tuple(trees))
+        if not (left.columns and (kind == "name" or self.accept(")")) and self.accept("~")):
+            raise self.error(
+                self.next,
+                "The left side is a column, log(column) or cbind(successes, failures). Compute "
+                f"anything else in the table. {_BACKQUOTE}",
+            )
+        return left
+
+    def right(self) -> Node:
         if self.next.kind == "end":
             raise self.error(self.next, 'The formula is empty. The model with no inputs is "1".')
         root = self.sum()
         self.expect("end", "+ or the end of the formula")
+        if not (self.response or has_intercept(root)):
+            raise self.error(
+                next(node for node in root.walk() if node.kind == "0"),
+                "There is no intercept to remove: the baseline hazard takes its place.",
+            )
         return root
+
+    def since(self, first: _Token, stop: _Token) -> str:
+        return " ".join(self.text[first.at : stop.at].split())
 
     @property
     def next(self) -> _Token:
@@ -228,9 +313,9 @@ class _Parser:
             return self.error(token, f"This {token.kind} is never closed.")
         advice = {
             "end": "",
-            "|": "A group term stands in brackets of its own, as in (1 | g).",
-            "^": "Write a curve as s(x), and interactions as a * b.",
-            "/": f"Write b within a as a + a:b, and compute a ratio in the table. {_BACKQUOTE}",
+            **dict.fromkeys(["|", "||"], "A group term stands in its own brackets: (1 | g)."),
+            **dict.fromkeys(["^", "**"], "Write I(x^2), s(x) for a curve, or a * b."),
+            "/": f"Write b within a as a + a:b, and a rescaled x as I(x / 10). {_BACKQUOTE}",
             **dict.fromkeys("+-*:,).", ""),
         }.get(token.kind, _BACKQUOTE)
         found = "the end of the formula" if token.kind == "end" else repr(token.text[:40])
@@ -246,9 +331,8 @@ class _Parser:
         while sign or not parts:
             part = self.chain("*", lambda: self.chain(":", self.atom))
             if sign and sign.kind == "-":
-                if part.kind == "1":
-                    raise self.no_intercept(part)
-                part = Node("-", sign.at, (part,))
+                opposite = {"1": "0", "0": "1"}.get(part.kind)
+                part = Node(opposite, part.at) if opposite else Node("-", sign.at, (part,))
             parts.append(part)
             sign = self.accept("+", "-")
         self.depth -= 1
@@ -271,13 +355,13 @@ class _Parser:
         if self.accept("."):
             return Node(".", token.at)
         if self.accept("number"):
-            if token.text == "0":
-                raise self.no_intercept(token)
-            if token.text != "1":
-                raise self.error(token, f"The only number that is a term is 1. {_BACKQUOTE}")
-            return Node("1", token.at)
+            if token.text not in ("0", "1"):
+                raise self.error(token, f"The only numbers that are terms: 0 and 1. {_BACKQUOTE}")
+            return Node(token.text, token.at)
         if self.accept("("):
-            node = self.group() if self.holds_bar() else self.sum()
+            node = self.sum()
+            if bar := self.accept("|", "||"):
+                node = self.group(token, node, bar.kind)
             self.expect(")", "+ or )")
             return node
         if token.kind == "name" and self.tokens[self.position + 1].kind == "(":
@@ -294,6 +378,9 @@ class _Parser:
 
     def call(self, function: _Token) -> Node:
         kind, at = function.text, function.at
+        if self.response and kind in _SURVIVAL_ONLY:
+            message = f"{kind}(...) acts on a baseline hazard, which a regression does not have."
+            raise self.error(function, f"{message} Use {_SURVIVAL_ONLY[kind]}.")
         if kind not in self.functions:
             near = nearest(kind, self.functions)
             guess = _SYNONYMS.get(kind) or (near and f"{near}(...)")
@@ -303,24 +390,81 @@ class _Parser:
                 f"functions are {', '.join(self.functions)}; compute anything else in the "
                 "table.",
             )
-        if kind in ("log", "C"):
+        if kind in ("log", "I"):
+            return self.computed(function)
+        if kind == "C":
             name = self.name()
-            level = self.level() if kind == "C" and self.accept(",") else None
+            level = self.level() if self.accept(",") else None
             return Node(kind, name.at, column=name.column, level=level)
         read = self.name if kind == "strata" else self.sum
-        parts = [read()]
-        while comma := self.accept(","):
-            if kind in ("s", "offset"):
-                advice = " Write s(a) + s(b), or net(a, b) for a joint effect." * (kind == "s")
-                raise self.error(comma, f"{kind}(...) takes one column and no options.{advice}")
-            parts.append(read())
-        for part in parts:
+        parts, by = [read()], []
+        while not by and (comma := self.accept(",")):
+            is_option = self.next.kind == "name" and self.tokens[self.position + 1].kind == "="
+            if is_option and (kind, self.next.text) == ("s", "by"):
+                self.position += 2
+                by = [self.atom()]
+            elif is_option or kind == "offset":
+                advice = " Its smoothness is learnt, and by= is its only option." * (kind == "s")
+                raise self.error(comma, f"{kind}(...) takes no such argument.{advice}")
+            else:
+                parts.append(read())
+        for part in parts + by:
             if kind == "offset" and part.kind not in ("name", "log"):
                 raise self.error(part, "An offset is offset(x) or offset(log(x)), for a column x.")
             self.require_linear(part, f"{kind}(...)", may_interact=kind == "ridge")
             if kind == "s" and sum(piece.kind != "-" for piece in part.parts) > 1:
-                raise self.error(part, "s(...) takes one column. Write s(a) + s(b).")
-        return Node(kind, at, tuple(parts))
+                raise self.error(part, "Write s(a) + s(b), or s(a, b) for a joint effect.")
+        if kind == "s" and len(parts + by) > 1:
+            if len(parts) > 2 or any(part.kind not in VARIABLES for part in parts + by):
+                message = "A smooth is s(x), s(a, b) or either with by=g. For more, use net(...)."
+                raise self.error(parts[-1], message)
+            parts += [Node("by", part.at, (part,)) for part in by]
+            kind = "s*"
+        return Node(kind, at, tuple(parts), text=f"{self.since(function, self.next)})")
+
+    def computed(self, function: _Token) -> Node:
+        """Read the argument of ``log`` or ``I``."""
+        self.n_operands = 0
+        start, tree = self.position, self.arithmetic()
+        tokens = self.tokens[start : self.position]
+        if len(columns := columns_in(tree)) != 1:
+            raise self.error(
+                tokens[0],
+                f"{function.text}(...) takes arithmetic on one column. Write a product as a:b, and "
+                f"compute anything else in the table. {_BACKQUOTE}",
+            )
+        at = next(token.at for token in tokens if token.text == columns[0])
+        if isinstance(tree, str):
+            return Node("log" if function.text == "log" else "name", at, column=tree)
+        # Spaced as R prints it, so that one expression has one label.
+        text = "".join({"**": "^"}.get(token.kind, token.text) for token in tokens)
+        text = re.sub(r"(?<=[\w)])(?<![0-9][eE])([-+*])", r" \1 ", text)
+        tree = ("log", tree) if function.text == "log" else tree
+        return Node("I", at, column=columns[0], text=f"{function.text}({text})", tree=tree)
+
+    def arithmetic(self, marks: tuple[str, ...] = ("+", "-")) -> Tree:
+        """Read a sum of products, or with other ``marks`` one of those products."""
+        read = (lambda: self.arithmetic(("*", "/"))) if "+" in marks else self.power
+        tree = read()
+        while mark := self.accept(*marks):
+            tree = (mark.kind, tree, read())
+        return tree
+
+    def power(self) -> Tree:
+        self.n_operands += 1
+        if self.n_operands > MAX_OPERANDS:
+            message = f"Arithmetic may have {MAX_OPERANDS} operands. Compute this in the table."
+            raise self.error(self.next, message)
+        if self.accept("-"):
+            return ("-", 0.0, self.power())
+        token = self.accept("number", "name", "quoted") or self.expect("(", "a column or a number")
+        tree: Tree = float(token.text) if token.kind == "number" else token.text
+        if token.kind == "(" or (token.kind == "name" and self.accept("(")):
+            if token.kind == "name" and token.text not in FUNCTIONS:
+                raise self.error(token, f"Arithmetic knows + - * / ^ and {', '.join(FUNCTIONS)}.")
+            tree = self.arithmetic() if token.kind == "(" else (token.text, self.arithmetic())
+            self.expect(")", "an operator or )")
+        return ("^", tree, self.power()) if self.accept("^", "**") else tree
 
     def level(self) -> str:
         if token := self.accept("text"):
@@ -329,52 +473,37 @@ class _Parser:
         digits = self.expect("number", 'the reference level, as in C(x, "low") or C(x, 2)').text
         return sign + digits if digits.isdigit() else label_text(float(sign + digits))
 
-    def holds_bar(self) -> bool:
-        """Tell whether the brackets just opened hold a ``|`` of their own."""
-        depth = 0
-        for position in range(self.position, len(self.tokens)):
-            kind = self.tokens[position].kind
-            depth += (kind == "(") - (kind == ")")
-            if depth < 0 or (depth == 0 and kind == "|"):
-                return kind == "|"
-        return False
-
-    def group(self) -> Node:
-        start = self.position
-        while self.next.kind != "|":
-            self.position += 1
-        effect = self.tokens[start : self.position]
-        self.position += 1
-        group = self.name("the column of groups")
-        if self.next.kind in (":", "/", "+", "*"):
+    def group(self, bracket: _Token, effects: Node, bar: str) -> Node:
+        """Read what follows a bar. ``a/b`` gives a term for ``a`` and one for ``a:b``."""
+        for part in effects.parts if effects.kind == "+" else [effects]:
+            if part.kind not in ("0", "1"):
+                self.require_linear(part, "a group term")
+        groups, nests = list[Node](), []
+        mark: _Token | None = bracket
+        while mark:
+            if len(groups) == MAX_ORDER:
+                raise self.error(self.next, f"A group term has at most {MAX_ORDER} factors.")
+            if mark.kind == "/":
+                nests.append(tuple(groups))
+            groups.append(self.name("the column of groups")._replace(kind="group"))
+            mark = self.accept(":", "/")
+        if self.next.kind in ("+", "*", "("):
             raise self.error(
                 self.next,
-                "A group term takes one column of groups. Give each its own term, as in "
-                "(1 | a) + (1 | b); for nested groups, combine the labels in a new column.",
+                "Groups are a column, a:b or a/b, and numbers there count as labels. Give crossed "
+                "groups a term each, as in (1 | a) + (1 | b).",
             )
-        shape = [t.text if t.kind == "number" else t.kind.replace("quoted", "name") for t in effect]
-        if shape == ["1"]:
-            return Node("|", group.at, column=group.column)
-        if shape == ["0", "+", "name"]:
-            slope = Node("name", effect[-1].at, column=effect[-1].text)
-            return Node("|", group.at, (slope,), group.column)
-        x = spelled(effect[-1].text) if shape in (["name"], ["1", "+", "name"]) else "x"
-        g = spelled(group.column)
-        raise self.error(
-            self.tokens[start],
-            f"A group term is (1 | {g}) or (0 + {x} | {g}). Correlated effects are not supported: "
-            f"write (1 | {g}) + (0 + {x} | {g}) for an independent intercept and slope.",
-        )
+        text = f"{self.since(bracket, self.next)})"
+        terms = [Node(bar, own[-1].at, (effects, *own), text=text) for own in [*nests, groups]]
+        return Node("+", bracket.at, tuple(terms)) if nests else terms[0]
 
     def require_linear(self, node: Node, where: str, may_interact: bool = True) -> None:
         for inner in node.walk():
             if inner.kind in ("*", ":") and not may_interact:
                 message = f"{where} takes no interactions; compute the product in the table."
                 raise self.error(inner, message)
-            if inner.kind not in ("name", "log", "C", ".", "+", "-", "*", ":"):
-                what = {"1": "1", "|": "A group term"}.get(inner.kind, f"{inner.kind}(...)")
-                raise self.error(inner, f"{what} cannot be part of {where}; add it on its own.")
-
-    def no_intercept(self, place: _Token | Node) -> ValueError:
-        message = "There is no intercept to remove: the baseline hazard takes its place."
-        return self.error(place, message)
+            if inner.kind not in (*VARIABLES, ".", "+", "-", "*", ":"):
+                names = {"1": "1", "0": "0", "|": "A group term", "||": "A group term"}
+                what = names.get(inner.kind, f"{inner.kind.rstrip('*')}(...)")
+                advice = "write s(x, by=g) or s(a, b)" if what == "s(...)" else "add it on its own"
+                raise self.error(inner, f"{what} cannot be part of {where}; {advice}.")

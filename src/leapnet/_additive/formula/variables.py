@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leapnet._additive.formula.arithmetic import Tree, compute
 from leapnet._additive.formula.expansion import Call, Symbol
-from leapnet._additive.formula.syntax import Formula, Node, nearest, spelled
+from leapnet._additive.formula.syntax import VARIABLES, Formula, Node, nearest, spelled
 from leapnet._data.columns import Table
 from leapnet._data.features import Encoding
 from leapnet._data.labels import label_text, respelled
@@ -19,17 +20,27 @@ from leapnet._typing import Booleans, Floats
 
 
 class Variable(NamedTuple):
-    """A column or its logarithm; ``place`` holds its columns in the encoding's matrix."""
+    """A :class:`Symbol` with its levels; ``place`` holds its columns in the encoding's matrix."""
 
     column: str
     is_log: bool
     levels: tuple[str, ...] | None
     place: slice
+    computed: tuple[str, Tree] | None = None
 
     @property
     def label(self) -> str:
         """The name in reports."""
-        return Symbol(self.column, self.is_log).label
+        return (
+            Symbol(self.column, self.is_log, self.computed).label
+            if self.is_derived
+            else self.column
+        )
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether it is a function of its column."""
+        return self.is_log or self.computed is not None
 
     def width(self, is_full: bool = False) -> int:
         """Count its columns. If ``is_full``, the reference level has one too."""
@@ -62,13 +73,15 @@ class Values:
     counted: Booleans | None = None
 
     def __getitem__(self, position: int) -> Floats:
-        column, is_log, _, place = self.variables[position]
+        column, is_log, _, place, computed = self.variables[position]
         values = self.encoded[:, place]
+        if computed:
+            return _computed(*computed, values[:, 0], self.counted)[:, None]
         return logarithm(values[:, 0], column, self.counted)[:, None] if is_log else values
 
     def positions(self, symbols: Sequence[Symbol]) -> tuple[int, ...]:
         """Find some variables."""
-        return tuple([self._positions[is_log][name] for name, is_log in symbols])
+        return tuple([self._positions[symbol] for symbol in symbols])
 
     def of(self, column: str) -> Floats:
         """Return a view of a column's encoded values."""
@@ -91,12 +104,20 @@ class Values:
         return np.array(means)
 
     @cached_property
-    def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
-        """Of the columns as they are, and of their logarithms."""
-        found: tuple[dict[str, int], dict[str, int]] = {}, {}
-        for position, variable in enumerate(self.variables):
-            found[variable.is_log][variable.column] = position
-        return found
+    def _positions(self) -> dict[tuple[Any, ...], int]:
+        return {(v.column, v.is_log, v.computed): k for k, v in enumerate(self.variables)}
+
+
+def _computed(label: str, tree: Tree, values: Floats, counted: Booleans | None) -> Floats:
+    """Return some arithmetic on a column, which must be finite in the rows that count."""
+    results = compute(tree, lambda _: values)
+    results = results if counted is None else np.where(counted, results, 0.0)
+    if (is_bad := ~np.isfinite(results)).any():
+        raise ValueError(
+            f"{label} is undefined or infinite {in_rows(is_bad)}, where the column holds "
+            f"{listing(values[is_bad], 3)}. Correct those rows, or change the term."
+        )
+    return results
 
 
 def logarithm(values: Floats, column: str, counted: Booleans | None) -> Floats:
@@ -138,7 +159,7 @@ class Source:
                     f"{node.column!r} is used both as numbers and as categories. Write "
                     f"C({spelled(node.column)}) throughout, or copy the column to a new name.",
                 )
-            if node.kind == "log" and self.raw(node.column).levels is not None:
+            if node.kind in ("log", "I") and self.raw(node.column).levels is not None:
                 raise formula.error(node.at, str(text_error(self.raw(node.column))))
 
     def read(
@@ -173,7 +194,7 @@ class Source:
         levels = dict(zip(encoding.columns, encoding.levels, strict=True))
         own = dict(zip(encoding.columns, encoding.places, strict=True))
         variables = tuple(
-            Variable(name, is_log, levels[name], own[name]) for name, is_log in places
+            Variable(name, is_log, levels[name], own[name], how) for name, is_log, how in places
         )
         return encoding, Values(variables, encoded, self.filled, counted)
 
@@ -226,7 +247,7 @@ class Source:
 
 def _uses(node: Node) -> list[Node]:
     """List the mentions of columns as inputs."""
-    if node.kind in ("name", "log", "C"):
+    if node.kind in VARIABLES:
         return [node]
     if node.kind in ("-", "strata", "offset"):
         return []

@@ -1,7 +1,7 @@
 """What every term beyond the linear ones does, and what it may learn from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ from leapnet._additive.formula.syntax import Formula
 from leapnet._additive.formula.variables import Source, Values
 from leapnet._io.tree import Record
 from leapnet._typing import Floats
-from leapnet.priors import Gamma
+from leapnet.priors import Gamma, HalfT
 
 # By their name in formulas.
 TERMS: dict[str, type["Term"]] = {}
@@ -78,8 +78,8 @@ class Term(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(cls, call: Call, data: Training) -> Self | None:
-        """Return the term for these rows, or None if they leave it nothing to describe."""
+    def learn(cls, call: Call, data: Training) -> Self | Sequence[Self] | None:
+        """Return the term or terms for these rows, or None if they leave nothing to describe."""
 
     @abstractmethod
     def evaluate(self, values: Values) -> Any:
@@ -96,7 +96,12 @@ class Term(ABC):
         return self.label
 
     @property
-    def prior(self) -> Gamma | None:
+    def aliases(self) -> tuple[str, ...]:
+        """Other such names, which it may share with the terms that were written as one with it."""
+        return ()
+
+    @property
+    def prior(self) -> Gamma | HalfT | None:
         """The default prior of its precision, if it has weights.
 
         Shapes near zero are nearly flat in the term's log size, so that the data can switch it off.

@@ -17,6 +17,8 @@ from leapnet._io.tree import Record
 from leapnet._typing import Floats, Integers
 
 _MOST_KNOTS = 101
+# A parabola with a root mean square of one over some range leaves it at about this slope a range.
+_RAMP = 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +26,9 @@ class Feature:
     """Some columns made from one variable.
 
     Its values become ranks if there are ``knots``, then cosines if ``n_cosines`` is positive,
-    and last ``(columns - center) @ mix``.
+    and last ``(columns - center) @ mix``. With ``bounds`` on the training values, two ramps
+    follow the cosines. They are zero inside, so that their weights keep their prior, and bands
+    widen with the distance from the data.
     """
 
     variable: int
@@ -33,6 +37,7 @@ class Feature:
     n_cosines: int
     center: Floats
     mix: Floats
+    bounds: Floats | None = None
 
     @classmethod
     def centred(cls, data: Training, variable: int, *, ranked: bool, whiten: bool) -> Self | None:
@@ -43,7 +48,7 @@ class Feature:
         knots, ranks = rank_map(data, variable)
         if center_and_scale(knots[:, None])[2].all():
             return None
-        sign = 1 if len(knots) > 2 or _level_order(data, 1 * (values[:, 0] > knots[0]))[1] else -1
+        sign = 1 if len(knots) > 2 or level_order(data, 1 * (values[:, 0] > knots[0]))[1] else -1
         center, sd, _ = center_and_scale(
             np.interp(values, knots, ranks) if ranked else values, data.share
         )
@@ -54,8 +59,8 @@ class Feature:
     @classmethod
     def _of_levels(cls, data: Training, variable: int, whiten: bool) -> Self:
         values = data.values[variable]
-        codes = (values @ np.arange(1, values.shape[1] + 1)).astype(np.intp)
-        shares, order = np.bincount(codes, data.share).astype(float), _level_order(data, codes)
+        codes = level_codes(values)
+        shares, order = np.bincount(codes, data.share).astype(float), level_order(data, codes)
         # Centred, the reference's indicator is minus the sum of the others.
         mix: Floats = np.column_stack([-np.ones(len(shares) - 1), np.eye(len(shares) - 1)])
         mix, covariance = mix[:, order], np.diag(shares[order])
@@ -79,7 +84,13 @@ class Feature:
         if not self.n_cosines:
             return own
         # Chebyshev's recurrence gives cos(j x) several times faster than the cosine does.
-        return np.ascontiguousarray(chebvander(np.cos(np.pi * own[:, 0]), self.n_cosines)[:, 1:])
+        cosines = chebvander(np.cos(np.pi * own[:, 0]), self.n_cosines)[:, 1:]
+        if self.bounds is None:
+            return np.ascontiguousarray(cosines)
+        beyond = np.maximum((values[self.variable] - self.bounds) * [-1, 1], 0) / np.ptp(
+            self.bounds
+        )
+        return np.hstack([cosines, _RAMP * beyond * (1 + np.minimum(beyond, 1))])
 
     def columns(self, values: Values) -> Floats:
         """Make the columns of some rows."""
@@ -102,7 +113,12 @@ def rank_map(data: Training, variable: int) -> tuple[Floats, Floats]:
     return knots, np.cumsum(shares) - shares / 2
 
 
-def _level_order(data: Training, codes: Integers) -> Integers:
+def level_codes(indicators: Floats) -> Integers:
+    """Return each row's level, from the indicators of all levels but the first."""
+    return (indicators @ np.arange(1, indicators.shape[1] + 1)).astype(np.intp)
+
+
+def level_order(data: Training, codes: Integers) -> Integers:
     """Order levels in a way that ignores their names: by share, by marker, and by first row."""
     counted = data.share > 0
     codes, share, marker = codes[counted], data.share[counted], data.marker[counted]

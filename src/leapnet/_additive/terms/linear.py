@@ -102,23 +102,34 @@ class Linear:
         weight: Floats,
         stratum: Integers | None,
         trust: Collection[str],
+        has_intercept: bool,
     ) -> tuple[Self, Floats]:
         """Learn the scales, and return the columns too. They may overwrite the ``values``."""
         columns = _columns(terms, values)
         center, scale, constant = center_and_scale(columns, weight)
-        if encoding is not None and columns is values.encoded:
+        if not has_intercept:
+            names = tuple(name for term in terms for name in term.names(values.variables))
+            # Beside their negatives, columns have a mean of zero and keep their dependences.
+            mirrored, twice = np.vstack([columns, -columns]), np.tile(weight, 2)
+            _, size, is_zero = center_and_scale(mirrored, twice)
+            aliased = aliased_columns(mirrored, twice, 0 * size, size, is_zero)
+        elif encoding is not None and columns is values.encoded:
             names, aliased = encoding.names, encoding.aliased
         else:
             names = tuple(name for term in terms for name in term.names(values.variables))
             aliased = aliased_columns(columns, weight, center, scale, constant)
         if stratum is not None:
             aliased = aliased_within(stratum, (columns - center) / scale, weight, constant)
-        _warn_of_redundancy(names, constant | aliased, encoding)
+        _warn_of_redundancy(names, (constant if has_intercept else is_zero) | aliased, encoding)
         checked = [
             None if is_constant or (trust and is_trusted([name], trust)) else name
             for name, is_constant in zip(names, constant.tolist(), strict=True)
         ]
         warn_of_gross_errors(checked, columns, weight, center, scale)
+        if not has_intercept:
+            center, constant = 0 * center, is_zero
+            # A level of each row makes up for the intercept, so that the others' spread counts.
+            scale = scale if any(all(term.is_full) for term in terms) else size
         linear = cls(tuple(terms), names, center, scale, constant, aliased)
         return linear, linear.standardised(columns)
 
@@ -151,10 +162,14 @@ class Linear:
             return [j for j in range(each.columns.start, each.columns.stop) if not self.constant[j]]
 
         own = varying(term)
-        if not own or (len(own) == 1 and len(term.factors) == 1):
+        if len(term.factors) == 1 and term.is_full[0]:
+            own = own[1:]
+        if not own or (len(own) == 1 and len(term.factors) == 1 and not term.margins):
             return own, np.eye(len(own))
-        if len(term.factors) == 1:
-            contrasts = Contrasts.of([term.columns], self.center, self.scale, inputs, weight)
+        if len(term.factors) == 1 and not term.margins:
+            contrasts = Contrasts.of(
+                [slice(own[0], own[-1] + 1)], self.center, self.scale, inputs, weight
+            )
             return own, contrasts.factors[0].coefficients(np.eye(len(own))).T
         margins = (self.terms[k] for k in term.margins)
         lower = [j for margin in margins if margin.label not in fixed for j in varying(margin)]
@@ -179,22 +194,24 @@ class Linear:
 
 
 def code_terms(
-    calls: Sequence[Call], data: Training, count: Callable[[int, Call], None]
+    calls: Sequence[Call], data: Training, count: Callable[[int, Call], None], has_intercept: bool
 ) -> list[LinearTerm]:
     """Choose the coding of each term's factors, and ``count`` its columns.
 
-    The terms come in order of degree.
+    The terms come in order of degree. Without an intercept, the first category has all its levels.
     """
     variables, terms, start = data.values.variables, list[LinearTerm](), 0
     all_factors = [data.values.positions(call.symbols) for call in calls]
     crossed = {factor for factors in all_factors if len(factors) > 1 for factor in factors}
     index = {frozenset(own): k for k, own in enumerate(all_factors) if own[0] in crossed}
     # The first term whose columns, with those of its margins, span each set of variables.
-    spanned_by: dict[frozenset[int], int | None] = {frozenset(): None} | {
-        whole: position for whole, position in index.items() if len(whole) == 1
-    }
+    spanned_by: dict[frozenset[int], int | None] = {frozenset(): None} if has_intercept else {}
+    spanned_by |= {whole: position for whole, position in index.items() if len(whole) == 1}
+    # A function of a column contains the column's earlier terms, as a square contains the line.
+    derived: dict[str, list[int]] = {v.column: [] for v in variables if v.computed}
     for position, (call, factors) in enumerate(zip(calls, all_factors, strict=True)):
-        is_full, margins, width = _AGAINST_REFERENCE, _NO_MARGINS, variables[factors[0]].width()
+        first = variables[factors[0]]
+        is_full, margins, width = _AGAINST_REFERENCE, _NO_MARGINS, first.width()
         if len(factors) > 1:
             whole = frozenset(factors)
             categorical = [factor for factor in factors if variables[factor].levels is not None]
@@ -206,6 +223,11 @@ def code_terms(
             for dropped in _subsets(categorical):
                 spanned_by.setdefault(whole - dropped, position)
             width = prod(map(Variable.width, (variables[k] for k in factors), is_full))
+        elif first.column in derived:
+            margins = set(derived[first.column])
+            derived[first.column].append(position)
+        elif first.levels is not None and frozenset() not in spanned_by:
+            is_full, width, spanned_by[frozenset()] = (True,), first.width(True), position
         count(width, call)
         place, coding = slice(start, start := start + width), (is_full, tuple(sorted(margins)))
         terms.append(LinearTerm(call.label, place, call.columns, call.is_ridge, factors, *coding))
@@ -222,7 +244,7 @@ def _columns(terms: Sequence[LinearTerm], values: Values) -> Floats:
     width = terms[-1].columns.stop if terms else 0
     firsts = (values.variables[term.factors[0]] for term in terms)
     if width == values.encoded.shape[1] and all(
-        len(term.factors) == 1 and first.place == term.columns and not first.is_log
+        len(term.factors) == 1 and first.place == term.columns and not first.is_derived
         for term, first in zip(terms, firsts, strict=True)
     ):
         return values.encoded

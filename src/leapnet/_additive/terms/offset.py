@@ -29,7 +29,7 @@ class Offset(Term, kind="offset"):
 
     @classmethod
     def learn(cls, call: Call, data: Training) -> Self:
-        ((column, is_log),) = call.symbols
+        ((column, is_log, _),) = call.symbols
         vector, counted, names = data.values.vector(column), data.share > 0, [column, "offset"]
         term = cls(call.label, call.columns, is_log, vector.is_duration)
         check_numbers(vector.title, names, read_numbers(vector, "offset"), counted, data.trust)

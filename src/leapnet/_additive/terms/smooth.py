@@ -20,7 +20,10 @@ FEWEST_VALUES, FEWEST_DOTTED_VALUES = 3, 5
 # This share of the axis is normal scores, which give the tails room.
 _TAIL_SHARE, _THINNEST_TAIL = 0.7, 0.001
 # The sd of cosine j is j ** -decay.
-_N_COSINES, _DECAY = 10, 1.5
+N_COSINES, DECAY = 10, 1.5
+# The bounds are rounded outwards to such steps in an sd, so that they are nobody's own values.
+_STEPS_PER_SD = 20
+SMOOTH_PRIOR = Gamma(0.5, 0.002)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,20 +37,16 @@ class Smooth(Term, kind="s"):
 
     @classmethod
     def learn(cls, call: Call, data: Training) -> Self | None:
-        if data.source.n_numbers(call.columns[0]) < FEWEST_VALUES:
-            return None
         (variable,) = data.values.positions(call.symbols)
-        knots, ranks = rank_map(data, variable)
-        scores = ndtri(np.clip(ranks, _THINNEST_TAIL, 1 - _THINNEST_TAIL)) / -ndtri(_THINNEST_TAIL)
-        ranks = (1 - _TAIL_SHARE) * ranks + _TAIL_SHARE * (1 + scores) / 2
-        n_cosines = min(_N_COSINES, len(knots) - 1)
-        feature = Feature(variable, knots, ranks, n_cosines, np.zeros(0), np.zeros((0, 0)))
+        if (feature := cosine_feature(data, variable, N_COSINES)) is None:
+            return None
         cosines, own = feature.expanded(data.values), data.values[variable]
         center, sd, constant = center_and_scale(cosines, data.share)
         if constant.all():
             return None
-        sds = np.arange(1, n_cosines + 1) ** -_DECAY * ~constant
+        sds = np.arange(1, len(sd) + 1) ** -DECAY * ~constant
         sds /= np.linalg.norm(sds * sd)
+        sds[feature.n_cosines :] = 1
         mean, scale, _ = center_and_scale(own, data.share)
         slopes = (data.share * (own[:, 0] - mean) / scale) @ (cosines - center) * sds
         feature = replace(feature, center=center, mix=np.diag(sds))
@@ -62,9 +61,26 @@ class Smooth(Term, kind="s"):
 
     @property
     def prior(self) -> Gamma:
-        return Gamma(0.5, 0.002)
+        return SMOOTH_PRIOR
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         fields: Record = record | {"feature": Feature(**record["feature"])}
         return cls(**fields)
+
+
+def cosine_feature(data: Training, variable: int, most: int) -> Feature | None:
+    """Return a variable's cosines and ramps, not yet mixed, or None if it has too few values."""
+    if data.source.n_numbers(data.values.variables[variable].column) < FEWEST_VALUES:
+        return None
+    knots, ranks = rank_map(data, variable)
+    if len(knots) < 2:
+        return None
+    scores = ndtri(np.clip(ranks, _THINNEST_TAIL, 1 - _THINNEST_TAIL)) / -ndtri(_THINNEST_TAIL)
+    ranks = (1 - _TAIL_SHARE) * ranks + _TAIL_SHARE * (1 + scores) / 2
+    own = data.values[variable]
+    mean, sd, _ = center_and_scale(own, data.share)
+    steps = (own[data.share > 0] - mean) / sd * _STEPS_PER_SD
+    ends = np.array([np.floor(steps.min() - 1e-3), np.ceil(steps.max() + 1e-3)])
+    none, bounds = np.zeros(0), mean + sd * ends / _STEPS_PER_SD
+    return Feature(variable, knots, ranks, min(most, len(knots) - 1), none, none[:, None], bounds)

@@ -34,7 +34,7 @@ class Strata(Term, kind="strata"):
     def learn(cls, call: Call, data: Training) -> Self:
         vectors = map(data.values.vector, call.columns)
         read = [read_groups(vector, "strata", weight=data.share) for vector in vectors]
-        cells, _ = _distinct_rows([codes[data.share > 0] for codes, _ in read])
+        cells, _ = distinct_rows([codes[data.share > 0] for codes, _ in read])
         return cls(call.label, call.columns, tuple(levels for _, levels in read), cells)
 
     @property
@@ -50,11 +50,8 @@ class Strata(Term, kind="strata"):
         """Return each row's stratum, which must be a known one. Rows of weight 0 get the first."""
         vectors = {column: values.vector(column) for column in self.variables}
         pairs = zip(self.variables, self.levels, strict=True)
-        cells, found = _distinct_rows(
-            [match_groups(vectors[c], known, "strata") for c, known in pairs]
-        )
-        position = {tuple(cell): index for index, cell in enumerate(self.cells.tolist())}
-        stratum = np.array([position.get(tuple(c), -1) for c in cells.tolist()], np.intp)[found]
+        codes = [match_groups(vectors[column], known, "strata") for column, known in pairs]
+        stratum = find_cells(codes, self.cells)
         if values.counted is not None:
             stratum[~values.counted] = 0
         if (is_new := stratum < 0).any():
@@ -83,7 +80,16 @@ def aliased_within(
     )
 
 
-def _distinct_rows(columns: Sequence[Integers]) -> tuple[Integers, Integers]:
+def find_cells(columns: Sequence[Integers], cells: Integers) -> Integers:
+    """Return the position among ``cells`` of each row's combination of codes, or -1."""
+    stacked = [np.concatenate(pair) for pair in zip(cells.T, columns, strict=True)]
+    distinct, found = distinct_rows(stacked)
+    position = np.full(len(distinct), -1, np.intp)
+    position[found[: len(cells)]] = np.arange(len(cells))
+    return position[found[len(cells) :]]
+
+
+def distinct_rows(columns: Sequence[Integers]) -> tuple[Integers, Integers]:
     """Do as ``np.unique(axis=0)`` does for codes of -1 or more, many times faster."""
     found = np.zeros(len(columns[0]), dtype=np.intp)
     for codes in columns:

@@ -9,7 +9,7 @@ from scipy.interpolate import make_interp_spline
 
 from leapnet._additive.formula.variables import Values, Variable
 from leapnet._additive.rows import Rows
-from leapnet._additive.terms import Smooth, Term
+from leapnet._additive.terms import JointSmooth, Smooth, Term
 from leapnet._additive.terms.linear import LinearTerm
 from leapnet._data.messages import listing
 from leapnet._data.moments import coarsened, rounded, weighted_quantiles
@@ -59,12 +59,17 @@ class Effects:
     def training_values(self, name: str) -> Floats | None:
         """Return a column's encoded values, which its own term holds."""
         linear, variables = self.problem.design.linear, self.problem.design.variables
-        for term in self.linear[name]:
-            if len(term.factors) == 1:
-                values = self.problem.model.all_inputs[:, term.columns]
-                values = values * linear.scale[term.columns] + linear.center[term.columns]
-                return np.exp(values) if variables[term.factors[0]].is_log else rounded(values)
-        return None
+        if (term := self.own_term(name)) is None:
+            return None
+        values = self.problem.model.all_inputs[:, term.columns]
+        values = values * linear.scale[term.columns] + linear.center[term.columns]
+        return np.exp(values) if variables[term.factors[0]].is_log else rounded(values)
+
+    def own_term(self, name: str) -> LinearTerm | None:
+        """Return the term of a column or of its logarithm, if the formula has one."""
+        variables, terms = self.problem.design.variables, self.linear[name]
+        own = (t for t in terms if len(t.factors) == 1 and not variables[t.factors[0]].computed)
+        return next(own, None)
 
 
 class ColumnEffect:
@@ -90,15 +95,16 @@ class ColumnEffect:
         self._joint_bases = [t for t in others if t.slot == "inputs" and len(t.variables) > 1]
         shared = [t.variables for t in self._joint] + [t.variables for t in self._joint_bases]
         self.partners = [*{column: 0 for columns in shared for column in columns if column != name}]
-        self.is_smooth = any(isinstance(term, Smooth) for term in others)
+        self.is_smooth = any(isinstance(term, Smooth | JointSmooth) for term in others)
         self.is_varying = self._problem.model.n_hidden > 1 or any(
             t.slot == "varying" for t in others
         )
         needed = self.partners + [name] * (self.levels is None)
-        if lost := [c for c in needed if all(len(t.factors) > 1 for t in effects.linear[c])]:
+        if lost := [c for c in needed if effects.own_term(c) is None]:
             raise ValueError(
                 f"The model keeps no values of {listing(lost)}, which the formula has only in "
-                "interactions. Write a * b for a:b, or use contrast(X, ..., what='hazard_ratio')."
+                "interactions or arithmetic. Give it a term of its own, as a * b does, or use "
+                "contrast(X, ..., what='hazard_ratio')."
             )
 
     @cached_property
