@@ -29,7 +29,7 @@ extensions = {
   '_data': ['passes'],
   '_families': ['count_tiles', 'family_tiles', 'logistic_tiles', 'student_tiles'],
   '_mcmc': [
-    'arrow_split', 'batches', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
+    'arrow_factor', 'arrow_split', 'batches', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'hmc', 'loop',
     'mass', 'nuts', 'prior', 'sections', 'split',
   ],
   '_network/likelihood': ['marginal', 'network_kernel'],

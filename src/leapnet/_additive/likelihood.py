@@ -4,10 +4,10 @@ A row has one linear predictor for each *cell* of its stratum's baseline: the in
 or the one intercept of a regression. The predictor is the baseline there, plus the row's terms.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -126,3 +126,19 @@ class Expansion(NamedTuple):
     value: float
     gradient: Floats
     curvature: RowCurvature | CoupledCurvature
+
+
+def mean_expansion(expansions: Iterable[Expansion], count: int) -> Expansion:
+    """Return the mean of so many expansions with a :class:`CellCurvature`, holding one at a time.
+
+    Outer products do not add, so the mean vector stands for them.
+    """
+    totals: dict[str, Any] = {}
+    for value, gradient, curvature in expansions:
+        assert isinstance(curvature, CellCurvature)
+        parts = {name: getattr(curvature, name) for name in ("cells", "outer", "of_rows", "among")}
+        for name, part in (parts | {"value": value, "gradient": gradient}).items():
+            if part is not None:
+                totals[name] = totals.get(name, 0) + part / count
+    assert isinstance(curvature, CellCurvature)
+    return Expansion(totals.pop("value"), totals.pop("gradient"), replace(curvature, **totals))

@@ -120,11 +120,6 @@ class AdditiveModel(ABC):
         return True
 
     @property
-    def is_poisson(self) -> bool:
-        """Whether the likelihood is Poisson in the ``information``."""
-        return False
-
-    @property
     def needs_pilot(self) -> bool:
         """Whether the mode says too little of the posterior to plan a sampler by."""
         return bool(self.rows.groups.shape[1])
@@ -213,15 +208,20 @@ class AdditiveModel(ABC):
         ends = np.bincount(stratum, minlength=self.n_strata).cumsum()
         return np.split(np.argsort(stratum, kind="stable"), ends[:-1])
 
+    def factors(self, parameters: Parameters) -> list[Integers]:
+        """Return the (blocks, b) weights of strata and of each grouping. No row has two blocks."""
+        baselines = [parameters[self.baseline.name].index] * (self.baseline_shape[0] > 1)
+        alike: dict[int, list[Integers]] = {}
+        for k, block in enumerate(self.terms.of_kind("groups")):
+            codes = self.rows.groups.T
+            same = (j for j in alike if len(alike[j][0]) == block.size)
+            first = next((j for j in same if (codes[j] == codes[k]).all()), k)
+            alike.setdefault(first, []).append(parameters[block.name].index)
+        return baselines + [np.column_stack(terms) for terms in alike.values()]
+
     def local_blocks(self, parameters: Parameters) -> Integers:
-        """Return the largest set of weights that fall into blocks which no row shares."""
-        baselines = parameters[self.baseline.name].index
-        options = [baselines if self.baseline_shape[0] > 1 else NO_BLOCKS]
-        blocks, groups = self.terms.of_kind("groups"), self.rows.groups
-        for codes in groups.T:
-            alike = [b for b, own in zip(blocks, groups.T, strict=True) if (own == codes).all()]
-            options.append(np.column_stack([parameters[block.name].index for block in alike]))
-        largest = max(options, key=np.size)
+        """Return the largest of those, if it is worth keeping out of a dense matrix."""
+        largest = max(self.factors(parameters), key=np.size, default=NO_BLOCKS)
         return largest if largest.size >= FEW_WEIGHTS else NO_BLOCKS
 
     # The prior.

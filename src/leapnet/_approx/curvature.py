@@ -146,7 +146,13 @@ def factorised(matrix: Matrix) -> Factorised:
 def with_prior(matrix: Matrix, parameters: Parameters, precisions: Floats) -> Any:
     """Add the prior's precision to a likelihood's curvature."""
     own = parameters.weight_precisions(precisions)
-    return matrix.plus_diagonal(own) if isinstance(matrix, Arrow) else matrix + np.diag(own)
+    total = matrix.plus_diagonal(own) if isinstance(matrix, Arrow) else matrix + np.diag(own)
+    for tie, index in parameters.tied:
+        if isinstance(total, Arrow):
+            total = total.plus_within(index, tie.excess(precisions))
+        else:
+            total[index[:, :, None], index[:, None]] += tie.excess(precisions)
+    return total
 
 
 def _cholesky(matrix: Floats) -> tuple[Floats, bool]:

@@ -1,300 +1,311 @@
 """The split updates for a Gaussian that no one basis makes diagonal at all precisions.
 
-Its precision matrix is an arrow: a dense corner, small blocks that meet only the corner, and a
-diagonal for the weights left over. The weights are the Gaussian's mean plus the inverse transpose
-of its Cholesky factor times standard scores, so a new set of precisions costs one factorisation.
+Its precision matrix is an arrow. The weights are the Gaussian's mean plus the inverse transpose of
+its Cholesky factor times standard scores, so a new set of precisions costs one factorisation.
+Weights outside the arrow are held, and the Gaussian is conditional on them.
 
-Precisions are proposed by a walk on a product of marginals, one for each. The remainder is the
-whole log posterior less the Gaussian and that product, so neither approximation can bias the chain.
+Precisions move with the scores held, which nearly integrates the weights out. They either walk on
+a product of marginals, or are slice sampled along ellipses (Nishihara, Murray and Adams 2014). The
+remainder is the whole log posterior less the Gaussian and that product, so neither approximation
+can bias the chain.
 """
 
 import numpy as np
 
-from libc.math cimport NAN, log, sqrt
-from libc.string cimport memcmp, memcpy, memset
+from libc.math cimport M_PI, NAN, cos, exp, fabs, isfinite, log, log1p, sin, sqrt
+from libc.string cimport memcpy
 
-from leapnet._core.cholesky cimport cholesky
 from leapnet._core.likelihood cimport Likelihood
-from leapnet._core.simd cimport Primitives
+from leapnet._mcmc.arrow_factor cimport ArrowFactor
 from leapnet._mcmc.chain cimport Chain, Point
-from leapnet._mcmc.random cimport normal
+from leapnet._mcmc.random cimport exponential, gamma, normal, uniform
 from leapnet._mcmc.split cimport Split
 
 from leapnet._core.likelihood import checked
+from leapnet._model.noise import LEAST_VARIANCE
 
-cdef enum:
-    PANEL = 32  # columns of a tile
-    GROUP = 4  # columns of the factor that are summed together; it divides PANEL
-
-
-# The Gaussian at one set of precisions. Vectors over the weights run corner, blocks, rest.
-cdef struct Factor:
-    double* precisions
-    double* weight_precision  # in the chain's order
-    double* corner  # (d, d): a row for each column of the lower triangle
-    double* inverse_diagonal  # of the corner
-    double* cross  # (d, n_local): the factor's part between the corner and the blocks
-    double* blocks  # (n_local, b) lower triangular in each block
-    double* root  # of the diagonal
-    double* shift  # the factor's inverse times the slope
-    double constant  # the remainder's terms in the precisions alone
+cdef double FREEDOM = 5  # of the t that ellipses are drawn from
+cdef double LARGEST_LOG = 200, FLOOR = LEAST_VARIANCE
+cdef int MOST_SHRINKS = 40
 
 
 cdef class ArrowSplit(Split):
-    """`hint` is an `ArrowHint`."""
+    """`hint` is an `ArrowHint`, and `layout` and `ellipses` are those of one of its parts."""
 
-    cdef Py_ssize_t d, b, n_local, n_rest
-    cdef const Py_ssize_t[::1] order
-    cdef const double[::1] corner, cross, blocks, diagonal, linear
-    cdef const double[::1] is_moving
-    cdef Factor[2] factors  # the present one, and the one before
-    cdef double* held_scores
+    cdef ArrowFactor factor, earlier
+    cdef const Py_ssize_t[::1] order, beside_starts, beside_columns, level_nodes
+    cdef const double[::1] beside, whole_linear
+    # Each ellipse has a run of the nodes and of their means, and a square root after the last's.
+    cdef const Py_ssize_t[::1] ellipse_starts, ellipse_nodes
+    cdef const double[::1] ellipse_means, ellipse_roots
+    cdef double* linear
     cdef double* work
-    cdef double* panels
-    cdef double* multipliers
+    cdef double* scales  # the logs of the precisions, and then of any noise's sd
+    cdef double* trial_scales
+    cdef double* ellipse_work
 
-    def __init__(self, Chain chain, hint, Py_ssize_t n_steps, double angle, bint fused,
-                 Likelihood guide not None):
+    def __init__(self, Chain chain, hint, layout, ellipses, Py_ssize_t n_steps, double angle,
+                 bint fused, Likelihood guide not None):
         super().__init__(chain, hint.walk_curvature, hint.walk_slope, n_steps, angle, fused, None,
                          guide, held=hint.held_precisions)
-        cdef Py_ssize_t k, size = chain.n_weights
-        arrow = hint.arrow
-        n_blocks, self.b = arrow.local.shape
-        self.d, self.n_local = len(arrow.dense), n_blocks * self.b
-        inside = np.append(arrow.dense, arrow.local).astype(np.intp)
-        order = np.append(inside, np.setdiff1d(np.arange(size), inside))
-        if not np.array_equal(np.sort(order), np.arange(size)):
-            raise ValueError("The arrow does not fit the chain's weights.")
-        self.order, self.n_rest = order, size - len(inside)
-        self.corner = checked(arrow.corner, (self.d, self.d), "corner").ravel()
-        self.blocks = checked(arrow.blocks, (n_blocks, self.b, self.b), "blocks").ravel()
-        cross = checked(arrow.cross, (n_blocks, self.b, self.d), "cross")
-        self.cross = cross.reshape(self.n_local, self.d).T.flatten()
-        self.diagonal = checked(hint.diagonal, (size,), "diagonal")[order[len(inside):]]
-        self.linear = checked(hint.slope, (size,), "slope")[order]
-        is_held = np.isin(np.asarray(chain.prior.group), hint.held_precisions)
-        self.is_moving = 1.0 - (is_held & ~np.isin(np.arange(size), arrow.dense))[order]
-        for k in range(2):
-            self.factors[k] = Factor(
-                self.allocate(chain.prior.n_precisions), self.allocate(size),
-                self.allocate(self.d * self.d), self.allocate(self.d),
-                self.allocate(self.d * self.n_local),
-                self.allocate(self.n_local * self.b), self.allocate(self.n_rest),
-                self.allocate(size), 0,
-            )
-        self.held_scores, self.work = self.allocate(size), self.allocate(size)
-        self.panels = self.allocate((self.d + PANEL) * (self.d + GROUP))
-        self.multipliers = self.allocate((self.d + 1) * GROUP)
+        cdef Py_ssize_t size = chain.n_weights, n_scales = chain.prior.n_precisions + 1
+        self.factor = ArrowFactor(layout, chain.prior)
+        self.earlier = ArrowFactor(layout, chain.prior)
+        self.order, self.beside = layout.order, layout.beside.data
+        self.beside_starts = layout.beside.indptr.astype(np.intp)
+        self.beside_columns = layout.beside.indices.astype(np.intp)
+        self.whole_linear = checked(hint.slope, (size,), "slope")[layout.order]
+        self.level_nodes = np.intersect1d(hint.level_nodes, range(n_scales - 1)).astype(np.intp)
+        nodes, means, roots = [np.zeros(0, np.intp)], [np.zeros(0)], [np.zeros(0)]
+        for _, own, mean, root in ellipses:
+            nodes.append(np.arange(n_scales)[own])
+            means.append(checked(mean, (len(own),), "mean"))
+            roots.append(checked(root, (len(own), len(own)), "root").ravel())
+        self.ellipse_starts = np.cumsum([len(own) for own in nodes])
+        self.ellipse_nodes, self.ellipse_means = np.concatenate(nodes), np.concatenate(means)
+        self.ellipse_roots = np.concatenate(roots)
+        self.linear, self.work = self.allocate(size), self.allocate(size)
+        self.scales, self.trial_scales = self.allocate(n_scales), self.allocate(n_scales)
+        self.ellipse_work = self.allocate(3 * self.ellipse_nodes.shape[0])
+        self.condition()
+
+    cdef void apply(self) noexcept nogil:
+        self.chain.refresh()
+        if self.beside.shape[0]:
+            self.condition()
+        if self.ellipse_nodes.shape[0]:
+            self.set_gaussian(self.chain.precisions)
+            self.standardise(self.chain.weights)
+            self.move_scales(self.log_density(self.chain.current))
+        Split.apply(self)
+        self.draw_levels()
+
+    cdef void condition(self) noexcept nogil:
+        """Set the Gaussian's slope for the present values of the held weights."""
+        cdef Py_ssize_t i, entry
+        cdef double value
+        for i in range(self.factor.size):
+            value = self.whole_linear[i]
+            for entry in range(self.beside_starts[i], self.beside_starts[i + 1]):
+                value -= self.beside[entry] * self.chain.weights[self.beside_columns[entry]]
+            self.linear[i] = value
+        memcpy(self.factor.shift, self.linear, self.factor.size * sizeof(double))
+        self.factor.solve(self.factor.shift)
+        self.earlier.noise = NAN
+
+    cdef bint find_factor(self, const double* precisions, double noise) noexcept nogil:
+        """Make `factor` that of these precisions, and tell whether it is new."""
+        if self.factor.is_for(precisions, noise):
+            return False
+        self.factor.swap(self.earlier)
+        if self.factor.is_for(precisions, noise):
+            return False
+        self.factor.factorise(precisions, noise)
+        return True
 
     cdef void set_gaussian(self, const double* precisions) noexcept nogil:
-        cdef size_t n_bytes = self.chain.prior.n_precisions * sizeof(double)
-        if memcmp(self.factors[0].precisions, precisions, n_bytes):
-            self.factors[0], self.factors[1] = self.factors[1], self.factors[0]
-        if memcmp(self.factors[0].precisions, precisions, n_bytes):
-            memcpy(self.factors[0].precisions, precisions, n_bytes)
-            self.factorise(&self.factors[0])
-
-    cdef void factorise(self, Factor* factor) noexcept nogil:
-        cdef const Primitives* simd = self.chain.simd
-        cdef Py_ssize_t i, node, d = self.d, b = self.b, n_local = self.n_local
-        cdef Py_ssize_t size = self.chain.n_weights
-        cdef const double* prior = factor.weight_precision
-        cdef double precision
-        self.chain.prior.expand(factor.weight_precision, factor.precisions)
-        for i in range(self.n_rest):
-            factor.root[i] = sqrt(self.diagonal[i] + prior[self.order[d + n_local + i]])
-            self.work[d + n_local + i] = factor.root[i]
-        if n_local:
-            memcpy(factor.blocks, &self.blocks[0], n_local * b * sizeof(double))
-            memcpy(factor.cross, &self.cross[0], d * n_local * sizeof(double))
-        for i in range(n_local):
-            factor.blocks[i * b + i % b] += prior[self.order[d + i]]
-        for i in range(n_local // b):
-            if b == 1:
-                factor.blocks[i] = sqrt(factor.blocks[i])
-            elif not cholesky(factor.blocks + i * b * b, b) > -1e300:
-                factor.blocks[i * b * b] = NAN
-        for i in range(n_local):
-            self.work[d + i] = factor.blocks[i * b + i % b]
-        for i in range(d):
-            solve_blocks(factor.blocks, factor.cross + i * n_local, n_local, b)
-        self.factorise_corner(factor)
-
-        simd.log(self.work, size)
-        factor.constant = 0
-        for i in range(size):
-            factor.constant -= self.work[i]
+        cdef Py_ssize_t i
+        if not self.find_factor(precisions, 1):
+            return
+        self.factor.constant = (self.chain.prior.log_normaliser(precisions)
+                                - self.factor.log_determinant)
         for i in range(self.nodes.shape[0]):
-            node = self.nodes[i]
-            precision = factor.precisions[node]
-            factor.constant += (
-                (self.chain.prior.shape[node] + 0.5 * self.chain.prior.rank[node]) * log(precision)
-                - self.chain.prior.rate(node, factor.precisions) * precision
-                - self.log_marginal(i, precision)
-            )
-        memcpy(factor.shift, &self.linear[0], size * sizeof(double))
-        self.solve(factor, factor.shift)
-
-    cdef void factorise_corner(self, Factor* factor) noexcept nogil:
-        """Take a few columns at a time, whose sums over the finished ones `affine` makes at once.
-
-        `panels` has the finished columns as rows of tiles, and the sums go straight after them.
-        """
-        cdef const Primitives* simd = self.chain.simd
-        cdef Py_ssize_t j, k, first, start = 0, d = self.d
-        cdef const double* beside
-        while start < d:
-            first = start - start % PANEL
-            beside = self.panel(first) + start % PANEL
-            for k in range(start):
-                memcpy(self.multipliers + k * GROUP, beside + k * PANEL, GROUP * sizeof(double))
-            memset(self.multipliers + start * GROUP, 0, GROUP * sizeof(double))  # the biases
-            while first < d:
-                simd.affine(self.panel(first) + start * PANEL, self.panel(first), self.multipliers,
-                            start, GROUP, PANEL)
-                first += PANEL
-            for j in range(start, min(start + GROUP, d)):
-                self.finish_column(factor, j, start)
-            start += GROUP
-
-    cdef void finish_column(self, Factor* factor, Py_ssize_t j, Py_ssize_t start) noexcept nogil:
-        """Complete a column whose panels hold its sums over the columns before `start`."""
-        cdef const Primitives* simd = self.chain.simd
-        cdef Py_ssize_t i, k, low, count, d = self.d, n_local = self.n_local
-        cdef Py_ssize_t first = j - j % PANEL
-        cdef double* column = factor.corner + j * d
-        cdef double* tile
-        while first < d:
-            low = max(first, j)
-            tile = self.panel(first) + j * PANEL + low - first
-            simd.add_scaled(column + low, &self.corner[j * d + low], -1, tile,
-                            min(first + PANEL, d) - low)
-            first += PANEL
-        for k in range(start, j):
-            simd.add_scaled(column + j, column + j, -factor.corner[k * d + j],
-                            factor.corner + k * d + j, d - j)
-        if n_local:
-            for i in range(j, d):
-                column[i] -= simd.dot(factor.cross + i * n_local, factor.cross + j * n_local,
-                                      n_local)
-        self.work[j] = sqrt(column[j] + factor.weight_precision[self.order[j]])
-        cdef double scale = 1 / self.work[j]
-        for i in range(j + 1, d):
-            column[i] *= scale
-        column[j], factor.inverse_diagonal[j] = self.work[j], scale
-        # What else a panel holds, even a failure's NaN, stays in lanes that are never read.
-        first = j - j % PANEL
-        while first < d:
-            low = max(first, j)
-            count = min(first + PANEL, d) - low
-            memcpy(self.panel(first) + j * PANEL + low - first, column + low,
-                   count * sizeof(double))
-            first += PANEL
-
-    cdef inline double* panel(self, Py_ssize_t first) noexcept nogil:
-        """Return the tile of the factor's rows from `first` on."""
-        return self.panels + first * (self.d + GROUP)
-
-    cdef void solve(self, const Factor* factor, double* values) noexcept nogil:
-        """Multiply by the factor's inverse. It eliminates the blocks first."""
-        cdef const Primitives* simd = self.chain.simd
-        cdef Py_ssize_t i, d = self.d, n_local = self.n_local
-        solve_blocks(factor.blocks, values + d, n_local, self.b)
-        for i in range(d):
-            if n_local:
-                values[i] -= simd.dot(factor.cross + i * n_local, values + d, n_local)
-            values[i] *= factor.inverse_diagonal[i]
-            simd.add_scaled(values + i + 1, values + i + 1, -values[i],
-                            factor.corner + i * d + i + 1, d - i - 1)
-        for i in range(self.n_rest):
-            values[d + n_local + i] /= factor.root[i]
+            self.factor.constant -= self.log_marginal(i, precisions[self.nodes[i]])
+        memcpy(self.factor.shift, self.linear, self.factor.size * sizeof(double))
+        self.factor.solve(self.factor.shift)
 
     cdef void standardise(self, const double* weights) noexcept nogil:
-        cdef const Primitives* simd = self.chain.simd
-        cdef const Factor* factor = &self.factors[0]
-        cdef Py_ssize_t i, j, first, d = self.d, b = self.b, n_local = self.n_local
-        cdef double* scores = self.work
-        cdef double* ordered = self.position
-        for i in range(self.chain.n_weights):
-            scores[i] = -factor.shift[i]
-        for i in range(d - 1, -1, -1):
-            ordered[i] = weights[self.order[i]]
-            scores[i] += simd.dot(factor.corner + i * d + i, ordered + i, d - i)
-            if n_local:
-                simd.add_scaled(scores + d, scores + d, ordered[i], factor.cross + i * n_local,
-                                n_local)
-        for i in range(n_local):
-            first = i - i % b
-            for j in range(first, i + 1):
-                scores[d + j] += factor.blocks[i * b + j - first] * weights[self.order[d + i]]
-        for i in range(self.n_rest):
-            scores[d + n_local + i] += factor.root[i] * weights[self.order[d + n_local + i]]
-        for i in range(self.chain.n_weights):
-            self.position[i] = scores[i] * self.is_moving[i]
-            self.held_scores[i] = scores[i] - self.position[i]
+        cdef Py_ssize_t i, size = self.factor.size
+        for i in range(size):
+            self.position[i] = weights[self.order[i]]
+        self.factor.multiply_transposed(self.position)
+        self.chain.simd.add_scaled(self.position, self.position, -1, self.factor.shift, size)
 
     cdef void evaluate_position(self, Likelihood likelihood) noexcept nogil:
-        cdef const Primitives* simd = self.chain.simd
-        cdef const Factor* factor = &self.factors[0]
-        cdef Py_ssize_t i, j, first, d = self.d, b = self.b, n_local = self.n_local
-        cdef double* values = self.work
-        for i in range(self.chain.n_weights):
-            values[i] = self.position[i] + self.held_scores[i] + factor.shift[i]
-        for i in range(d - 1, -1, -1):
-            values[i] -= simd.dot(factor.corner + i * d + i + 1, values + i + 1, d - i - 1)
-            values[i] *= factor.inverse_diagonal[i]
-            if n_local:
-                simd.add_scaled(values + d, values + d, -values[i], factor.cross + i * n_local,
-                                n_local)
-        for i in range(n_local - 1, -1, -1):
-            first = i - i % b
-            values[d + i] /= factor.blocks[i * b + i - first]
-            for j in range(first, i):
-                values[d + j] -= factor.blocks[i * b + j - first] * values[d + i]
-        for i in range(self.n_rest):
-            values[d + n_local + i] /= factor.root[i]
-        for i in range(self.chain.n_weights):
-            self.proposal.weights[self.order[i]] = values[i]
+        cdef Py_ssize_t i, size = self.factor.size
+        self.chain.simd.add_scaled(self.work, self.position, 1, self.factor.shift, size)
+        self.factor.solve_transposed(self.work)
+        if size < self.chain.n_weights:
+            memcpy(self.proposal.weights, self.chain.weights, self.chain.n_weights * sizeof(double))
+        for i in range(size):
+            self.proposal.weights[self.order[i]] = self.work[i]
         self.chain.evaluate(likelihood, self.proposal)
 
+    cdef double log_density(self, Point point) noexcept nogil:
+        """Return that of the scores and the log precisions. `work` gets the prior's gradient."""
+        return (self.chain.counters.power * point.log_likelihood[0] + self.factor.constant
+                + self.chain.prior.exponent(point.weights, self.factor.precisions,
+                                            self.factor.weight_precision, self.work))
+
     cdef double remainder(self, Point point) noexcept nogil:
-        cdef const Primitives* simd = self.chain.simd
-        cdef const Factor* factor = &self.factors[0]
-        cdef Py_ssize_t i, size = self.chain.n_weights
-        cdef double power = self.chain.counters.power
-        cdef double* gradient = self.work
-        simd.multiply(gradient, factor.weight_precision, point.weights, size)
-        cdef double value = power * point.log_likelihood[0] + factor.constant + 0.5 * (
-            simd.dot(self.position, self.position, size) - simd.dot(gradient, point.weights, size)
-        )
+        cdef Py_ssize_t i, size = self.factor.size
+        cdef double power = self.chain.counters.power, value = self.log_density(point)
         for i in range(size):
-            gradient[i] = power * point.gradient[i] - gradient[i]
-        value += self.chain.prior.anchor_term(point.weights, gradient)
-        for i in range(size):
-            self.force[i] = gradient[self.order[i]]
-        self.solve(factor, self.force)
-        for i in range(size):
-            self.force[i] = (self.force[i] + self.position[i]) * self.is_moving[i]
-        return value
+            self.force[i] = power * point.gradient[self.order[i]] + self.work[self.order[i]]
+        self.factor.solve(self.force)
+        self.chain.simd.add_scaled(self.force, self.force, 1, self.position, size)
+        return value + 0.5 * self.chain.simd.dot(self.position, self.position, size)
 
     cdef void draw_momentum(self) noexcept nogil:
         cdef Py_ssize_t i
-        for i in range(self.chain.n_weights):
-            self.first_momentum[i] = normal(&self.chain.rng) if self.is_moving[i] else 0
+        for i in range(self.factor.size):
+            self.first_momentum[i] = normal(&self.chain.rng)
 
+    cdef void move_scales(self, double density) noexcept nogil:
+        """Take a step on each ellipse, from a state of this log density."""
+        cdef Py_ssize_t i, first, size
+        cdef const double* root = &self.ellipse_roots[0]
+        for i in range(self.chain.prior.n_precisions):
+            self.scales[i] = log(self.chain.precisions[i])
+        for i in range(self.ellipse_starts.shape[0] - 1):
+            first = self.ellipse_starts[i]
+            size = self.ellipse_starts[i + 1] - first
+            density = self.slice(&self.ellipse_nodes[first], &self.ellipse_means[first], root, size,
+                                 density)
+            root += size * size
 
-cdef inline void solve_blocks(const double* blocks, double* values, Py_ssize_t size,
-                              Py_ssize_t b) noexcept nogil:
-    """Multiply by the inverses of lower triangular blocks of side `b`."""
-    cdef Py_ssize_t _, i, j
-    if b == 1:
+    cdef double slice(self, const Py_ssize_t* nodes, const double* mean, const double* root,
+                      Py_ssize_t size, double density) noexcept nogil:
+        """Move some scales, which the t with this mean and lower triangular root fits roughly."""
+        cdef Py_ssize_t i, _, n_precisions = self.chain.prior.n_precisions
+        cdef double* here = self.ellipse_work
+        cdef double* other = here + size
+        cdef double* trial = other + size
+        cdef double value, power = 0.5 * (FREEDOM + size)
         for i in range(size):
-            values[i] /= blocks[i]
-        return
-    for _ in range(size // b):
-        for i in range(b):
-            for j in range(i):
-                values[i] -= blocks[i * b + j] * values[j]
-            values[i] /= blocks[i * b + i]
-        blocks += b * b
-        values += b
+            value = self.scales[nodes[i]] - mean[i] - self.chain.simd.dot(root + i * size, here, i)
+            here[i] = value / root[i * size + i]
+        cdef double squares = self.chain.simd.dot(here, here, size)
+        cdef double spread = sqrt(0.5 * (FREEDOM + squares) / gamma(&self.chain.rng, power))
+        cdef double least = (density + power * log1p(squares / FREEDOM)
+                             - exponential(&self.chain.rng))
+        for i in range(size):
+            other[i] = spread * normal(&self.chain.rng)
+        cdef double angle = 2 * M_PI * uniform(&self.chain.rng)
+        cdef double low = angle - 2 * M_PI, high = angle, cosine, sine, largest
+        memcpy(self.trial_scales, self.scales, (n_precisions + 1) * sizeof(double))
+        self.copy_precisions(self.proposed_precisions, self.chain.precisions)
+        for _ in range(MOST_SHRINKS):
+            cosine, sine, largest = cos(angle), sin(angle), 0
+            for i in range(size):
+                trial[i] = cosine * here[i] + sine * other[i]
+                value = mean[i] + self.chain.simd.dot(root + i * size, trial, i + 1)
+                self.trial_scales[nodes[i]], largest = value, max(largest, fabs(value))
+                if nodes[i] < n_precisions:
+                    self.proposed_precisions[nodes[i]] = exp(value)
+            value = self.try_scales() if largest < LARGEST_LOG else NAN
+            squares = self.chain.simd.dot(trial, trial, size)
+            if isfinite(value) and not value + power * log1p(squares / FREEDOM) < least:
+                memcpy(self.scales, self.trial_scales, (n_precisions + 1) * sizeof(double))
+                self.adopt(self.proposal)
+                return value
+            if angle < 0:
+                low = angle
+            else:
+                high = angle
+            angle = low + (high - low) * uniform(&self.chain.rng)
+        return density
+
+    cdef double try_scales(self) noexcept nogil:
+        """Return the log density at the proposed precisions."""
+        self.set_gaussian(self.proposed_precisions)
+        self.evaluate_position(self.chain.likelihood)
+        return self.log_density(self.proposal)
+
+    cdef void draw_levels(self) noexcept nogil:
+        """Draw from the prior the mean of each set of weights that the likelihood cannot see."""
+        cdef Py_ssize_t i, k, node, size = self.chain.n_weights
+        cdef double slope, curvature, shift
+        for k in range(self.level_nodes.shape[0]):
+            node = self.level_nodes[k]
+            self.chain.refresh()
+            for i in range(size):
+                self.from_mode[i] = self.chain.prior.group[i] == node and (
+                    self.chain.prior.penalty[i] > 0
+                )
+            self.prior_gradient(self.from_mode)
+            curvature = -self.chain.simd.dot(self.work, self.from_mode, size)
+            slope = self.chain.simd.dot(self.work, self.chain.weights, size)
+            shift = slope / curvature + normal(&self.chain.rng) / sqrt(curvature)
+            self.chain.simd.add_scaled(self.chain.weights, self.chain.weights, shift,
+                                       self.from_mode, size)
+            memcpy(self.chain.current.weights, self.chain.weights, size * sizeof(double))
+
+    cdef inline void prior_gradient(self, const double* weights) noexcept nogil:
+        self.chain.prior.exponent(weights, self.chain.precisions, self.chain.weight_precision,
+                                  self.work)
+
+
+cdef class ExactArrow(ArrowSplit):
+    """For Gaussian noise, whose precision only scales the matrix. The weights integrate out.
+
+    The quadratic is taken about the chain's state, so that a close fit loses no digits.
+    """
+
+    cdef Py_ssize_t log_sigma
+    cdef double squares  # of the residuals
+
+    def __init__(self, Chain chain, hint, *arguments):
+        super().__init__(chain, hint, *arguments)
+        self.log_sigma = range(chain.n_weights)[hint.log_sigma]
+
+    cdef void condition(self) noexcept nogil:
+        pass
+
+    cdef void apply(self) noexcept nogil:
+        cdef Py_ssize_t i, last = self.chain.prior.n_precisions
+        cdef double* weights = self.chain.weights
+        cdef double noise = noise_at(weights[self.log_sigma])
+        self.chain.refresh()
+        for i in range(self.factor.size):
+            self.linear[i] = self.chain.current.gradient[self.order[i]] / noise
+        self.squares = (self.chain.likelihood.total_weight * log(noise / (2 * M_PI))
+                        - 2 * self.chain.current.log_likelihood[0]) / noise
+        self.scales[last] = weights[self.log_sigma]
+        if self.ellipse_nodes.shape[0]:
+            self.move_scales(self.log_evidence(self.chain.precisions, self.scales[last]))
+        if not self.factor.is_for(self.chain.precisions, noise_at(self.scales[last])) or (
+            not self.ellipse_nodes.shape[0]
+        ):
+            self.log_evidence(self.chain.precisions, self.scales[last])
+        if not isfinite(self.factor.constant):
+            self.chain.counters.recent.diverging += 1
+            return
+        for i in range(self.factor.size):
+            self.work[i] = self.factor.shift[i] + normal(&self.chain.rng)
+        self.factor.solve_transposed(self.work)
+        for i in range(self.factor.size):
+            weights[self.order[i]] += self.work[i]
+        self.chain.counters.recent.acceptance = 1
+        self.chain.counters.recent.moved += 1
+
+    cdef double log_evidence(self, const double* precisions, double log_sigma) noexcept nogil:
+        """Return the log density of these scales, and leave the mean's scores in `shift`."""
+        cdef Py_ssize_t i
+        cdef double noise = noise_at(log_sigma)
+        self.find_factor(precisions, noise)
+        memcpy(self.from_mode, self.chain.weights, self.chain.n_weights * sizeof(double))
+        self.from_mode[self.log_sigma] = log_sigma
+        cdef double value = self.chain.prior.exponent(self.from_mode, precisions,
+                                                      self.factor.weight_precision, self.work)
+        cdef double* shift = self.factor.shift
+        for i in range(self.factor.size):
+            shift[i] = noise * self.linear[i] + self.work[self.order[i]]
+        self.factor.solve(shift)
+        value += 0.5 * (self.chain.likelihood.total_weight * log(noise) - noise * self.squares
+                        + self.chain.simd.dot(shift, shift, self.factor.size))
+        value += self.chain.prior.log_normaliser(precisions) - self.factor.log_determinant
+        self.factor.constant = value
+        return value
+
+    cdef double try_scales(self) noexcept nogil:
+        return self.log_evidence(self.proposed_precisions,
+                                 self.trial_scales[self.chain.prior.n_precisions])
+
+    cdef void adopt(self, Point point) noexcept nogil:
+        self.copy_precisions(self.chain.precisions, self.proposed_precisions)
+        self.chain.weights[self.log_sigma] = self.scales[self.chain.prior.n_precisions]
+
+
+cdef inline double noise_at(double log_sigma) noexcept nogil:
+    return 1 / (exp(2 * log_sigma) + FLOOR)

@@ -122,16 +122,10 @@ cdef class Chain:
 
     cdef double log_posterior(self, Point point, double* force) noexcept nogil:
         """Return the weights' log density given the precisions, and write its gradient."""
-        cdef Py_ssize_t i, size = self.n_weights
         cdef double power = self.counters.power
-        self.simd.multiply(force, self.weight_precision, point.weights, size)
-        cdef double value = -0.5 * self.simd.dot(force, point.weights, size)
-        if power == 1:
-            self.simd.add_scaled(force, point.gradient, -1, force, size)
-        else:
-            for i in range(size):
-                force[i] = power * point.gradient[i] - force[i]
-        value += self.prior.anchor_term(point.weights, force)
+        cdef double value = self.prior.exponent(point.weights, self.precisions,
+                                                self.weight_precision, force)
+        self.simd.add_scaled(force, force, power, point.gradient, self.n_weights)
         return value + power * point.log_likelihood[0]
 
 

@@ -7,6 +7,7 @@ from libc.string cimport memset
 
 from leapnet._core.cholesky cimport cholesky
 from leapnet._mcmc.chain cimport Chain, Point, Update
+from leapnet._mcmc.prior cimport MOST_TIED, Tie
 from leapnet._mcmc.random cimport (
     acceptance_probability,
     bitgen_t,
@@ -21,6 +22,7 @@ from leapnet._core.likelihood import checked
 
 # Tiny shapes give draws of exactly zero, from which a chain never returns.
 cdef double SMALLEST = 1e-100, LARGEST = 1e100
+cdef int TIE_ROUNDS = 4
 
 
 # A precision t's conditional: t^(shape - 1) exp(-rate t - inverse_rate / t). It is a Gamma for a
@@ -79,10 +81,10 @@ cdef inline double draw(bitgen_t* rng, Conditional c) noexcept nogil:
 cdef class Conjugate(Update):
     """Exact draws of the chosen precisions and of the noise, overrelaxed if asked.
 
-    Noise with no conjugate draw takes a Metropolis step instead.
+    Noise with no conjugate draw, and the precisions of a tie, take Metropolis steps instead.
     """
 
-    cdef const Py_ssize_t[::1] nodes
+    cdef const Py_ssize_t[::1] nodes, is_chosen
     cdef const double[::1] noise_shape, noise_rate
     cdef bint draws_noise, full_noise, is_conjugate
     cdef Point before
@@ -92,7 +94,9 @@ cdef class Conjugate(Update):
 
     def __init__(self, Chain chain, nodes, noise, Py_ssize_t overrelaxation):
         cdef Py_ssize_t size = chain.n_targets
-        self.nodes = checked_nodes(chain, nodes)
+        nodes = checked_nodes(chain, nodes)
+        self.nodes = np.setdiff1d(nodes, chain.prior.tied_nodes)
+        self.is_chosen = np.bincount(nodes, minlength=chain.prior.n_precisions)
         self.draws_noise = noise is not None and size > 0
         if self.draws_noise:
             self.noise_shape = checked(noise.shape, (size,), "The noise's shape")
@@ -104,8 +108,11 @@ cdef class Conjugate(Update):
         self.work = self.allocate(max(self.overrelaxation + 1, 2 * size * size))
 
     cdef void apply(self) noexcept nogil:
+        cdef Py_ssize_t index
         if self.nodes.shape[0]:
             self.draw_precisions()
+        for index in range(self.chain.prior.n_ties):
+            self.walk_tie(index)
         if self.draws_noise:
             self.chain.refresh()
             if self.full_noise:
@@ -137,7 +144,7 @@ cdef class Conjugate(Update):
         cdef double* precisions = self.chain.precisions
         cdef const double* weights = self.chain.weights
         cdef Py_ssize_t i, node, parent, chosen = self.nodes.shape[0] - 1
-        cdef double shape
+        cdef double shape, rate, tail
         memset(conditionals, 0, self.chain.prior.n_precisions * sizeof(Conditional))
         for i in range(self.chain.n_weights):
             conditionals[self.chain.prior.group[i]].rate += (
@@ -149,13 +156,57 @@ cdef class Conjugate(Update):
             if chosen >= 0 and self.nodes[chosen] == node:
                 chosen -= 1
                 conditionals[node].shape += shape + 0.5 * self.chain.prior.rank[node]
-                conditionals[node].rate += self.chain.prior.rate(node, precisions)
+                rate, tail = self.chain.prior.rate(node, precisions), self.chain.prior.tail[node]
+                if isfinite(tail):  # It is a mixture of Gammas, whose rate is drawn first.
+                    rate *= gamma(&self.chain.rng, tail) / (tail + rate * precisions[node])
+                conditionals[node].rate += rate
                 precisions[node] = self.redraw(conditionals[node], precisions[node])
             if parent >= 0:
                 conditionals[parent].shape -= shape
                 conditionals[parent].inverse_rate += (
                     shape * precisions[node] / self.chain.prior.mean[node]
                 )
+
+    cdef void walk_tie(self, Py_ssize_t index) noexcept nogil:
+        """Step each of a tie's logarithms in turn, given its weights' scatter."""
+        cdef const Tie* tie = &self.chain.prior.ties[index]
+        cdef const Py_ssize_t* own
+        cdef double* precisions = self.chain.precisions
+        cdef double[MOST_TIED * MOST_TIED] scatter
+        cdef Py_ssize_t i, a, b, node, size = tie.size, n_nodes = size * (size + 1) // 2
+        cdef double old, trial
+        memset(scatter, 0, size * size * sizeof(double))
+        for i in range(tie.n_sets):
+            own = tie.weights + i * size
+            for a in range(size):
+                for b in range(size):
+                    scatter[a * size + b] += self.chain.weights[own[a]] * self.chain.weights[own[b]]
+        cdef double density = self.tie_density(index, scatter)
+        for i in range(TIE_ROUNDS * n_nodes):
+            node = tie.nodes[i % n_nodes]
+            if not self.is_chosen[node]:
+                continue
+            old = precisions[node]
+            precisions[node] *= exp(3 * normal(&self.chain.rng) / sqrt(tie.n_sets + 1.0))
+            trial = self.tie_density(index, scatter)
+            if (SMALLEST <= precisions[node] <= LARGEST
+                    and uniform(&self.chain.rng) < acceptance_probability(trial - density)):
+                density = trial
+            else:
+                precisions[node] = old
+
+    cdef double tie_density(self, Py_ssize_t index, const double* scatter) noexcept nogil:
+        cdef const Tie* tie = &self.chain.prior.ties[index]
+        cdef const double* precisions = self.chain.precisions
+        cdef double[MOST_TIED * MOST_TIED] excess
+        cdef double precision, value = self.chain.prior.tie_excess(index, precisions, excess)
+        cdef Py_ssize_t i, size = tie.size
+        for i in range(size * (size + 1) // 2):
+            precision = precisions[tie.nodes[i]]
+            value += self.chain.prior.log_density(tie.nodes[i], precision, precisions)
+            if i < size:
+                value += 0.5 * (tie.n_sets * log(precision) - precision * scatter[i * (size + 1)])
+        return value - 0.5 * self.chain.simd.dot(excess, scatter, size * size)
 
     cdef void draw_noise_levels(self) noexcept nogil:
         cdef Py_ssize_t a, cell
@@ -249,7 +300,7 @@ cdef class Interweaving(Update):
     cdef Point proposal
 
     def __init__(self, Chain chain, nodes, Py_ssize_t n_moves):
-        self.nodes = checked_nodes(chain, nodes)
+        self.nodes = np.setdiff1d(checked_nodes(chain, nodes), chain.prior.odds_nodes)
         self.n_moves = min(n_moves, self.nodes.shape[0])
         self.tuners = <StepTuner*>self.allocate(
             self.nodes.shape[0] * sizeof(StepTuner) // sizeof(double), "steps"
@@ -296,8 +347,8 @@ cdef class Interweaving(Update):
             self.chain.counters.power * gain
             + self.chain.prior.anchor_term(self.proposal.weights, NULL)
             - self.chain.prior.anchor_term(self.chain.weights, NULL)
-            + self.chain.prior.shape[node] * log(ratio)
-            - self.chain.prior.rate(node, precisions) * precisions[node] * (ratio - 1)
+            + self.chain.prior.log_density(node, precisions[node] * ratio, precisions)
+            - self.chain.prior.log_density(node, precisions[node], precisions)
         )
         if uniform(&self.chain.rng) < probability:
             self.chain.move_to(self.proposal)

@@ -141,8 +141,8 @@ cdef class Split(Update):
         cdef Py_ssize_t count = self.bounds[index + 1] - first
         cdef double* total = self.walk_work
         cdef double* inverse = self.walk_work + count
-        cdef double value = ((self.chain.prior.shape[node] + 0.5 * count) * log(precision)
-                             - self.chain.prior.rate(node, self.chain.precisions) * precision)
+        cdef double value = (self.chain.prior.log_density(node, precision, self.chain.precisions)
+                             + 0.5 * count * log(precision))
         if count == 0:
             return value
         self.chain.simd.add_scaled(total, &self.sorted_curvature[first], precision,

@@ -1,15 +1,18 @@
 """Split HMC, for a target whose likelihood is close to a known Gaussian."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from leapnet._core.likelihood import Likelihood
-from leapnet._mcmc.arrow_split import ArrowSplit
+from leapnet._mcmc import loop
+from leapnet._mcmc.arrow_factor import ArrowLayout
+from leapnet._mcmc.arrow_split import ArrowSplit, ExactArrow
 from leapnet._mcmc.chain import Chain, Update
 from leapnet._mcmc.sampler import Compiler, Sampler
 from leapnet._mcmc.split import Split
-from leapnet._model.arrow import Arrow
 from leapnet._options import option_class
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -37,29 +40,57 @@ class Float64Recheck:
     margin: float
 
 
+class Ellipse(NamedTuple):
+    """Some log precisions that move with a part of an arrow, and a rough fit to their posterior.
+
+    The node after the last precision is the noise's log sd. ``root`` is lower triangular.
+    """
+
+    part: int
+    nodes: Integers
+    mean: Floats
+    root: Floats
+
+
 @dataclass(frozen=True, kw_only=True)
 class ArrowHint:
-    """The likelihood as ``slope @ u - u @ A @ u / 2``, where A is an arrow and a diagonal.
+    """The likelihood as ``slope @ u - u @ A @ u / 2``, where most of A is sparse.
 
     Attributes
     ----------
-    arrow : Arrow
+    dense, border : (d,) int and (d, weights) float
+        The weights in the corner, and their rows of A.
+    places, values : (2, entries) int and (entries,) float
+        The rows, columns and values of the rest of A.
+    parts : list of int arrays
+        Other weights, in the order of elimination. Each part in turn moves with the corner.
     diagonal, slope : (weights,) float
-        The diagonal counts only for weights that the arrow leaves out.
-    walk_curvature, walk_slope, shares : (weights,) float
+    walk_curvature, walk_slope : (weights,) float
         For each precision, its weights' likelihood with all others integrated out, in a basis
-        that makes it diagonal; and how far the data determine each of those coordinates.
+        that makes it diagonal.
     held_precisions : list of int
-        Those that another sampler moves. Outside the corner, their weights keep their scores.
+        Those that do not walk.
+    ellipses : list of Ellipse
+    level_nodes : list of int
+        Precisions whose weights can all be shifted without a change in the likelihood.
+    log_sigma : int
+        If not negative, the likelihood is exactly Gaussian, A is for a noise of one, and this
+        weight is the noise's log sd. No precision then walks.
     """
 
-    arrow: Arrow
+    dense: Integers
+    border: Floats
+    places: Integers
+    values: Floats
+    parts: list[Integers]
     diagonal: Floats
     slope: Floats
     walk_curvature: Floats
     walk_slope: Floats
-    shares: Floats
-    held_precisions: list[int]
+    held_precisions: list[int] = field(default_factory=list)
+    ellipses: list[Ellipse] = field(default_factory=list)
+    level_nodes: list[int] = field(default_factory=list)
+    log_sigma: int = -1
 
 
 @option_class("split_hmc")
@@ -78,7 +109,15 @@ class SplitHMC(Sampler):
         target = compiler.target
         guide, motion = target.guide or target.likelihood, (self.n_steps, self.angle, self.fused)
         if (arrow := target.hint(ArrowHint)) is not None:
-            return ArrowSplit(chain, arrow, *motion, guide)
+            if ArrowLayout not in compiler.shared:
+                layouts = [ArrowLayout(arrow, part, target.prior) for part in arrow.parts]
+                compiler.shared[ArrowLayout] = layouts
+            kind, updates = ArrowSplit if arrow.log_sigma < 0 else ExactArrow, []
+            # The last to move gives the statistics, so that is the largest.
+            for k, layout in reversed(list(enumerate(compiler.shared[ArrowLayout]))):
+                own = [ellipse for ellipse in arrow.ellipses if ellipse.part == k]
+                updates.append(kind(chain, arrow, layout, own, *motion, guide))
+            return loop.Sequence(chain, updates, 0, math.inf, 1)
         if (hint := target.hint(QuadraticHint)) is None:
             raise ValueError("These updates are for another target: this one has no Gaussian part.")
         coupling = (hint.coupling, hint.mode) if self.coupled else None

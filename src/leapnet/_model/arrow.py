@@ -1,9 +1,10 @@
 """A symmetric matrix in which most weights meet only a few others and a dense corner."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from leapnet._typing import Floats, Integers
 
@@ -56,6 +57,24 @@ class Arrow:
         blocks = self.blocks + diagonal[self.local, None] * np.eye(self.local.shape[1])
         return replace(self, corner=self.corner + np.diag(diagonal[self.dense]), blocks=blocks)
 
+    def plus_within(self, index: Integers, block: Floats) -> Self:
+        """Return the matrix with a (k, k) block added among each of some (sets, k) weights."""
+        corner, blocks = self.corner.copy(), self.blocks.copy()
+        if index[0, 0] in self.dense:
+            own = np.searchsorted(self.dense, index)
+            corner[own[:, :, None], own[:, None]] += block
+        else:
+            own = np.searchsorted(self.local[0], index[0])
+            blocks[:, own[:, None], own] += block
+        return replace(self, corner=corner, blocks=blocks)
+
+    def sparse(self) -> Any:
+        """Return the matrix in the order of the weights."""
+        side, places = self.cross.reshape(-1, len(self.dense)), np.arange(len(self.blocks) + 1)
+        blocks = sparse.bsr_array((self.blocks, places[:-1], places), shape=(len(side),) * 2)
+        order = np.argsort(np.append(self.dense, self.local))
+        return bordered(self.corner, side, blocks)[order][:, order]
+
     def without_negative_curvature(self) -> Self:
         """Return a nearby matrix that any positive diagonal makes positive definite."""
         values, axes = np.linalg.eigh(self.blocks)
@@ -67,3 +86,16 @@ class Arrow:
         rest, directions = np.linalg.eigh(self.corner - explained)
         corner = explained + directions * np.maximum(rest, 0) @ directions.T
         return replace(self, corner=corner, blocks=axes * values[:, None] @ axes.mT)
+
+
+def bordered(corner: Floats, side: Floats, rest: Any) -> Any:
+    """Return a sparse symmetric matrix, from its dense first columns and the rest."""
+    first, rest = np.vstack([corner, side]), sparse.coo_array(rest)
+    rows, columns = np.nonzero(first)
+    values, below, d = first[rows, columns], rows >= len(corner), len(corner)
+    places = (
+        np.concatenate([rows, columns[below], rest.row + d]),
+        np.concatenate([columns, rows[below], rest.col + d]),
+    )
+    values = np.concatenate([values, values[below], rest.data])
+    return sparse.csr_array((values, places), shape=(len(first),) * 2)

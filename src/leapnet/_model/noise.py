@@ -8,6 +8,9 @@ from scipy.special import multigammaln
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._typing import Floats
 
+# Added to a regression's noise variance, so that a perfect fit has a proper posterior.
+LEAST_VARIANCE = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class NoisePrior:

@@ -15,7 +15,8 @@ from leapnet._families.family_tiles import TileFamily
 from leapnet._families.logistic_tiles import BinomialTiles, OrdinalTiles
 from leapnet._families.numeric import Counts, GaussianNoise, StudentNoise
 from leapnet._model.coordinates import Basis
-from leapnet._regression.likelihood.row_kernel import LEAST_VARIANCE, RowLikelihood
+from leapnet._model.noise import LEAST_VARIANCE
+from leapnet._regression.likelihood.row_kernel import RowLikelihood
 from leapnet._typing import Floats
 
 _STUDENT, _DISPERSED = StudentNoise(1, is_student=True), Counts(1, is_dispersed=True)
@@ -83,10 +84,6 @@ class RegressionModel(AdditiveModel):
         return True
 
     @property
-    def is_log_concave(self) -> bool:
-        return set(self._kinds) <= {"intercept"}
-
-    @property
     def log_sigma(self) -> int | None:
         return self._kinds.index("sigma") if self.family == "gaussian" else None
 
@@ -120,13 +117,20 @@ class RegressionModel(AdditiveModel):
     def expand(
         self, kernel: Likelihood, weights: Floats, variances: Floats | None, n_threads: int
     ) -> Expansion:
+        """Return the expansion, with a curvature that is nowhere negative.
+
+        A scale or a shape is orthogonal to the predictors on average, and is taken to be so.
+        """
         assert isinstance(kernel, RowLikelihood) and variances is None
         place, size = self.layout.baseline, len(self._kinds)
         value, gradient, slopes = kernel.by_row(weights)
         own = self.own(weights, np.zeros(0))
         step = 1.0 if self.family == "gaussian" else _STEP * float(own.get("sigma", 1.0))
         by_row = (slopes - kernel.by_row(weights, step)[2]) / step
-        cells, among = np.empty((len(slopes), size)), np.zeros((size, size))
+        if (by_row < 0).any():  # as at Student's outliers
+            total, by_row = by_row.sum(), np.maximum(by_row, 0)
+            by_row *= max(total / (by_row.sum() or 1), 0.5)
+        cells, among = np.zeros((len(slopes), size)), np.zeros((size, size))
         for k, kind in enumerate(self._kinds):
             if kind == "intercept":
                 cells[:, k], among[k, k] = by_row, by_row.sum()
@@ -134,8 +138,15 @@ class RegressionModel(AdditiveModel):
             moved = weights.copy()
             moved[place.start + k] += _STEP
             _, other, other_slopes = kernel.by_row(moved)
-            cells[:, k] = (slopes - other_slopes) / _STEP
             among[k, : k + 1] = among[: k + 1, k] = (gradient - other)[place][: k + 1] / _STEP
+            if kind == "gap":  # The likelihood is concave in the gaps, if not in their logs.
+                cells[:, k] = (slopes - other_slopes) / _STEP
+                among[k, k] += gradient[place][k]
+        if self.family != "ordinal":
+            first = int(self.has_intercept)
+            among[:first, first:] = among[first:, :first] = 0
+            values, axes = np.linalg.eigh(among[first:, first:])
+            among[first:, first:] = axes * np.abs(values) @ axes.T
         curvature = CellCurvature(cells, self.members, of_rows=by_row, among=among)
         return Expansion(value, gradient, curvature)
 

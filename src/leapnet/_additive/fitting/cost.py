@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from leapnet._additive.fitting.hessian import Hessian, Jacobian
+from leapnet._additive.likelihood import mean_expansion
 from leapnet._additive.model import AdditiveModel
 from leapnet._approx.curvature import ArrowCurvature, Factorised, Matrix
 from leapnet._approx.gaussian import Gaussian
@@ -64,6 +65,11 @@ class Cost:
             variances += self.jacobian.local_variances(gaussian)
         return self.expand(mean, variances)
 
+    def averaged_over(self, points: Floats) -> tuple[float, Floats, Hessian]:
+        """Return the same averaged over some points."""
+        self.n_passes += len(points) - 1
+        return self.expand(points if len(points) > 1 else points[0])
+
     def expand(
         self, point: Floats, variances: Floats | None = None
     ) -> tuple[float, Floats, Hessian]:
@@ -72,7 +78,11 @@ class Cost:
         kernel = self._kernel(variances is not None)
         weights = self.coordinates.weights(point) - self._origin
         with np.errstate(over="ignore", invalid="ignore"):
-            value, gradient, rows = self.model.expand(kernel, weights, variances, self.n_threads)
+            if weights.ndim == 2 and self.model.is_sum_over_rows:
+                each = (self.model.expand(kernel, own, None, self.n_threads) for own in weights)
+                value, gradient, rows = mean_expansion(each, len(weights))
+            else:
+                value, gradient, rows = self.model.expand(kernel, weights, variances, self.n_threads)
             return -value, -self.coordinates.pull_back(gradient), self.jacobian.hessian(rows)
 
     def matrix(self, hessian: Hessian) -> Matrix:
@@ -92,10 +102,13 @@ class Cost:
         step[place] = model.baseline_start(gradient[place])
         return self.coordinates.parameters.mean + self.coordinates.pull_back(step)
 
+    def first_precisions(self) -> Floats:
+        """Return precisions to start from."""
+        return np.minimum(self.coordinates.parameters.hyperprior.typical(), _WEAK_PRECISION)
+
     def find_mode(self, tolerance: float) -> Laplace:
         """Find the posterior's mode and the precisions, to so many posterior sds."""
-        precisions = np.minimum(self.coordinates.parameters.hyperprior.mean, _WEAK_PRECISION)
-        return self.climb(self.start(), precisions, tolerance, max_rounds=500)
+        return self.climb(self.start(), self.first_precisions(), tolerance, max_rounds=500)
 
     def climb(
         self, start: Floats, precisions: Floats, tolerance: float, max_rounds: int
@@ -142,8 +155,7 @@ class Cost:
         if has_blocks := isinstance(gaussian, ArrowCurvature) and self.local.size:
             scores = rng.standard_normal((_PAIRS, *self.local.shape))
             steps[:, self.local] += np.einsum("ngi,gij->ngj", scores, gaussian.local_root)
-        self.n_passes += 2 * _PAIRS - 1
-        value, gradient, hessian = self.expand(np.vstack([mean + steps, mean - steps]))
+        value, gradient, hessian = self.averaged_over(np.vstack([mean + steps, mean - steps]))
         excess = hessian.form(steps) / _PAIRS - hessian.form(root)
         if isinstance(gaussian, ArrowCurvature) and has_blocks:
             blocks = hessian.arrow(self.local).blocks

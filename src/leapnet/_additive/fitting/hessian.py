@@ -4,6 +4,7 @@ Weights of columns are *dense*. Those of strata and groups are *indexed*: each r
 few, so their part stays sparse.
 """
 
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,11 +13,11 @@ from scipy import sparse
 
 from leapnet._additive.fitting.products import by_products
 from leapnet._additive.likelihood import CellCurvature, RowCurvature
-from leapnet._additive.model import NO_BLOCKS, AdditiveModel
+from leapnet._additive.model import AdditiveModel
 from leapnet._approx.curvature import ArrowCurvature
 from leapnet._data.moments import weighted_gram
 from leapnet._memory import row_blocks
-from leapnet._model.arrow import Arrow
+from leapnet._model.arrow import Arrow, bordered
 from leapnet._model.coordinates import as_dense
 from leapnet._typing import Floats, Integers
 
@@ -41,11 +42,15 @@ class Hessian(NamedTuple):
         """Return the matrix as one array."""
         return _joined(self.dense, self.cross, self.indexed)
 
-    def arrow(self, local: Integers, left_out: Integers = NO_BLOCKS) -> Arrow:
-        """Return the matrix with these blocks, and without the weights ``left_out``."""
+    def sparse(self) -> Any:
+        """Return it as one sparse matrix."""
+        return bordered(*self)
+
+    def arrow(self, local: Integers) -> Arrow:
+        """Return the matrix with these blocks."""
         n_dense = len(self.dense)
         blocks = local - n_dense
-        shared = np.setdiff1d(np.arange(len(self.cross)), np.append(blocks, left_out - n_dense))
+        shared = np.setdiff1d(np.arange(len(self.cross)), blocks)
         indexed = self.indexed[:, shared]
         corner = _joined(self.dense, self.cross[shared], indexed[shared])
         cross = np.hstack([self.cross[blocks.ravel()], as_dense(indexed[blocks.ravel()])])
@@ -105,9 +110,11 @@ class Jacobian:
             dense = _joined(dense, timed.T @ inputs, among.reshape(timed.shape[1], -1))
             by_function = curvature.by_cell(varying)[..., None] * functions.T[:, None]
             cross = np.concatenate([cross, by_function.reshape(*cross.shape[:2], -1)], axis=2)
-        cross = (vectors.T @ cross).reshape(model.n_strata * model.n_cells, len(dense))
+        cross = (vectors.T @ cross).reshape(math.prod(model.baseline_shape), len(dense))
         blocks = vectors.T @ (curvature.by_cell(np.ones((len(by_row), 1))) * vectors)
         indexed: Any = blocks[0]
+        if isinstance(curvature, CellCurvature) and curvature.among is not None:
+            indexed = vectors.T @ curvature.among @ vectors
         if len(blocks) > 1:
             places = np.arange(len(blocks) + 1)
             indexed = sparse.bsr_array((blocks, places[:-1], places)).tocsr()

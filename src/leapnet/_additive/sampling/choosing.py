@@ -9,7 +9,8 @@ from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.laplace import LOOSE
 from leapnet._additive.model import AdditiveModel
 from leapnet._additive.sampling.arrow import arrow_candidates, arrow_plan
-from leapnet._additive.sampling.plan import AdditivePlan, Kernels, sweep_around
+from leapnet._additive.sampling.pilot import piloted_plan
+from leapnet._additive.sampling.plan import ADAPTIVE_WARMUP, AdditivePlan, Kernels, sweep_around
 from leapnet._additive.sampling.rotation import rotated_candidates, rotated_plan
 from leapnet._additive.sampling.trials import Candidate, first_that_mixes, has_long_tail
 from leapnet._mcmc.sampler import whole_sweep
@@ -23,6 +24,9 @@ def plan_sampling(
 ) -> AdditivePlan:
     """Expand the likelihood at the Laplace fit and, for ``sampler="auto"``, choose the sweep."""
     chosen, cost = whole_sweep(sampler, sweep_around), Cost(model, n_threads)
+    if model.needs_pilot:
+        plan = piloted_plan(cost, dtype, seed)
+        return plan if chosen is None else replace(plan, steps=chosen, n_warmup=ADAPTIVE_WARMUP)
     fit, parameters = cost.find_mode(LOOSE), model.parameters
     is_long_tailed = chosen is None and has_long_tail(cost, fit)
     # The rotation is diagonal for one precision of the coefficients, and else only conditions them.

@@ -1,5 +1,6 @@
 """How an additive model is sampled: its coordinates, its Gaussian, its starts and its sweep."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,12 +12,10 @@ from leapnet._additive.sampling.basis import ChainBasis
 from leapnet._core.likelihood import Likelihood
 from leapnet._core.linear import MappedLikelihood
 from leapnet._io.tree import Record, pick
-from leapnet._mcmc.group_wise import CountGroups, GroupsHint
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Sampler, Step
-from leapnet._mcmc.split_hmc import ArrowHint, Float64Recheck, QuadraticHint, SplitHMC
+from leapnet._mcmc.split_hmc import ArrowHint, Ellipse, Float64Recheck, QuadraticHint, SplitHMC
 from leapnet._mcmc.target import Start, Target
-from leapnet._model.arrow import Arrow
 from leapnet._typing import Floats
 from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
 
@@ -57,8 +56,6 @@ class AdditivePlan:
     basis : ChainBasis
     gaussian : QuadraticHint or ArrowHint
         The likelihood's quadratic approximation in that basis.
-    groups : list of CountGroups
-        The terms whose groups are moved one by one.
     starts : (starts, weights + precisions) float
     scatter : (weights,) float
         A chain begins at one of the starts, with noise of these sds on its weights.
@@ -70,7 +67,6 @@ class AdditivePlan:
 
     basis: ChainBasis
     gaussian: QuadraticHint | ArrowHint
-    groups: list[CountGroups] = field(default_factory=list)
     starts: Floats
     scatter: Floats
     dtype: str
@@ -97,14 +93,10 @@ class AdditivePlan:
             weights, precisions = np.split(rng.choice(self.starts), [len(self.scatter)])
             return Start(weights + self.scatter * rng.standard_normal(len(weights)), precisions)
 
-        hints: list[object] = [
-            MassHint(self.gaussian.diagonal),
-            self.gaussian,
-            GroupsHint(self.groups),
-        ]
+        hints: list[object] = [MassHint(self.gaussian.diagonal), self.gaussian]
         if self.margin:
             hints.append(Float64Recheck(kernels["float64"], self.margin))
-        has_inner_kicks = any(isinstance(s, SplitHMC) and s.n_steps > 1 for s in self.steps)
+        has_inner_kicks = _has_inner_kicks(self.steps)
         return Target(
             kernels["float32" if self.margin else self.dtype],
             self.basis.prior,
@@ -120,25 +112,30 @@ class AdditivePlan:
 
     def record(self) -> Record:
         """Return what :meth:`from_record` needs."""
-        gaussian = {
-            k: vars(v) if isinstance(v, Arrow) else v for k, v in vars(self.gaussian).items()
-        }
-        record = pick(self, "groups", "starts", "scatter", "dtype", "steps", "n_warmup")
+        record = pick(self, "starts", "scatter", "dtype", "steps", "n_warmup")
         record |= pick(self, "n_gradients", "margin")
-        return record | {"basis": self.basis.record(), "gaussian": gaussian}
+        return record | {"basis": self.basis.record(), "gaussian": vars(self.gaussian)}
 
     @classmethod
     def from_record(cls, model: AdditiveModel, record: Record) -> Self:
         """Return a stored plan."""
         stored = record["gaussian"]
+        ellipses = {"ellipses": [Ellipse(*each) for each in stored.get("ellipses", [])]}
         fields: Record = record | {
             "basis": ChainBasis.from_record(model, record["basis"]),
-            "groups": [CountGroups(*term) for term in record["groups"]],
-            "gaussian": ArrowHint(**stored | {"arrow": Arrow(**stored["arrow"])})
-            if "arrow" in stored
+            "gaussian": ArrowHint(**stored | ellipses)
+            if "parts" in stored
             else QuadraticHint(**stored),
         }
         return cls(**fields)
+
+
+def _has_inner_kicks(steps: Sequence[Step]) -> bool:
+    return any(
+        _has_inner_kicks(s.updates) if isinstance(s, Repeat) else s.n_steps > 1
+        for s in steps
+        if isinstance(s, Repeat | SplitHMC)
+    )
 
 
 def starts_about(

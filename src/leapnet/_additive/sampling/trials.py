@@ -61,14 +61,15 @@ def run_briefly(
     n_draws: int,
     seed: np.random.SeedSequence,
     n_threads: int,
+    n_chains: int = _CHAINS,
 ) -> tuple[Draws, int]:
     """Return a few chains' draws in their own coordinates, and the gradients spent."""
     sweep = Sweep(
         replace(plan.target_from(kernels), report=None),
         plan.steps,
-        n_chains=_CHAINS,
+        n_chains=n_chains,
         n_warmup=n_warmup,
-        random_state=seed.spawn(_CHAINS),
+        random_state=seed.spawn(n_chains),
         n_threads=n_threads,
     )
     return sweep.run(n_draws), sweep.n_gradients

@@ -4,8 +4,6 @@ from leapnet._core.tiled import TiledLikelihood
 from leapnet._families.family_tiles import TileFamily
 from leapnet._typing import Floats, Integers
 
-LEAST_VARIANCE: float
-
 class RowLikelihood(TiledLikelihood):
     def __new__(
         cls,

@@ -12,9 +12,8 @@ from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start,
 from leapnet._families.family_tiles cimport OutputTile, TileFamily
 
 from leapnet._core.likelihood import checked
+from leapnet._model.noise import LEAST_VARIANCE
 
-# Added to the noise's variance, so that a perfect fit has a proper posterior.
-LEAST_VARIANCE = 1e-12
 cdef double FLOOR = LEAST_VARIANCE
 # Each block of rows has its own sum for every group, and so needs this many rows for each.
 cdef Py_ssize_t ROWS_PER_SUM = 8

@@ -76,7 +76,7 @@ def plan_units(
         precisions = pilot.precisions.reshape(len(weights), -1)
         typical = np.exp(np.log(precisions).mean(axis=0))
         hint = _averaged(cost, plan.basis, weights, typical)
-        precision = hint.arrow.corner + np.diag(plan.basis.prior.weight_precisions(typical))
+        precision = hint.border + np.diag(plan.basis.prior.weight_precisions(typical))
         starts: dict[str, Any] = {
             "starts": np.hstack([weights, precisions]),
             "scatter": 0 * plan.scatter,
@@ -133,4 +133,4 @@ def _averaged(cost: UnitsCost, basis: ChainBasis, weights: Floats, precisions: F
     arrow = Arrow(np.arange(size), NO_BLOCKS, corner, np.zeros((0, 1, size)), np.zeros((0, 1, 1)))
     arrow = arrow.without_negative_curvature()
     slope = arrow @ centre - gradient - anchors @ centre @ anchors
-    return arrow_hint(arrow, np.zeros(size), slope, prior, precisions)
+    return arrow_hint(arrow, slope, prior, precisions)

@@ -1,0 +1,203 @@
+"""For groups, and families with parameters of their own: a plan learnt from a pilot chain.
+
+The mode of many uncertain groups lies far from their mean. So the likelihood is expanded with
+slopes and curvatures that are averaged over draws, and the scales' ellipses are fitted to draws.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import cg
+from scipy.special import ndtri
+
+from leapnet._additive.fitting.cost import Cost
+from leapnet._additive.fitting.hessian import Hessian
+from leapnet._additive.sampling.arrow_hint import bare_hint, left_to_gibbs
+from leapnet._additive.sampling.basis import ChainBasis
+from leapnet._additive.sampling.partition import partition
+from leapnet._additive.sampling.plan import AdditivePlan, Kernels
+from leapnet._additive.sampling.trials import run_briefly
+from leapnet._approx.laplace import Penalised
+from leapnet._approx.optimize import backtrack
+from leapnet._mcmc.sampler import Step
+from leapnet._mcmc.split_hmc import ArrowHint, Ellipse, SplitHMC
+from leapnet._typing import Floats, Integers
+from leapnet.samplers import Gibbs, Repeat
+
+_FIRST_PRECISION, _FIRST_SPREAD, _FIRST_STEPS = 2.0, 1.5, 6
+_NEWTON_STEPS = 30
+# Short stages move one scale at a time until none drifts. Two longer ones then learn their shape.
+_SHORT_STAGE, _MOST_SHORT_STAGES, _LONG_STAGES = 16, 12, (40, 100)
+_EXPANSION_DRAWS, _N_STARTS, _WARMUP = 32, 16, 20
+_ANGLE, _ACCEPTANCE, _STEP_RANGE = 1.7, 0.8, (2, 64)
+# The groups' scales share an ellipse, unless they are more than the first of these. Others come in
+# sets of the second.
+_MOST_ON_ELLIPSE, _FEW_ON_ELLIPSE = 8, 3
+# A sweep is repeated until no scale's autocorrelation is above the first, up to the second.
+_MOST_AUTOCORRELATION, _MOST_REPEATS = 0.6, 8
+
+
+def piloted_plan(cost: Cost, dtype: str, seed: np.random.SeedSequence) -> AdditivePlan:
+    """Return the split sweep, with its Gaussian, ellipses and steps tuned in stages."""
+    pilot = _Pilot(cost, dtype, seed)
+    for _ in range(_MOST_SHORT_STAGES):
+        if pilot.advance(_SHORT_STAGE, is_joint=False):
+            break
+    for n_sweeps in _LONG_STAGES:
+        pilot.advance(n_sweeps * (1 + pilot.is_exact), is_joint=True)
+    plan = pilot.plan(is_joint=True)
+    if (slowest := min(pilot.autocorrelation, 0.99)) > _MOST_AUTOCORRELATION:
+        repeats = math.ceil(math.log(_MOST_AUTOCORRELATION) / math.log(slowest))
+        plan = replace(plan, steps=[Repeat(plan.steps, min(repeats, _MOST_REPEATS))])
+    return replace(plan, n_gradients=cost.n_passes + pilot.n_gradients, spare=[pilot.kernels])
+
+
+class _Pilot:
+    """One chain, and what it has shown so far.
+
+    Its *scales* are the log precisions and then, for a Gaussian likelihood, the noise's log sd.
+    """
+
+    def __init__(self, cost: Cost, dtype: str, seed: np.random.SeedSequence) -> None:
+        model, self.cost, self.dtype, self.seed = cost.model, cost, dtype, seed
+        self.basis = ChainBasis.of(model)
+        self.kernels = Kernels(self.basis, cost.make_kernel, cost.n_threads)
+        prior, self.is_exact = self.basis.prior, model.log_sigma is not None
+        hyperprior = prior.hyperprior
+        self.is_of_groups = np.array([block.kind == "groups" for block in model.terms.blocks], bool)
+        precisions = cost.first_precisions()
+        of_groups = np.flatnonzero(self.is_of_groups)
+        precisions[of_groups] = np.maximum(precisions[of_groups], _FIRST_PRECISION)
+        weights = cost.start() if self.is_exact else _climbed(cost, precisions)
+        self.starts = np.append(weights, precisions)[None]
+        gradient, matrix = self._expansion(weights[None])
+        self.dense, self.parts = partition(model, matrix)
+        self.log_sigma = -1
+        if model.log_sigma is not None:  # The start has a noise of one, as the hint needs.
+            self.log_sigma = int(prior[model.baseline.name].index[0, model.log_sigma])
+            self.dense = self.dense[self.dense != self.log_sigma]
+        self.hint = self._hint(matrix, matrix @ weights - gradient)
+        self.by_gibbs = left_to_gibbs(prior)
+        self.moving = np.append(hyperprior.is_learnt, self.is_exact)
+        self.moving[self.by_gibbs] = False
+        self.mean = self._scales(self.starts)[0]
+        self.covariance = _FIRST_SPREAD**2 * np.eye(len(self.mean))
+        self.n_steps = 1 if self.is_exact else _FIRST_STEPS
+        self.n_gradients, self.autocorrelation = 0, 0.0
+
+    def plan(self, is_joint: bool) -> AdditivePlan:
+        """Return the plan as it stands."""
+        ellipses = [
+            Ellipse(k, own, self.mean[own], np.linalg.cholesky(self.covariance[np.ix_(own, own)]))
+            for k, part in enumerate(self.parts)
+            for nodes in self._node_sets(part)
+            for own in ([nodes] if is_joint else nodes[:, None])
+        ]
+        steps: list[Step] = [SplitHMC(self.n_steps, _ANGLE)]
+        if self.moving.any() or self.by_gibbs:
+            steps.insert(0, Gibbs(precisions=self.by_gibbs if self.is_exact else True))
+        return AdditivePlan(
+            basis=self.basis,
+            gaussian=replace(self.hint, ellipses=ellipses),
+            starts=self.starts,
+            scatter=np.zeros(self.basis.prior.n_weights),
+            dtype=self.dtype,
+            steps=steps,
+            n_warmup=_WARMUP,
+        )
+
+    def advance(self, n_sweeps: int, is_joint: bool) -> bool:
+        """Run on and learn from the draws. Tell whether the chain has stopped drifting."""
+        plan = replace(self.plan(is_joint), starts=self.starts[-1:])
+        draws, spent = run_briefly(
+            plan, self.kernels, 0, n_sweeps, self.seed, self.cost.n_threads, n_chains=1
+        )
+        self.n_gradients += spent
+        first = 0 if is_joint else n_sweeps // 2
+        points = draws.values[0, first:, : self.starts.shape[1]]
+        self.starts = _spread(points, _N_STARTS)
+        scales, before = self._scales(points), self.mean
+        self.mean = scales.mean(axis=0)
+        changes, worth = scales - self.mean, len(scales) / 3
+        earlier = np.diag(self.covariance.diagonal()) / (1 if is_joint else 4)
+        weight = len(self.mean) ** 0.5 if is_joint else 1.0
+        self.covariance = (changes.T @ changes / 3 + weight * earlier) / (worth + weight)
+        variances = np.maximum(changes.var(axis=0), 1e-300)
+        jumps = np.mean(np.diff(scales, axis=0) ** 2, axis=0)
+        self.autocorrelation = np.max(1 - jumps / 2 / variances, where=self.moving, initial=0)
+        acceptance = draws.statistics["acceptance"][0, first:].mean()
+        if not self.is_exact:
+            # The energy's error is Gaussian, with an sd that goes as the square of the step.
+            error = ndtri(np.clip(acceptance, 0.02, 0.99) / 2) / ndtri(_ACCEPTANCE / 2)
+            self.n_steps = int(np.clip(self.n_steps * math.sqrt(error) + 0.7, *_STEP_RANGE))
+            weights = _spread(points, _EXPANSION_DRAWS)[:, : self.basis.prior.n_weights]
+            gradient, matrix = self._expansion(weights)
+            self.hint = self._hint(matrix, matrix @ weights.mean(axis=0) - gradient)
+        has_settled = (self.mean - before) ** 2 <= 4 * variances
+        return bool(has_settled[self.moving].all() and acceptance > _ACCEPTANCE / 2)
+
+    def _scales(self, points: Floats) -> Floats:
+        logs = np.log(points[:, self.basis.prior.n_weights :])
+        return np.column_stack([logs, points[:, max(self.log_sigma, 0)]])
+
+    def _node_sets(self, part: Integers) -> list[Integers]:
+        """Return the sets of scales that move together while this part does."""
+        prior, inside = self.basis.prior, np.append(self.dense, part)
+        is_held = prior.ranks > 0
+        is_held[prior.group[inside][prior.penalty[inside] > 0]] = False
+        is_main = np.arange(len(self.moving)) == prior.n_precisions
+        is_main[: len(self.is_of_groups)] = self.is_of_groups
+        for tie in prior.ties:
+            is_held[tie.odds], is_main[tie.odds] = is_held[tie.nodes[0]], True
+        moving, sets = self.moving & ~np.append(is_held, False), []
+        for is_chosen, most in (~is_main, _FEW_ON_ELLIPSE), (is_main, _MOST_ON_ELLIPSE):
+            if len(nodes := np.flatnonzero(moving & is_chosen)):
+                sets += np.array_split(nodes, math.ceil(len(nodes) / most))
+        return sets
+
+    def _expansion(self, points: Floats) -> tuple[Floats, Any]:
+        gradient, hessian = self.cost.averaged_over(points)[1:]
+        return gradient, _convex(self.cost, hessian)
+
+    def _hint(self, matrix: Any, slope: Floats) -> ArrowHint:
+        model, hint = self.cost.model, bare_hint(matrix, slope, self.dense, self.parts)
+        # Cox's likelihood, whose rows meet, cannot see a shift of all the predictors.
+        is_level = (model.rows.slopes == 1).all(axis=0) & (not model.is_sum_over_rows)
+        return replace(
+            hint,
+            held_precisions=list(range(self.basis.prior.n_precisions)),
+            level_nodes=np.flatnonzero(self.is_of_groups)[is_level].tolist(),
+            log_sigma=self.log_sigma,
+        )
+
+
+def _spread(points: Floats, count: int) -> Floats:
+    """Return at most so many evenly spaced rows, which end with the last."""
+    return points[np.unique(np.linspace(0, len(points) - 1, count).round().astype(np.intp))]
+
+
+def _convex(cost: Cost, hessian: Hessian) -> Any:
+    """Return a sparse matrix near the Hessian that has no negative curvature."""
+    if cost.model.is_log_concave:
+        return hessian.sparse()
+    return hessian.arrow(cost.local).without_negative_curvature().sparse()
+
+
+def _climbed(cost: Cost, precisions: Floats) -> Floats:
+    """Return a point near the mode, by Newton steps that factorise nothing."""
+    parameters = cost.coordinates.parameters
+    posterior, point = Penalised(cost, parameters, precisions), cost.start()
+    prior = sparse.diags_array(parameters.weight_precisions(precisions))
+    value, gradient = posterior.evaluate(point)
+    for _ in range(_NEWTON_STEPS):
+        matrix = _convex(cost, cost.expand(point)[2]) + prior
+        step = -cg(matrix, gradient, rtol=1e-3, M=sparse.diags_array(1 / matrix.diagonal()))[0]
+        before = value
+        fraction, value, gradient = backtrack(posterior, point, value, gradient, step)
+        point = point + fraction * step
+        if before - value < 1 + len(point) / 20:
+            break
+    return point

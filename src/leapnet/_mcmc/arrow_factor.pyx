@@ -1,0 +1,305 @@
+"""The Cholesky factor of an arrow plus a prior's precision.
+
+Vectors run corner first, but the local weights are eliminated first. Their part is sparse: nested
+factors, and the small blocks of slopes or strata, cause no fill-in.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from libc.math cimport sqrt
+from libc.string cimport memcmp, memcpy, memset
+
+from leapnet._core.simd cimport aligned_bytes, primitives
+
+from leapnet._core.likelihood import checked
+
+cdef enum:
+    PANEL = 32  # columns of a tile
+    GROUP = 4  # columns of the factor that are summed together; it divides PANEL
+
+
+def filled(matrix, double most_work=np.inf):
+    """Return the pattern of a sparse matrix's factor below the diagonal, and the work to find it.
+
+    The pattern is None if that would be more than `most_work` multiplications.
+    """
+    lower = sparse.csr_array(sparse.tril(matrix, -1))
+    cdef const Py_ssize_t[::1] starts = lower.indptr.astype(np.intp)
+    cdef const Py_ssize_t[::1] columns = lower.indices.astype(np.intp)
+    cdef Py_ssize_t i, j, entry, count = 0, size = lower.shape[0]
+    cdef Py_ssize_t[::1] parent = np.full(size, -1), seen = np.full(size, -1)
+    cdef Py_ssize_t[::1] ends = np.zeros(size + 1, np.intp), found = np.zeros(0, np.intp)
+    cdef double work = 0
+    for i in range(size):
+        if count + i > found.shape[0]:
+            found = np.append(found, np.zeros(count + size, np.intp))
+        # A row reaches all that lies above its entries in the elimination tree.
+        seen[i] = i
+        for entry in range(starts[i], starts[i + 1]):
+            j = columns[entry]
+            while seen[j] != i:
+                seen[j], found[count] = i, j
+                count += 1
+                work += 1 + ends[j + 1] - ends[j]
+                if parent[j] < 0:
+                    parent[j] = i
+                j = parent[j]
+        ends[i + 1] = count
+        if work > most_work:
+            return None, work
+    entries = np.ones(count), np.asarray(found)[:count], np.asarray(ends)
+    return sparse.csr_array(entries, shape=lower.shape).sorted_indices(), work
+
+
+cdef class ArrowLayout:
+    """The matrix of an `ArrowHint` among the corner and some `local` weights, for all chains.
+
+    `beside` is its (inside, weights) part against the other weights.
+    """
+
+    cdef readonly object order, starts, columns, matrix, tie_places, tie_sources, beside
+    cdef readonly Py_ssize_t d, n_weights
+
+    def __cinit__(self, hint, local, parameters):
+        n_weights = self.n_weights = parameters.n_weights
+        d, n_local = len(hint.dense), len(local)
+        self.d, self.order = d, np.append(hint.dense, local).astype(np.intp)
+        if len(np.intersect1d(self.order, np.arange(n_weights))) != d + n_local:
+            raise ValueError("The arrow does not fit the chain's weights.")
+        place = np.full(n_weights, -1)
+        place[self.order] = np.arange(d + n_local)
+        border = checked(hint.border, (d, n_weights), "border")
+        rows = sparse.csr_array((hint.values, tuple(hint.places)), shape=(n_weights,) * 2)
+        rows = rows[self.order[d:]]
+        within = rows[:, self.order[d:]]
+        self.beside = sparse.csr_array((d + n_local, n_weights))
+        if np.any(place < 0):
+            self.beside = sparse.vstack([border, rows], format="csr").multiply(place < 0).tocsr()
+            self.beside.eliminate_zeros()
+
+        # Each pair of a tie, the later one first, with its place among the ties' matrices.
+        pairs, first = [np.zeros((3, 0), np.intp)], 0
+        for _, index in parameters.tied:
+            size, own = index.shape[1], place[index]
+            for a, b in zip(*np.tril_indices(size)):
+                ends = np.sort(own[:, [a, b]])[:, ::-1].T
+                pairs.append(np.vstack([ends, np.full(len(own), first + a * size + b)]))
+            first += size * size
+        pairs = np.hstack(pairs)
+        high, low, self.tie_sources = np.ascontiguousarray(pairs[:, pairs[1] >= 0])
+        if np.any((low < d) != (high < d)):
+            raise ValueError("Tied weights must lie in one part of the arrow.")
+        is_local = low >= d
+        ties = (np.ones(is_local.sum()), (high[is_local] - d, low[is_local] - d))
+        pattern = filled(abs(within) + sparse.csr_array(ties, shape=within.shape))[0]
+        self.starts, self.columns = pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
+        row_of = np.repeat(np.arange(n_local), np.diff(self.starts))
+        entries = within[row_of, self.columns] if len(row_of) else []
+        parts = [border[:, self.order[:d]], border[:, self.order[d:]], entries, np.zeros(d)]
+        self.matrix = np.concatenate([*parts, within.diagonal()], axis=None)
+        before = d * (d + n_local)
+        entry = np.searchsorted(row_of * n_local + self.columns, (high - d) * n_local + low - d)
+        self.tie_places = np.select(
+            [high == low, is_local], [before + len(row_of) + low, before + entry], low * d + high
+        )
+
+
+cdef class ArrowFactor:
+    def __cinit__(self, ArrowLayout layout not None, Prior prior not None):
+        if layout.n_weights != prior.n_weights:
+            raise ValueError("The arrow does not fit the chain's weights.")
+        self.prior, self.simd = prior, primitives(sizeof(double))
+        self.order, self.starts, self.columns = layout.order, layout.starts, layout.columns
+        self.matrix = layout.matrix
+        self.tie_places, self.tie_sources = layout.tie_places, layout.tie_sources
+        cdef Py_ssize_t d = layout.d
+        self.d, self.size, self.n_local = d, len(layout.order), len(layout.order) - d
+        self.n_free = np.count_nonzero(layout.starts[1:] == 0)
+        sizes = [len(layout.matrix), (d + PANEL) * (d + GROUP), (d + 1) * GROUP, self.size,
+                 prior.n_excess, prior.n_precisions, prior.n_weights, self.size]
+        cdef Py_ssize_t[::1] at = np.cumsum([0, *[aligned_bytes(8 * n) // 8 for n in sizes]])
+        self.memory = Buffer(at[8] * sizeof(double))
+        self.corner = <double*>self.memory.data
+        self.cross, self.within = self.corner + d * d, self.corner + d * self.size
+        self.inverse_diagonal = self.within + self.columns.shape[0]
+        self.panels, self.multipliers = self.corner + at[1], self.corner + at[2]
+        self.work, self.excess = self.corner + at[3], self.corner + at[4]
+        self.precisions, self.weight_precision = self.corner + at[5], self.corner + at[6]
+        self.shift = self.corner + at[7]
+
+    cdef void swap(self, ArrowFactor other) noexcept nogil:
+        """Trade contents with a factor of the same layout, which must then live as long."""
+        self.corner, other.corner = other.corner, self.corner
+        self.cross, other.cross = other.cross, self.cross
+        self.within, other.within = other.within, self.within
+        self.inverse_diagonal, other.inverse_diagonal = (other.inverse_diagonal,
+                                                         self.inverse_diagonal)
+        self.precisions, other.precisions = other.precisions, self.precisions
+        self.weight_precision, other.weight_precision = (other.weight_precision,
+                                                         self.weight_precision)
+        self.shift, other.shift = other.shift, self.shift
+        self.noise, other.noise = other.noise, self.noise
+        self.log_determinant, other.log_determinant = other.log_determinant, self.log_determinant
+        self.constant, other.constant = other.constant, self.constant
+
+    cdef bint is_for(self, const double* precisions, double noise) noexcept nogil:
+        cdef size_t n_bytes = self.prior.n_precisions * sizeof(double)
+        return noise == self.noise and not memcmp(self.precisions, precisions, n_bytes)
+
+    cdef void factorise(self, const double* precisions, double noise) noexcept nogil:
+        """Factorise the matrix times `noise`, plus the prior. A failure leaves NaN."""
+        cdef Py_ssize_t i, first = 0
+        cdef double total = 0
+        memcpy(self.precisions, precisions, self.prior.n_precisions * sizeof(double))
+        self.noise = noise
+        self.prior.expand(self.weight_precision, precisions)
+        for i in range(self.matrix.shape[0]):
+            self.corner[i] = noise * self.matrix[i]
+        for i in range(self.size):
+            self.inverse_diagonal[i] += self.weight_precision[self.order[i]]
+        for i in range(self.prior.n_ties):
+            self.prior.tie_excess(i, precisions, self.excess + first)
+            first += self.prior.ties[i].size * self.prior.ties[i].size
+        for i in range(self.tie_places.shape[0]):
+            self.corner[self.tie_places[i]] += self.excess[self.tie_sources[i]]
+        self.factorise_local()
+        for i in range(self.d):
+            self.solve_local(self.cross + i * self.n_local)
+        self.factorise_corner()
+        for i in range(self.size):
+            self.work[i] = self.inverse_diagonal[i]
+            total += 0 * self.work[i]  # The vector logarithm does not pass on a NaN.
+        self.simd.log(self.work, self.size)
+        for i in range(self.size):
+            total -= self.work[i]
+        self.log_determinant = total
+
+    cdef void factorise_local(self) noexcept nogil:
+        """Find one row at a time, which `work` holds in full."""
+        cdef Py_ssize_t i, j, entry, other
+        cdef double* diagonal = self.inverse_diagonal + self.d
+        cdef double value, rest
+        self.simd.inverse_sqrt(diagonal, self.n_free)
+        memset(self.work, 0, self.n_local * sizeof(double))
+        for i in range(self.n_free, self.n_local):
+            rest = diagonal[i]
+            for entry in range(self.starts[i], self.starts[i + 1]):
+                j, value = self.columns[entry], self.within[entry]
+                for other in range(self.starts[j], self.starts[j + 1]):
+                    value -= self.within[other] * self.work[self.columns[other]]
+                value *= diagonal[j]
+                self.work[j] = self.within[entry] = value
+                rest -= value * value
+            diagonal[i] = 1 / sqrt(rest)
+            for entry in range(self.starts[i], self.starts[i + 1]):
+                self.work[self.columns[entry]] = 0
+
+    cdef void factorise_corner(self) noexcept nogil:
+        """Take a few columns at a time, whose sums over the finished ones `affine` makes at once.
+
+        `panels` has the finished columns as rows of tiles, and the sums go straight after them.
+        """
+        cdef Py_ssize_t j, k, first, start = 0, d = self.d
+        cdef const double* beside
+        while start < d:
+            first = start - start % PANEL
+            beside = panel(self, first) + start % PANEL
+            for k in range(start):
+                memcpy(self.multipliers + k * GROUP, beside + k * PANEL, GROUP * sizeof(double))
+            memset(self.multipliers + start * GROUP, 0, GROUP * sizeof(double))  # the biases
+            while first < d:
+                self.simd.affine(panel(self, first) + start * PANEL, panel(self, first),
+                                 self.multipliers, start, GROUP, PANEL)
+                first += PANEL
+            for j in range(start, min(start + GROUP, d)):
+                self.finish_column(j, start)
+            start += GROUP
+
+    cdef void finish_column(self, Py_ssize_t j, Py_ssize_t start) noexcept nogil:
+        """Complete a column whose panels hold its sums over the columns before `start`."""
+        cdef const Primitives* simd = self.simd
+        cdef Py_ssize_t i, k, low, count, d = self.d, n_local = self.n_local
+        cdef Py_ssize_t first = j - j % PANEL
+        cdef double* column = self.corner + j * d
+        cdef double* tile
+        while first < d:
+            low = max(first, j)
+            tile = panel(self, first) + j * PANEL + low - first
+            simd.add_scaled(column + low, column + low, -1, tile, min(first + PANEL, d) - low)
+            first += PANEL
+        for k in range(start, j):
+            simd.add_scaled(column + j, column + j, -self.corner[k * d + j],
+                            self.corner + k * d + j, d - j)
+        if n_local:
+            for i in range(j, d):
+                column[i] -= simd.dot(self.cross + i * n_local, self.cross + j * n_local, n_local)
+        column[j] = sqrt(column[j] + self.inverse_diagonal[j])
+        cdef double scale = 1 / column[j]
+        for i in range(j + 1, d):
+            column[i] *= scale
+        self.inverse_diagonal[j] = scale
+        # What else a panel holds, even a failure's NaN, stays in lanes that are never read.
+        first = j - j % PANEL
+        while first < d:
+            low = max(first, j)
+            count = min(first + PANEL, d) - low
+            memcpy(panel(self, first) + j * PANEL + low - first, column + low,
+                   count * sizeof(double))
+            first += PANEL
+
+    cdef void solve_local(self, double* values) noexcept nogil:
+        cdef const double* inverse = self.inverse_diagonal + self.d
+        cdef Py_ssize_t i, entry
+        cdef double value
+        self.simd.multiply(values, values, inverse, self.n_free)
+        for i in range(self.n_free, self.n_local):
+            value = values[i]
+            for entry in range(self.starts[i], self.starts[i + 1]):
+                value -= self.within[entry] * values[self.columns[entry]]
+            values[i] = value * inverse[i]
+
+    cdef void solve(self, double* values) noexcept nogil:
+        """Multiply by the factor's inverse."""
+        cdef Py_ssize_t i, d = self.d, n_local = self.n_local
+        self.solve_local(values + d)
+        for i in range(d):
+            if n_local:
+                values[i] -= self.simd.dot(self.cross + i * n_local, values + d, n_local)
+            values[i] *= self.inverse_diagonal[i]
+            self.simd.add_scaled(values + i + 1, values + i + 1, -values[i],
+                                 self.corner + i * d + i + 1, d - i - 1)
+
+    cdef void solve_transposed(self, double* values) noexcept nogil:
+        cdef Py_ssize_t i, entry, d = self.d, n_local = self.n_local
+        cdef double* local = values + d
+        cdef double value
+        for i in range(d - 1, -1, -1):
+            values[i] -= self.simd.dot(self.corner + i * d + i + 1, values + i + 1, d - i - 1)
+            values[i] *= self.inverse_diagonal[i]
+            if n_local:
+                self.simd.add_scaled(local, local, -values[i], self.cross + i * n_local, n_local)
+        for i in range(n_local - 1, self.n_free - 1, -1):
+            value = local[i] = local[i] * self.inverse_diagonal[d + i]
+            for entry in range(self.starts[i], self.starts[i + 1]):
+                local[self.columns[entry]] -= self.within[entry] * value
+        self.simd.multiply(local, local, self.inverse_diagonal + d, self.n_free)
+
+    cdef void multiply_transposed(self, double* values) noexcept nogil:
+        cdef Py_ssize_t i, entry, d = self.d, n_local = self.n_local
+        cdef double* local = values + d
+        for i in range(self.n_free):
+            local[i] /= self.inverse_diagonal[d + i]
+        for i in range(self.n_free, n_local):
+            for entry in range(self.starts[i], self.starts[i + 1]):
+                local[self.columns[entry]] += self.within[entry] * local[i]
+            local[i] /= self.inverse_diagonal[d + i]
+        for i in range(d):
+            if n_local:
+                self.simd.add_scaled(local, local, values[i], self.cross + i * n_local, n_local)
+            values[i] = self.simd.dot(self.corner + i * d + i, values + i, d - i)
+
+
+cdef inline double* panel(ArrowFactor factor, Py_ssize_t first) noexcept nogil:
+    """Return the tile of the factor's rows from `first` on."""
+    return factor.panels + first * (factor.d + GROUP)
