@@ -87,7 +87,7 @@ def _has_options(folder: Path, run: Run) -> bool:
     stored = read_archive(folder / SETUP, "checkpoint_setup", only="fit").durable["fit"]["run"]
     skipped = [part for part in run.defaults if part in stored["defaults"]]
     # What the user chose may have been the default then, which a run does not list.
-    theirs = stored["options"]
+    theirs = {k: v for k, v in stored["options"].items() if f"{k}={v!r}" not in run.defaults}
     if unlisted := run.options.keys() - theirs.keys():
         every = read_archive(folder / SETUP, "checkpoint_setup", only="options").durable["options"]
         theirs |= {name: every[name] for name in unlisted & every.keys()}

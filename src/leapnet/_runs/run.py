@@ -109,7 +109,8 @@ class Run:
         width = sizes[0] + sizes[1] + sizes[2] ** (1 if is_diagonal else 2) + len(STATISTICS)
         return cls(
             options=options,
-            defaults=_parts_at_default(options),
+            defaults=_parts_at_default(options)
+            + [f"{k}={v!r}" for k, v in settings.options.items() if k not in settings.chosen],
             entropy=entropy_from(settings.random_state),
             seeded=settings.random_state is not None,
             draws=Draws(np.empty((settings.n_chains, 0, width)), *sizes, is_diagonal),

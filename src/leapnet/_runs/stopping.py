@@ -12,7 +12,7 @@ from leapnet._typing import Floats
 
 _FIRST_CHECK, _CHECK_GROWTH = 100, 1.25
 # Predictions gain little past the usual length, however slowly their error falls.
-_MOST_AUTO_DRAWS, _MOST_FOR_PREDICTIONS = 4000, 900
+_MOST_FOR_PREDICTIONS = 900
 # In predictive sds. This error costs about 0.001 in the log score.
 _PRECISE = 0.05
 # Twice the draws of mixed chains leave 0.71 of the error; those of unmixed ones leave nearly all.
@@ -33,7 +33,8 @@ def most_draws(settings: Settings) -> int:
     """Return the draws per chain at which a run ends in any case."""
     if not settings.auto_draws:
         return settings.n_draws
-    return max(_MOST_AUTO_DRAWS, math.ceil(10 * (settings.target_ess or 0) / settings.n_chains))
+    needed = math.ceil(10 * (settings.target_ess or 0) / settings.n_chains)
+    return max(settings.most_auto_draws, needed)
 
 
 def stops(settings: Settings, most: int) -> Iterator[int]:
