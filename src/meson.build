@@ -34,6 +34,7 @@ extensions = {
   '_network/likelihood': ['count_tiles', 'family_tiles', 'marginal', 'network_kernel', 'student_tiles'],
   '_multitask/likelihood': ['shared_density', 'task_kernel', 'task_rows'],
   '_results': ['ranks'],
+  '_survival/cox': ['cox_kernel'],
   '_survival/likelihood': ['hazard_kernel'],
   '_survival/predicting': ['curves', 'over_draws', 'row_hazard', 'score_moments'],
 }

@@ -10,22 +10,32 @@ from leapnet._data.messages import listing
 from leapnet._data.moments import weighted_quantiles
 from leapnet._data.outcomes import SurvivalOutcome, read_times
 from leapnet._data.ties import merge_near_ties, snap
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 _AUTO_INTERVALS, _TAIL_INTERVALS = 20, 5
 _EVENTS_PER_INTERVAL = 3
+# So many of the largest strata or causes each get about so many intervals of their own.
+_MOST_PARTS, _PART_INTERVALS = 10, 8
 
 
-def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
+def interval_edges(
+    intervals: Any,
+    outcome: SurvivalOutcome,
+    stratum: Integers | None = None,
+    *,
+    has_tails: bool = True,
+) -> Floats:
     """Return increasing edges that start at 0, for an outcome read with ``fitting=True``.
 
-    ``intervals`` is ``"auto"``, ``"observed"``, a number of equal widths, or the edges.
+    ``intervals`` is ``"auto"``, ``"observed"``, a number of equal widths, or the edges. The
+    first also resolves both tails if it ``has_tails``, and each cause in each ``stratum``.
     """
-    outcome = outcome if outcome.weight.all() else outcome.take(outcome.weight > 0)
+    if not outcome.weight.all():
+        stratum = None if stratum is None else stratum[outcome.weight > 0]
+        outcome = outcome.take(outcome.weight > 0)
     if isinstance(intervals, str):
         if intervals == "auto":
-            edges = _quantile_edges(outcome)
-            return edges if outcome.cause is None else _with_finer_tail(edges, outcome)
+            return _automatic_edges(outcome, stratum, has_tails)
         if intervals == "observed":
             return outcome.times()
     elif isinstance(intervals, Integral):
@@ -39,26 +49,51 @@ def interval_edges(intervals: Any, outcome: SurvivalOutcome) -> Floats:
     )
 
 
-def _quantile_edges(outcome: SurvivalOutcome) -> Floats:
+def _automatic_edges(outcome: SurvivalOutcome, stratum: Integers | None, has_tails: bool) -> Floats:
     """Share the events evenly among intervals; few or tied events give fewer."""
-    last, outcome = outcome.times()[-1], outcome.at_midpoints()
-    times, weight = outcome.exit[outcome.event], outcome.weight[outcome.event]
-    count = int(np.clip(weight.sum() // _EVENTS_PER_INTERVAL, 1, _AUTO_INTERVALS))
-    inner = weighted_quantiles(times, weight, np.arange(1, count) / count)
-    # An edge at the last event would leave the interval that predictions extend without events.
-    return np.unique(np.concatenate([[0.0], inner[inner < times.max()], [last]]))
+    seen = outcome.times()
+    has_event = outcome.event | outcome.bracketed
+    times, weight = outcome.at_midpoints().exit[has_event], outcome.weight[has_event]
+    if outcome.upper is not None:
+        # Nothing is known of the time before an examination but its total hazard, so edges belong
+        # where the examinations that bracket events are.
+        ends = np.where(outcome.bracketed, outcome.upper, outcome.exit)[has_event]
+        starts = outcome.exit[has_event]
+        is_open = starts <= (0 if outcome.entry is None else outcome.entry[has_event])
+        times, weight = np.append(ends, np.where(is_open, ends, starts)), np.tile(weight / 2, 2)
+    shares = _shares(weight.sum(), _AUTO_INTERVALS, _TAIL_INTERVALS * has_tails)
+    inner = weighted_quantiles(times, weight, shares)
+    # An edge at the last event would leave an interval without events, which only a plateau needs.
+    inner = inner[inner < times.max()]
+    if has_tails and seen[-1] - times.max() > times.max() - inner.max(initial=0):
+        inner = np.append(inner, times.max())
+    if outcome.upper is not None and (outcome.exit[outcome.bracketed] == 0).any():
+        inner = np.append(inner, seen[1])
+    edges = np.unique(np.concatenate([[0.0], inner, seen[-1:]]))
+    parts = np.zeros(len(outcome), np.intp) if stratum is None else stratum
+    parts = parts if outcome.cause is None else parts * (outcome.cause.max() + 1) + outcome.cause
+    parts = np.resize(parts[has_event], len(times))
+    totals = np.bincount(parts, weight)
+    for part in np.argsort(-totals)[:_MOST_PARTS] if np.count_nonzero(totals) > 1 else ():
+        edges = _resolving(edges, times[parts == part], weight[parts == part])
+    return edges
 
 
-def _with_finer_tail(edges: Floats, outcome: SurvivalOutcome) -> Floats:
-    """Halve the last interval's events again and again.
+def _shares(n_events: float, most: int, n_halvings: int) -> Floats:
+    """Return even shares of the events, with the two outer intervals halved again and again."""
+    count = int(np.clip(n_events // _EVENTS_PER_INTERVAL, 1, most))
+    outer = 0.5 ** np.arange(1, n_halvings + 1) / count
+    outer = outer[outer * n_events >= _EVENTS_PER_INTERVAL]
+    return np.concatenate([outer, np.arange(1, count) / count, 1 - outer])
 
-    That interval often spans half the follow-up, over which the causes' shares would be fixed.
-    """
-    late = outcome.take(outcome.event & (outcome.exit > edges[-2]))
-    count = int(np.log2(max(late.weight.sum() / _EVENTS_PER_INTERVAL, 1)))
-    shares = 1 - 0.5 ** np.arange(1, min(count, _TAIL_INTERVALS) + 1)
-    inner = weighted_quantiles(late.exit, late.weight, shares)
-    return np.union1d(edges, inner[inner < late.exit.max()])
+
+def _resolving(edges: Floats, times: Floats, weight: Floats) -> Floats:
+    """Add edges where one interval holds too many of the events of a stratum or a cause."""
+    if weight.sum() < _PART_INTERVALS * _EVENTS_PER_INTERVAL:
+        return edges
+    marks = np.unique(weighted_quantiles(times, weight, _shares(weight.sum(), _PART_INTERVALS, 1)))
+    counts = np.bincount(cells := np.searchsorted(edges, marks))
+    return np.union1d(edges, marks[counts[cells] > 1])
 
 
 def _equal_edges(outcome: SurvivalOutcome, count: int) -> Floats:

@@ -256,9 +256,9 @@ def read_times(times: Any, role: str = "times", in_days: bool = True) -> Floats:
     return read_nonnegative(vector, role)
 
 
-def read_time(time: Any, role: str) -> float:
+def read_time(time: Any, role: str, in_days: bool = True) -> float:
     """Read exactly one time."""
-    times = read_times(time, role)
+    times = read_times(time, role, in_days)
     if len(times) != 1:
         raise ValueError(f"{role} must be one time, not {len(times)}.")
     return float(times[0])

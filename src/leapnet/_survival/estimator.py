@@ -13,13 +13,16 @@ from leapnet._additive.design import parse_formula
 from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit, require_rows
 from leapnet._data.messages import warn
+from leapnet._io.tree import Record
 from leapnet._options import check_choice, check_count, entropy_from, snapshot
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
+from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.elimination import Step, elimination_path
 from leapnet._survival.fitting.methods import METHODS, optimise
 from leapnet._survival.fitting.selection import EliminationPath, candidates
 from leapnet._survival.posing import unreduced
+from leapnet._survival.predicting.baselines import Baselines
 from leapnet._survival.predictions import SurvivalPredictions
 from leapnet._survival.problem import Digest, SurvivalProblem
 from leapnet._survival.reading import read_problem
@@ -35,11 +38,12 @@ from leapnet.priors import SurvivalPrior
 
 
 class SurvivalNetwork(SurvivalPredictions):
-    """The Bayesian survival network of Heskes, Bakker and Kappen.
+    """Bayesian Cox regression, and the survival network of Heskes, Bakker and Kappen.
 
-    The hazard is constant on intervals of time, and is a sum over hidden units of
-    ``exp(coef[unit] @ x + log_hazard[unit, interval])``. One unit is a proportional hazards
-    model with a smooth baseline; with more, survival curves can cross.
+    By default it is Cox's proportional hazards model, with a posterior for the coefficients and
+    for every curve. In the published network the hazard is constant on intervals of time, and is a
+    sum over hidden units of ``exp(coef[unit] @ x + log_hazard[unit, interval])``. With more than
+    one unit, survival curves can cross.
 
     Inputs that share one prior may outnumber the rows: the model is then fitted in the rows' span,
     with the same posterior. Under ``"ard"`` or ``method="ml"`` the limit is then 3,000 inputs.
@@ -51,10 +55,16 @@ class SurvivalNetwork(SurvivalPredictions):
     formula : str, optional
         The terms of the log hazard, as in ``"arm * sex + s(age) + tv(arm) + (1 | centre)"``; see
         the manual. ``"auto"`` is the choice for prediction. By default every column is linear.
+    baseline : {"auto", "cox", "smooth"}
+        ``"cox"`` leaves the baseline hazard free: the posterior is that under Cox's partial
+        likelihood, with Efron's ties. ``"smooth"`` is the published model. ``"auto"`` is ``"cox"``
+        unless you ask for what only the other has: ``intervals``, ``exposure="interval"``, a prior
+        on the baseline, ``covariance="block"``, several units or interval censoring.
     intervals : "auto", "observed", int or array-like
-        ``"auto"`` makes up to 20 intervals with equal numbers of events, an int makes that many
-        of equal width, and an array gives the edges. ``"observed"`` puts an edge at every time,
-        so that ``method="ml"`` is Cox regression with Breslow's ties.
+        ``"auto"`` makes up to 20 intervals with equal numbers of events, and finer ones in the
+        tails. An int makes that many of equal width, and an array gives the edges. ``"observed"``
+        puts an edge at every time, so that ``method="ml"`` is Cox regression with Breslow's ties.
+        Under ``baseline="cox"`` they only say where ``tv`` effects change and hazards are averaged.
     exposure : {"exact", "interval"}
         ``"interval"`` counts a row as at risk for the whole of every interval that it touches.
     prior : SurvivalPrior, optional
@@ -104,8 +114,9 @@ class SurvivalNetwork(SurvivalPredictions):
         The inputs after encoding, such as ``"sex=male"``.
     edges_ : ndarray of shape (intervals + 1,)
     posterior_ : mapping
-        Draws of ``"coef"``, ``"log_hazard"`` (at the mean input), ``"coef_precision"`` and
-        ``"smoothness"``, and of each further term and its precision. Not for ``"map"`` or ``"ml"``.
+        Draws of ``"coef"``, ``"log_hazard"`` (at the mean input), ``"coef_precision"``, each
+        further term and its precision, and a smooth baseline's ``"smoothness"``. Not for ``"map"``
+        or ``"ml"``.
     causes_ : tuple
         After a fit with ``causes``.
     convergence_ : Convergence
@@ -124,6 +135,7 @@ class SurvivalNetwork(SurvivalPredictions):
         n_hidden: int = 1,
         *,
         formula: str | None = None,
+        baseline: str = "auto",
         intervals: Any = "auto",
         exposure: str = "exact",
         prior: SurvivalPrior | None = None,
@@ -149,6 +161,7 @@ class SurvivalNetwork(SurvivalPredictions):
     ) -> None:
         self.n_hidden = n_hidden
         self.formula = formula
+        self.baseline = baseline
         self.intervals = intervals
         self.exposure = exposure
         self.prior = prior
@@ -260,8 +273,15 @@ class SurvivalNetwork(SurvivalPredictions):
         given["time_upper"] = time_upper
         given["sample_weight"] = np.ones(len(rows)) if sample_weight is None else sample_weight
         outcome = self._fit.problem.arguments.read(X, y, given, event_value)
-        values = self._predictor().log_predictive(rows, outcome.snapped_to(self.edges_))
+        values = self._predictor(rows).log_predictive(rows, outcome.snapped_to(self.edges_))
         return outcome.weight * np.where(outcome.weight > 0, values, 0.0)
+
+    def extend(self, n_draws: int) -> Self:
+        if isinstance(self._fit.problem.model, CoxModel) and self._fit.posterior is not None:
+            require_rows(self._fit.problem, "extend")
+        return super().extend(n_draws)
+
+    extend.__doc__ = SurvivalPredictions.extend.__doc__
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Return a table of hazard ratios, per unit of each input, with intervals on them.
@@ -280,9 +300,10 @@ class SurvivalNetwork(SurvivalPredictions):
             words[0] += "." if fit.posterior is None else "; predictions default to 90%."
         words += notes.term_notes(fit, group_sds, prob) + notes.prior_notes(fit)
         words += notes.objective_notes(fit) + fit.notes(self._settings())
-        n_hidden = fit.problem.model.n_hidden
-        units = "1 unit" if n_hidden == 1 else f"{n_hidden} units"
-        title = f"Survival network with {units}, by {METHODS[fit.method].title}"
+        model = fit.problem.model
+        kind = f"Survival network with {model.n_hidden} unit{'s' * (model.n_hidden > 1)}"
+        title = f"{'Cox regression' if isinstance(model, CoxModel) else kind}, by "
+        title += METHODS[fit.method].title
         return Summary(title, labels, columns, words, "input")
 
     def check_proportional_hazards(self) -> Summary:
@@ -371,6 +392,7 @@ class SurvivalNetwork(SurvivalPredictions):
         super()._check_options()
         check_count("n_hidden", self.n_hidden)
         parse_formula(self.formula)
+        check_choice("baseline", self.baseline, ("auto", "cox", "smooth"))
         check_choice("exposure", self.exposure, ("exact", "interval"))
         check_choice("covariance", self.covariance, ("full", "block"))
         _check_prior_type(self.prior)
@@ -395,7 +417,15 @@ class SurvivalNetwork(SurvivalPredictions):
         texts = notes.data_notes(problem), notes.moved_notes(fit)
         effects = Effects(problem).digest()
         digest = Digest(*texts, notes.term_grams(problem), *effects, problem.is_personal)
-        return super()._without_rows(replace(fit, problem=replace(problem, digest=digest)))  # type: ignore[type-var]
+        if isinstance(model := problem.model, CoxModel):
+            model = replace(model, stored_baselines=self._stored_baselines(fit))
+        problem = replace(problem, model=model, digest=digest)
+        return super()._without_rows(replace(fit, problem=problem))  # type: ignore[type-var]
+
+    def _stored_baselines(self, fit: Fit[SurvivalProblem]) -> Record | None:
+        if fit.posterior is not None and not fit.posterior.n_draws:
+            return None
+        return Baselines(fit.problem.model, fit.draws(), self._threads()).record()
 
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the weighted log-likelihood, of shape (chain, draw, training row or subject)."""

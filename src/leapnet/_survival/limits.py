@@ -1,5 +1,7 @@
 """The combinations of terms, outcomes and methods that are refused, and the limits on size."""
 
+import math
+
 from leapnet._data.messages import listing
 from leapnet._survival.model import SurvivalModel
 
@@ -10,7 +12,7 @@ MAX_SHARED_WEIGHTS = 6000
 MAX_STRATIFIED_HAZARDS, MAX_STRATIFIED_HAZARDS_BY_ML = 40_000, 5_000_000
 MAX_VARYING_INTERVALS = 200
 # Some Hessians need each row's expected events in each interval.
-MAX_CELLS = 200_000_000
+MAX_CELLS, MAX_COX_CELLS = 200_000_000, 50_000_000
 # The multiplications that eliminate the groups, in each of up to hundreds of Newton steps.
 MAX_ARROW_WORK = 5_000_000_000
 MAX_CAUSES = 100
@@ -65,10 +67,10 @@ def _check_size(model: SurvivalModel, method: str) -> None:
     if model.outcome.cause is not None and model.outcome.cause.max() >= MAX_CAUSES:
         raise ValueError(f"The limit is {MAX_CAUSES} causes. Merge the rare ones.")
     most = MAX_STRATIFIED_HAZARDS_BY_ML if model.prior is None else MAX_STRATIFIED_HAZARDS
-    if n_strata > 1 and n_strata * n_intervals > most:
+    if math.prod(model.baseline_shape) > max(most, n_intervals):
         raise ValueError(
             f"{n_strata:,} strata of {n_intervals:,} intervals are too many for "
-            f"method={method!r}, which takes {most:,} in all. {fewer}, or (1 | g) for strata(g)."
+            f"method={method!r}, which takes {most:,} in all. {fewer}, or baseline='cox'."
         )
     if model.prior is None:
         return
@@ -84,10 +86,19 @@ def _check_size(model: SurvivalModel, method: str) -> None:
         )
     # This comes first, since the parameters of many intervals take a second to set up.
     n_cells = len(model.outcome) * n_intervals
-    if n_cells > MAX_CELLS and (model.needs_cells or method == "variational"):
+    if (
+        n_cells > MAX_CELLS
+        and (model.needs_cells or method == "variational")
+        and model.is_sum_over_rows
+    ):
         raise ValueError(
             f"Rows times intervals are limited to {MAX_CELLS:,} under this method and these "
             f"terms, and reach {n_cells:,}. {fewer}."
+        )
+    if n_cells > MAX_COX_CELLS and model.rows.varying.size and not model.is_sum_over_rows:
+        raise ValueError(
+            f"With tv(), rows times intervals are limited to {MAX_COX_CELLS:,}, and reach "
+            f"{n_cells:,}. Use baseline='cox' with a smaller number of intervals."
         )
     if model.is_linear:
         return

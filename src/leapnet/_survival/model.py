@@ -40,8 +40,8 @@ class SurvivalModel(AdditiveModel):
     prior : SurvivalPrior or None
         None is flat, for maximum likelihood.
     loosens_long_ties : bool
-        Whether the hazard may change more into an unusually long interval. Competing risks need
-        that: a rare cause would else keep its early share through the long, sparse tail.
+        Whether the hazard may change more into an unusually long interval. A plateau needs that,
+        and a rare cause would else keep its early share through the long, sparse tail.
     level, stored_follow_up : float and FollowUp, optional
         The log hazards' prior mean, and the follow-up, where the rows cannot give them.
     """
@@ -69,23 +69,31 @@ class SurvivalModel(AdditiveModel):
             level = self._log_event_rate() - math.log(self.n_hidden)
         if self.prior is None:  # It has no draws to label, and may have a million intervals.
             return Baseline("log_hazard", "interval", [], level, math.inf)
-        spans = [f"({start:.10g}, {stop:.10g}]" for start, stop in pairwise(self.edges.tolist())]
-        return Baseline("log_hazard", "interval", spans, level, prior.level_sd, prior.smoothness)
+        labels = self.interval_labels()
+        return Baseline("log_hazard", "interval", labels, level, prior.level_sd, prior.smoothness)
+
+    def interval_labels(self) -> list[str]:
+        """Return each interval as text."""
+        return [f"({start:.10g}, {stop:.10g}]" for start, stop in pairwise(self.edges.tolist())]
+
+    def kernel_terms(self) -> KernelTerms:
+        """Return what one unit's kernel takes besides the inputs."""
+        rows = self.rows
+        return KernelTerms(
+            offset=self.fixed_offset(),
+            stratum=rows.stratum,
+            n_strata=self.n_strata,
+            varying=rows.varying,
+            time_basis=self.time_basis,
+            groups=rows.groups + self.first_effects(),
+            slopes=rows.slopes,
+            n_effects=self.layout.groups.stop - self.layout.groups.start,
+            upper=self.outcome.upper,
+        )
 
     def kernel_maker(self) -> KernelMaker:
-        outcome, rows, terms = self.outcome, self.rows, None
-        if self.n_hidden == 1:
-            terms = KernelTerms(
-                offset=self.fixed_offset(),
-                stratum=rows.stratum,
-                n_strata=self.n_strata,
-                varying=rows.varying,
-                time_basis=self.time_basis,
-                groups=rows.groups + self.first_effects(),
-                slopes=rows.slopes,
-                n_effects=self.layout.groups.stop - self.layout.groups.start,
-                upper=outcome.upper,
-            )
+        outcome, rows = self.outcome, self.rows
+        terms = self.kernel_terms() if self.n_hidden == 1 else None
         data = (outcome.entry, outcome.exit, outcome.event, outcome.weight, self.edges)
         order = SortedRows(len(rows), *data, self.exposure, terms)
         arguments = (self.inputs, *data, self.n_hidden, self.exposure)
@@ -148,9 +156,7 @@ class SurvivalModel(AdditiveModel):
     @cached_property
     def follow_up(self) -> FollowUp:
         """When the training rows were observed."""
-        return self.stored_follow_up or FollowUp.of(
-            self.outcome, self.rows.stratum_codes, self.n_strata
-        )
+        return self.stored_follow_up or FollowUp.of(self.outcome, self.rows, self.n_strata)
 
     def origins(self, rows: Rows) -> Floats:
         """Return the first time at which anyone in each row's stratum was at risk.
@@ -160,8 +166,9 @@ class SurvivalModel(AdditiveModel):
         return self.follow_up.first_entries[rows.stratum_codes]
 
     def split(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Return the coefficients and log hazards in weights (..., weights), with a unit axis."""
-        return self.parameters["coef"].take(weights), self.parameters["log_hazard"].take(weights)
+        """Return the coefficients and baselines in weights (..., weights), with a unit axis."""
+        parameters = self.parameters
+        return parameters["coef"].take(weights), parameters[self.baseline.name].take(weights)
 
     def without_rows(self) -> Self:
         """Return a model that predicts the same, and has no rows."""

@@ -1,7 +1,8 @@
 """A design's rows and an outcome as a survival model, under the estimator's options."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from leapnet._additive.rows import Rows
 from leapnet._data.limits import check_n_wide_inputs
 from leapnet._data.messages import warn
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._options import entropy_from
+from leapnet._options import entropy_from, is_auto
+from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._survival.model import SurvivalModel
 from leapnet._typing import Floats
@@ -48,7 +50,7 @@ def make_model(
         span = find_span(*arguments, entropy_from(options["random_state"]))
     else:
         check_n_wide_inputs(len(design.names), len(rows))
-    model = SurvivalModel(
+    model = _kind(outcome, prior, options)(
         rows=rows if span is None else replace(rows, inputs=span.narrow(rows.inputs)),
         terms=TermPriors.of(*arguments, span),
         input_names=design.names if span is None else span.names(design.names),
@@ -60,7 +62,7 @@ def make_model(
         edges=edges,
         exposure=options["exposure"],
         prior=prior if has_prior else None,
-        loosens_long_ties=outcome.cause is not None,
+        loosens_long_ties=outcome.cause is not None or is_auto(options["intervals"]),
     )
     if span is not None and model.coef_prior == "terms":
         block = model.terms.blocks[model.terms.nodes[span.places[0]]]
@@ -79,6 +81,36 @@ def unreduced(model: SurvivalModel, design: Design) -> SurvivalModel:
         design, rows.inputs, weight * portions(model.outcome), _options(model.prior), None
     )
     return replace(model, rows=rows, input_names=design.names, terms=terms, span=None)
+
+
+def is_cox(outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str, Any]) -> bool:
+    """Tell whether the baseline is free. Refuse what only a smooth one has, if it was chosen."""
+    usual, is_variational = SurvivalPrior(), options["method"] == "variational"
+    of_smooth = {
+        "several hidden units": options["n_hidden"] > 1,
+        "interval censoring": outcome.upper is not None,
+        "exposure='interval'": options["exposure"] != "exact",
+        "covariance='block'": is_variational and options["covariance"] == "block",
+    } | {
+        f"the prior's {name}": repr(getattr(prior, name)) != repr(getattr(usual, name))
+        for name in ("smoothness", "width", "level_mean", "level_sd")
+    }
+    asked = [name for name, is_asked in of_smooth.items() if is_asked]
+    if options["baseline"] == "auto":
+        return is_auto(options["intervals"]) and not asked
+    if options["baseline"] == "cox" and asked:
+        raise ValueError(f"baseline='cox' cannot have {asked[0]}. Use baseline='smooth'.")
+    return bool(options["baseline"] == "cox")
+
+
+def _kind(
+    outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str, Any]
+) -> Callable[..., SurvivalModel]:
+    if not is_cox(outcome, prior, options):
+        return SurvivalModel
+    ties = "rows" if (outcome.weight % 1).any() else "counts"
+    is_observed = isinstance(options["intervals"], str) and options["intervals"] == "observed"
+    return partial(CoxModel, ties="breslow" if is_observed else ties)
 
 
 def _options(prior: SurvivalPrior) -> PriorOptions:

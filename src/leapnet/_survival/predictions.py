@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from leapnet._additive.rows import Rows
-from leapnet._data.messages import in_rows, listing, warn
-from leapnet._data.targets import read_weights
+from leapnet._data.messages import listing, warn
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._options import check_choice
 from leapnet._results.summary import Summary, check_prob
 from leapnet._survival.predicting.contrast import (
     QUANTITIES,
     contrast_table,
+    population,
     standardised,
     with_value,
 )
@@ -54,7 +54,8 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         problem = self._fit.problem
         model = problem.model
         if model.n_hidden > 1 or problem.causes or model.terms.of_kind("varying"):
-            return -self.predict_restricted_mean(X)
+            (rows, start), end = self._rows(X), np.array([model.follow_up.last_time])
+            return -self._predictor(rows).restricted_means(rows, end, start, mean_of_draws)[:, 0, 0]
         return model.predictor(problem.rows(X), self._fit.mean_weights())
 
     def predict_survival(self, X: Any, times: ArrayLike, *, given: Any = None) -> Floats:
@@ -64,7 +65,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         ----------
         X : array-like or data frame of shape (rows, inputs)
         times : float or array-like of shape (times,)
-            In any order. Past the follow-up the last hazard continues, with a warning.
+            In any order. Past the follow-up the curve is a guess, with a warning.
         given : float, array-like of shape (rows,) or column name, optional
             Condition on survival up to this time. All times stay on the original clock. After
             delayed entry, every prediction is conditional on at least the first entry time.
@@ -95,7 +96,8 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         """
         if return_array:
             return self.predict_survival(X, self.unique_times_)
-        (rows, origins), predictor, times = self._rows(X), self._predictor(), self.unique_times_
+        (rows, origins), times = self._forecast_rows(X), self.unique_times_
+        predictor = self._predictor(rows)
         in_days = self._fit.problem.in_days
         curves = [
             SurvivalCurve(predictor, rows.take(slice(k, k + 1)), origins[k : k + 1], times, in_days)
@@ -149,15 +151,18 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
     def predict_median(self, X: Any, *, given: Any = None) -> Floats:
         """Return the posterior median of the time at which each row's survival falls to a half.
 
-        A value past the follow-up rests on the last hazard, with a warning; it is infinite if that
-        is zero, as can happen under maximum likelihood. ``given`` is as in `predict_survival`.
+        It is infinite if that is not reached within the follow-up. ``given`` is as in
+        `predict_survival`.
         """
         return self._median(X, given, Quantiles(0.5))[:, 0]
 
     def median_interval(
         self, X: Any, prob: float = 0.9, *, given: Any = None
     ) -> tuple[Floats, Floats]:
-        """Return the lower and upper ends of central credible intervals on `predict_median`."""
+        """Return the lower and upper ends of central credible intervals on `predict_median`.
+
+        Past the follow-up, the upper end is infinite and the lower one is the last time.
+        """
         return _ends(self._median(X, given, self._interval(prob)))
 
     def predict_restricted_mean(self, X: Any, horizon: Any = None, *, given: Any = None) -> Floats:
@@ -222,7 +227,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         Parameters
         ----------
         X : array-like or data frame
-            The population to standardise to, with one row for each subject.
+            The population to standardise to. The start/stop rows of a subject count once.
         column : str, or int for an array
         first, second : scalar
         what : {"rmst", "survival", "incidence", "hazard_ratio"}
@@ -237,7 +242,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         given : float, array-like or column name, optional
             As in `predict_survival`.
         sample_weight : array-like or column name, optional
-            The rows' weights in the means.
+            The rows' weights in the means; by default the column that weighted the fit.
 
         Returns
         -------
@@ -268,9 +273,11 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         )
         if what == "hazard_ratio":
             warn_if_before_entry(times, np.concatenate([model.origins(rows) for rows in sides]))
-        weight, predictor = read_weights(sample_weight, X), self._predictor()
+        is_first, weight = population(problem, X, sides * (what != "hazard_ratio"), sample_weight)
+        sides, weight, start = [s.take(is_first) for s in sides], weight[is_first], start[is_first]
+        predictor = self._predictor()
         means = [standardised(predictor, rows, weight, what, times, start, index) for rows in sides]
-        notes = [f"Standardised over {n_rows:,} rows."]
+        notes = [f"Standardised over {len(weight):,} {'rows' if is_first.all() else 'subjects'}."]
         if start.any() and what != "hazard_ratio":
             notes.append(f"Given survival to {start.min():.6g}{' or later' * bool(np.ptp(start))}.")
         comparison = f"{column}={second} against {first}" + f", for {cause}" * (cause is not None)
@@ -286,44 +293,44 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         return np.unique(outcome.exit) if outcome.upper is None else outcome.times()[1:]
 
     def _survival(self, X: Any, times: ArrayLike, given: Any, reduce: Reduction) -> Floats:
-        rows, start = self._rows(X, given)
-        return self._predictor().survival(rows, self._times(times), start, reduce)
+        rows, start = self._forecast_rows(X, given)
+        return self._predictor(rows).survival(rows, self._times(times), start, reduce)
 
     def _hazard(self, X: Any, times: ArrayLike, cause: Any, reduce: Reduction) -> Floats:
         index = None if cause is None else self._fit.problem.cause_index(cause)
         (rows, origins), grid = self._rows(X), self._times(times)
         warn_if_before_entry(grid, origins)
-        return self._predictor().hazard(rows, grid, reduce, index)
+        return self._predictor(rows).hazard(rows, grid, reduce, index)
 
     def _incidence(
         self, X: Any, times: ArrayLike, cause: Any, given: Any, reduce: Reduction
     ) -> Floats:
-        index, (rows, start) = self._fit.problem.cause_index(cause), self._rows(X, given)
-        return self._predictor().incidence(rows, self._times(times), start, index, reduce)
+        index, (rows, start) = self._fit.problem.cause_index(cause), self._forecast_rows(X, given)
+        return self._predictor(rows).incidence(rows, self._times(times), start, index, reduce)
 
     def _median(self, X: Any, given: Any, reduce: Reduction) -> Floats:
-        medians = self._predictor().median(*self._rows(X, given), reduce)
-        last = self._fit.problem.model.follow_up.last_time
-        if reduce is not all_draws and (is_late := medians[:, 0] > last).any():
-            warn(
-                f"The median lies past the last follow-up, {last:.6g}, {in_rows(is_late)}. There "
-                "it assumes that the last hazard continues. Use predict_restricted_mean instead."
-            )
-        return medians
+        rows, start = self._forecast_rows(X, given)
+        medians = self._predictor(rows).median(rows, start, reduce)
+        if reduce is all_draws:
+            return medians
+        ends = self._fit.problem.model.follow_up.ends[rows.stratum_codes]
+        lower = np.minimum(medians[:, :-1], np.maximum(ends, start)[:, None])
+        return np.column_stack([lower, np.where(medians[:, -1] <= ends, medians[:, -1], np.inf)])
 
     def _rmst(self, X: Any, horizon: Any, given: Any, reduce: Reduction) -> Floats:
-        (rows, start), last = self._rows(X, given), self._fit.problem.model.follow_up.last_time
+        rows, start = self._forecast_rows(X, given)
+        last = self._fit.problem.model.follow_up.last_time
         end = self._times(last if horizon is None else horizon, "horizon")
         if len(end) != 1:
             raise ValueError(f"horizon must be one time, not {len(end)}.")
-        return self._predictor().restricted_means(rows, end, start, reduce)[:, 0]
+        return self._predictor(rows).restricted_means(rows, end, start, reduce)[:, 0]
 
     def _path(self, X: Any, times: ArrayLike, entry: Any, time: Any, reduce: Reduction) -> Floats:
         (rows, origins), named = self._rows(X), self._fit.problem.arguments.columns
         entry = named.get("entry") if entry is None else entry
         time = named.get("time") if time is None else time
         order, start, stop = read_path(X, entry, time, origins, self._fit.problem.in_days)
-        return self._predictor().along_path(
+        return self._predictor(rows).along_path(
             rows.take(order), start, stop, self._times(times), reduce
         )
 
@@ -333,11 +340,21 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         origins = self._fit.problem.model.origins(rows)
         return rows, np.maximum(read_given(given, X, len(rows), self._fit.problem.in_days), origins)
 
+    def _forecast_rows(self, X: Any, given: Any = None) -> tuple[Rows, Floats]:
+        """Return the same, for a prediction that holds their inputs fixed."""
+        if self._fit.problem.model.follow_up.inputs_change:
+            warn(
+                "At fit, inputs changed within subjects, but this forecast holds them fixed. If "
+                "they tend to worsen, it is too hopeful. Use predict_path for a known course, or "
+                "fit on the inputs at the start."
+            )
+        return self._rows(X, given)
+
     def _times(self, times: ArrayLike, role: str = "times") -> Floats:
         return read_horizons(self._fit.problem, times, role)
 
-    def _predictor(self) -> Predictor:
-        return Predictor(self._fit.problem.model, self._fit.draws(), self._threads())
+    def _predictor(self, rows: Rows | None = None) -> Predictor:
+        return Predictor.of(self._fit, self._threads(), rows)
 
     def _require_draws(self) -> None:
         if self._fit.posterior is None:

@@ -24,6 +24,7 @@ from leapnet._results.draws import Draws
 from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior
 from leapnet._survival.arguments import OutcomeArguments
+from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.monitor import monitor
 from leapnet._survival.fitting.plans import make_plan, stored_plan
 from leapnet._survival.fitting.provisional import provisional_target
@@ -221,6 +222,9 @@ class SurvivalProblem:
                 "terms": model.terms.record(),
                 "span": model.span and model.span.record(),
                 "stored_follow_up": model.stored_follow_up and model.stored_follow_up._asdict(),
+                "cox": pick(model, "ties", "stored_baselines")
+                if isinstance(model, CoxModel)
+                else None,
             },
             "imputed": self.imputed,
             "digest": self.digest and self.digest._asdict(),
@@ -240,7 +244,8 @@ class SurvivalProblem:
             options["input_names"] = span.names(design.names)
         if options["stored_follow_up"]:
             options["stored_follow_up"] = FollowUp(**options["stored_follow_up"])
-        model = SurvivalModel(rows=rows, outcome=SurvivalOutcome(**data), **options)
+        kind = CoxModel if (own := options.pop("cox")) else SurvivalModel
+        model = kind(rows=rows, outcome=SurvivalOutcome(**data), **options, **own or {})
         arguments, digest = OutcomeArguments(**record["arguments"]), record["digest"]
         return cls(model, design, arguments, record["imputed"], digest and Digest(**digest))
 

@@ -14,9 +14,12 @@ from leapnet._data.plausibility import check_outcomes
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.limits import check_supported
-from leapnet._survival.posing import make_model, portions
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.posing import is_cox, make_model, portions
 from leapnet._survival.problem import SurvivalProblem
 from leapnet.priors import SurvivalPrior
+
+_LATE_GROUPS = 0.25
 
 
 def read_problem(
@@ -54,7 +57,11 @@ def read_problem(
     if not outcome.weight.all():
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
 
-    edges = interval_edges(options["intervals"], outcome)
+    # Under a free baseline the intervals cost only the varying effects, which need no fine tails.
+    is_free = is_cox(outcome, prior, options)
+    stratum = None if is_free else rows.stratum
+    has_tails = not (is_free and rows.varying.size)
+    edges = interval_edges(options["intervals"], outcome, stratum, has_tails=has_tails)
     model = make_model(design, rows, outcome, edges, prior, options)
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
@@ -67,7 +74,23 @@ def read_problem(
             )
     if (recurrence := problem.unmodelled_recurrence()) is not None:
         warn(recurrence)
+    _warn_of_late_groups(model)
     return problem
+
+
+def _warn_of_late_groups(model: SurvivalModel) -> None:
+    """Say so if many whole groups were first seen when the frail had begun to die."""
+    if (entry := model.outcome.entry) is None or not model.rows.groups.size:
+        return
+    early = model.follow_up.event_quantiles([0.1])[0]
+    for codes in model.rows.groups.T:
+        if np.mean(np.bincount(codes, entry < early) == 0) > _LATE_GROUPS:
+            warn(
+                "Many groups come under observation only after a late entry. The model takes "
+                "their frailties as those of any group. If they were sampled because their "
+                "members had survived, the frail are missing, and the groups' sd is too small."
+            )
+            return
 
 
 def _imputed(X: Any, design: Design, counted: Any) -> dict[str, tuple[int, str]]:

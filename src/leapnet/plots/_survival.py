@@ -48,8 +48,8 @@ def survival_curves(
     """Draw the mean survival curve of groups of rows, with credible bands, over Kaplan-Meier.
 
     A band is the doubt about the group's mean, from 400 or more evenly spaced draws, and not the
-    spread between patients. Each row counts as a patient whose inputs stay fixed, so of start/stop
-    data pass each subject's first row, without the outcome columns.
+    spread between patients. Start/stop rows count once for each subject. Inputs are taken to stay
+    fixed, so subjects whose inputs change are refused.
 
     With competing risks it is event-free survival. Interval-censored rows get Turnbull's estimate
     in place of Kaplan-Meier's, or none if they also enter late. It slopes across the intervals
@@ -147,23 +147,31 @@ def _draw_curves(
     if not len(inputs := view.rows(X)):
         raise ValueError("X has no rows to draw.")
     outcome = view.outcome(X, y) if y is not None or view.has_outcome(X) else None
-    weight = np.ones(len(inputs)) if outcome is None else outcome.weight
+    is_first, weight = view.subjects(X, inputs)
+    weight = weight if outcome is None else outcome.weight
     groups = _read_by(by, X, weight)
-    origins = np.maximum(view.origins(inputs), 0 if given is None else read_time(given, "given"))
+    landmark = 0 if given is None else read_time(given, "given", view.in_days)
+    origins = np.maximum(view.origins(inputs), landmark)
     starts = [float(origins[rows].max()) for _, rows in groups]
     grids = [_grid(view, times, start) for start in starts]
-    marks = None if isinstance(at_risk, bool | np.bool_) else read_times(at_risk, "at_risk")
+    marks = (
+        None
+        if isinstance(at_risk, bool | np.bool_)
+        else read_times(at_risk, "at_risk", view.in_days)
+    )
     estimate = _estimate_name(outcome, causes)
 
     is_counted = outcome is not None and (marks is not None or at_risk)
     ax = axes_or_new(ax, taller=0.16 * (len(groups) + 1) * is_counted)
     colors, drawn = [], causes or [None]
     for (level, rows), start, grid in zip(groups, starts, grids, strict=True):
-        some = inputs.take(rows)
+        if not (firsts := rows & is_first).any():
+            raise ValueError(f"No subject begins in the group {level}. Group by a fixed column.")
+        some = inputs.take(firsts)
         for cause in drawn:
             names = [] if by is None else [level]
             names += [view.causes[cause]] if cause is not None and len(drawn) > 1 else []
-            curves = view.mean_curves(some, weight[rows], grid, start, cause, _CURVE_DRAWS)
+            curves = view.mean_curves(some, weight[firsts], grid, start, cause, _CURVE_DRAWS)
             curves = 1 - curves if causes == [None] else curves
             label = wrapped(", ".join(names) or "model")
             color = ax.plot(grid, curves.mean(axis=1), label=label)[0].get_color()
@@ -216,7 +224,7 @@ def _read_by(by: Any, X: Any, weight: Floats) -> list[tuple[str, Booleans]]:
 
 def _grid(view: SurvivalView, times: Any, start: float) -> Floats:
     """Return the times from ``start``."""
-    grid = view.follow_up.grid() if times is None else read_times(times)
+    grid = view.follow_up.grid() if times is None else read_times(times, in_days=view.in_days)
     if not (grid >= start).any():
         raise ValueError(f"The curves start at {start:.6g}. Pass times= that reach past it.")
     return np.unique(np.maximum(grid, start))

@@ -1,4 +1,4 @@
-"""Maximum likelihood for the survival network; with one unit, Cox regression on a grid."""
+"""Maximum likelihood for the survival network; with one unit, Cox regression."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.laplace import concluded
+from leapnet._additive.fitting.products import by_products
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.optimize import bfgs, lbfgs, levenberg_marquardt, newton
@@ -33,15 +34,19 @@ class ProfileCost:
     def __init__(self, model: SurvivalModel, basis: Floats | None = None) -> None:
         self.model, self.basis = model, model.coef_basis.vectors if basis is None else basis
         self.kernel: Any = model.kernel_maker()("float64")
-        self.events = np.bincount(
-            model.exit_cells, model.information, model.n_strata * model.n_cells
-        )
+        # A free baseline has no rates to find.
+        n_rates = model.layout.baseline.stop - model.layout.baseline.start
+        self.events = np.zeros(n_rates)
+        if model.is_sum_over_rows:
+            self.events += np.bincount(model.exit_cells, model.information, n_rates)
         self._used, self._ones = np.flatnonzero(self.events), np.ones((len(model.rows), 1))
         self._recent = b"", np.zeros(0)
 
     def weights(self, point: Floats) -> Floats:
         """Return the coefficients and the best log rates."""
         model, coef = self.model, self.basis @ point
+        if not model.is_sum_over_rows:
+            return np.append(coef, self.events)
         if point.size and self._recent[0] == point.tobytes():  # A Hessian follows a gradient.
             return self._recent[1].copy()
         log_risk = model.inputs @ coef + (0.0 if model.rows.offset is None else model.rows.offset)
@@ -60,21 +65,15 @@ class ProfileCost:
 
     def curvature(self, point: Floats) -> Floats:
         """Return the Hessian."""
-        return self.moments(point, np.ones(len(self.events)))[1]
-
-    def moments(self, point: Floats, timing: Floats) -> tuple[Floats, Floats]:
-        """Return the inputs' means and covariances in the risk sets, summed over the events.
-
-        ``timing``, which is not negative, multiplies each interval's events.
-        """
-        model, weights, events = self.model, self.weights(point), self.events * timing
-        with np.errstate(divide="ignore"):
-            weights[len(self.basis) :] += np.log(timing)
-        rows = model.expand(self.kernel, weights, None, 1).curvature
-        used = np.flatnonzero(events)
-        sums = rows.by_cell(model.inputs).reshape(len(events), -1)[used]
-        matrix = weighted_gram(model.inputs, rows.by_row) - weighted_gram(sums, 1 / events[used])
-        return sums.sum(axis=0) @ self.basis, self.basis.T @ matrix @ self.basis
+        model, used = self.model, self._used
+        rows: Any = model.expand(self.kernel, self.weights(point), None, 1).curvature
+        if model.is_sum_over_rows:
+            sums = rows.by_cell(model.inputs).reshape(len(self.events), -1)[used]
+            matrix = weighted_gram(model.inputs, rows.by_row)
+            matrix -= weighted_gram(sums, 1 / self.events[used])
+        else:
+            matrix = by_products(model, None, rows)[0]
+        return self.basis.T @ matrix @ self.basis
 
 
 def estimate_by_likelihood(model: SurvivalModel, n_threads: int = 1, entropy: int = 0) -> Estimate:
@@ -111,7 +110,7 @@ def _fit_one_unit(profile: ProfileCost) -> tuple[Estimate, Booleans]:
         near = bfgs(
             profile,
             point,
-            profile.events.sum(),
+            model.information.sum(),
             tolerance=tolerance / 10,
             max_iterations=_QUASI_NEWTON_STEPS,
         )

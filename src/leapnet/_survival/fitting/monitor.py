@@ -47,6 +47,8 @@ def monitor(readout: SurvivalReadout, posterior: Posterior) -> Monitored:
         }
         return Monitored(quantities, label, predictions, "a smaller n_hidden or a tighter prior")
     blocks = [block.name for block in parameters.blocks]
+    if not model.is_sum_over_rows:  # Given the other weights, a free baseline is drawn exactly.
+        blocks.remove(model.baseline.name)
     quantities = {name: posterior[name] for name in blocks if name != "coef" or not model.span}
     if model.span is not None:
         quantities["coef in the span"] = readout.model_coef(posterior.draws.weights)

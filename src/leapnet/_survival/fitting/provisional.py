@@ -32,7 +32,7 @@ def provisional_target(models: Sequence[SurvivalModel]) -> Target:
 def _curvature(model: SurvivalModel) -> Floats:
     events = model.information.sum() / model.n_hidden
     curvature = np.full(model.parameters.n_weights, events)
-    curvature[model.parameters["log_hazard"].index] /= model.n_cells * model.n_strata
+    curvature[model.parameters[model.baseline.name].index] /= np.prod(model.baseline_shape)
     return curvature
 
 
@@ -41,7 +41,7 @@ def _target(model: SurvivalModel) -> Target:
     size, mean = parameters.n_weights, parameters.mean
     precisions = np.full(parameters.n_precisions, max(model.all_inputs.shape[1], _LEAST_PRECISION))
     fixed = np.full(size, precisions[0], dtype=float)
-    fixed[parameters["log_hazard"].index] = 1.0
+    fixed[parameters[model.baseline.name].index] = 1.0
     prior = Parameters(
         (Block("weights", np.arange(size), penalty=0.0, fixed=fixed),),
         Hyperprior.independent(np.full(len(precisions), np.inf), precisions),

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from leapnet._additive.rows import Rows
-from leapnet._data.columns import Table
+from leapnet._data.columns import Table, resolve
 from leapnet._data.labels import find_labels, label_text, respelled
 from leapnet._data.messages import listing
+from leapnet._data.outcomes import read_times
+from leapnet._data.targets import read_groups, read_weights
 from leapnet._results.summary import Summary
+from leapnet._survival.follow_up import differ_within
 from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.predicting.predictor import Predictor
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats
 
 QUANTITIES = {
     "rmst": "Difference in restricted mean survival time",
@@ -53,6 +56,30 @@ def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
         raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
 
 
+def population(
+    problem: SurvivalProblem, X: Any, sides: list[Rows], sample_weight: Any
+) -> tuple[Booleans, Floats]:
+    """Mark each subject's first row, and return the rows' weights. The fit's columns tell both.
+
+    In each of the ``sides``, a subject's rows must have the same inputs.
+    """
+    table, columns = Table(X), problem.arguments.columns
+    named = {role: name for role, name in columns.items() if table.is_named and table.has(name)}
+    weight = read_weights(named.get("sample_weight") if sample_weight is None else sample_weight, X)
+    is_first = np.ones(table.n_rows, dtype=bool)
+    if "subject" in named and "entry" in named:
+        subject = read_groups(named["subject"], "subject", X)[0]
+        order = np.lexsort((read_times(resolve(X, named["entry"], "entry"), "entry"), subject))
+        is_first[order[1:]] = np.diff(subject[order]) != 0
+        if any(differ_within(rows, subject) for rows in sides):
+            raise ValueError(
+                "Some subjects' inputs change between their rows, so their mean survival would "
+                "need their future inputs. Pass one row for each subject, whose inputs are then "
+                "held fixed, or use predict_path for one subject."
+            )
+    return is_first, weight
+
+
 def standardised(
     predictor: Predictor,
     rows: Rows,
@@ -65,8 +92,16 @@ def standardised(
     """Return (times, draws) means over the rows of a quantity; of the log hazard, for a ratio."""
     if what == "survival":
         return predictor.mean_over_rows(Curves.survival, rows, weight, times, given)
-    quantity = partial(Curves.hazards, logs=True) if what == "hazard_ratio" else Curves.areas
-    return predictor.mean_over_rows(partial(quantity, cause=cause), rows, weight, times, given)
+    is_ratio = what == "hazard_ratio"
+    quantity = partial(Curves.hazards, logs=True) if is_ratio else Curves.areas
+    return predictor.mean_over_rows(
+        partial(quantity, cause=cause),
+        rows,
+        weight,
+        times,
+        given * (not is_ratio),
+        averaged=is_ratio,
+    )
 
 
 def contrast_table(

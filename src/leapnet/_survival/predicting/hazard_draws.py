@@ -3,16 +3,20 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri, softmax
+from scipy.special import ndtr, ndtri, softmax
 
 from leapnet._additive.rows import Rows
 from leapnet._results.draws import Draws
-from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
+from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._survival.model import SurvivalModel
+from leapnet._survival.predicting.baselines import Baselines, HazardTable
 from leapnet._survival.predicting.curves import Curves
+from leapnet._survival.predicting.over_draws import Reduction
 from leapnet._typing import Floats, Integers
 
 _LEAST_LOG = -1e300
+# The ends of the cells in which the standard score of a survivor's frailty is sought.
+_SCORES = np.linspace(-7, 5, 49)
 
 
 class HazardDraws:
@@ -23,8 +27,8 @@ class HazardDraws:
     coef : (units, inputs, draws) float
     """
 
-    def __init__(self, model: SurvivalModel, draws: Draws) -> None:
-        self._model, self._draws, layout = model, draws, model.layout
+    def __init__(self, model: SurvivalModel, draws: Draws, baselines: Baselines) -> None:
+        self._model, self._draws, self.baselines, layout = model, draws, baselines, model.layout
         self.n_draws = draws.values.shape[0] * draws.values.shape[1]
         units = draws.weights.reshape(self.n_draws, -1, layout.groups.stop).transpose(1, 2, 0)
         self.n_units = len(units)
@@ -37,14 +41,6 @@ class HazardDraws:
                 model.parameters[term.name].precision for term in model.terms.of_kind("groups")
             )
         ]
-        shape = (self.n_units, model.n_strata, model.n_cells, self.n_draws)
-        self._log_rates = np.ascontiguousarray(units[:, layout.baseline]).reshape(shape)
-        # The risks carry the level: at a skewed input's mean, the rates themselves may vanish.
-        self._level = np.maximum(self._log_rates.max(axis=(1, 2)), _LEAST_LOG)
-        self._rates = np.exp(self._log_rates - self._level[:, None, None])
-        self._before = np.zeros(shape)
-        spent = self._rates[:, :, :-1] * np.diff(model.edges)[:-1, None]
-        np.cumsum(spent, axis=2, out=self._before[:, :, 1:])
 
     def prepare(self, rows: Rows) -> None:
         """Draw what wide rows have outside the span, once and before threads share it."""
@@ -57,30 +53,64 @@ class HazardDraws:
         is_simple = not (self._varying.size or self._effects.size)
         return is_simple and self.n_units == 1 and self._model.span is None
 
-    def curves(self, rows: Rows, given: Floats) -> Curves:
-        """Return the curves of a few rows, each of which has survived to its given time."""
-        model, n_functions = self._model, len(self._model.time_basis)
-        weights = self._varying.reshape(
-            self.n_units, rows.varying.shape[1], n_functions * self.n_draws
-        )
-        by_function = (rows.varying @ weights).reshape(
-            self.n_units, len(rows), n_functions, self.n_draws
-        )
-        baseline = self._level, self._rates, self._before, rows.stratum_codes
-        return Curves(
-            self._log_risk(rows), *baseline, by_function, model.time_basis, model.edges, given
-        )
+    def curves(
+        self, rows: Rows, given: Floats, *, averaged: bool = False, shift: Floats | None = None
+    ) -> Curves:
+        """Return the curves of a few rows of one stratum, which have survived to the given times.
+
+        ``shift`` replaces what that says of new groups' effects; see :meth:`survivors_shift`.
+        """
+        log_risk = self._log_risk(rows)
+        log_risk += self.survivors_shift(rows, given) if shift is None else shift
+        table = self.baselines.averaged if averaged else self.baselines.table
+        return self._curves(rows, log_risk, table(int(rows.stratum_codes[0])), given)
+
+    def survivors_shift(self, rows: Rows, given: Floats) -> Floats:
+        """Return the (units, rows, draws) change in new groups' effects, given the survival.
+
+        The frail die first. Each effect keeps its rank, in the distribution of those who are left.
+        """
+        origins = self._model.origins(rows)
+        if not (is_asked := (rows.groups < 0).any(axis=1) & (given > origins)).any():
+            return np.zeros((1, 1, 1))
+        shift, some = np.zeros((self.n_units, len(rows), self.n_draws)), rows.take(is_asked)
+        effects, sds = self._unseen(some)
+        known, table = self._log_risk(some) - effects, self.baselines.table(some.stratum_codes[0])
+        until, none = given[is_asked], np.zeros(len(some), dtype=bool)
+        ranks = ndtr(np.divide(effects, sds, out=np.zeros_like(sds), where=sds > 0))
+        middles, widths = (_SCORES[1:] + _SCORES[:-1])[:, None] / 2, np.diff(_SCORES)
+        for unit in range(self.n_units):  # Causes are independent, and so is what each one tells.
+            alone = np.where(np.arange(self.n_units)[:, None, None] == unit, known, -np.inf)
+            curves = self._curves(some, alone, table, origins[is_asked])
+            log_alive = curves.log_likelihoods(until, until, none, None, None, Reduction())
+            for k, row in enumerate(np.flatnonzero(is_asked)):
+                logs = log_alive[k] * np.exp(middles * sds[unit, k]) - middles**2 / 2
+                masses = softmax(np.maximum(logs, _LEAST_LOG), axis=0)
+                below = ranks[unit, k] - (masses.cumsum(axis=0) - masses)
+                scores = _SCORES[0] + widths @ np.clip(below / (masses + 1e-300), 0, 1)
+                shift[unit, row] = scores * sds[unit, k] - effects[unit, k]
+        return shift
 
     def log_baseline(self, stratum: int, start: float, times: Floats) -> Floats:
         """Return the first unit's log hazard at the mean input, integrated: (times, draws)."""
-        exposure = dense_exposure(np.full(len(times), start), times, self._model.edges)
-        return np.log(exposure @ self._rates[0, stratum]) + self._level[0]
+        means = self.baselines.table(stratum).log_means(np.full(len(times), start), times)
+        return means[0] + np.log(times - start)[:, None]
 
     def log_hazard_slopes(self, times: Floats) -> Floats:
         """Return the log hazard's gradient in the inputs at their mean: (inputs, times, draws)."""
-        log_rates = self._log_rates[:, 0, interval_of(times, self._model.edges)]
+        log_rates = self.baselines.log_hazards(0)[:, interval_of(times, self._model.edges)]
         shares = softmax(np.maximum(log_rates, _LEAST_LOG), axis=0)
         return np.einsum("jtd,jkd->ktd", shares, self.coef)
+
+    def _curves(self, rows: Rows, log_risk: Floats, table: HazardTable, given: Floats) -> Curves:
+        functions, n = self._model.time_basis, self.n_draws
+        weights = self._varying.reshape(self.n_units, rows.varying.shape[1], len(functions) * n)
+        by_function = (rows.varying @ weights).reshape(self.n_units, len(rows), len(functions), n)
+        edges, *tables = table
+        if tables[0].shape[1] < n:  # One baseline serves all copies of a point estimate.
+            tables = [np.repeat(part, n, axis=-1) for part in tables]
+        functions = functions.take(interval_of(edges[1:], self._model.edges), axis=1)
+        return Curves(log_risk, *tables, by_function, functions, edges, given)  # type: ignore[call-arg]
 
     def _log_risk(self, rows: Rows) -> Floats:
         log_risk = rows.inputs @ self.coef
@@ -90,19 +120,21 @@ class HazardDraws:
             log_risk += rows.offset[:, None]
         for term, first in enumerate(self._model.first_effects()):
             effects = self._effects[:, first + rows.groups[:, term]]
-            if (is_new := rows.groups[:, term] < 0).any():
-                keys = 0 * rows.groups if rows.new_groups is None else rows.new_groups
-                effects[:, is_new] = self._new_effects(term, keys[is_new, term])
-            effects *= rows.slopes[:, term, None]
-            log_risk += effects
-        return log_risk
+            log_risk += effects * (rows.slopes[:, term] * (rows.groups[:, term] >= 0))[:, None]
+        return log_risk + self._unseen(rows)[0] if (rows.groups < 0).any() else log_risk
+
+    def _unseen(self, rows: Rows) -> tuple[Floats, Floats]:
+        """Return the (units, rows, draws) total effect of new groups, and its sd."""
+        total, variance = np.zeros((2, self.n_units, len(rows), self.n_draws))
+        keys = 0 * rows.groups if rows.new_groups is None else rows.new_groups
+        for term, is_new in enumerate(rows.groups.T < 0):
+            if is_new.any():
+                slopes = rows.slopes[is_new, term, None]
+                total[:, is_new] += slopes * self._new_effects(term, keys[is_new, term])
+                variance[:, is_new] += (slopes * self._group_sds[term][:, None]) ** 2
+        return total, np.sqrt(variance)
 
     def _new_effects(self, term: int, keys: Integers) -> Floats:
-        """Return the (units, groups, draws) effects of groups that the fit never saw.
-
-        Each group deals the same scores to the draws, so that a mean over draws averages over its
-        effect. Its key seeds the order: groups are independent, whatever else is in the call.
-        """
         distinct, positions = np.unique(keys, return_inverse=True)
         generators = (np.random.default_rng([term, key]) for key in distinct)
         scores = np.stack([rng.permuted(self._scores, axis=1) for rng in generators], axis=1)
@@ -110,5 +142,4 @@ class HazardDraws:
 
     @cached_property
     def _scores(self) -> Floats:
-        """Evenly spread normal scores. A point estimate's one score is zero: the typical group."""
         return np.tile(ndtri((np.arange(self.n_draws) + 0.5) / self.n_draws), (self.n_units, 1))

@@ -6,11 +6,10 @@ cdef enum:
 
 cdef class RowHazard:
     cdef const Primitives* simd
-    cdef const double[:, :, ::1] log_risk
-    cdef const double[:, :, :, ::1] base_rates, base_before, by_function
+    cdef const double[:, :, ::1] log_risk, base_rates, base_before
+    cdef const double[:, :, :, ::1] by_function
     cdef const double[:, ::1] level, time_basis
     cdef const double[::1] edges, given
-    cdef const Py_ssize_t[::1] stratum
     cdef Py_ssize_t n_units, n_rows, n_intervals, n, padded
     cdef list buffers
 

@@ -1,4 +1,4 @@
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Floats
 
 class RowHazard:
     def __init__(
@@ -7,7 +7,6 @@ class RowHazard:
         level: Floats,
         rates: Floats,
         before: Floats,
-        stratum: Integers,
         by_function: Floats,
         time_basis: Floats,
         edges: Floats,

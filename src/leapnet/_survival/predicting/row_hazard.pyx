@@ -17,18 +17,15 @@ cdef class RowHazard:
 
     Shapes: log_risk (units, rows, draws), level (units, draws), by_function (units, rows, J,
     draws), time_basis (J, intervals); rates, and their integrals up to each interval's start,
-    (units, strata, intervals, draws). Each row is known to be alive at its `given` time.
+    (units, intervals, draws). Each row is known to be alive at its `given` time.
     """
 
-    def __init__(self, log_risk, level, rates, before, stratum, by_function, time_basis, edges,
-                 given):
+    def __init__(self, log_risk, level, rates, before, by_function, time_basis, edges, given):
         self.n_units, self.n_rows, self.n = log_risk.shape
-        self.n_intervals, n_strata, n_functions = len(edges) - 1, rates.shape[1], len(time_basis)
-        self.stratum = checked(stratum, (self.n_rows,), "stratum", np.intp)
-        is_known = np.all((stratum >= 0) & (stratum < n_strata))
-        if not (is_known and self.n_units > 0 and self.n > 0 and self.n_intervals > 0):
-            raise ValueError("The strata, units, intervals or draws do not fit the rows.")
-        table = (self.n_units, n_strata, self.n_intervals, self.n)
+        self.n_intervals, n_functions = len(edges) - 1, len(time_basis)
+        if not (self.n_units > 0 and self.n > 0 and self.n_intervals > 0):
+            raise ValueError("There must be units, intervals and draws.")
+        table = (self.n_units, self.n_intervals, self.n)
         self.log_risk = np.ascontiguousarray(log_risk)
         self.level = checked(level, (self.n_units, self.n), "level")
         self.base_rates = checked(rates, table, "rates")
@@ -45,7 +42,7 @@ cdef class RowHazard:
         self.log_alive = self.allocate(1)
         self.hazard = self.allocate(1)
         self.spare = self.allocate(1)
-        self.interval_step, self.unit_step = self.n, n_strata * self.n_intervals * self.n
+        self.interval_step, self.unit_step = self.n, self.n_intervals * self.n
         if n_functions:
             # The last row is the intercept of an affine map.
             self.time_basis = np.vstack([time_basis, np.zeros(self.n_intervals)])
@@ -74,8 +71,8 @@ cdef class RowHazard:
             self.vary(row, self.interval_of(until) + 1)
             self.rates, self.before = self.own_rates, self.own_before
         else:
-            self.rates = &self.base_rates[0, self.stratum[row], 0, 0]
-            self.before = &self.base_before[0, self.stratum[row], 0, 0]
+            self.rates = &self.base_rates[0, 0, 0]
+            self.before = &self.base_before[0, 0, 0]
 
     cdef void vary(self, Py_ssize_t row, Py_ssize_t n_intervals) noexcept nogil:
         """Fill the first intervals of the row's own tables, for its time-varying effects."""
@@ -94,8 +91,7 @@ cdef class RowHazard:
             for k in range(n_intervals):
                 cap(rates, n)
                 self.simd.exp(rates, n)
-                multiply(self.simd, rates, rates, &self.base_rates[unit, self.stratum[row], k, 0],
-                         n)
+                multiply(self.simd, rates, rates, &self.base_rates[unit, k, 0], n)
                 if k + 1 < n_intervals:
                     add_scaled(self.simd, before + step, before, self.edges[k + 1] - self.edges[k],
                                rates, n)

@@ -23,7 +23,7 @@ def read_horizons(problem: SurvivalProblem, times: ArrayLike, role: str) -> Floa
     if (latest := values.max(initial=0)) > _FOLLOW_UP_MARGIN * last:
         warn(
             f"{role} reaches {latest:.6g}, past the last follow-up, {last:.6g}. There the "
-            "prediction assumes that the last hazard continues. Check the unit of time."
+            "data say nothing of the hazard, and the prediction is a guess. Check the unit of time."
         )
     return snap(values, model.edges)
 

@@ -33,8 +33,8 @@ def data_notes(problem: SurvivalProblem) -> list[str]:
     kinds += [f"{outcome.bracketed.sum():,} interval-censored"] * (outcome.upper is not None)
     counts.append(f"{has_event.sum():,} events" + f" ({', '.join(kinds)})" * bool(kinds))
     counts += [f"{model.n_strata:,} strata"] * (model.n_strata > 1)
-    counts.append(f"{model.n_cells:,} intervals.")
-    notes = [", ".join(counts)]
+    counts += [f"{model.n_cells:,} intervals"] * model.is_sum_over_rows
+    notes = [", ".join(counts) + "."]
     if (outcome.weight != 1).any():
         notes[0] += (
             f" Weighted, they count as {outcome.weight.sum():,.10g} rows and "

@@ -1,17 +1,23 @@
 """Grambsch and Therneau's score test of proportional hazards, as in R's ``cox.zph``."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import pinvh
 from scipy.special import chdtrc
 
+from leapnet._additive.fitting.products import by_products
 from leapnet._additive.formula.syntax import spelled
 from leapnet._additive.rows import Rows
 from leapnet._contracts import Fit, require_rows
 from leapnet._data.messages import listing
+from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._io.tree import pick
 from leapnet._results.summary import Summary
-from leapnet._survival.fitting.maximum_likelihood import ProfileCost, estimate_by_likelihood
+from leapnet._survival.cox.cox_kernel import CoxLikelihood
+from leapnet._survival.cox.model import CoxModel, RiskSetCurvature
+from leapnet._survival.fitting.maximum_likelihood import estimate_by_likelihood
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats, Integers
@@ -62,25 +68,28 @@ class _ScoreTest:
 
     def __init__(self, model: SurvivalModel, weights: Floats) -> None:
         cox = _as_cox(model, weights)
-        estimate, profile = estimate_by_likelihood(cox), ProfileCost(cox)
+        estimate, kernel, basis = (
+            estimate_by_likelihood(cox),
+            cox.kernel_maker()("float64"),
+            cox.coef_basis.vectors,
+        )
+        assert isinstance(kernel, CoxLikelihood)
         # Where Cox's estimate does not exist, the score is adjusted for using the fit's.
         coef = (weights if estimate.problems else estimate.gaussian.mean)[: cox.n_inputs]
-        self._directions = np.linalg.pinv(profile.basis)
-        point = self._directions @ coef
+        _, gradient, risk = kernel.expand(np.append(coef, 0.0))
+        self._directions, sets, n = np.linalg.pinv(basis), kernel.sets, len(cox.rows)
 
-        events = profile.events.reshape(cox.n_strata, -1).sum(axis=0)
-        exposure = profile.kernel.accumulate(cox.weight, np.ones((len(cox.rows), 1)))
-        at_risk = exposure.reshape(cox.n_strata, -1).sum(axis=0) / np.diff(cox.edges)
-        alive = np.cumprod(np.maximum(1 - events / np.maximum(at_risk, np.finfo(float).tiny), 0))
         # The test is the same for any shift of this function of time, which keeps it positive.
-        timing = np.tile(2 - np.append(1.0, alive[:-1]), cox.n_strata)
-
-        observed = (cox.information * timing[cox.exit_cells]) @ cox.inputs @ profile.basis
-        expected, cross = profile.moments(point, timing)
-        adjustment = cross @ pinvh(profile.curvature(point))
-        self._score = observed - expected + adjustment @ profile.evaluate(point)[1]
-        self._information = profile.moments(point, timing**2)[1] - adjustment @ cross
-        self._floor = _NEGLIGIBLE * events.sum()
+        failed = _failed_before(cox.outcome)
+        timing = 1 + np.repeat(failed(sets.times), np.diff(sets.first_term))
+        curvatures = [RiskSetCurvature(kernel, risk, timing**power) for power in range(3)]
+        plain, cross, square = (basis.T @ by_products(cox, None, c)[0] @ basis for c in curvatures)
+        observed = (cox.information * (1 + failed(cox.outcome.exit)))[sets.order]
+        score = (observed - curvatures[1].expected[0, :n]) @ cox.inputs[sets.order] @ basis
+        adjustment = cross @ pinvh(plain)
+        self._score = score - adjustment @ (gradient[:-1] @ basis)
+        self._information = square - adjustment @ cross
+        self._floor = _NEGLIGIBLE * cox.information.sum()
 
     def of(self, terms: list[Integers], allowing: list[Integers]) -> tuple[float, int, float]:
         """Return chi-squared, its degrees of freedom and p, when other terms may drift too."""
@@ -96,7 +105,19 @@ class _ScoreTest:
         return np.sum((self._score @ directions @ axes[:, kept]) ** 2 / variances[kept]), kept.sum()
 
 
-def _as_cox(model: SurvivalModel, weights: Floats) -> SurvivalModel:
+def _failed_before(outcome: SurvivalOutcome) -> Callable[[Floats], Floats]:
+    """Return one less the Kaplan-Meier estimate, as a function of the times just before some."""
+    times = outcome.times()
+    last = np.searchsorted(times, outcome.exit)
+    first = 0 * last if outcome.entry is None else np.searchsorted(times, outcome.entry)
+    joining, leaving = (np.bincount(at, outcome.weight, len(times)) for at in (first, last))
+    events = np.bincount(last, outcome.weight * outcome.event, len(times))[1:]
+    at_risk = np.maximum(np.cumsum(joining - leaving)[:-1], np.finfo(float).tiny)
+    alive = np.cumprod(np.append([1.0, 1.0], np.maximum(1 - events / at_risk, 0)))
+    return lambda at: 1 - alive[np.searchsorted(times, at)]
+
+
+def _as_cox(model: SurvivalModel, weights: Floats) -> CoxModel:
     """Return Cox's model of the linear terms, with the fitted smooths and groups as an offset."""
     rows, linear = model.rows, slice(model.n_linear)
     rest = weights.copy()
@@ -104,15 +125,14 @@ def _as_cox(model: SurvivalModel, weights: Floats) -> SurvivalModel:
     rows = replace(
         Rows.plain(rows.inputs[:, linear]), offset=model.predictor(rows, rest), stratum=rows.stratum
     )
-    edges = model.outcome.times()
-    return replace(
-        model,
+    return CoxModel(
         rows=rows,
         terms=replace(model.terms, mean=0 * model.terms.mean, blocks=()),
-        time_basis=np.zeros((0, len(edges) - 1)),
-        edges=edges,
+        time_basis=model.time_basis[:0],
         exposure="exact",
         prior=None,
+        ties=model.ties if isinstance(model, CoxModel) else "breslow",
+        **pick(model, "input_names", "n_strata", "excluded", "outcome", "edges"),
     )
 
 

@@ -11,7 +11,10 @@ from leapnet._data.labels import label_text
 from leapnet._memory import check_fits
 from leapnet._model.parameters import Axes, Parameters
 from leapnet._results.draws import Draws
+from leapnet._survival.cox.model import CoxModel
+from leapnet._survival.limits import MAX_STRATIFIED_HAZARDS
 from leapnet._survival.model import SurvivalModel
+from leapnet._survival.predicting.baselines import Baselines
 from leapnet._typing import Floats, Integers
 
 
@@ -30,7 +33,12 @@ class SurvivalReadout:
     def names(self) -> list[str]:
         """The quantities on offer."""
         parts = (*self.parameters.blocks, *self.parameters.precisions)
-        return [part.name for part in parts] + list(self.group_sds)
+        names = [part.name for part in parts] + list(self.group_sds)
+        if isinstance(model := self.model, CoxModel):
+            is_known = len(model.rows) or model.stored_baselines is not None
+            is_few = model.n_strata * model.n_cells <= MAX_STRATIFIED_HAZARDS
+            names[1:2] = ["log_hazard"] * bool(is_known and is_few)
+        return names
 
     @property
     def group_sds(self) -> dict[str, tuple[Integers, float]]:
@@ -73,6 +81,11 @@ class SurvivalReadout:
         """Return one quantity, with shape (chain, draw, ...)."""
         if name == "coef":
             return self.coef(draws.weights) if self.model.span is None else self._wide_coef(draws)
+        if name == "log_hazard" and isinstance(self.model, CoxModel):
+            baselines = Baselines(self.model, draws)
+            logs = np.stack([*map(baselines.log_hazards, range(self.model.n_strata))], axis=1)
+            shape = (*draws.values.shape[:2], *map(len, self.dims(name).values()))
+            return np.moveaxis(logs, -1, 0).reshape(shape)
         if name in self.parameters.named_precisions:
             return self.parameters.named_precisions[name].take(draws.precisions)
         if name in self.group_sds:
@@ -84,7 +97,15 @@ class SurvivalReadout:
 
     def dims(self, name: str) -> Axes:
         """Return the name and the labels of each axis after chain and draw."""
-        axes = dict(self.parameters.axes("smoothness" if name in self.group_sds else name))
+        model = self.model
+        if name == "log_hazard" and isinstance(model, CoxModel):
+            axes = {k: v for k, v in self.parameters.axes("coef").items() if k == "cause"}
+            axes["stratum" if model.n_strata > 1 else "unit"] = range(1)
+            axes["interval"] = model.interval_labels()
+        elif name in self.group_sds:
+            axes = {k: v for k, v in self.parameters.axes("coef").items() if k == "cause"}
+        else:
+            axes = dict(self.parameters.axes(name))
         if "cause" in axes:
             axes.pop("unit", None)
         if name == "coef":

@@ -6,7 +6,7 @@ from scipy.special import gammainccinv, ndtr, ndtri
 from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit
 from leapnet._results.summary import describe
-from leapnet._survival.predicting.hazard_draws import HazardDraws
+from leapnet._survival.predicting.predictor import Predictor
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.reporting.wide_table import describe_wide, describe_wide_slopes, wide_sds
 from leapnet._typing import Floats
@@ -42,7 +42,7 @@ def describe_effects(fit: Fit[SurvivalProblem], prob: float) -> Described:
     labels = [f"{name}, t={time:.6g}" for name in linear.names for time in times]
     if model.span is not None:
         return labels, describe_wide_slopes(fit, times, prob)
-    slopes = HazardDraws(model, fit.draws()).log_hazard_slopes(times)
+    slopes = Predictor.of(fit).hazards.log_hazard_slopes(times)
     slopes /= linear.scale[:, None, None]
     if posterior is None or not labels:
         return labels, {"mean": slopes.ravel()}

@@ -9,13 +9,13 @@ from leapnet._additive.rows import Rows
 from leapnet._contracts import Fit
 from leapnet._data.columns import Table, is_table
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._survival.predicting.contrast import standardised
+from leapnet._survival.predicting.contrast import population, standardised
 from leapnet._survival.predicting.over_draws import Quantiles
 from leapnet._survival.predicting.predictor import Predictor, mean_of_draws
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.reporting.effects import ColumnEffect, Effects
 from leapnet._survival.reporting.table import Described, describe_effects
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 
 __all__ = ["ColumnEffect", "SurvivalView"]
 
@@ -42,12 +42,14 @@ class SurvivalView:
         self._model = model = fit.problem.model
         self.design, self.causes = fit.problem.design, fit.problem.causes
         self.follow_up, self.edges, self.n_hidden = model.follow_up, model.edges, model.n_hidden
+        self.in_days = fit.problem.in_days
         self.draws, self.has_draws = fit.draws(), fit.posterior is not None
         self.cause_index, self.rows, self.origins = (
             fit.problem.cause_index,
             fit.problem.rows,
             model.origins,
         )
+        self._thinned: dict[int, Predictor] = {}
         columns = fit.problem.arguments.columns
         # Of two columns that bracket the event, neither names the time.
         self.time_column = "time" if "time_upper" in columns else columns.get("time", "time")
@@ -61,6 +63,10 @@ class SurvivalView:
         """Read outcomes from ``y``, or from the columns of ``X`` that the fit named."""
         given = dict.fromkeys(("time", "event", "entry", "subject", "sample_weight"))
         return self._problem.arguments.read(X, y, given, None)
+
+    def subjects(self, X: Any, rows: Rows) -> tuple[Booleans, Floats]:
+        """Mark one row for each subject of a table, and return all rows' weights."""
+        return population(self._problem, X, [rows], None)
 
     def coefficients(self, prob: float) -> Described:
         """Return the summary's rows of log hazard ratios."""
@@ -83,14 +89,20 @@ class SurvivalView:
         groups = np.zeros((n, model.rows.groups.shape[1]), np.intp)
         rows = Rows(inputs, varying, None, strata, groups, 0.0 * groups)
         reduce = mean_of_draws if prob is None else Quantiles((1 - prob) / 2, (1 + prob) / 2)
-        return self._predictor().hazard(rows, self.edges[1:], reduce, cause)
+        return Predictor.of(self._fit, self._n_threads, rows).hazard(
+            rows, self.edges[1:], reduce, cause
+        )
 
     def risks(self, rows: Rows, time: float, given: float, cause: int | None) -> Floats:
         """Return each row's mean survival to a time, or its incidence of one cause."""
         arguments = rows, np.array([time]), np.full(len(rows), given)
         if cause is None:
-            return self._predictor().survival(*arguments, mean_of_draws)[..., 0]
-        return self._predictor().incidence(*arguments, cause, mean_of_draws)[..., 0]
+            return Predictor.of(self._fit, self._n_threads, rows).survival(
+                *arguments, mean_of_draws
+            )[..., 0]
+        return Predictor.of(self._fit, self._n_threads, rows).incidence(
+            *arguments, cause, mean_of_draws
+        )[..., 0]
 
     def mean_curves(
         self,
@@ -103,10 +115,15 @@ class SurvivalView:
     ) -> Floats:
         """Return (times, draws) means of the same over rows, under ``n_draws`` or a few more."""
         n_chains, length, _ = self.draws.values.shape
-        predictor = self._predictor(max(n_chains * length // n_draws, 1))
+        predictor = Predictor.of(self._fit, self._n_threads, rows)
+        if (step := n_chains * length // n_draws) > 1:
+            predictor = self._thinned.setdefault(
+                step,
+                Predictor(
+                    self._model,
+                    replace(self.draws, values=self.draws.values[:, ::step]),
+                    self._n_threads,
+                ),
+            )
         what = "survival" if cause is None else "incidence"
         return standardised(predictor, rows, weight, what, times, np.full(len(rows), given), cause)
-
-    def _predictor(self, step: int = 1) -> Predictor:
-        draws = replace(self.draws, values=self.draws.values[:, ::step])
-        return Predictor(self._model, draws, self._n_threads)

@@ -1,0 +1,173 @@
+"""Draws of a free baseline, given draws of the other weights.
+
+The hazard jumps at each event by an exponential over its risk set's sum (Kalbfleisch 1978). The
+jumps of a few events in a row, a *span*, are drawn as one Gamma, and spread evenly over their time.
+Where there are no events the draws must not look certain: before the first span's end the hazard
+follows a power of time, after the last event it has half an event more, and past the follow-up it
+drifts away from its recent level.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from leapnet._memory import row_blocks
+from leapnet._results.draws import Draws
+from leapnet._survival.cox.cox_kernel import CoxLikelihood
+from leapnet._survival.cox.model import CoxModel
+from leapnet._survival.likelihood.exposure import interval_of
+from leapnet._threads import map_on_threads
+from leapnet._typing import Booleans, Floats
+
+_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
+# The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
+_EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
+_LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
+# Past the follow-up: the sds of the log hazard's step, and of its slope in the log of time.
+_STEP_SD, _SLOPE_SD = 0.5, 1.5
+
+
+class Steps(NamedTuple):
+    """(units, intervals, draws) log hazards between some edges. The last one continues."""
+
+    edges: Floats
+    log_rates: Floats
+
+
+def draw_baseline(model: CoxModel, draws: Draws, stratum: int, n_threads: int) -> Steps:
+    """Return one stratum's hazard at the mean input, for each cause."""
+    n_chains, n_draws, _ = draws.values.shape
+    units = draws.weights.reshape(n_chains * n_draws, -1, model.layout.groups.stop)
+    idle = draws.weights[:, 0, model.layout.baseline.start]
+    if model.n_strata > 1:
+        own = model.members[stratum]
+        model = replace(model, rows=model.rows.take(own), outcome=model.outcome.take(own))
+    # The draws count the coefficients from zero, not from their prior mean.
+    model = replace(model, terms=replace(model.terms, mean=0 * model.terms.mean))
+    outcome, parts = model.outcome, []
+    for unit in range(units.shape[1]):
+        seeds = [(int(abs(value) * 1e6), stratum, unit) for value in idle]
+        has_event = outcome.event if outcome.cause is None else outcome.cause == unit
+        parts.append(
+            _draw_cause(model, has_event, units[:, unit], _Noise(seeds, n_draws), n_threads)
+        )
+    edges = [part.edges for part in parts] + [model.edges] * bool(model.rows.varying.size)
+    joint = np.unique(np.concatenate(edges))
+    return Steps(joint, np.stack([p.log_rates[interval_of(joint[1:], p.edges)] for p in parts]))
+
+
+class _Noise:
+    """(shapes, draws) random numbers that a longer chain begins with too. A point has none."""
+
+    def __init__(self, seeds: list[tuple[int, ...]], n_draws: int) -> None:
+        self._seeds, self._n_draws = seeds, n_draws
+        self.is_point = len(seeds) * n_draws == 1
+
+    def gamma(self, stream: int, shapes: Floats) -> Floats:
+        """Return Gammas of mean one."""
+        if self.is_point:
+            return np.ones((len(shapes), 1))
+        size = self._n_draws, len(shapes)
+        chains = [rng.standard_gamma(shapes, size) for rng in self._generators(stream)]
+        return np.maximum(np.vstack(chains) / shapes, 1e-100).T
+
+    def normal(self, stream: int, count: int) -> Floats:
+        """Return standard normals."""
+        chains = [rng.standard_normal((self._n_draws, count)) for rng in self._generators(stream)]
+        return np.vstack(chains).T * (not self.is_point)
+
+    def _generators(self, stream: int) -> list[np.random.Generator]:
+        return [np.random.default_rng([*seed, stream]) for seed in self._seeds]
+
+
+def _draw_cause(
+    model: CoxModel, has_event: Booleans, points: Floats, noise: _Noise, n_threads: int
+) -> Steps:
+    """Return one cause's (intervals, draws) log hazards."""
+    outcome = model.outcome
+    start, last = 0.0 if outcome.entry is None else outcome.entry.min(), outcome.exit.max()
+    times, which = np.unique(outcome.exit[has_event], return_inverse=True)
+    counts = np.bincount(which, model.counts[has_event])
+    ends, events = _span_ends(times, counts), model.weight * has_event
+    if has_tail := last > (quiet := times.max(initial=start)):
+        # The half event is shared by those who leave next after the middle of that time.
+        is_later = outcome.exit >= (quiet + last) / 2
+        marked = outcome.exit == outcome.exit[is_later].min()
+        size = (model.weight / model.counts)[is_later].mean()
+        ends, events = np.append(ends, last), events + marked * size / (2 * marked.sum())
+    kernel = model.kernels_of(events, outcome.event)("float64")
+    assert isinstance(kernel, CoxLikelihood)
+    # The terms come by falling time within each interval of the varying effects.
+    term_times = np.repeat(kernel.sets.times, np.diff(kernel.sets.first_term))
+    span = np.searchsorted(ends, term_times)
+    log_jumps = _span_sums(kernel, points, span, n_threads)
+
+    # Each span's Gamma has the mean and variance of its jumps' sum, as if all risks were equal.
+    equal = np.zeros(kernel.sets.events.shape)
+    equal[:, : len(outcome)] = model.counts[kernel.sets.order]
+    at_risk = kernel.sums(equal)
+    equal[:, : len(outcome)] = model.weight[kernel.sets.order]
+    jumps = kernel.sets.weight / kernel.sums(equal)
+    shapes = np.bincount(span, jumps) ** 2 / np.bincount(span, jumps / at_risk)
+    log_jumps += np.log(noise.gamma(0, shapes))
+    if has_tail and model.prior is None:
+        log_jumps[-1] = -np.inf  # as in Breslow's estimate
+
+    cuts = np.append(start, ends)
+    n_later = np.cumsum(np.bincount(np.searchsorted(ends, times), counts, len(ends))[::-1])
+    recent = len(ends) - 1 - min(np.searchsorted(n_later, _RECENT_EVENTS), len(ends) - 1)
+    late = _beyond(log_jumps[recent:], cuts[recent] - start, last - start, noise)
+    early = _first_span((times[times < ends[0]] - start) / (ends[0] - start), noise)
+    log_jumps = np.vstack([log_jumps[0] + early, log_jumps[1:]])
+    cuts = np.concatenate([[start], start + _EARLY[:-1] * (ends[0] - start), ends])
+    is_real = np.diff(cuts) > 0  # A very short first span may have no room for its cuts.
+    log_rates = log_jumps[is_real] - np.log(np.diff(cuts)[is_real, None])
+    edges = np.concatenate([[0.0], cuts[1:][is_real], start + _LATE[1:] * (last - start)])
+    return Steps(edges, np.vstack([log_rates, late]))
+
+
+def _span_ends(times: Floats, counts: Floats) -> Floats:
+    """Return the event times at which spans end. They crowd where the bands are narrow."""
+    total, candidates = np.cumsum(counts), np.arange(len(times))
+    if len(times) > _MOST_SPANS:
+        shares = np.sin(np.linspace(0, np.pi / 2, _MOST_SPANS + 1)[1:-1]) ** 2
+        candidates = np.unique(np.searchsorted(total, shares * total[-1]))
+    ends, done = [], 0.0
+    for k in candidates:
+        if min(total[k] - done, total[-1] - total[k]) >= _EVENTS_PER_SPAN:
+            ends.append(times[k])
+            done = total[k]
+    return np.append(ends, times[-1:])
+
+
+def _span_sums(kernel: CoxLikelihood, points: Floats, span: Floats, n_threads: int) -> Floats:
+    """Return the (spans, draws) log of the expected jumps in each span."""
+    bounds = np.flatnonzero(np.diff(span, prepend=-1, append=-1))
+    blocks = row_blocks(len(points), int(kernel.cost), size=1 << 26)
+    runs = map_on_threads(lambda some: kernel.log_jumps(points[some], bounds), blocks, n_threads)
+    log_sums = np.full((int(span.max()) + 1, len(points)), -np.inf)
+    seen = set()
+    for k, run in zip(span[bounds[:-1]], np.vstack(runs).T, strict=True):
+        log_sums[k] = np.logaddexp(log_sums[k], run) if k in seen else run
+        seen.add(k)
+    return log_sums
+
+
+def _first_span(shares: Floats, noise: _Noise) -> Floats:
+    """Return the log of each early cut's part of the first span, given its events' places in it.
+
+    The cumulative hazard there is a power of time, whose exponent is exponential a priori.
+    """
+    shape = np.array([1.0 + len(shares)])
+    power = noise.gamma(1, shape) * shape / (1 - np.log(shares).sum())
+    parts = np.diff(_EARLY[:, None] ** power, axis=0, prepend=0)
+    return np.log(np.maximum(parts, 1e-100))
+
+
+def _beyond(log_jumps: Floats, first: float, last: float, noise: _Noise) -> Floats:
+    """Return the log hazards past the follow-up, given the jumps between two times."""
+    level = np.logaddexp.reduce(log_jumps, axis=0) - np.log(last - first)
+    step, slope = noise.normal(2, 2)
+    reach = np.log((_LATE[1:] + _LATE[:-1]) * last / (first + last))
+    return level + _STEP_SD * step + _SLOPE_SD * slope * reach[:, None]

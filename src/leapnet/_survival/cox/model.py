@@ -1,0 +1,112 @@
+"""One unit under Cox's partial likelihood: the baseline is free, and integrated out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from leapnet._additive.likelihood import Baseline, Expansion, KernelMaker
+from leapnet._core.likelihood import Likelihood
+from leapnet._io.tree import Record
+from leapnet._survival.cox.cox_kernel import CoxLikelihood
+from leapnet._survival.cox.risk_sets import RiskSets, Spells
+from leapnet._survival.model import SurvivalModel
+from leapnet._typing import Booleans, Floats, Integers
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CoxModel(SurvivalModel):
+    """Its ``edges`` only say where varying effects change, and over what hazards are averaged.
+
+    In place of the baseline it has one standard normal weight that nothing depends on. So even the
+    null model has a chain, and each draw has a number by which to find its stored baseline.
+
+    Attributes
+    ----------
+    ties : {"counts", "rows", "breslow"}
+        Efron's rule counts a row as often as its weight says, or once as R's ``coxph`` does.
+    stored_baselines : dict or None
+        The draws of the baselines, in a model without rows.
+    """
+
+    ties: str = "counts"
+    stored_baselines: Record | None = None
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return Baseline("idle", "place", ["none"], 0.0, 1.0)
+
+    @property
+    def baseline_shape(self) -> tuple[int, int]:
+        return 1, 1
+
+    @property
+    def is_sum_over_rows(self) -> bool:
+        return False
+
+    @property
+    def is_poisson(self) -> bool:
+        return False
+
+    @property
+    def needs_cells(self) -> bool:
+        return False
+
+    @property
+    def counts(self) -> Floats:
+        """How many observations each row is."""
+        return np.ones(len(self.rows)) if self.ties == "rows" else self.weight
+
+    def roughness(self) -> Floats:
+        return np.zeros((1, 1))
+
+    def kernel_maker(self) -> KernelMaker:
+        return self.kernels_of(self.information, self.outcome.event)
+
+    def kernels_of(self, events: Floats, leaves: Booleans) -> KernelMaker:
+        """Return the kernels for events of these weights, among which some rows leave."""
+        outcome, rows = self.outcome, self.rows
+        n_tied = self.counts * leaves * (self.ties != "breslow")
+        spells = Spells(outcome.entry, outcome.exit, events, n_tied, rows.stratum_codes)
+        sets = RiskSets(spells, self.edges if rows.varying.size else None)
+        terms = replace(self.kernel_terms(), stratum=None).filled(len(rows), self.edges)
+        return partial(CoxLikelihood, self.inputs, sets, terms, self.weight)
+
+    def expand(
+        self, kernel: Likelihood, weights: Floats, variances: Floats | None, n_threads: int
+    ) -> Expansion:
+        assert isinstance(kernel, CoxLikelihood)
+        value, gradient, risk = kernel.expand(weights, n_threads)
+        return Expansion(value, gradient, RiskSetCurvature(kernel, risk))
+
+
+class RiskSetCurvature:
+    """The covariance of the predictor in each risk set, summed over the events.
+
+    ``timing`` multiplies each term's weight.
+
+    Attributes
+    ----------
+    sums, jumps : (terms,) float
+        Of the risks, and of the baseline.
+    expected : (cells, stride) float
+        Each place's events.
+    """
+
+    def __init__(self, kernel: CoxLikelihood, risk: Floats, timing: Floats | float = 1.0) -> None:
+        self.kernel, self.risk, self.sums = kernel, risk, kernel.sums(risk)
+        self.jumps = kernel.sets.weight * timing / self.sums
+        self.expected = risk * kernel.spread(self.jumps)
+
+    @property
+    def order(self) -> Integers:
+        return self.kernel.sets.order
+
+    @property
+    def by_row(self) -> Floats:
+        return np.maximum(self.expected.sum(axis=0)[: len(self.order)], 0)
+
+    def times(self, columns: Floats, along: Floats | None = None) -> Floats:
+        along = np.ones(len(self.risk)) if along is None else along
+        amounts = self.jumps / self.sums
+        return self.kernel.covariances(self.risk, self.expected, amounts, columns, along)
