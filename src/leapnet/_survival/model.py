@@ -118,7 +118,9 @@ class SurvivalModel(AdditiveModel):
         scales = np.ones(self.n_cells)
         if self.loosens_long_ties:  # Under a steady trend, a step grows with its length.
             widths = np.diff(self.edges)
-            widths[0] -= min(self.follow_up.first_entries.min(), widths[0] * (1 - 1e-9))
+            entry = self.outcome.entry
+            entries = self.stored_follow_up.first_entries if self.stored_follow_up else entry
+            widths[0] -= min(0 if entries is None else entries.min(), widths[0] * (1 - 1e-9))
             scales = np.clip(np.median(widths) / widths, _LOOSEST_TIE, 1)
         ties = np.exp(-(np.arange(self.n_cells) ** 2) / self.prior.width)
         # Far ties are lost in rounding anyway, and as subnormal numbers they would slow BLAS.

@@ -83,6 +83,10 @@ def _warn_of_late_groups(model: SurvivalModel) -> None:
     if (entry := model.outcome.entry) is None or not model.rows.groups.size:
         return
     early = model.follow_up.event_quantiles([0.1])[0]
+    if (subject := model.outcome.subject) is not None:  # A later spell is no late entry.
+        firsts = np.full(subject.max() + 1, np.inf)
+        np.minimum.at(firsts, subject, entry)
+        entry = firsts[subject]
     for codes in model.rows.groups.T:
         if np.mean(np.bincount(codes, entry < early) == 0) > _LATE_GROUPS:
             warn(

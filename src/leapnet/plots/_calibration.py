@@ -136,13 +136,13 @@ def _of_survival(
         raise ValueError("X has no rows to draw.")
     if given is None:
         given = 0.0 if outcome.entry is None else outcome.entry[outcome.weight > 0].min()
-    given = max(read_time(given, "given"), view.origins(rows).max())
+    given = max(read_time(given, "given", view.in_days), view.origins(rows).max())
     if time is None:
         later = view.follow_up.event_times[view.follow_up.event_times > given]
         if not len(later):
             raise ValueError(f"Few training events follow given={given:.6g}; pass time=.")
         time = later[len(later) // 2]
-    time = read_time(time, "time")
+    time = read_time(time, "time", view.in_days)
     predicted, name, estimate = (
         view.risks(rows, time, given, index),
         f"incidence of {cause}",

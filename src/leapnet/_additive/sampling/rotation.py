@@ -98,6 +98,8 @@ def rotated_plan(model: AdditiveModel, cost: Cost, fit: Laplace, dtype: str) -> 
         Basis(own.vectors @ baseline_axes, own.precision, roughness),
         centre @ coef_axes * own.vectors[0, 0],
     )
+    if not model.is_sum_over_rows:  # Nothing meets its baseline, which keeps its own prior.
+        basis, diagonal[baseline] = ChainBasis(model, basis.coef, own), 0
     # Several units share out the one unit's outcome, and each has the same coordinates.
     diagonal, slope = (
         np.tile(part, model.n_hidden) / model.n_hidden

@@ -103,4 +103,4 @@ def has_long_tail(cost: Cost, fit: Laplace) -> bool:
 def _largest_autocorrelation(draws: Draws) -> float:
     values = np.concatenate([draws.weights, np.log(draws.precisions)], axis=-1)
     jumps, variances = np.mean(np.diff(values, axis=1) ** 2, axis=(0, 1)), values.var(axis=(0, 1))
-    return float(np.max(1 - jumps / 2 / variances, where=variances > 0, initial=0))
+    return float(np.max(1 - jumps[variances > 0] / 2 / variances[variances > 0], initial=0))
