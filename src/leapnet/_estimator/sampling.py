@@ -62,7 +62,7 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
     sampler: Any
     n_chains: int
     n_warmup: int | str
-    n_draws: int | str
+    n_draws: int | str | None
     thin: int
     max_time: float | None
     target_ess: float | None
@@ -136,6 +136,11 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         """Return the problem that the arguments of ``fit`` pose, and change nothing."""
         raise NotImplementedError
 
+    @property
+    def _wanted_draws(self) -> int | str:
+        """``n_draws``, with any default that depends on other options filled in."""
+        return self.n_draws  # type: ignore[return-value]
+
     def _prior_object(self, prior: Any) -> Any:
         """Return the object that a ``prior`` of None or a word stands for, or None."""
         return None
@@ -189,11 +194,13 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         """Refuse at once if draws of ``width`` numbers each cannot fit in memory."""
         can_stream = "checkpoint" in self._method.options
         has_ceiling = (self.checkpoint, self.max_time, self.target_ess) != (None, None, None)
-        if self._method.has_draws and not (can_stream and (has_ceiling or is_auto(self.n_draws))):
+        if self._method.has_draws and not (
+            can_stream and (has_ceiling or is_auto(self._wanted_draws))
+        ):
             check_draws_fit(self.n_chains, self._n_draws(), width, can_stream=can_stream)
 
     def _n_draws(self) -> int:
-        return _INDEPENDENT_DRAWS if is_auto(self.n_draws) else int(self.n_draws)
+        return _INDEPENDENT_DRAWS if is_auto(self._wanted_draws) else int(self._wanted_draws)
 
     def _settings(self) -> Settings:
         return Settings(
@@ -203,7 +210,7 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
             method=self.method,
             n_chains=int(self.n_chains),
             n_draws=self._n_draws(),
-            auto_draws=is_auto(self.n_draws),
+            auto_draws=is_auto(self._wanted_draws),
             thin=int(self.thin),
             dtype=self._dtype_name(),
             max_time=self.max_time,
@@ -247,8 +254,8 @@ class SamplingEstimator(ArvizExport, Estimator, Generic[P]):
         check_choice("method", self.method, list(self._methods))
         check_count("n_chains", self.n_chains, most=_MOST_CHAINS)
         check_count("thin", self.thin)
-        if not is_auto(self.n_draws):
-            check_count("n_draws, unless 'auto',", self.n_draws)
+        if not is_auto(self._wanted_draws):
+            check_count("n_draws, unless 'auto',", self._wanted_draws)
         if not isinstance(self.warm_start, bool | np.bool_):
             raise ValueError(f"warm_start must be True or False, not {self.warm_start!r}.")
         if not is_auto(self.n_warmup):
