@@ -11,6 +11,7 @@ from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.classifier import NetworkClassifier
 from leapnet._network.hybrid import HybridNetwork
 from leapnet._network.regressor import NetworkRegressor
+from leapnet._regression.estimator import Regression
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._version import __version__
 
@@ -19,6 +20,7 @@ __all__ = [
     "MultitaskRegressor",
     "NetworkClassifier",
     "NetworkRegressor",
+    "Regression",
     "SurvivalNetwork",
     "__version__",
     "build_info",

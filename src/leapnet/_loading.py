@@ -9,6 +9,7 @@ from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.classifier import NetworkClassifier
 from leapnet._network.hybrid import HybridNetwork
 from leapnet._network.regressor import NetworkRegressor
+from leapnet._regression.estimator import Regression
 from leapnet._runs.checkpoint import only_run, read_run, read_setup
 from leapnet._runs.fit import ChainFit
 from leapnet._survival.estimator import SurvivalNetwork
@@ -21,6 +22,7 @@ _ESTIMATORS = {
         NetworkClassifier,
         HybridNetwork,
         MultitaskRegressor,
+        Regression,
     )
 }
 

@@ -3,7 +3,7 @@
 import importlib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -82,6 +82,23 @@ def make_groups(
         dim, values = pointwise
         groups["log_likelihood"] = dataset({"y": (values, {dim: np.arange(values.shape[2])})})
     return groups
+
+
+def predictive_groups(
+    observed: Floats, replicates: Floats, is_discrete: bool, names: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """Return the groups of ArviZ's predictive checks. With ``names``, targets are a last axis."""
+
+    def dataset(values: Floats, leading: tuple[str, ...]) -> Any:
+        coords: dict[str, Any] = dict(zip(leading, map(np.arange, values.shape), strict=False))
+        coords |= {} if names is None else {"target": list(names)}
+        values = values.astype(np.int64) if is_discrete else values  # ArviZ goes by the type.
+        return require("xarray").Dataset({"y": (tuple(coords), values)}, coords)
+
+    return {
+        "observed_data": dataset(observed, ("row",)),
+        "posterior_predictive": dataset(replicates, ("chain", "draw", "row")),
+    }
 
 
 def coordinate(labels: Iterable[Any]) -> Any:

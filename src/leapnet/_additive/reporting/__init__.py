@@ -1,0 +1,1 @@
+"""What the reports, predictions and files of every additive model share."""

@@ -1,0 +1,111 @@
+"""From a user's table and options to a regression problem, within the stated limits."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from leapnet._additive.design import Design, parse_formula
+from leapnet._additive.limits import check_n_weights
+from leapnet._additive.priors import Prior, PriorOptions, TermPriors, find_span
+from leapnet._data.columns import named_columns
+from leapnet._data.plausibility import check_outcomes
+from leapnet._data.targets import read_weights
+from leapnet._options import entropy_from
+from leapnet._regression.model import RegressionModel
+from leapnet._regression.problem import RegressionProblem
+from leapnet._regression.reporting.notes import prior_note
+from leapnet._regression.targets import Observed, Targets
+from leapnet._typing import Floats
+from leapnet.priors import Gamma, HalfT, Normal
+
+_COEF_SD = 2.5
+
+
+def check_prior(prior: Any) -> None:
+    """Refuse anything but None, or priors by the names of terms."""
+    if prior is None:
+        return
+    if not isinstance(prior, dict) or not all(
+        isinstance(name, str) and isinstance(own, Prior) for name, own in prior.items()
+    ):
+        raise TypeError(
+            "prior must be None or a dict from the names of terms to priors, such as "
+            f"{{'x': Normal(0, 1), '(1 | g)': HalfT(3, 0.5)}}, not {prior!r}."
+        )
+    for name, own in prior.items():
+        own._check(f"the prior of {name!r}")
+
+
+def read_problem(
+    X: Any, y: Any, sample_weight: Any, options: Mapping[str, Any], trust: Collection[str]
+) -> RegressionProblem:
+    """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
+    formula, weight = parse_formula(options["formula"], True), read_weights(sample_weight, X)
+    if not len(weight):
+        raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+    if options["family"] == "ordinal" and not formula.has_intercept:
+        raise ValueError("An ordinal model has thresholds, and no intercept to remove. Drop the 0.")
+    targets, observed = Targets.fit(options["family"], formula.left, X, y, weight, trust)
+    design, rows = Design.fit(
+        options["formula"],
+        X,
+        response=True,
+        exclude=named_columns(y, sample_weight),
+        weight=weight,
+        marker=observed.values,
+        unseen=options["unseen"],
+        # A real target's offset is in its own units, so it may be of any size.
+        trust=[*trust, *["offset"] * targets.is_real],
+    )
+    # A column that the formula names is meant, so it draws only a warning.
+    is_swept = any(node.kind == "." for node in formula.root.walk())
+    linear, outcome = rows.inputs[:, : len(design.names)], {"y": observed.values}
+    check_outcomes(design.linear, linear, outcome, weight, trust if is_swept or trust else None)  # type: ignore[arg-type]
+    if not (counted := weight > 0).all():
+        rows, weight = rows.take(counted), weight[counted]
+        observed = Observed(*(part[counted] for part in observed))
+    targets = targets.scaled(observed.values, rows.offset, weight, design.has_intercept)
+    if rows.offset is not None:
+        rows = replace(rows, offset=rows.offset / targets.scale)
+
+    given = options["prior"] or {}
+    named = {name: _on_scale(prior, targets.scale) for name, prior in given.items()}
+    priors = PriorOptions(Normal(0.0, _COEF_SD), False, named)
+    arguments, span = (design, rows.inputs, weight, priors), None
+    if len(design.names) > len(rows):
+        span = find_span(*arguments, entropy_from(options["random_state"]))
+    model = RegressionModel(
+        rows=rows if span is None else replace(rows, inputs=span.narrow(rows.inputs)),
+        terms=TermPriors.of(*arguments, span),
+        input_names=design.names if span is None else span.names(design.names),
+        span=span,
+        family=targets.family,
+        targets=targets.to_model(observed.values),
+        trials=observed.trials if targets.has_trials else None,
+        row_weight=weight,
+        n_levels=len(targets.scores) if targets.family == "ordinal" else 0,
+        has_intercept=design.has_intercept,
+    )
+    check_n_weights(model)
+    return RegressionProblem(model, design, targets, prior_note(design, targets, given, _COEF_SD))
+
+
+def _n_events(targets: Targets, observed: Observed, weight: Floats) -> float:
+    """Return the size of the sample, as far as it informs the coefficients."""
+    values, trials = observed
+    if targets.family == "binomial":
+        return float(min(weight @ values, weight @ (trials - values)))
+    if targets.family == "ordinal":
+        return float(weight.sum() - np.bincount(targets.to_model(values).astype(int), weight).max())
+    return float(weight.sum() if targets.is_real else min(weight @ values, weight.sum()))
+
+
+def _on_scale(prior: Prior, scale: float) -> Prior:
+    """Turn a prior in the target's units into one for the target over ``scale``."""
+    if isinstance(prior, Normal):
+        return Normal(prior.mean / scale, prior.sd / scale)
+    if isinstance(prior, HalfT):
+        return HalfT(prior.df, prior.scale / scale)
+    return Gamma(prior.shape, prior.rate / scale**2)

@@ -1,0 +1,1 @@
+"""Named draws and tables of a regression."""
