@@ -64,7 +64,11 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
             For new counts of successes. By default those that ``cbind`` implies, or else one.
         """
         check_prob(prob)
-        predictor, new, levels = self._predictor(), self._rows(X), np.array([1 - prob, 1 + prob]) / 2
+        predictor, new, levels = (
+            self._predictor(),
+            self._rows(X),
+            np.array([1 - prob, 1 + prob]) / 2,
+        )
         if noise:
             ends = predictor.quantiles(new, levels, self._fit.problem.targets.trials(X, trials))
         else:

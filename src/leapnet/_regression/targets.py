@@ -120,7 +120,9 @@ class Targets:
         if self.family != "binomial":
             raise ValueError(f"trials is for family='binomial', not {self.family!r}.")
         if trials is not None:
-            trials = np.full(table.n_rows, trials) if isinstance(trials, int | np.number) else trials
+            trials = (
+                np.full(table.n_rows, trials) if isinstance(trials, int | np.number) else trials
+            )
             check_aligned(X=X, trials=trials)
             return _counts(resolve(X, trials, "trials"), "")
         totals = []
@@ -208,7 +210,9 @@ class Targets:
             given = self._observed(_columns(self.family, None, X, y, weight), weight)
         except ValueError:
             given = Observed(np.full(len(weight), np.nan), observed.trials)
-        if not np.allclose(np.array(given)[:, weight > 0], np.array(observed)[:, weight > 0], 1e-9, 0):
+        if not np.allclose(
+            np.array(given)[:, weight > 0], np.array(observed)[:, weight > 0], 1e-9, 0
+        ):
             raise ValueError(
                 f"The formula takes its targets from X, as {self.name}, and y differs from them. "
                 "Leave out y, or the formula's left side."
@@ -261,7 +265,9 @@ def _filled(column: Vector, weight: Floats) -> Vector:
     """Give the rows of weight 0, which may hold anything, the target of one that counts."""
     if weight.all():
         return column
-    return replace(column, values=np.where(weight > 0, column.values, column.values[weight.argmax()]))
+    return replace(
+        column, values=np.where(weight > 0, column.values, column.values[weight.argmax()])
+    )
 
 
 def _counts(column: Vector, advice: str) -> Floats:
@@ -326,7 +332,8 @@ def _ordered_levels(column: Vector, weight: Floats) -> NDArray[Any]:
         raise ValueError(
             f"family='ordinal' takes 2 to {MAX_LEVELS} levels, but {column.title[:1].lower()}"
             f"{column.title[1:]} has {len(levels):,}."
-            + " Merge some, or use family='student'." * (len(levels) > 1)
+            + " Merge some, or use family='student'."
+            * (len(levels) > 1)
         )
     return np.sort(levels) if is_numeric and not column.declared else levels
 

@@ -86,6 +86,10 @@ class Draws:
         """Return a view of the same range of draws from every chain."""
         return replace(self, values=self.values[:, draws])
 
+    def centre(self) -> "Draws":
+        """Return the means as a table of one draw."""
+        return replace(self, values=self.values.mean(axis=(0, 1), keepdims=True))
+
     def thinned(self, n_draws: int) -> "Draws":
         """Return at most ``n_draws`` of each chain, evenly spaced and ending with the last."""
         if (total := self.values.shape[1]) <= n_draws:

@@ -7,6 +7,7 @@ matplotlib is imported on first use; it comes with the ``plot`` extra.
 from leapnet.plots._baseline import baseline_hazard
 from leapnet.plots._calibration import calibration
 from leapnet.plots._chains import autocorrelation, trace
+from leapnet.plots._check import predictive_check
 from leapnet.plots._dependence import partial_dependence
 from leapnet.plots._effect import effect
 from leapnet.plots._forest import hazard_ratios, relevance
@@ -25,6 +26,7 @@ __all__ = [
     "incidence",
     "partial_dependence",
     "predictive_bands",
+    "predictive_check",
     "pruning_path",
     "relevance",
     "survival_curves",

@@ -1,14 +1,17 @@
-"""One column's effect on the hazard: over its values, over time, or by group."""
+"""One column's effect on a hazard or a regression's mean: over its values, over time, or by group."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from leapnet._additive.design import Design
 from leapnet._additive.formula.syntax import nearest
 from leapnet._data.labels import label_text
 from leapnet._data.messages import listing
 from leapnet._options import check_choice
+from leapnet._regression.estimator import Regression
+from leapnet._regression.reporting.view import RegressionView
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._survival.reporting.view import ColumnEffect, SurvivalView
@@ -38,7 +41,7 @@ _MOST_LINES, _MOST_LABELS, _MOST_BARS = 10, 60, 200
 
 
 def effect(
-    model: SurvivalNetwork,
+    model: SurvivalNetwork | Regression,
     column: Any,
     *,
     over: str | None = None,
@@ -48,8 +51,9 @@ def effect(
     prob: float = 0.95,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a column's hazard ratio over its values or over time, or the effects of its groups.
+    """Draw a column's effect over its values or over time, or the effects of its groups.
 
+    The effect is a hazard ratio, an odds ratio, a rate ratio or, for a real target, a difference.
     All the column's terms count. Its interactions are averaged, on the log scale, over the
     training rows, or 1,000 of them. With several units the other inputs are at their means, and
     values are compared at the median event time. A column in both ``s`` and ``tv`` gets its curve
@@ -58,14 +62,14 @@ def effect(
 
     Parameters
     ----------
-    model : SurvivalNetwork
+    model : SurvivalNetwork or Regression
         Point estimates get no bands.
     column : str, or int for an array
         An input, a column of groups, or a group term such as ``"(0 + x | g)"``.
     over : {"values", "time"}, optional
         By default time, for an effect that changes with time and has no smooth.
     reference : optional
-        The value with a ratio of 1: by default the median, the lower of two numbers, or the
+        The value with no effect: by default the median, the lower of two numbers, or the
         reference level.
     values : array-like, optional
         Those to compare with it. By default all levels; of numbers, the central 99%, or over time
@@ -81,8 +85,12 @@ def effect(
     Axes
         Of more than 200 groups or levels, 200 of evenly spaced ranks are drawn.
     """
-    require_fitted(model, SurvivalNetwork, "a SurvivalNetwork")
+    require_fitted(model, (SurvivalNetwork, Regression), "a SurvivalNetwork or a Regression")
     check_prob(prob)
+    if isinstance(model, Regression):
+        if over not in (None, "values") or cause is not None:
+            raise ValueError("A regression has no time and no causes. Leave out over and cause.")
+        return _of_regression(model._view(), column, reference, values, prob, ax)
     if over is not None:
         check_choice("over", over, ("values", "time"))
     view = model._view()
@@ -90,7 +98,7 @@ def effect(
     name = column_name(column, view.design.columns)
     ratio = "hazard ratio" + f" for {cause}" * (cause is not None)
     band = prob if view.has_draws else None
-    if (term := _group_term(view, name)) is not None:
+    if (term := _group_term(view.design, name)) is not None:
         if over == "time" or reference is not None or values is not None:
             raise ValueError(
                 "Groups are compared with a typical one, at all times alike. Leave "
@@ -101,10 +109,7 @@ def effect(
     own = view.column(name)
     over = over or ("time" if own.is_varying and not own.is_smooth else "values")
     values, base, is_curve = _read_values(own, values, reference, over)
-    ratio += f" against {name}={_label(own, base)}"
-    if own.partners:
-        partners = ", ".join(own.partners) if len(own.partners) < 4 else "the other inputs"
-        ratio += f", averaged over {partners}"
+    ratio += _against(own, base)
     if over == "time":
         return _over_time(view, own, values[values != base], base, index, ratio, band, ax)
 
@@ -122,20 +127,55 @@ def effect(
         lines = ratios_of(own.log_ratios(view.draws, values, base, times, index).mean(axis=-1)).T
         for time, line, style in zip(times, lines, ("--", "-."), strict=False):
             ax.plot(values, line, style, color=color, linewidth=1, label=f"at time {time:.4g}")
-    draw_rug(ax, own.observed, values)
-    ax.set(xscale="log" if own.is_log else "linear")
-    if own.is_log:
+    return _finish(ax, _draw_values(ax, own, values), ratio, band)
+
+
+def _of_regression(
+    view: RegressionView, column: Any, reference: Any, values: Any, prob: float, ax: "Axes | None"
+) -> "Axes":
+    name, text, is_ratio = column_name(column, view.design.columns), view.effect_name, view.is_ratio
+    if (k := _group_term(view.design, name)) is not None:
+        if reference is not None or values is not None:
+            raise ValueError("Groups are compared with a typical one: leave out reference, values.")
+        term = view.design.groups[k]
+        labels, draws = view.ranked_groups(term.name, partial(evenly, most=_MOST_BARS))
+        text += f" per unit of {term.slope}" * (term.slope is not None) + " against a typical group"
+        ends = mean_and_ends(draws, prob)
+        return _of_levels(labels, ends, term.size, term.column, text, prob, ax, is_ratio)
+    own = view.column(name)
+    values, base, is_curve = _read_values(own, values, reference, "values")
+    ends, text = (
+        mean_and_ends(view.differences(own, values, base), prob),
+        text + _against(own, base),
+    )
+    if not is_curve:
+        labels = [_label(own, value) for value in values]
+        return _of_levels(labels, ends, len(values), name, text, prob, ax, is_ratio)
+    _draw_band(ax := axes_or_new(ax), values, ends, None, is_ratio)
+    return _finish(ax, _draw_values(ax, own, values), text, prob, is_ratio)
+
+
+def _against(column: ColumnEffect, base: float) -> str:
+    partners = ", ".join(column.partners) if len(column.partners) < 4 else "the other inputs"
+    averaged = f", averaged over {partners}" * bool(partners)
+    return f" against {column.name}={_label(column, base)}{averaged}"
+
+
+def _draw_values(ax: "Axes", column: ColumnEffect, values: Floats) -> str:
+    """Mark the training values along the horizontal axis, and return its label."""
+    draw_rug(ax, column.observed, values)
+    ax.set(xscale="log" if column.is_log else "linear")
+    if column.is_log:
         tick_ratios(ax.xaxis)
-    return _finish(ax, wrapped(name, 70), ratio, band)
+    return wrapped(column.name, 70)
 
 
 def _label(column: ColumnEffect, value: float) -> str:
     return f"{value:.6g}" if column.levels is None else column.levels[int(value)]
 
 
-def _group_term(view: SurvivalView, name: str) -> int | None:
+def _group_term(design: Design, name: str) -> int | None:
     """Return the position of the group term that is meant, or None for an input."""
-    design = view.design
     inputs = dict.fromkeys(column for term in design.linear.terms for column in term.variables)
     if name in inputs:
         return None
@@ -224,38 +264,48 @@ def _of_levels(
     ratio: str,
     prob: float | None,
     ax: "Axes | None",
+    is_ratio: bool = True,
 ) -> "Axes":
     """Draw a bar for each label; too many to name are sorted, and stand for ``total`` in all."""
+    shown = ratios_of(logs) if is_ratio else logs
     if total <= _MOST_LABELS:
         ax = axes_or_new(ax, max(total, 4) + 1, labels=labels)
-        draw_forest(ax, labels, ratios_of(logs))
+        draw_forest(ax, labels, shown)
     else:
-        ratios = ratios_of(logs[:, np.argsort(logs[0])[evenly(len(labels), _MOST_BARS)]])
+        ratios = shown[:, np.argsort(logs[0])[evenly(len(labels), _MOST_BARS)]]
         ranks = 1 + evenly(total, _MOST_BARS)
         ax = axes_or_new(ax)
         color = ax.plot(ratios[0], ranks, "o", markersize=2)[0].get_color()
         if prob is not None:
             ax.hlines(ranks, ratios[1], ratios[2], color=color, alpha=0.25)
         name = f"rank of {name}" + f" ({len(ranks)} of {total:,} drawn)" * (len(ranks) < total)
-    ax.axvline(1, **GUIDE)
+    ax.axvline(int(is_ratio), **GUIDE)
     ratio += "" if prob is None else f", {percent(prob)} interval"
-    ax.set(xscale="log", xlabel=wrapped(ratio, 60), ylabel=wrapped(name))
-    tick_ratios(ax.xaxis)
+    ax.set(xlabel=wrapped(ratio, 60), ylabel=wrapped(name))
+    if is_ratio:
+        ax.set(xscale="log")
+        tick_ratios(ax.xaxis)
     return ax
 
 
-def _draw_band(ax: "Axes", x: Floats, logs: Floats, label: str | None) -> Any:
-    ratios = ratios_of(logs)
+def _draw_band(
+    ax: "Axes", x: Floats, logs: Floats, label: str | None, is_ratio: bool = True
+) -> Any:
+    ratios = ratios_of(logs) if is_ratio else logs
     color = ax.plot(x, ratios[0], label=label)[0].get_color()
     if len(ratios) > 1:
         ax.fill_between(x, ratios[1], ratios[2], color=color, **BAND)
     return color
 
 
-def _finish(ax: "Axes", xlabel: str, ratio: str, prob: float | None) -> "Axes":
-    ax.axhline(1, **GUIDE)
+def _finish(
+    ax: "Axes", xlabel: str, ratio: str, prob: float | None, is_ratio: bool = True
+) -> "Axes":
+    ax.axhline(int(is_ratio), **GUIDE)
     ratio += "" if prob is None else f", {percent(prob)} band"
-    ax.set(xlabel=xlabel, ylabel=wrapped(ratio, 45), yscale="log")
-    tick_ratios(ax.yaxis)
+    ax.set(xlabel=xlabel, ylabel=wrapped(ratio, 45))
+    if is_ratio:
+        ax.set(yscale="log")
+        tick_ratios(ax.yaxis)
     add_legend(ax)
     return ax

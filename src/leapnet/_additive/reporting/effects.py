@@ -1,4 +1,4 @@
-"""One column's whole effect on the log hazard, with its interactions averaged over the rows."""
+"""One column's whole effect on the predictor, with its interactions averaged over the rows."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -7,17 +7,14 @@ from functools import cached_property
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
+from leapnet._additive.design import Design
 from leapnet._additive.formula.variables import Values, Variable
+from leapnet._additive.model import AdditiveModel
 from leapnet._additive.rows import Rows
-from leapnet._additive.terms import Smooth, Term
+from leapnet._additive.terms import JointSmooth, Smooth, Term
 from leapnet._additive.terms.linear import LinearTerm
 from leapnet._data.messages import listing
 from leapnet._data.moments import coarsened, rounded, weighted_quantiles
-from leapnet._results.draws import Draws
-from leapnet._survival.likelihood.exposure import interval_of
-from leapnet._survival.posing import portions
-from leapnet._survival.predicting.predictor import Predictor, all_draws
-from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats, Integers
 
 # Interactions are averaged over at most this many training rows.
@@ -27,10 +24,19 @@ _TAIL, _POINTS = 0.005, 41
 
 
 class Effects:
-    """The effects of a model's columns."""
+    """The effects of a model's columns.
 
-    def __init__(self, problem: SurvivalProblem) -> None:
-        self.problem, design = problem, problem.design
+    ``weight`` is each row's say in the marks. Without rows, ``stored`` is an earlier :meth:`digest`.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        model: AdditiveModel,
+        weight: Floats,
+        stored: tuple[Floats, dict[str, Floats]] | None,
+    ) -> None:
+        self.design, self.model, self.weight, self.stored = design, model, weight, stored
         self.linear: dict[str, list[LinearTerm]] = {}
         for term in design.linear.terms:
             for name in term.variables:
@@ -39,11 +45,6 @@ class Effects:
 
     def __getitem__(self, name: str) -> "ColumnEffect":
         return ColumnEffect(self, name)
-
-    @cached_property
-    def weight(self) -> Floats:
-        """Each row's say in the marks, in which a subject counts once."""
-        return self.problem.model.weight * portions(self.problem.model.outcome)
 
     def digest(self) -> tuple[Floats, dict[str, Floats]]:
         """Return what stands in for the rows: every column's marks, and its interactions' means."""
@@ -58,13 +59,19 @@ class Effects:
 
     def training_values(self, name: str) -> Floats | None:
         """Return a column's encoded values, which its own term holds."""
-        linear, variables = self.problem.design.linear, self.problem.design.variables
-        for term in self.linear[name]:
-            if len(term.factors) == 1:
-                values = self.problem.model.all_inputs[:, term.columns]
-                values = values * linear.scale[term.columns] + linear.center[term.columns]
-                return np.exp(values) if variables[term.factors[0]].is_log else rounded(values)
-        return None
+        linear, variables = self.design.linear, self.design.variables
+        if (term := self.own_term(name)) is None:
+            return None
+        values = self.model.all_inputs[:, term.columns]
+        values = values * linear.scale[term.columns] + linear.center[term.columns]
+        variable = variables[term.factors[0]]
+        return np.exp(values) if variable.is_log else rounded(values[:, -variable.width() :])
+
+    def own_term(self, name: str) -> LinearTerm | None:
+        """Return the term of a column or of its logarithm, if the formula has one."""
+        variables, terms = self.design.variables, self.linear[name]
+        own = (t for t in terms if len(t.factors) == 1 and not variables[t.factors[0]].computed)
+        return next(own, None)
 
 
 class ColumnEffect:
@@ -79,8 +86,8 @@ class ColumnEffect:
     """
 
     def __init__(self, effects: Effects, name: str) -> None:
-        self._effects, self._problem, self.name = effects, effects.problem, name
-        design, linear = self._problem.design, effects.linear[name]
+        self._effects, self.name = effects, name
+        design, linear = self._effects.design, effects.linear[name]
         own: list[Variable] = [design.variables[k] for term in linear for k in term.factors]
         own = [variable for variable in own if variable.column == name]
         self.levels, self.is_log = own[0].levels, any(variable.is_log for variable in own)
@@ -90,15 +97,16 @@ class ColumnEffect:
         self._joint_bases = [t for t in others if t.slot == "inputs" and len(t.variables) > 1]
         shared = [t.variables for t in self._joint] + [t.variables for t in self._joint_bases]
         self.partners = [*{column: 0 for columns in shared for column in columns if column != name}]
-        self.is_smooth = any(isinstance(term, Smooth) for term in others)
-        self.is_varying = self._problem.model.n_hidden > 1 or any(
+        self.is_smooth = any(isinstance(term, Smooth | JointSmooth) for term in others)
+        self.is_varying = self._effects.model.n_hidden > 1 or any(
             t.slot == "varying" for t in others
         )
         needed = self.partners + [name] * (self.levels is None)
-        if lost := [c for c in needed if all(len(t.factors) > 1 for t in effects.linear[c])]:
+        if lost := [c for c in needed if effects.own_term(c) is None]:
             raise ValueError(
                 f"The model keeps no values of {listing(lost)}, which the formula has only in "
-                "interactions. Write a * b for a:b, or use contrast(X, ..., what='hazard_ratio')."
+                "interactions or arithmetic. Give it a term of its own, as a * b does, or use "
+                "contrast(X, ...)."
             )
 
     @cached_property
@@ -106,8 +114,8 @@ class ColumnEffect:
         """Of numbers: the median, the quartiles, a curve's ends, and then points among the rows."""
         if self.levels is not None:
             return np.zeros(0)
-        if (digest := self._problem.digest) is not None:
-            marks = digest.marks[self._effects.positions[self.name]]
+        if (stored := self._effects.stored) is not None:
+            marks = stored[0][self._effects.positions[self.name]]
             return marks[~np.isnan(marks)]
         observed, weight = self.observed, self._effects.weight
         points, shares = coarsened(observed, weight, _POINTS)
@@ -146,15 +154,15 @@ class ColumnEffect:
 
     def joint_means(self, values: Floats) -> Floats:
         """Return the columns of its interactions, averaged over the rows at each value."""
-        problem, places = self._problem, self._joint_places()
-        if problem.digest is not None:
+        effects, places = self._effects, self._joint_places()
+        if effects.stored is not None:
             scale = np.log if self.is_log else np.asarray
-            stored, knots = problem.digest.joint[self.name], self.knots
+            stored, knots = effects.stored[1][self.name], self.knots
             line = make_interp_spline(scale(knots), stored, k=min(len(knots) - 1, 1))
             # Products carry on beyond the data, and functions of ranks level off.
             inside, beyond = line(scale(np.clip(values, knots[0], knots[-1]))), line(scale(values))
-            return np.where(places < len(problem.design.names), beyond, inside)
-        share = problem.model.weight / problem.model.weight.sum()
+            return np.where(places < len(effects.design.names), beyond, inside)
+        share = effects.model.weight / effects.model.weight.sum()
         picks = np.arange(len(share))
         if len(picks) > _MOST_ROWS:
             picks = np.random.default_rng(0).choice(picks, _MOST_ROWS, p=share)
@@ -166,35 +174,9 @@ class ColumnEffect:
         bases = [term.mean_columns(sample, share, self.name, grid) for term in self._joint_bases]
         return np.hstack(means + bases)
 
-    def log_ratios(
-        self, draws: Draws, values: Floats, reference: float, times: Floats | None, cause: int
-    ) -> Floats:
-        """Return the (values, times, draws) log hazard ratios against the reference.
-
-        Without times it is the part that is constant in time, which only one unit has.
-        """
-        model = self._problem.model
-        rows = model.projected(self._rows(np.append(values, reference)))
-        if model.n_hidden > 1:
-            assert times is not None
-            with np.errstate(divide="ignore", invalid="ignore"):
-                logs = np.log(Predictor(model, draws).hazard(rows, times, all_draws))
-                return logs[:-1] - logs[-1]
-        layout, functions = model.layout, model.time_basis
-        own = draws.weights[..., cause * layout.groups.stop :][..., : layout.varying.stop]
-        own = own.reshape(-1, layout.varying.stop).T
-        logs = ((rows.inputs[:-1] - rows.inputs[-1]) @ own[layout.inputs])[:, None]
-        if isinstance(outside := model.outside_predictor(rows, draws), np.ndarray):
-            logs += (outside[cause, :-1] - outside[cause, -1])[:, None]
-        if times is None:
-            return logs
-        varying = own[layout.varying].reshape(rows.varying.shape[1], len(functions), own.shape[1])
-        changes = np.tensordot(rows.varying[:-1] - rows.varying[-1], varying, 1)
-        return logs + functions[:, interval_of(times, model.edges)].T @ changes
-
-    def _rows(self, values: Floats) -> Rows:
+    def rows(self, values: Floats) -> Rows:
         """Return a row for each value, in which all terms without the column are at their means."""
-        design, model = self._problem.design, self._problem.model
+        design, model = self._effects.design, self._effects.model
         linear, own = design.linear, self._ones(1).along(self.name, self._encoded(values))
         inputs = np.zeros((len(values), model.all_inputs.shape[1]))
         inputs[:, : len(linear.names)] = linear.center
@@ -212,11 +194,11 @@ class ColumnEffect:
 
     def _joint_places(self) -> Integers:
         places = [term.columns for term in self._joint]
-        places += [self._problem.design.flexible[term] for term in self._joint_bases]
+        places += [self._effects.design.flexible[term] for term in self._joint_bases]
         return np.r_[tuple(places)]
 
     def _ones(self, n_rows: int) -> Values:
-        variables = self._problem.design.variables
+        variables = self._effects.design.variables
         return Values(variables, np.ones((n_rows, max(v.place.stop for v in variables))))
 
     def _encoded(self, values: Floats) -> Floats:

@@ -15,7 +15,9 @@ from leapnet._typing import Booleans, Floats, Integers
 def group_roots(model: AdditiveModel, positions: Sequence[int], draws: Draws) -> Floats:
     """Return (chain, draw, copy, k, k) roots of the covariance of one set of group terms."""
     block = model.terms.of_kind("groups")[positions[0]]
-    precisions = draws.precisions.reshape(*draws.values.shape[:2], -1, model.parameters.n_precisions)
+    precisions = draws.precisions.reshape(
+        *draws.values.shape[:2], -1, model.parameters.n_precisions
+    )
     if block.tie:
         return model.group_root(block.tie, precisions)
     return precisions[..., model.parameters[block.name].precision, None, None] ** -0.5

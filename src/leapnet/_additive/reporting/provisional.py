@@ -32,7 +32,7 @@ def provisional_target(models: Sequence[AdditiveModel]) -> Target:
 def _curvature(model: AdditiveModel) -> Floats:
     total = model.information.sum() / model.n_hidden
     curvature = np.full(model.parameters.n_weights, total)
-    curvature[model.parameters[model.baseline.name].index] /= model.n_cells * model.n_strata
+    curvature[model.parameters[model.baseline.name].index] /= np.prod(model.baseline_shape)
     return curvature
 
 

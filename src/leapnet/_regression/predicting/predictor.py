@@ -1,7 +1,6 @@
 """A regression's predictions, as reductions over its draws of a few rows at a time."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -55,8 +54,7 @@ class Predictor:
     def mean(self, new: NewRows) -> Floats:
         """Return each row's expected target."""
         if isinstance(self.distribution, Real) and self._n_draws > 1:
-            centre = replace(self._draws, values=self._draws.values.mean((0, 1), keepdims=True))
-            return Predictor(self._readout, centre, self._n_threads).mean(new)
+            return Predictor(self._readout, self._draws.centre(), self._n_threads).mean(new)
 
         def some(rows: Rows, _: slice) -> Floats:
             spread = self._spread(rows)

@@ -1,7 +1,5 @@
 """The check that counts vary no more than their family allows."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import chdtrc
 
@@ -17,12 +15,14 @@ _LEAST_VARIANCE = 0.25
 
 def overdispersion(fit: Fit[RegressionProblem]) -> str | None:
     """Say so if Pearson's residuals belie a Poisson or a binomial family."""
-    problem, draws = fit.problem, fit.draws()
+    problem = fit.problem
     targets, (values, trials), weight = problem.targets, problem.observed, problem.model.weight
     if targets.family != "poisson" and trials.max() <= 1:
         return None
-    centre = replace(draws, values=draws.values.mean(axis=(0, 1), keepdims=True))
-    predictor, new = Predictor(problem.readout, centre), NewRows.complete(problem.model.rows)
+    predictor, new = (
+        Predictor(problem.readout, fit.draws().centre()),
+        NewRows.complete(problem.model.rows),
+    )
     variances = trials * predictor.sd(new) ** 2
     squares = (values - trials * predictor.mean(new)) ** 2 / (variances + _LEAST_VARIANCE)
     expected = float(weight @ (variances / (variances + _LEAST_VARIANCE)))

@@ -37,7 +37,9 @@ class RegressionReadout(AdditiveReadout[RegressionModel]):
     def own_names(self) -> list[str]:
         """The family's own parameters."""
         parameters = self.parameters
-        return list(self.model.own(np.zeros(parameters.n_weights), np.ones(parameters.n_precisions)))
+        return list(
+            self.model.own(np.zeros(parameters.n_weights), np.ones(parameters.n_precisions))
+        )
 
     def level(self, draws: Draws) -> Floats:
         """Return the (chain, draw) predictor where the terms add nothing."""
@@ -46,7 +48,9 @@ class RegressionReadout(AdditiveReadout[RegressionModel]):
     def own(self, draws: Draws) -> dict[str, Floats]:
         """Return the family's own parameters, with any thresholds where the terms add nothing."""
         own = self.model.own(draws.weights, draws.precisions)
-        return {name: values * self.unit if name == "sigma" else values for name, values in own.items()}
+        return {
+            name: values * self.unit if name == "sigma" else values for name, values in own.items()
+        }
 
     def read(self, name: str, draws: Draws) -> Floats:
         if name == "intercept":

@@ -1,5 +1,6 @@
 """All that plots may ask of a fitted regression."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from leapnet._regression.predicting.predictor import NewRows, Predictor
 from leapnet._regression.problem import RegressionProblem
 from leapnet._regression.reporting.tables import WORDS
 from leapnet._results.paging import thinned
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 
 class RegressionView:
@@ -48,6 +49,16 @@ class RegressionView:
         rows = model.projected(column.rows(np.append(values, reference)))
         predictors = self.readout.unit * PredictorDraws(model, self.draws).of(rows)[0]
         return predictors[:-1] - predictors[-1]
+
+    def ranked_groups(
+        self, name: str, choose: Callable[[int], Integers]
+    ) -> tuple[list[str], Floats]:
+        """Return the labels and (groups, draws) effects of some ranks, chosen from their number."""
+        (levels,) = self.readout.dims(name).values()
+        means = self.readout.read_some(name, self.draws.centre(), slice(None)).ravel()
+        shown = np.argsort(means, kind="stable")[choose(len(levels))]
+        draws = self.readout.read_some(name, self.draws, shown)
+        return [levels[k] for k in shown], draws.reshape(-1, len(shown)).T
 
     def replicates(self, X: Any, y: Any, n_sets: int) -> tuple[Floats, Floats, Floats]:
         """Return the rows' targets and weights, and at most ``n_sets`` sets of new targets."""
