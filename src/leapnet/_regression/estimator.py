@@ -173,7 +173,7 @@ class Regression(RegressionPredictions):
         ----------
         group : str, optional
             A column of groups, such as ``"g"`` or ``"a:b"``, unless there is only one. Its slopes
-            follow its intercepts, in rows such as ``"x | 12"``. ``"(0 + x | g)"`` gives those alone.
+            follow its intercepts, in rows such as ``"x | 12"``. ``"(0 + x | g)"`` gives only them.
         prob : float
             The probability inside the intervals.
         """

@@ -190,13 +190,11 @@ class Targets:
             return Observed(successes, successes + failures)
         if self.levels is not None:
             return Observed(self.scores[match_classes(first, self.levels)], ones)
-        if first.levels is not None and first.levels.dtype.kind not in "biuf":
-            if all(isinstance(x, str) and x[:1].isalpha() for x in first.levels.tolist()):
-                raise ValueError(
-                    f"{first.title} holds labels, {listing(first.levels)}, but family="
-                    f"{self.family!r} needs numbers. Use family='binomial' for two labels, or "
-                    "'ordinal' for ordered ones."
-                )
+        if first.levels is not None and all(str(x)[:1].isalpha() for x in first.levels.tolist()):
+            raise ValueError(
+                f"{first.title} holds labels, {listing(first.levels)}, but family={self.family!r} "
+                "needs numbers. Use family='binomial' for two labels, 'ordinal' for ordered ones."
+            )
         if self.is_real:
             return Observed(read_numbers(first, "y"), ones)
         advice = "For a rate, fit the counts with offset(log(exposure)) in the formula."
@@ -353,8 +351,8 @@ def _check_variation(
     is_full = targets.family == "binomial" and (values == trials).all()
     if targets.family != "ordinal" and (is_full or not values.any()):
         refuse(
-            f"{title} has no {'failure' if is_full else 'event'} in any of {len(values):,} rows, so "
-            "the effects will only repeat their priors.",
+            f"{title} has no {'failure' if is_full else 'event'} in any of {len(values):,} rows, "
+            "so the effects will only repeat their priors.",
             [targets.name, "y"],
             trust,
             is_certain=False,

@@ -1,4 +1,4 @@
-"""One column's effect on a hazard or a regression's mean: over its values, over time, or by group."""
+"""One column's effect: over its values, over time, or by group."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any

@@ -26,7 +26,7 @@ _TAIL, _POINTS = 0.005, 41
 class Effects:
     """The effects of a model's columns.
 
-    ``weight`` is each row's say in the marks. Without rows, ``stored`` is an earlier :meth:`digest`.
+    ``weight`` is each row's say in the marks. Without rows, ``stored`` is their :meth:`digest`.
     """
 
     def __init__(

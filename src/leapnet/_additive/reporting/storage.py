@@ -43,7 +43,7 @@ def restored(record: Record) -> tuple[Design, Record, Record]:
 
 
 def identity(design: Design, data: Record, weight: Floats | None = None) -> Record:
-    """Return a problem's identity, given its ``data``. A ``weight`` standardises the inputs anew."""
+    """Return a problem's identity, given its ``data``. A ``weight`` standardises it anew."""
     linear, groups = design.linear, design.groups
     inputs, center, scale = data["inputs"][:, : len(linear.names)], linear.center, linear.scale
     if weight is not None:

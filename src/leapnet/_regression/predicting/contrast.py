@@ -64,7 +64,7 @@ def contrast_table(
     if len(labels) > 1:
         notes.append(
             f"p_exceeds_first is the probability that a subgroup's {what} exceeds the first's. "
-            "Near 0 or 1, the two differ. Under a logit or a log they can do so with no interaction "
-            "in the formula, only because their means differ."
+            "Near 0 or 1, the two differ. Under a logit or a log they can do so without an "
+            "interaction in the formula, only because their means differ."
         )
     return Summary(title, labels, columns, notes, by if isinstance(by, str) else "rows")

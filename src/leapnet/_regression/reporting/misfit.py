@@ -33,6 +33,7 @@ def overdispersion(fit: Fit[RegressionProblem]) -> str | None:
     if targets.family == "poisson":
         remedy = "Use family='negative_binomial'."
     return (
-        f"The counts vary {total / expected:.3g} times as much as family={targets.family!r} allows, "
-        f"so the intervals are about {np.sqrt(total / expected):.2g} times too narrow. {remedy}"
+        f"The counts vary {total / expected:.3g} times as much as family={targets.family!r} "
+        f"allows, so the intervals are about {np.sqrt(total / expected):.2g} times too narrow. "
+        f"{remedy}"
     )
