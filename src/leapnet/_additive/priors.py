@@ -1,7 +1,7 @@
 """The priors of a formula's terms, as plain data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import NamedTuple, Self
@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from leapnet._additive.design import Design
+from leapnet._additive.linear_prior import term_basis
 from leapnet._additive.span import Span
 from leapnet._additive.terms import Groups
 from leapnet._additive.terms.linear import LinearTerm
@@ -20,7 +21,10 @@ from leapnet._typing import Floats, Integers
 from leapnet.priors import Gamma, HalfT, Normal
 
 FIXED = -1
-_RIDGE = Gamma(1.0, 0.01)
+_RIDGE_RATE = 0.01
+# What a dot sweeps in keeps the weak prior down to the first number of events for each column. From
+# the second on, the columns' prior variances add up to about one. The rate is geometric between.
+_ENOUGH_EVENTS, _TOO_FEW_EVENTS, _WEAK_RATE = 1.75, 1.25, 1.5
 # The prior sd of the predictor's mean, where a category's levels stand in for the intercept.
 _LEVEL_SD = 10.0
 
@@ -38,11 +42,15 @@ class PriorOptions(NamedTuple):
         Whether each of them has a precision of its own.
     named : mapping
         The priors of single terms.
+    n_events : float
+        The events, or the rows of a real outcome. If they are too few for the columns that a dot
+        sweeps in, those are shrunk. Infinity keeps them under ``shared``.
     """
 
     shared: Gamma | Normal
     is_ard: bool
     named: Mapping[str, Prior]
+    n_events: float = math.inf
 
 
 class PriorBlock(NamedTuple):
@@ -107,46 +115,50 @@ class TermPriors:
         is_wide = np.zeros(len(kept), dtype=bool)
         if span is not None:
             kept, is_wide[span.wide] = span.kept[span.kept < len(kept)], True
+        # How many of the kept columns come before each column.
+        before = np.searchsorted(kept, np.arange(len(is_wide) + 1)).tolist()
         # Each column has a u of its own, until its term says otherwise.
-        basis, mean, is_used = np.eye(len(kept)), np.zeros(len(kept)), ~linear.constant[kept]
+        basis, mean, is_used = np.eye(len(kept)), np.zeros(len(kept)), np.ones(len(kept), bool)
         blocks: dict[tuple[str, str], PriorBlock] = {}
         nodes, places = np.full(len(linear.names), FIXED), dict[tuple[str, str], int]()
-        # A term with a column for every level holds the intercept, which gets a u of its own.
-        full = next((t for t in linear.terms if all(t.is_full) and t.label not in fixed), None)
-        if full is not None and not design.has_intercept:
+        # Without an intercept, a term with a column for every level stands in for it.
+        may_stand_in = () if design.has_intercept else linear.terms
+        full = next((t for t in may_stand_in if all(t.is_full) and t.label not in fixed), None)
+        if full is not None:
             means = weight @ inputs[:, : len(linear.names)] / weight.sum()
             linear = replace(linear, center=means * linear.scale)
             inputs = inputs[:, : len(linear.names)] - means
-        for term in linear.terms:
-            if isinstance(normal := given.get(term.label), Normal):
-                own = np.searchsorted(kept, np.arange(len(nodes))[term.columns])
-                scale = (linear.scale * ~linear.constant)[term.columns]
-                mean[own], basis[own, own] = normal.mean * scale, normal.sd * scale
-                continue
-            prior = given.get("ridge", _RIDGE) if term.is_ridge else options.shared
+        for term, (key, prior) in zip(linear.terms, _sharing(design, options), strict=True):
+            start, stop = term.columns.start, term.columns.stop
+            own = slice(before[start], before[stop])
             if not isinstance(prior, Normal):
-                if (key := _sharing(term, options)) not in blocks:
-                    places[key] = len(blocks)
-                    blocks[key] = _block(key[0], key[1] and "ard", 0, prior)
+                if key not in blocks:
+                    places[key], blocks[key] = (
+                        len(blocks),
+                        _block(key[0], key[1] and "ard", 0, prior),
+                    )
                 nodes[term.columns] = places[key]
-            is_simple = len(term.factors) == term.columns.stop - term.columns.start == 1
-            if not ((is_simple and not term.margins) or is_wide[term.columns.start]):
-                columns, vectors = linear.prior_block(term, inputs, weight, fixed)
-                own = np.searchsorted(kept, np.arange(term.columns.start, term.columns.stop))
-                basis[:, own], is_used[own] = 0, np.arange(len(own)) < vectors.shape[1]
-                basis[np.ix_(np.searchsorted(kept, columns), own[: vectors.shape[1]])] = vectors
+            elif term.label in fixed:
+                mean[own] = prior.mean * linear.scale[term.columns]
+                basis[own, own] *= prior.sd * linear.scale[term.columns]
+                continue
+            is_simple = len(term.factors) == stop - start == 1 and not term.margins
+            if not (is_simple or is_wide[start]):
+                columns, vectors = term_basis(term, linear, design.variables, inputs, weight, fixed)
+                basis[:, own], is_used[own] = 0, np.arange(stop - start) < vectors.shape[1]
+                basis[[before[j] for j in columns], own.start : own.start + vectors.shape[1]] = (
+                    vectors
+                )
             if isinstance(prior, Normal):
-                basis[
-                    :, slice(*np.searchsorted(kept, [term.columns.start, term.columns.stop]))
-                ] *= prior.sd
+                basis[:, own] *= prior.sd
         owner = nodes[kept]
-        if full is not None and not design.has_intercept:
-            level = np.zeros(len(nodes))
-            level[full.columns] = (linear.scale * ~linear.constant)[full.columns]
-            basis -= np.outer(level[kept], means[kept] @ basis)
-            mean -= level[kept] * (means[kept] @ mean)
-            last = np.searchsorted(kept, full.columns.stop - 1)
-            basis[:, last], is_used[last], owner[last] = _LEVEL_SD * level[kept], True, FIXED
+        if full is not None:  # The others are centred, as they would be beside an intercept.
+            own = slice(before[full.columns.start], before[full.columns.stop])
+            level, last = linear.scale[full.columns], own.stop - 1
+            basis[own] -= np.outer(level, means[kept] @ basis)
+            mean[own] -= level * (means[kept] @ mean)
+            basis[:, last], is_used[last], owner[last] = 0, True, FIXED
+            basis[own, last] = _LEVEL_SD * level
         others = [
             _block(term.name, term.slot, term.size, given.get(term.name, term.prior))._replace(
                 tie=term.tie if isinstance(term, Groups) else ""
@@ -183,7 +195,7 @@ def find_span(
     is_alike = np.zeros(inputs.shape[1], dtype=bool)
     for term in alike:
         is_alike[term.columns] = True
-    wide = np.flatnonzero(is_alike[: len(linear.names)] & ~linear.constant)
+    wide = np.flatnonzero(is_alike)
     if len(wide) <= n_rows:
         check_n_wide_inputs(len(linear.names), n_rows)
         return None
@@ -195,9 +207,33 @@ def find_span(
     return Span.of(inputs, wide, np.flatnonzero(~is_alike), entropy, contrasts)
 
 
-def _sharing(term: LinearTerm, options: PriorOptions) -> tuple[str, str]:
-    """Return the name of a linear term's precision, and its label if no other term shares it."""
-    return ("ridge", "") if term.is_ridge else ("coef_precision", term.label * options.is_ard)
+def _sharing(design: Design, options: PriorOptions) -> list[tuple[tuple[str, str], Prior]]:
+    """Return each linear term's prior, after its precision's name and, under ARD, its label."""
+    given, terms = _checked(options.named, design), design.linear.terms
+    before = [0, *np.cumsum(~design.linear.constant).tolist()]
+
+    def n_varying(some: Iterable[LinearTerm]) -> int:
+        return int(sum(before[term.columns.stop] - before[term.columns.start] for term in some))
+
+    n_ridge = n_varying(term for term in terms if term.is_ridge)
+    ridge = ("ridge", ""), given.get("ridge", Gamma(1.0, min(_RIDGE_RATE, 1 / max(n_ridge, 1))))
+    weak = [t for t in terms if not (t.is_ridge or t.label in given)]
+    n_swept, swept = n_varying(term for term in weak if term.is_dotted), None
+    if n_swept and options.n_events < _ENOUGH_EVENTS * n_swept:
+        ends = [_TOO_FEW_EVENTS, _ENOUGH_EVENTS], np.log([1 / n_swept, _WEAK_RATE])
+        name = "coef_precision" if all(term.is_dotted for term in weak) else "dot"
+        swept = (name, ""), Gamma(1.0, np.exp(np.interp(options.n_events / n_swept, *ends)))
+
+    def of(term: LinearTerm) -> tuple[tuple[str, str], Prior]:
+        if term.label in given:
+            return ("", term.label), given[term.label]
+        if term.is_ridge:
+            return ridge
+        if swept and term.is_dotted:
+            return swept
+        return ("coef_precision", term.label * options.is_ard), options.shared
+
+    return list(map(of, terms))
 
 
 def _block(name: str, kind: str, size: int, prior: Prior | None) -> PriorBlock:
@@ -210,15 +246,13 @@ def _block(name: str, kind: str, size: int, prior: Prior | None) -> PriorBlock:
 
 def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
     """Return the most main effects that share one precision, and that no other term involves."""
-    terms, named = design.linear.terms, _checked(options.named, design)
+    terms = design.linear.terms
     margins, smoothed = {k for term in terms for k in term.margins}, set(design.trends.values())
     sharing: dict[tuple[str, str], list[LinearTerm]] = {}
-    for k, term in enumerate(terms):
-        is_tied = k in margins or term.columns.start in smoothed or term.label in named
-        is_tied |= bool(term.margins) or term.is_full[0]
-        is_tied |= isinstance(options.shared, Normal) and not term.is_ridge
-        if len(term.factors) == 1 and not (is_tied or _sharing(term, options)[1]):
-            sharing.setdefault(_sharing(term, options), []).append(term)
+    for k, (term, (key, prior)) in enumerate(zip(terms, _sharing(design, options), strict=True)):
+        is_tied = k in margins or term.margins or term.is_full[0] or term.columns.start in smoothed
+        if len(term.factors) == 1 and not (is_tied or key[1] or isinstance(prior, Normal)):
+            sharing.setdefault(key, []).append(term)
     return max(
         sharing.values(),
         key=lambda alike: sum(term.columns.stop - term.columns.start for term in alike),

@@ -43,7 +43,7 @@ def make_model(
 ) -> SurvivalModel:
     """Return the model: in the span of its rows, if one prior covers more inputs than rows."""
     has_prior, span = options["method"] != "ml", None
-    arguments = design, rows.inputs, outcome.weight * portions(outcome), _options(prior)
+    arguments = design, rows.inputs, outcome.weight * portions(outcome), _options(prior, outcome)
     if has_prior and len(design.names) > len(rows):
         span = find_span(*arguments, entropy_from(options["random_state"]))
     else:
@@ -76,13 +76,24 @@ def unreduced(model: SurvivalModel, design: Design) -> SurvivalModel:
     check_n_wide_inputs(len(design.names), len(model.rows))
     rows, weight = replace(model.rows, inputs=model.span.inputs), model.outcome.weight
     terms = TermPriors.of(
-        design, rows.inputs, weight * portions(model.outcome), _options(model.prior), None
+        design,
+        rows.inputs,
+        weight * portions(model.outcome),
+        _options(model.prior, model.outcome),
+        None,
     )
     return replace(model, rows=rows, input_names=design.names, terms=terms, span=None)
 
 
-def _options(prior: SurvivalPrior) -> PriorOptions:
-    return PriorOptions(prior.coef_precision, prior.coef == "ard", prior.terms or {})
+def _options(prior: SurvivalPrior, outcome: SurvivalOutcome) -> PriorOptions:
+    options = PriorOptions(prior.coef_precision, prior.coef == "ard", prior.terms or {})
+    if not prior._has_default_coef():
+        return options
+    events = outcome.weight * outcome.at_midpoints().event
+    if outcome.cause is not None:  # A rare cause must not shrink the effects on a common one.
+        causes = np.unique(outcome.cause)
+        return options._replace(n_events=max(events[outcome.cause == k].sum() for k in causes))
+    return options._replace(n_events=events.sum())
 
 
 def _time_basis(design: Design, rows: Rows, outcome: SurvivalOutcome, edges: Floats) -> Floats:

@@ -31,7 +31,8 @@ class SurvivalPrior(BaseEstimator):
     coef_precision : Gamma
         The prior on that precision. The default leaves a real effect nearly unshrunk;
         ``Gamma(1, 0.01)`` ranks patients a little better, but pulls every ratio towards 1. A large
-        shape, as in ``Gamma(1e6, 1e6 / value)``, fixes the precision.
+        shape, as in ``Gamma(1e6, 1e6 / value)``, fixes the precision. Under the default alone, the
+        columns that a ``.`` sweeps in are shrunk if there are under 1.75 events for each.
     smoothness : Gamma
         The prior on the precision of the differences between log hazards of nearby intervals.
     width : float
@@ -67,6 +68,10 @@ class SurvivalPrior(BaseEstimator):
         self.level_mean = level_mean
         self.level_sd = level_sd
         self.terms = terms
+
+    def _has_default_coef(self) -> bool:
+        is_default = self.coef_precision.get_params() == _COEF_PRECISION.get_params()
+        return is_default and self.coef == "ridge"
 
     def _check(self) -> None:
         if not (isinstance(self.coef, str) and self.coef in _COEF_PRIORS):

@@ -132,6 +132,9 @@ def expand(
             if (symbol,) not in linear:
                 message = f"{term.label} includes the linear effect of {symbol.label}"
                 raise formula.error(term.at, f"{message}, which cannot be removed.")
+    for symbol in (symbol for term in others if term.kind == "|" for symbol in term.symbols):
+        if (symbol,) in linear:  # To give it slopes is to name it.
+            linear[symbol,] = linear[symbol,]._replace(dotted=())
     groupings = {k: term.by for k, term in enumerate(others) if isinstance(term.by, Grouping)}
     with_intercept = {frozenset(own.columns) for own in groupings.values() if own.has_intercept}
     for k, own in groupings.items():
@@ -247,7 +250,7 @@ class _Expander:
         symbols = sorted({*left.symbols, *right.symbols}, key=self.mention.__getitem__)
         if len(symbols) > MAX_ORDER:
             raise self.formula.error(right.at, TOO_HIGH_AN_ORDER)
-        return Call("linear", tuple(symbols), at=right.at)
+        return Call("linear", tuple(symbols), at=right.at, dotted=left.dotted + right.dotted)
 
 
 def _symbol(node: Node) -> Symbol:

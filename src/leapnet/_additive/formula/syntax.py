@@ -397,7 +397,7 @@ class _Parser:
             level = self.level() if self.accept(",") else None
             return Node(kind, name.at, column=name.column, level=level)
         read = self.name if kind == "strata" else self.sum
-        parts, by = [read()], []
+        parts, by = [read()], list[Node]()
         while not by and (comma := self.accept(",")):
             is_option = self.next.kind == "name" and self.tokens[self.position + 1].kind == "="
             if is_option and (kind, self.next.text) == ("s", "by"):

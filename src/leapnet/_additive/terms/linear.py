@@ -1,4 +1,4 @@
-"""Linear terms: R's treatment coding, and a basis for priors that no coding changes."""
+"""Linear terms: the columns of R's treatment coding."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,7 +14,6 @@ from leapnet._additive.formula.expansion import Call
 from leapnet._additive.formula.variables import Values, Variable
 from leapnet._additive.terms.base import Training
 from leapnet._additive.terms.strata import aliased_within
-from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
 from leapnet._data.messages import is_trusted, listing, warn
 from leapnet._data.moments import aliased_columns, center_and_scale
@@ -23,8 +22,6 @@ from leapnet._data.passes import standardise
 from leapnet._io.tree import Record, pick
 from leapnet._typing import Booleans, Floats, Integers
 
-# The sd, among standardised columns, below which a direction is taken for rounding error.
-_NULL_SD = 1e-7
 # What every main effect has; there may be tens of thousands.
 _AGAINST_REFERENCE: tuple[bool, ...] = (False,)
 _NO_MARGINS: set[int] = set()
@@ -43,6 +40,8 @@ class LinearTerm(NamedTuple):
         Per factor: the reference level has a column too, as no earlier term stands in for it.
     margins : tuple of int
         The earlier terms that it contains, or that stand in for its reference levels.
+    is_dotted : bool
+        Whether only a ``.`` brought it in.
     """
 
     label: str
@@ -52,6 +51,7 @@ class LinearTerm(NamedTuple):
     factors: tuple[int, ...]
     is_full: tuple[bool, ...]
     margins: tuple[int, ...]
+    is_dotted: bool = False
 
     def names(self, variables: Sequence[Variable]) -> list[str]:
         """Label the columns."""
@@ -83,7 +83,7 @@ class Linear:
     ----------
     names, center, scale, constant, aliased
         Per column, as in :class:`Encoding`. A column is also aliased if it is linear in earlier
-        ones and the strata.
+        ones and the strata. A constant one is zero in the training rows, but not in others.
     """
 
     terms: tuple[LinearTerm, ...]
@@ -131,7 +131,8 @@ class Linear:
             # A level of each row makes up for the intercept, so that the others' spread counts.
             scale = scale if any(all(term.is_full) for term in terms) else size
         linear = cls(tuple(terms), names, center, scale, constant, aliased)
-        return linear, linear.standardised(columns)
+        linear.standardised(columns)[:, constant] = 0
+        return linear, columns
 
     def columns(self, values: Values) -> Floats:
         """Make the columns of new rows. They may overwrite the ``values``."""
@@ -140,46 +141,12 @@ class Linear:
     def standardised(self, columns: Floats) -> Floats:
         """Standardise columns in place."""
         standardise(columns, self.center, self.scale)
-        columns[:, self.constant] = 0
         return columns
 
     @cached_property
     def source(self) -> tuple[str, ...]:
         """The label of the term behind each column."""
         return tuple(term.label for term in self.terms for _ in self.names[term.columns])
-
-    def prior_block(
-        self, term: LinearTerm, inputs: Floats, weight: Floats, fixed: Collection[str]
-    ) -> tuple[list[int], Floats]:
-        """Return some columns and ``B``, where the term adds ``B @ u`` to their coefficients.
-
-        With ``u`` iid, no coding, shift or scale changes the prior of the predictions. A category's
-        levels all have one prior. An interaction's ``u`` are the weights of its whitened columns,
-        less their fit on the terms that it contains, but for those labelled in ``fixed``.
-        """
-
-        def varying(each: LinearTerm) -> list[int]:
-            return [j for j in range(each.columns.start, each.columns.stop) if not self.constant[j]]
-
-        own = varying(term)
-        if len(term.factors) == 1 and term.is_full[0]:
-            own = own[1:]
-        if not own or (len(own) == 1 and len(term.factors) == 1 and not term.margins):
-            return own, np.eye(len(own))
-        if len(term.factors) == 1 and not term.margins:
-            contrasts = Contrasts.of(
-                [slice(own[0], own[-1] + 1)], self.center, self.scale, inputs, weight
-            )
-            return own, contrasts.factors[0].coefficients(np.eye(len(own))).T
-        margins = (self.terms[k] for k in term.margins)
-        lower = [j for margin in margins if margin.label not in fixed for j in varying(margin)]
-        rows = inputs[:, lower + own] * np.sqrt(weight[:, None] / weight.sum())
-        triangle = np.asarray(np.linalg.qr(rows, mode="r"))
-        contained, columns = triangle[:, : len(lower)], triangle[:, len(lower) :]
-        fit = np.linalg.lstsq(contained, columns, rcond=_NULL_SD)[0]
-        _, sds, directions = np.linalg.svd(columns - contained @ fit, full_matrices=False)
-        whitening = directions[sds > _NULL_SD].T / sds[sds > _NULL_SD]
-        return lower + own, np.vstack([-fit @ whitening, whitening])
 
     def record(self) -> Record:
         """Return plain values and arrays, for a file."""
@@ -230,7 +197,11 @@ def code_terms(
             is_full, width, spanned_by[frozenset()] = (True,), first.width(True), position
         count(width, call)
         place, coding = slice(start, start := start + width), (is_full, tuple(sorted(margins)))
-        terms.append(LinearTerm(call.label, place, call.columns, call.is_ridge, factors, *coding))
+        terms.append(
+            LinearTerm(
+                call.label, place, call.columns, call.is_ridge, factors, *coding, bool(call.dotted)
+            )
+        )
     labels = Counter(term.label for term in terms)
     for call, term in zip(calls[::-1], terms[::-1], strict=True):
         if labels[term.label] > 1:
