@@ -36,6 +36,7 @@ extensions = {
   '_multitask/likelihood': ['shared_density', 'task_kernel', 'task_rows'],
   '_regression/likelihood': ['row_kernel'],
   '_results': ['ranks'],
+  '_survival/cox': ['cox_kernel'],
   '_survival/likelihood': ['hazard_kernel'],
   '_survival/predicting': ['curves', 'over_draws', 'row_hazard', 'score_moments'],
 }
