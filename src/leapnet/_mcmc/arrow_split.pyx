@@ -12,21 +12,21 @@ can bias the chain.
 
 import numpy as np
 
-from libc.math cimport M_PI, NAN, cos, exp, fabs, isfinite, log, log1p, sin, sqrt
+from libc.math cimport M_PI, NAN, cos, exp, isfinite, log, log1p, sin, sqrt
 from libc.string cimport memcpy
 
 from leapnet._core.likelihood cimport Likelihood
 from leapnet._mcmc.arrow_factor cimport ArrowFactor
 from leapnet._mcmc.chain cimport Chain, Point
-from leapnet._mcmc.random cimport exponential, gamma, normal, uniform
+from leapnet._mcmc.random cimport bitgen_t, exponential, gamma, normal, uniform
 from leapnet._mcmc.split cimport Split
 
 from leapnet._core.likelihood import checked
 from leapnet._model.noise import LEAST_VARIANCE
 
 cdef double FREEDOM = 5  # of the t that ellipses are drawn from
-cdef double LARGEST_LOG = 200, FLOOR = LEAST_VARIANCE
-cdef int MOST_SHRINKS = 40
+cdef double LARGEST_SD = 1e40, FLOOR = LEAST_VARIANCE
+cdef int FRESH_TRIES = 2, MOST_TRIES = 40
 
 
 cdef class ArrowSplit(Split):
@@ -35,13 +35,12 @@ cdef class ArrowSplit(Split):
     cdef ArrowFactor factor, earlier
     cdef const Py_ssize_t[::1] order, beside_starts, beside_columns, level_nodes
     cdef const double[::1] beside, whole_linear
-    # Each ellipse has a run of the nodes and of their means, and a square root after the last's.
+    # Each ellipse has a run of the nodes and of their offsets and means, and a square root after the last's.
     cdef const Py_ssize_t[::1] ellipse_starts, ellipse_nodes
-    cdef const double[::1] ellipse_means, ellipse_roots
+    cdef const double[::1] ellipse_offsets, ellipse_means, ellipse_roots
     cdef double* linear
     cdef double* work
-    cdef double* scales  # the logs of the precisions, and then of any noise's sd
-    cdef double* trial_scales
+    cdef double log_sigma, trial_log_sigma  # of any noise
     cdef double* ellipse_work
 
     def __init__(self, Chain chain, hint, layout, ellipses, Py_ssize_t n_steps, double angle,
@@ -56,16 +55,16 @@ cdef class ArrowSplit(Split):
         self.beside_columns = layout.beside.indices.astype(np.intp)
         self.whole_linear = checked(hint.slope, (size,), "slope")[layout.order]
         self.level_nodes = np.intersect1d(hint.level_nodes, range(n_scales - 1)).astype(np.intp)
-        nodes, means, roots = [np.zeros(0, np.intp)], [np.zeros(0)], [np.zeros(0)]
-        for _, own, mean, root in ellipses:
+        nodes, offsets, means, roots = [np.zeros(0, np.intp)], [[]], [[]], [[]]
+        for _, own, offset, mean, root in ellipses:
             nodes.append(np.arange(n_scales)[own])
+            offsets.append(checked(offset, (len(own),), "offset"))
             means.append(checked(mean, (len(own),), "mean"))
             roots.append(checked(root, (len(own), len(own)), "root").ravel())
         self.ellipse_starts = np.cumsum([len(own) for own in nodes])
         self.ellipse_nodes, self.ellipse_means = np.concatenate(nodes), np.concatenate(means)
-        self.ellipse_roots = np.concatenate(roots)
+        self.ellipse_offsets, self.ellipse_roots = np.concatenate(offsets), np.concatenate(roots)
         self.linear, self.work = self.allocate(size), self.allocate(size)
-        self.scales, self.trial_scales = self.allocate(n_scales), self.allocate(n_scales)
         self.ellipse_work = self.allocate(3 * self.ellipse_nodes.shape[0])
         self.condition()
 
@@ -155,55 +154,63 @@ cdef class ArrowSplit(Split):
         """Take a step on each ellipse, from a state of this log density."""
         cdef Py_ssize_t i, first, size
         cdef const double* root = &self.ellipse_roots[0]
-        for i in range(self.chain.prior.n_precisions):
-            self.scales[i] = log(self.chain.precisions[i])
         for i in range(self.ellipse_starts.shape[0] - 1):
             first = self.ellipse_starts[i]
             size = self.ellipse_starts[i + 1] - first
-            density = self.slice(&self.ellipse_nodes[first], &self.ellipse_means[first], root, size,
-                                 density)
+            density = self.slice(first, size, root, density)
             root += size * size
 
-    cdef double slice(self, const Py_ssize_t* nodes, const double* mean, const double* root,
-                      Py_ssize_t size, double density) noexcept nogil:
-        """Move some scales, which the t with this mean and lower triangular root fits roughly."""
-        cdef Py_ssize_t i, _, n_precisions = self.chain.prior.n_precisions
+    cdef double slice(self, Py_ssize_t first, Py_ssize_t size, const double* root,
+                      double density) noexcept nogil:
+        """Move some scales within a slice of their density over their t's; return the new density.
+
+        Fresh draws from the t come first. Their chance of success is the same all over the slice.
+        """
+        cdef const Py_ssize_t* nodes = &self.ellipse_nodes[first]
+        cdef const double* offset = &self.ellipse_offsets[first]
+        cdef const double* mean = &self.ellipse_means[first]
+        cdef Py_ssize_t i, attempt, last = self.chain.prior.n_precisions
+        cdef bitgen_t* rng = &self.chain.rng
         cdef double* here = self.ellipse_work
         cdef double* other = here + size
         cdef double* trial = other + size
-        cdef double value, power = 0.5 * (FREEDOM + size)
+        cdef double sd, value, gain, spread, power = 0.5 * (FREEDOM + size)
+        cdef double least = density - exponential(rng), angle = 0, low = 0, high = 0
         for i in range(size):
-            value = self.scales[nodes[i]] - mean[i] - self.chain.simd.dot(root + i * size, here, i)
+            sd = exp(self.log_sigma) if nodes[i] == last else self.chain.precisions[nodes[i]] ** -0.5
+            value = log(sd + offset[i]) - mean[i] - self.chain.simd.dot(root + i * size, here, i)
             here[i] = value / root[i * size + i]
+            least += log1p(offset[i] / sd)
         cdef double squares = self.chain.simd.dot(here, here, size)
-        cdef double spread = sqrt(0.5 * (FREEDOM + squares) / gamma(&self.chain.rng, power))
-        cdef double least = (density + power * log1p(squares / FREEDOM)
-                             - exponential(&self.chain.rng))
-        for i in range(size):
-            other[i] = spread * normal(&self.chain.rng)
-        cdef double angle = 2 * M_PI * uniform(&self.chain.rng)
-        cdef double low = angle - 2 * M_PI, high = angle, cosine, sine, largest
-        memcpy(self.trial_scales, self.scales, (n_precisions + 1) * sizeof(double))
+        least += power * log1p(squares / FREEDOM)
         self.copy_precisions(self.proposed_precisions, self.chain.precisions)
-        for _ in range(MOST_SHRINKS):
-            cosine, sine, largest = cos(angle), sin(angle), 0
+        self.trial_log_sigma = self.log_sigma
+        for attempt in range(MOST_TRIES):
+            if attempt < FRESH_TRIES:
+                spread, angle = sqrt(0.5 * FREEDOM / gamma(rng, 0.5 * FREEDOM)), 0.5 * M_PI
+            elif attempt == FRESH_TRIES:
+                spread = sqrt(0.5 * (FREEDOM + squares) / gamma(rng, power))
+                angle = high = 2 * M_PI * uniform(rng)
+                low = high - 2 * M_PI
+            else:
+                low, high = (angle, high) if angle < 0 else (low, angle)
+                angle = low + (high - low) * uniform(rng)
+            gain = 0
             for i in range(size):
-                trial[i] = cosine * here[i] + sine * other[i]
-                value = mean[i] + self.chain.simd.dot(root + i * size, trial, i + 1)
-                self.trial_scales[nodes[i]], largest = value, max(largest, fabs(value))
-                if nodes[i] < n_precisions:
-                    self.proposed_precisions[nodes[i]] = exp(value)
-            value = self.try_scales() if largest < LARGEST_LOG else NAN
-            squares = self.chain.simd.dot(trial, trial, size)
-            if isfinite(value) and not value + power * log1p(squares / FREEDOM) < least:
-                memcpy(self.scales, self.trial_scales, (n_precisions + 1) * sizeof(double))
+                if attempt <= FRESH_TRIES:
+                    other[i] = spread * normal(rng)
+                trial[i] = (attempt >= FRESH_TRIES) * cos(angle) * here[i] + sin(angle) * other[i]
+                sd = exp(mean[i] + self.chain.simd.dot(root + i * size, trial, i + 1)) - offset[i]
+                gain += log1p(offset[i] / sd) if 1 / LARGEST_SD < sd < LARGEST_SD else NAN
+                if nodes[i] == last:
+                    self.trial_log_sigma = log(sd)
+                else:
+                    self.proposed_precisions[nodes[i]] = 1 / (sd * sd)
+            gain += power * log1p(self.chain.simd.dot(trial, trial, size) / FREEDOM)
+            value = self.try_scales() if isfinite(gain) else NAN
+            if isfinite(value) and value + gain >= least:
                 self.adopt(self.proposal)
                 return value
-            if angle < 0:
-                low = angle
-            else:
-                high = angle
-            angle = low + (high - low) * uniform(&self.chain.rng)
         return density
 
     cdef double try_scales(self) noexcept nogil:
@@ -242,32 +249,31 @@ cdef class ExactArrow(ArrowSplit):
     The quadratic is taken about the chain's state, so that a close fit loses no digits.
     """
 
-    cdef Py_ssize_t log_sigma
+    cdef Py_ssize_t sigma_place
     cdef double squares  # of the residuals
 
     def __init__(self, Chain chain, hint, *arguments):
         super().__init__(chain, hint, *arguments)
-        self.log_sigma = range(chain.n_weights)[hint.log_sigma]
+        self.sigma_place = range(chain.n_weights)[hint.log_sigma]
 
     cdef void condition(self) noexcept nogil:
         pass
 
     cdef void apply(self) noexcept nogil:
-        cdef Py_ssize_t i, last = self.chain.prior.n_precisions
+        cdef Py_ssize_t i
         cdef double* weights = self.chain.weights
-        cdef double noise = noise_at(weights[self.log_sigma])
+        cdef double noise = noise_at(weights[self.sigma_place])
         self.chain.refresh()
         for i in range(self.factor.size):
             self.linear[i] = self.chain.current.gradient[self.order[i]] / noise
         self.squares = (self.chain.likelihood.total_weight * log(noise / (2 * M_PI))
                         - 2 * self.chain.current.log_likelihood[0]) / noise
-        self.scales[last] = weights[self.log_sigma]
+        self.log_sigma = weights[self.sigma_place]
+        cdef double density = self.log_evidence(self.chain.precisions, self.log_sigma)
         if self.ellipse_nodes.shape[0]:
-            self.move_scales(self.log_evidence(self.chain.precisions, self.scales[last]))
-        if not self.factor.is_for(self.chain.precisions, noise_at(self.scales[last])) or (
-            not self.ellipse_nodes.shape[0]
-        ):
-            self.log_evidence(self.chain.precisions, self.scales[last])
+            self.move_scales(density)
+        if not self.factor.is_for(self.chain.precisions, noise_at(self.log_sigma)):
+            self.log_evidence(self.chain.precisions, self.log_sigma)
         if not isfinite(self.factor.constant):
             self.chain.counters.recent.diverging += 1
             return
@@ -285,7 +291,7 @@ cdef class ExactArrow(ArrowSplit):
         cdef double noise = noise_at(log_sigma)
         self.find_factor(precisions, noise)
         memcpy(self.from_mode, self.chain.weights, self.chain.n_weights * sizeof(double))
-        self.from_mode[self.log_sigma] = log_sigma
+        self.from_mode[self.sigma_place] = log_sigma
         cdef double value = self.chain.prior.exponent(self.from_mode, precisions,
                                                       self.factor.weight_precision, self.work)
         cdef double* shift = self.factor.shift
@@ -299,12 +305,11 @@ cdef class ExactArrow(ArrowSplit):
         return value
 
     cdef double try_scales(self) noexcept nogil:
-        return self.log_evidence(self.proposed_precisions,
-                                 self.trial_scales[self.chain.prior.n_precisions])
+        return self.log_evidence(self.proposed_precisions, self.trial_log_sigma)
 
     cdef void adopt(self, Point point) noexcept nogil:
         self.copy_precisions(self.chain.precisions, self.proposed_precisions)
-        self.chain.weights[self.log_sigma] = self.scales[self.chain.prior.n_precisions]
+        self.chain.weights[self.sigma_place] = self.log_sigma = self.trial_log_sigma
 
 
 cdef inline double noise_at(double log_sigma) noexcept nogil:

@@ -41,13 +41,15 @@ class Float64Recheck:
 
 
 class Ellipse(NamedTuple):
-    """Some log precisions that move with a part of an arrow, and a rough fit to their posterior.
+    """Some sds that move with a part of an arrow, and a rough fit to their posterior.
 
-    The node after the last precision is the noise's log sd. ``root`` is lower triangular.
+    The fit is of ``log(sd + offset)``, which has no long tail where an sd may be zero. ``root`` is
+    lower triangular. The node after the last precision is the noise.
     """
 
     part: int
     nodes: Integers
+    offset: Floats
     mean: Floats
     root: Floats
 

@@ -27,7 +27,7 @@ from leapnet._mcmc.split_hmc import ArrowHint, Ellipse, SplitHMC
 from leapnet._typing import Floats, Integers
 from leapnet.samplers import Gibbs, Repeat
 
-_FIRST_PRECISION, _FIRST_SPREAD, _FIRST_STEPS = 2.0, 1.5, 6
+_FIRST_PRECISION, _FIRST_SPREAD, _FIRST_STEPS = 2.0, 0.5, 6
 _NEWTON_STEPS = 30
 # Short stages move one scale at a time until none drifts. Two longer ones then learn their shape.
 _SHORT_STAGE, _MOST_SHORT_STAGES, _LONG_STAGES = 16, 12, (40, 100)
@@ -58,7 +58,7 @@ def piloted_plan(cost: Cost, dtype: str, seed: np.random.SeedSequence) -> Additi
 class _Pilot:
     """One chain, and what it has shown so far.
 
-    Its *scales* are the log precisions and then, for a Gaussian likelihood, the noise's log sd.
+    Its *scales* are ``log(sd + offset)``, for each precision and then for any Gaussian noise.
     """
 
     def __init__(self, cost: Cost, dtype: str, seed: np.random.SeedSequence) -> None:
@@ -83,15 +83,23 @@ class _Pilot:
         self.by_gibbs = left_to_gibbs(prior)
         self.moving = np.append(hyperprior.is_learnt, self.is_exact)
         self.moving[self.by_gibbs] = False
-        self.mean = self._scales(self.starts)[0]
+        self.has_offset = np.ones(len(self.moving), dtype=bool)
+        for tie in prior.ties:
+            self.has_offset[tie.odds] = False
+        self.offset = self.has_offset * self._sds(self.starts)[0]
+        self.mean = np.log(self._sds(self.starts)[0] + self.offset)
         self.covariance = _FIRST_SPREAD**2 * np.eye(len(self.mean))
         self.n_steps = 1 if self.is_exact else _FIRST_STEPS
         self.n_gradients, self.autocorrelation = 0, 0.0
 
     def plan(self, is_joint: bool) -> AdditivePlan:
         """Return the plan as it stands."""
+
+        def root(own: Integers) -> Floats:
+            return np.linalg.cholesky(self.covariance[np.ix_(own, own)])
+
         ellipses = [
-            Ellipse(k, own, self.mean[own], np.linalg.cholesky(self.covariance[np.ix_(own, own)]))
+            Ellipse(k, own, self.offset[own], self.mean[own], root(own))
             for k, part in enumerate(self.parts)
             for nodes in self._node_sets(part)
             for own in ([nodes] if is_joint else nodes[:, None])
@@ -119,7 +127,9 @@ class _Pilot:
         first = 0 if is_joint else n_sweeps // 2
         points = draws.values[0, first:, : self.starts.shape[1]]
         self.starts = _spread(points, _N_STARTS)
-        scales, before = self._scales(points), self.mean
+        sds, before = self._sds(points), np.exp(self.mean) - self.offset
+        self.offset = self.has_offset * np.median(sds, axis=0)
+        scales, before = np.log(sds + self.offset), np.log(before + self.offset)
         self.mean = scales.mean(axis=0)
         changes, worth = scales - self.mean, len(scales) / 3
         earlier = np.diag(self.covariance.diagonal()) / (1 if is_joint else 4)
@@ -139,9 +149,9 @@ class _Pilot:
         has_settled = (self.mean - before) ** 2 <= 4 * variances
         return bool(has_settled[self.moving].all() and acceptance > _ACCEPTANCE / 2)
 
-    def _scales(self, points: Floats) -> Floats:
-        logs = np.log(points[:, self.basis.prior.n_weights :])
-        return np.column_stack([logs, points[:, max(self.log_sigma, 0)]])
+    def _sds(self, points: Floats) -> Floats:
+        sigma = np.exp(points[:, self.log_sigma]) if self.is_exact else np.ones(len(points))
+        return np.column_stack([points[:, self.basis.prior.n_weights :] ** -0.5, sigma])
 
     def _node_sets(self, part: Integers) -> list[Integers]:
         """Return the sets of scales that move together while this part does."""
