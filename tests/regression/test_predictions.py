@@ -156,7 +156,8 @@ def test_contrasts_are_means_of_predictions():
     np.testing.assert_allclose([whole["all", end] for end in ("estimate", "lower", "upper")], ends)
     parts = model.contrast(frame, "arm", "a", "b", what="ratio", by="half")
     high, low = (
-        after[..., rows].mean(-1) / before[..., rows].mean(-1) for rows in (frame.x > 3, frame.x <= 3)
+        after[..., rows].mean(-1) / before[..., rows].mean(-1)
+        for rows in (frame.x > 3, frame.x <= 3)
     )
     np.testing.assert_allclose(parts["estimate"], [np.median(high), np.median(low)])
     assert parts["low", "p_exceeds_first"] == np.mean(low > high)

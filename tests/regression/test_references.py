@@ -99,7 +99,10 @@ def test_weights_and_trials_count_rows():
     herds = table("cbpp")
     formula = "C(period) + (1 | herd)"
     counts = pd.concat(
-        [herds.assign(y=1, n=herds.incidence), herds.assign(y=0, n=herds["size"] - herds.incidence)],
+        [
+            herds.assign(y=1, n=herds.incidence),
+            herds.assign(y=0, n=herds["size"] - herds.incidence),
+        ],
         ignore_index=True,
     )
     weighted = quick(f"y ~ {formula}", "binomial").fit(counts, sample_weight="n")

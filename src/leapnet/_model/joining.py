@@ -53,5 +53,9 @@ def side_by_side(models: Sequence[Parameters], axis: Axes | None = None) -> Para
         none = np.zeros((0, first.n_weights))
         anchors = block_diag(*(none if m.anchors is None else m.anchors for m in models))
     return Parameters(
-        tuple(blocks), Hyperprior.independent(*hyperprior), tuple(precisions), anchors, ties=tuple(ties)
+        tuple(blocks),
+        Hyperprior.independent(*hyperprior),
+        tuple(precisions),
+        anchors,
+        ties=tuple(ties),
     )

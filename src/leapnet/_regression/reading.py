@@ -72,7 +72,7 @@ def read_problem(
 
     given = options["prior"] or {}
     named = {name: _on_scale(prior, targets.scale) for name, prior in given.items()}
-    priors = PriorOptions(Normal(0.0, _COEF_SD), False, named)
+    priors = PriorOptions(Normal(0.0, _COEF_SD), False, named, _n_events(targets, observed, weight))
     arguments, span = (design, rows.inputs, weight, priors), None
     if len(design.names) > len(rows):
         span = find_span(*arguments, entropy_from(options["random_state"]))

@@ -195,7 +195,7 @@ def _least(is_enough: Callable[[Floats], Floats], most: Floats) -> Floats:
     """Bisect for the least whole numbers that are enough, as ``most`` is."""
     short, enough = np.full(len(most), -1.0), most
     while (enough - short > 1).any():
-        middle = np.ceil((short + enough) / 2)
+        middle = (short + enough + 1) // 2
         passes = is_enough(middle)
         short, enough = np.where(passes, short, middle), np.where(passes, middle, enough)
     return enough
