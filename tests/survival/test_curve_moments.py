@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from leapnet._additive.rows import Rows
 from leapnet._results.draws import Draws
 from leapnet._survival.predicting.curve_moments import ERROR_SHARE, close_means
-from leapnet._survival.predicting.hazard_draws import HazardDraws
 from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
 from leapnet._survival.predicting.score_moments import ScoreMoments
 from tests.survival.simulated import simulated_model
@@ -39,7 +38,7 @@ def compare(model, draws, rows, given, times=TIMES):
     predictor = Predictor(model, draws)
     each = predictor.survival(rows, times, given, all_draws)
     found = predictor.survival(rows, times, given, mean_of_draws)[..., 0]
-    is_used = ~np.isnan(close_means(HazardDraws(model, draws), rows, times, given, 1))
+    is_used = ~np.isnan(close_means(predictor.hazards, rows, times, given, 1))
     assert_allclose(found[~is_used], each.mean(axis=-1)[~is_used], rtol=1e-10, atol=1e-300)
     assert (np.diff(found) <= 0).all() and (found >= 0).all() and (found <= 1).all()
     error = np.maximum(np.abs(found - each.mean(axis=-1)) - 1e-15, 0)[is_used]

@@ -10,7 +10,6 @@ from leapnet._additive.rows import Rows
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._results.draws import Draws
 from leapnet._survival.predicting.curves import Curves
-from leapnet._survival.predicting.hazard_draws import HazardDraws
 from leapnet._survival.predicting.over_draws import Quantiles
 from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
 from tests.survival.simulated import dense_log_likelihoods, simulated_model
@@ -80,7 +79,7 @@ def test_slopes_are_the_derivatives_of_the_log_hazard(case):
         Rows.plain(-steps), times, all_draws
     )
     assert_allclose(
-        HazardDraws(model, as_draws(weights)).log_hazard_slopes(times),
+        Predictor(model, as_draws(weights)).hazards.log_hazard_slopes(times),
         np.log(ratio) / 2e-6,
         atol=1e-7,
     )

@@ -27,6 +27,7 @@ class SurvivalOutcome:
 
     Where ``upper`` is finite, ``event`` is false and the event lies in ``(exit, upper]``; ``exit``
     may then equal the entry. ``cause`` is the number of each event's cause, and -1 without one.
+    With ``cluster``, only rows in different clusters are taken as independent.
     """
 
     entry: Floats | None
@@ -36,6 +37,7 @@ class SurvivalOutcome:
     subject: Integers | None = None
     upper: Floats | None = None
     cause: Integers | None = None
+    cluster: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.exit)

@@ -36,7 +36,8 @@ def migrate(durable: Record) -> Record:
     return {
         "encoding": design,
         "data": data,
-        "model": model | {"terms": priors, "span": span, "stored_follow_up": None, "cox": None},
+        "model": model
+        | {"terms": priors, "span": span, "stored_follow_up": None, "cox": None, "adjustments": []},
         "imputed": durable.get("imputed", {}),
         "digest": None,
     }

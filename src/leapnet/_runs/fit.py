@@ -92,12 +92,15 @@ class DrawsFit(Fit[P]):
 
     def warn_of_trouble(self, settings: Settings) -> None:
         verdict, is_for_prediction = self._judge(settings)
-        if verdict.status == "stable" and is_for_prediction:
-            # With "auto", stable predictions are what was asked for.
-            if not settings.auto_draws:
-                warn(str(verdict), MixingWarning)
-        elif not verdict.converged:
+        if verdict.converged:
+            return
+        if not is_for_prediction:
             warn(str(verdict), ConvergenceWarning)
+        elif verdict.status != "stable":
+            brief = f"{verdict.headline} {verdict.problems[0]} {verdict.cost}"
+            warn(brief.strip(), ConvergenceWarning)
+        elif not settings.auto_draws:  # With "auto", stable predictions are what was asked for.
+            warn(f"{verdict.headline} Print convergence_ for the rest.", MixingWarning)
 
     def content(self) -> Content:
         return Content({"run": {"draws": self.table._record()}, "thin": self.thin} | self._status())

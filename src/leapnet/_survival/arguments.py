@@ -15,7 +15,8 @@ _OUTCOME_ROLES = ("time", "event", "entry", "time_upper")
 class OutcomeArguments:
     """The arguments of ``fit`` that named columns, and the values that meant the event.
 
-    ``is_duration`` tells whether the times were durations, if that is known.
+    ``is_duration`` tells whether the times were durations, if that is known, and
+    ``has_clusters`` whether the user named any.
     """
 
     columns: dict[str, str]
@@ -23,6 +24,7 @@ class OutcomeArguments:
     causes: list[Any] | None = None
     trust: tuple[str, ...] | None = None
     is_duration: bool | None = None
+    has_clusters: bool = False
 
     @classmethod
     def remember(

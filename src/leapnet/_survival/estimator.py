@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.utils import Tags
 
 from leapnet._additive.design import parse_formula
+from leapnet._additive.reporting.notes import objective_notes
+from leapnet._additive.uncertainty.clusters import check_robust
 from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit, require_rows
 from leapnet._data.messages import warn
@@ -27,7 +29,6 @@ from leapnet._survival.predictions import SurvivalPredictions
 from leapnet._survival.problem import Digest, SurvivalProblem
 from leapnet._survival.reading import read_problem
 from leapnet._survival.reporting import notes, table
-from leapnet._survival.reporting.effects import Effects
 from leapnet._survival.reporting.proportionality import check_proportionality
 from leapnet._survival.reporting.view import SurvivalView
 from leapnet._threads import one_blas_thread
@@ -98,6 +99,10 @@ class SurvivalNetwork(SurvivalPredictions):
         By default all usable cores.
     random_state : int, Generator or RandomState, optional
     progress : bool or "auto"
+    robust : "auto" or bool
+        Whether intervals come from the sandwich variance, and weights are sampling weights. As in
+        R's ``coxph``, "auto" means so under ``cluster`` or fractional weights; and also for
+        recurrent events of subjects without a frailty. True serves whole-number survey weights.
     missing : {"error", "impute"}
         What to do with gaps in the inputs.
     unseen : {"error", "average"}
@@ -155,6 +160,7 @@ class SurvivalNetwork(SurvivalPredictions):
         n_threads: int | None = None,
         random_state: Any = None,
         progress: bool | str = "auto",
+        robust: bool | str = "auto",
         missing: str = "error",
         unseen: str = "error",
         trust: str | Sequence[str] | None = None,
@@ -181,6 +187,7 @@ class SurvivalNetwork(SurvivalPredictions):
         self.n_threads = n_threads
         self.random_state = random_state
         self.progress = progress
+        self.robust = robust
         self.missing = missing
         self.unseen = unseen
         self.trust = trust
@@ -198,6 +205,7 @@ class SurvivalNetwork(SurvivalPredictions):
         sample_weight: Any = None,
         time_upper: Any = None,
         causes: Any = None,
+        cluster: Any = None,
     ) -> Self:
         """Fit the model to censored outcomes.
 
@@ -215,16 +223,18 @@ class SurvivalNetwork(SurvivalPredictions):
         subject : array-like or column name, optional
             Ties the rows of one person together, for concordance and cross-validation.
         sample_weight : array-like or column name, optional
-            A weight of 2 counts the row twice.
+            Whole numbers count the row so often. Others are sampling weights; see ``robust``.
         time_upper : array-like or column name, optional
             In place of ``event``: the event lies in ``(time, time_upper]``. Equal times are an
             exact event, and an infinite or missing one is censored.
         causes : list, optional
             The values of ``event`` that are competing risks; all others are censored. Each cause
             gets a hazard of its own, with the same terms.
+        cluster : array-like or column name, optional
+            Labels of rows that are not independent, such as two eyes. Intervals allow for that.
         """
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
-        given["time_upper"] = time_upper
+        given |= {"time_upper": time_upper, "cluster": cluster}
         return self._solve(
             X, y, event_value=event_value, causes=causes, sample_weight=sample_weight, **given
         )
@@ -299,7 +309,7 @@ class SurvivalNetwork(SurvivalPredictions):
             words[0] += f" Lower and upper bound a {100 * prob:.10g}% {kind} interval on the ratio"
             words[0] += "." if fit.posterior is None else "; predictions default to 90%."
         words += notes.term_notes(fit, group_sds, prob) + notes.prior_notes(fit)
-        words += notes.objective_notes(fit) + fit.notes(self._settings())
+        words += objective_notes(fit) + fit.notes(self._settings())
         model = fit.problem.model
         kind = f"Survival network with {model.n_hidden} unit{'s' * (model.n_hidden > 1)}"
         title = f"{'Cox regression' if isinstance(model, CoxModel) else kind}, by "
@@ -342,6 +352,11 @@ class SurvivalNetwork(SurvivalPredictions):
             raise ValueError(
                 "Each cause may need other inputs. Eliminate for one at a time, after a fit with "
                 "event_value= in place of causes=."
+            )
+        if fit.problem.model.adjustments:
+            raise ValueError(
+                "Bayes factors and AIC need independent, complete rows: they cannot allow for "
+                "sampling weights, clusters or gaps. Choose the inputs by their intervals."
             )
         problem, seed = fit.problem, entropy_from(self.random_state)
         settings = replace(self._settings(), method=fit.method, random_state=seed)
@@ -392,6 +407,7 @@ class SurvivalNetwork(SurvivalPredictions):
         super()._check_options()
         check_count("n_hidden", self.n_hidden)
         parse_formula(self.formula)
+        check_robust(self.robust)
         check_choice("baseline", self.baseline, ("auto", "cox", "smooth"))
         check_choice("exposure", self.exposure, ("exact", "interval"))
         check_choice("covariance", self.covariance, ("full", "block"))
@@ -415,8 +431,7 @@ class SurvivalNetwork(SurvivalPredictions):
     def _without_rows(self, fit: Fit[SurvivalProblem]) -> Fit[SurvivalProblem]:
         problem = fit.problem
         texts = notes.data_notes(problem), notes.moved_notes(fit)
-        effects = Effects(problem).digest()
-        digest = Digest(*texts, notes.term_grams(problem), *effects, problem.is_personal)
+        digest = Digest(*texts, problem.grams, *problem.effects.digest(), problem.is_personal)
         if isinstance(model := problem.model, CoxModel):
             model = replace(model, stored_baselines=self._stored_baselines(fit))
         problem = replace(problem, model=model, digest=digest)

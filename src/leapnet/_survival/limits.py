@@ -2,19 +2,16 @@
 
 import math
 
+from leapnet._additive.limits import check_n_weights
 from leapnet._data.messages import listing
 from leapnet._survival.model import SurvivalModel
 
-# The Bayesian methods factorise a matrix with a row for every log hazard of a stratum, and for
-# every weight that is not a stratum's or one of the largest group term's.
+# The Bayesian methods factorise a matrix with a row for every log hazard of a stratum.
 MAX_LOG_HAZARDS = 5000
-MAX_SHARED_WEIGHTS = 6000
 MAX_STRATIFIED_HAZARDS, MAX_STRATIFIED_HAZARDS_BY_ML = 40_000, 5_000_000
 MAX_VARYING_INTERVALS = 200
 # Some Hessians need each row's expected events in each interval.
 MAX_CELLS, MAX_COX_CELLS = 200_000_000, 50_000_000
-# The multiplications that eliminate the groups, in each of up to hundreds of Newton steps.
-MAX_ARROW_WORK = 5_000_000_000
 MAX_CAUSES = 100
 
 
@@ -100,17 +97,5 @@ def _check_size(model: SurvivalModel, method: str) -> None:
             f"With tv(), rows times intervals are limited to {MAX_COX_CELLS:,}, and reach "
             f"{n_cells:,}. Use baseline='cox' with a smaller number of intervals."
         )
-    if model.is_linear:
-        return
-    n_weights, n_local = model.parameters.n_weights, model.local_blocks(model.parameters).size
-    if (n_shared := n_weights - n_local) > MAX_SHARED_WEIGHTS:
-        raise ValueError(
-            f"The terms need {n_shared:,} weights, beside those of the largest set of groups or "
-            f"strata, and the limit is {MAX_SHARED_WEIGHTS:,}. Use fewer terms or levels."
-        )
-    if n_local * n_shared**2 > MAX_ARROW_WORK:
-        raise ValueError(
-            f"{n_local:,} weights of groups or strata beside {n_shared:,} others are too many: the "
-            f"first number times the square of the second is limited to {MAX_ARROW_WORK:,}. Use "
-            "fewer terms or intervals, or (1 | g) for strata(g)."
-        )
+    if not model.is_linear:
+        check_n_weights(model)

@@ -12,6 +12,7 @@ from scipy.linalg import toeplitz
 from leapnet._additive.likelihood import Baseline, CellCurvature, Expansion, KernelMaker
 from leapnet._additive.model import AdditiveModel
 from leapnet._additive.rows import Rows
+from leapnet._additive.uncertainty.adjustment import Adjustment
 from leapnet._core.likelihood import Likelihood
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._survival.follow_up import FollowUp
@@ -44,6 +45,8 @@ class SurvivalModel(AdditiveModel):
         and a rare cause would else keep its early share through the long, sparse tail.
     level, stored_follow_up : float and FollowUp, optional
         The log hazards' prior mean, and the follow-up, where the rows cannot give them.
+    adjustments : tuple of Adjustment
+        None, or one for each cause: for sampling weights, clusters or gaps.
     """
 
     outcome: SurvivalOutcome
@@ -53,6 +56,17 @@ class SurvivalModel(AdditiveModel):
     loosens_long_ties: bool = False
     level: float | None = None
     stored_follow_up: FollowUp | None = None
+    adjustments: tuple[Adjustment, ...] = ()
+
+    def by_cause(self, n_causes: int) -> list[Self]:
+        """Return a copy for each cause that counts the others as censored, or else the model."""
+        parts = (
+            replace(
+                self, outcome=self.outcome.for_cause(k), adjustments=self.adjustments[k : k + 1]
+            )
+            for k in range(n_causes)
+        )
+        return list(parts) or [self]
 
     @property
     def weight(self) -> Floats:
@@ -180,7 +194,7 @@ class SurvivalModel(AdditiveModel):
             rows=self.rows.take(none),
             outcome=self.outcome.take(none),
             span=self.span and self.span.without_rows(),
-            level=self.baseline.mean,
+            level=float(np.mean(self.baseline.mean)),
             stored_follow_up=self.follow_up,
         )
 

@@ -112,7 +112,7 @@ def _kind(
 ) -> Callable[..., SurvivalModel]:
     if not is_cox(outcome, prior, options):
         return SurvivalModel
-    ties = "rows" if (outcome.weight % 1).any() else "counts"
+    ties = "rows" if outcome.cluster is not None or (outcome.weight % 1).any() else "counts"
     is_observed = isinstance(options["intervals"], str) and options["intervals"] == "observed"
     return partial(CoxModel, ties="breslow" if is_observed else ties)
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from leapnet._additive.reporting.changed_rows import with_value
 from leapnet._additive.rows import Rows
 from leapnet._data.messages import listing, warn
 from leapnet._estimator.sampling import SamplingEstimator
@@ -15,7 +16,6 @@ from leapnet._survival.predicting.contrast import (
     contrast_table,
     population,
     standardised,
-    with_value,
 )
 from leapnet._survival.predicting.over_draws import Quantiles, Reduction
 from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
@@ -265,7 +265,9 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
             )
         if not len(times := self._times(at, "at")):
             raise ValueError("at must hold at least one time.")
-        sides = [with_value(problem, X, column, value) for value in (first, second)]
+        sides = [
+            problem.rows(with_value(problem.design, X, column, value)) for value in (first, second)
+        ]
         if not (n_rows := len(sides[0])):
             raise ValueError("X has no rows to average over.")
         start = np.max(

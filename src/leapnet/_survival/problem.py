@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from leapnet._additive.design import Design
-from leapnet._additive.formula.syntax import spelled
-from leapnet._additive.priors import TermPriors
+from leapnet._additive.reporting import storage
+from leapnet._additive.reporting.effects import Effects
+from leapnet._additive.reporting.notes import term_grams
+from leapnet._additive.reporting.provisional import provisional_target
 from leapnet._additive.rows import Rows
-from leapnet._additive.span import Span
+from leapnet._additive.uncertainty.adjustment import Adjustment
 from leapnet._contracts import Carried, Plan
 from leapnet._data.labels import find_labels, label_text
 from leapnet._data.messages import listing
-from leapnet._data.moments import FEWEST_POINTS, center_and_scale
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
@@ -27,17 +28,13 @@ from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.monitor import monitor
 from leapnet._survival.fitting.plans import make_plan, stored_plan
-from leapnet._survival.fitting.provisional import provisional_target
 from leapnet._survival.follow_up import FollowUp
 from leapnet._survival.model import SurvivalModel
+from leapnet._survival.posing import portions
 from leapnet._survival.reporting.readout import SurvivalReadout
 from leapnet._typing import Floats
 
-# The effect of a group, a stratum or an interval with fewer rows or subjects tells of single ones.
-_FEW_ROWS = 5
-_MOST_LEVERAGE = 0.45  # A level of two subjects gives each about a half.
-_MODEL = ("time_basis", "n_strata", "n_hidden", "excluded", "edges", "exposure", "prior")
-_ROWS = ("varying", "offset", "stratum", "groups", "slopes")
+_MODEL = ("edges", "exposure", "prior", "loosens_long_ties", "level")
 
 
 class Digest(NamedTuple):
@@ -83,8 +80,7 @@ class SurvivalProblem:
     @cached_property
     def parts(self) -> list[SurvivalModel]:
         """The model, or a copy for each cause that counts the other causes as censored."""
-        model, causes = self.model, range(len(self.causes))
-        return [replace(model, outcome=model.outcome.for_cause(k)) for k in causes] or [model]
+        return self.model.by_cause(len(self.causes))
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -111,28 +107,17 @@ class SurvivalProblem:
             raise ValueError(f"cause must be one of {listing(self.causes, 12)}, not {cause!r}.")
         return int(index)
 
-    def unmodelled_recurrence(self) -> str | None:
-        """Say so if subjects have several events and no frailty of their own."""
-        outcome, rows = self.model.outcome, self.model.rows
-        if outcome.subject is None:
-            return None
-        # One event of each cause, as a relapse and then a death, is no recurrence.
-        events = (part.outcome.event | outcome.bracketed for part in self.parts)
-        counts = np.max([np.bincount(outcome.subject, own) for own in events], axis=0)
-        if counts.max() < 2:
-            return None
-        n_subjects = len(np.unique(outcome.subject))
-        for groups, slopes in zip(rows.groups.T, rows.slopes.T, strict=True):
-            n_pairs = np.unique([groups, outcome.subject], axis=1).shape[1]
-            if (slopes == 1).all() and n_pairs == len(np.unique(groups)) == n_subjects:
-                return None
-        column = spelled(self.arguments.columns.get("subject", "id"))
-        return (
-            f"{np.count_nonzero(counts > 1):,} subjects have several events, which the model takes "
-            f"as independent, so its intervals are too narrow. Add a frailty: (1 | {column}) in "
-            "formula=. Its ratios then compare rows of equal frailty; for the population's, "
-            "bootstrap whole subjects."
-        )
+    @property
+    def grams(self) -> list[Floats]:
+        """What the flexible terms' sizes need of the rows."""
+        return term_grams(self.design, self.model) if self.digest is None else self.digest.grams
+
+    @property
+    def effects(self) -> Effects:
+        """The columns' whole effects. A subject counts once in them."""
+        model, digest = self.model, self.digest
+        stored = digest and (digest.marks, digest.joint)
+        return Effects(self.design, model, model.weight * portions(model.outcome), stored)
 
     def fitted_attributes(self) -> dict[str, Any]:
         own = {"input_names_": self.design.names, "edges_": self.model.edges.copy()}
@@ -165,21 +150,7 @@ class SurvivalProblem:
     def is_personal(self) -> bool:
         if self.digest is not None:
             return self.digest.is_personal
-        model, rows, subject = self.model, self.model.rows, self.model.outcome.subject
-        person = np.arange(len(rows)) if subject is None else subject
-        for codes in [*rows.groups.T, *([] if rows.stratum is None else [rows.stratum])]:
-            members = np.unique(codes * (person.max() + 1) + person) // (person.max() + 1)
-            if np.bincount(members).min() < _FEW_ROWS:
-                return True
-        firsts = np.unique(person, return_index=True)[1]
-        n_totals = max(model.n_cells, model.n_linear, FEWEST_POINTS)
-        if model.span is not None or _FEW_ROWS * n_totals > len(firsts):
-            return True
-        # Whoever has a level alone is told by its column's mean, and has a leverage of one.
-        inputs = rows.inputs[firsts, : model.n_linear]
-        inputs -= inputs.mean(axis=0)
-        leverages = np.sum(inputs @ np.linalg.pinv(inputs.T @ inputs, 1e-10) * inputs, axis=1)
-        return bool(leverages.max() > _MOST_LEVERAGE)
+        return storage.is_personal(self.model, self.model.outcome.subject)
 
     @property
     def in_days(self) -> bool:
@@ -191,64 +162,41 @@ class SurvivalProblem:
         return replace(self, model=self.model.without_rows())
 
     def identity(self) -> Record:
-        linear, data = self.design.linear, self._data()
-        inputs, center, scale = data["inputs"][:, : len(linear.names)], linear.center, linear.scale
-        if data["subject"] is not None:  # Versions differ in how they weigh a subject's rows.
-            shift, spread, _ = center_and_scale(inputs, data["weight"])
-            inputs, center, scale = (
-                (inputs - shift) / spread,
-                center + scale * shift,
-                scale * spread,
-            )
-        rows = {name: data["rows"][name] for name in ("offset", "stratum", "groups")}
-        groups = self.design.groups
-        # In their own units, since versions differ in where a slope pivots.
-        rows["slopes"] = data["rows"]["slopes"] * [term.scale for term in groups]
-        rows["slopes"] += [term.origin for term in groups]
-        labels = [self.design.strata, *(term.levels.tolist() for term in groups)]
-        return {
-            "encoding": [linear.names, self.design.references, center, scale, labels],
-            "data": data | {"inputs": inputs, "rows": rows},
-        }
+        data = {key: part for key, part in self._data().items() if key != "cluster"}
+        if (data["weight"] % 1).any():  # Their scale was once part of the model.
+            data["weight"] = data["weight"] / data["weight"].mean()
+        # Versions differ in how they weigh a subject's rows.
+        weight = None if data["subject"] is None else data["weight"]
+        if self.arguments.has_clusters:
+            data["cluster"] = self.model.outcome.cluster
+        return storage.identity(self.design, data, weight)
 
     def record(self) -> Record:
         model = self.model
+        own = {
+            "stored_follow_up": model.stored_follow_up and model.stored_follow_up._asdict(),
+            "cox": pick(model, "ties", "stored_baselines") if isinstance(model, CoxModel) else None,
+            "adjustments": [tuple(adjustment) for adjustment in model.adjustments],
+        }
         return {
             "encoding": self.design.record(),
             "arguments": vars(self.arguments),
             "data": self._data(),
-            "model": pick(model, *_MODEL, "loosens_long_ties", "level")
-            | {
-                "terms": model.terms.record(),
-                "span": model.span and model.span.record(),
-                "stored_follow_up": model.stored_follow_up and model.stored_follow_up._asdict(),
-                "cox": pick(model, "ties", "stored_baselines")
-                if isinstance(model, CoxModel)
-                else None,
-            },
+            "model": storage.terms_record(model) | pick(model, *_MODEL) | own,
             "imputed": self.imputed,
             "digest": self.digest and self.digest._asdict(),
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        data, options = dict(record["data"]), dict(record["model"])
-        design, rows = (
-            Design.from_record(record["encoding"]),
-            Rows(data.pop("inputs"), **data.pop("rows")),
-        )
-        options |= {"terms": TermPriors.from_record(options["terms"]), "input_names": design.names}
-        if options["span"]:
-            span = options["span"] = Span.from_record(rows.inputs, options["span"])
-            rows = replace(rows, inputs=span.narrow(rows.inputs))
-            options["input_names"] = span.names(design.names)
+        design, options, data = storage.restored(record)
         if options["stored_follow_up"]:
             options["stored_follow_up"] = FollowUp(**options["stored_follow_up"])
+        options["adjustments"] = tuple(Adjustment(*parts) for parts in options["adjustments"])
         kind = CoxModel if (own := options.pop("cox")) else SurvivalModel
-        model = kind(rows=rows, outcome=SurvivalOutcome(**data), **options, **own or {})
+        model = kind(outcome=SurvivalOutcome(**data), **options, **own or {})
         arguments, digest = OutcomeArguments(**record["arguments"]), record["digest"]
         return cls(model, design, arguments, record["imputed"], digest and Digest(**digest))
 
     def _data(self) -> Record:
-        model = self.model
-        return vars(model.outcome) | {"inputs": model.all_inputs, "rows": pick(model.rows, *_ROWS)}
+        return vars(self.model.outcome) | storage.rows_record(self.model)

@@ -1,11 +1,13 @@
 """From a user's table and options to a survival problem, within the stated limits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from leapnet._additive.design import Design
+from leapnet._additive.uncertainty.clusters import check_clusters, read_clusters
 from leapnet._data.columns import Table, named_columns
 from leapnet._data.grids import interval_edges
 from leapnet._data.messages import warn
@@ -13,6 +15,7 @@ from leapnet._data.outcomes import read_survival
 from leapnet._data.plausibility import check_outcomes
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
+from leapnet._survival.fitting.adjusting import adjustment, recurs_unmodelled, refit
 from leapnet._survival.limits import check_supported
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.posing import is_cox, make_model, portions
@@ -29,19 +32,23 @@ def read_problem(
     *,
     event_value: Any = None,
     causes: Any = None,
+    cluster: Any = None,
     **given: Any,
 ) -> SurvivalProblem:
     """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
     outcome = read_survival(
         X, y, **given, event_value=event_value, causes=causes, fitting=True, trust=options["trust"]
     )
+    reading = X, cluster, options["robust"], outcome.weight, outcome.subject
+    clusters, weight = read_clusters(*reading)
+    outcome = replace(outcome, weight=weight, cluster=clusters)
     uses_prior = options["method"] != "ml"
     prior = snapshot(options["prior"]) if uses_prior and options["prior"] else SurvivalPrior()
     portion = portions(outcome)
     design, rows = Design.fit(
         options["formula"],
         X,
-        exclude=named_columns(*given.values()),
+        exclude=named_columns(cluster, *given.values()),
         weight=outcome.weight,
         portion=portion,
         marker=outcome.exit * outcome.event / portion,
@@ -53,6 +60,9 @@ def read_problem(
     # After late entry, an input such as the age at entry can truly follow the time.
     rounded, trust = outcome.entry is None, options["trust"]
     check_outcomes(design.linear, linear, outcomes, outcome.weight, trust, remedy, rounded=rounded)
+    if clusters is None and recurs_unmodelled(outcome, rows.groups, rows.slopes):
+        # The subjects are then the clusters. Any weights are whole, and still count rows.
+        outcome = replace(outcome, cluster=read_clusters(*reading, is_needed=True)[0])
     imputed = _imputed(X, design, outcome.weight > 0)
     if not outcome.weight.all():
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
@@ -65,6 +75,7 @@ def read_problem(
     model = make_model(design, rows, outcome, edges, prior, options)
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
+    arguments = replace(arguments, has_clusters=cluster is not None)
     problem = SurvivalProblem(model, design, arguments, imputed)
     for cause, part in zip(problem.causes, problem.parts, strict=False):
         if not part.outcome.event.any():
@@ -72,10 +83,12 @@ def read_problem(
                 f"Every event of the cause {cause!r} has a weight of 0, so its hazard cannot be "
                 "estimated. Leave it out of causes=."
             )
-    if (recurrence := problem.unmodelled_recurrence()) is not None:
-        warn(recurrence)
     _warn_of_late_groups(model)
-    return problem
+    if outcome.cluster is None:
+        return problem
+    check_clusters(model, outcome.cluster)
+    adjustments = tuple(adjustment(part, refit(part)) for part in problem.parts)
+    return replace(problem, model=replace(model, adjustments=adjustments))
 
 
 def _warn_of_late_groups(model: SurvivalModel) -> None:

@@ -116,7 +116,7 @@ def effect(
     times = view.follow_up.event_quantiles([0.5]) if view.n_hidden > 1 else None
     if own.is_varying:
         ratio += ", time average" if times is None else f", at time {times[0]:.4g}"
-    logs = mean_and_ends(own.log_ratios(view.draws, values, base, times, index)[:, 0], band)
+    logs = mean_and_ends(view.log_ratios(own, values, base, times, index)[:, 0], band)
     if not is_curve:
         labels = [_label(own, value) for value in values]
         return _of_levels(labels, logs, len(values), name, ratio, band, ax)
@@ -124,7 +124,7 @@ def effect(
     color = _draw_band(ax, values, logs, None)
     if own.is_varying:
         times = view.follow_up.event_quantiles([0.1, 0.9])
-        lines = ratios_of(own.log_ratios(view.draws, values, base, times, index).mean(axis=-1)).T
+        lines = ratios_of(view.log_ratios(own, values, base, times, index).mean(axis=-1)).T
         for time, line, style in zip(times, lines, ("--", "-."), strict=False):
             ax.plot(values, line, style, color=color, linewidth=1, label=f"at time {time:.4g}")
     return _finish(ax, _draw_values(ax, own, values), ratio, band)
@@ -233,7 +233,7 @@ def _over_time(
             f"{len(values)}. Choose them with values=, or pass over='values'."
         )
     x, intervals = steps_from(view.edges, view.follow_up.first_entries.min())
-    draws = column.log_ratios(view.draws, values, reference, view.edges[1:], cause)
+    draws = view.log_ratios(column, values, reference, view.edges[1:], cause)
     ax = axes_or_new(ax)
     for value, own in zip(values, draws, strict=True):
         label = wrapped(f"{column.name}={_label(column, value)}")
@@ -245,15 +245,16 @@ def _over_time(
 def _of_groups(
     view: SurvivalView, k: int, cause: int, ratio: str, prob: float | None, ax: "Axes | None"
 ) -> "Axes":
-    term, (estimates, index) = view.design.groups[k], view.group_effects(k, cause)
-    shown = np.argsort(estimates, kind="stable")[evenly(len(index), _MOST_BARS)]
-    draws = view.draws.weights[..., index[shown]].reshape(-1, len(shown)).T / term.scale
+    term, estimates = view.design.groups[k], view.group_effects(k, cause)
+    shown = np.argsort(estimates, kind="stable")[evenly(term.size, _MOST_BARS)]
+    draws = view.readout.read_some(term.name, view.draws, shown + cause * term.size)
+    draws = draws.reshape(-1, len(shown)).T
     ratio += f" per unit of {term.slope}" * (term.slope is not None) + " against a typical group"
     labels = [label_text(level) for level in term.levels[shown]]
     logs = mean_and_ends(draws, prob)
     order = np.argsort(logs[0], kind="stable")
     labels = [labels[position] for position in order]
-    return _of_levels(labels, logs[:, order], len(index), term.column, ratio, prob, ax)
+    return _of_levels(labels, logs[:, order], term.size, term.column, ratio, prob, ax)
 
 
 def _of_levels(

@@ -7,7 +7,9 @@ follows a power of time, after the last event it has half an event more, and pas
 drifts away from its recent level.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +17,11 @@ import numpy as np
 from leapnet._memory import row_blocks
 from leapnet._results.draws import Draws
 from leapnet._survival.cox.cox_kernel import CoxLikelihood
-from leapnet._survival.cox.model import CoxModel
+from leapnet._survival.cox.model import CoxModel, RiskSetCurvature
+from leapnet._survival.cox.multipliers import Multipliers
 from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._threads import map_on_threads
-from leapnet._typing import Booleans, Floats
+from leapnet._typing import Booleans, Floats, Integers
 
 _MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
@@ -35,33 +38,45 @@ class Steps(NamedTuple):
     log_rates: Floats
 
 
-def draw_baseline(model: CoxModel, draws: Draws, stratum: int, n_threads: int) -> Steps:
-    """Return one stratum's hazard at the mean input, for each cause."""
-    n_chains, n_draws, _ = draws.values.shape
-    units = draws.weights.reshape(n_chains * n_draws, -1, model.layout.groups.stop)
-    idle = draws.weights[:, 0, model.layout.baseline.start]
-    if model.n_strata > 1:
-        own = model.members[stratum]
-        model = replace(model, rows=model.rows.take(own), outcome=model.outcome.take(own))
-    # The draws count the coefficients from zero, not from their prior mean.
-    model = replace(model, terms=replace(model.terms, mean=0 * model.terms.mean))
-    outcome, parts = model.outcome, []
-    for unit in range(units.shape[1]):
-        seeds = [(int(abs(value) * 1e6), stratum, unit) for value in idle]
-        has_event = outcome.event if outcome.cause is None else outcome.cause == unit
-        parts.append(
-            _draw_cause(model, has_event, units[:, unit], _Noise(seeds, n_draws), n_threads)
-        )
-    edges = [part.edges for part in parts] + [model.edges] * bool(model.rows.varying.size)
-    joint = np.unique(np.concatenate(edges))
-    return Steps(joint, np.stack([p.log_rates[interval_of(joint[1:], p.edges)] for p in parts]))
+class FreeBaseline:
+    """The hazards at the mean input of a model's strata, for each cause."""
+
+    def __init__(self, model: CoxModel, draws: Draws, n_threads: int) -> None:
+        self._model, self._n_threads = model, n_threads
+        n_chains, self._n_draws, _ = draws.values.shape
+        units = draws.weights.reshape(n_chains * self._n_draws, -1, model.layout.groups.stop)
+        self._points = list(units.transpose(1, 0, 2))
+        self._seeds = [int(abs(x) * 1e6) for x in draws.weights[:, 0, model.layout.baseline.start]]
+        self._multipliers: list[Multipliers | None] = [None] * len(self._points)
+        if model.outcome.cluster is not None and len(units) > 1:
+            parts = model.by_cause(len(self._points) * (model.outcome.cause is not None))
+            self._multipliers = [
+                Multipliers(part, points, _Noise(self._seeds, self._n_draws).generators(3))
+                for part, points in zip(parts, self._points, strict=True)
+            ]
+
+    def of(self, stratum: int) -> Steps:
+        """Return one stratum's."""
+        model, own = self._model, self._model.members[stratum]
+        # The draws count the coefficients from zero, not from their prior mean.
+        terms = replace(model.terms, mean=0 * model.terms.mean)
+        outcome = model.outcome.take(own)
+        model, parts = replace(model, rows=model.rows.take(own), outcome=outcome, terms=terms), []
+        for unit, (points, shared) in enumerate(zip(self._points, self._multipliers, strict=True)):
+            noise = _Noise(self._seeds, self._n_draws, (stratum, unit))
+            has_event = outcome.event if outcome.cause is None else outcome.cause == unit
+            robust = None if shared is None else partial(shared.noise, own)
+            parts.append(_draw_cause(model, has_event, points, noise, robust, self._n_threads))
+        edges = [part.edges for part in parts] + [model.edges] * bool(model.rows.varying.size)
+        joint = np.unique(np.concatenate(edges))
+        return Steps(joint, np.stack([p.log_rates[interval_of(joint[1:], p.edges)] for p in parts]))
 
 
 class _Noise:
     """(shapes, draws) random numbers that a longer chain begins with too. A point has none."""
 
-    def __init__(self, seeds: list[tuple[int, ...]], n_draws: int) -> None:
-        self._seeds, self._n_draws = seeds, n_draws
+    def __init__(self, seeds: list[int], n_draws: int, place: tuple[int, ...] = ()) -> None:
+        self._seeds, self._n_draws, self._place = seeds, n_draws, place
         self.is_point = len(seeds) * n_draws == 1
 
     def gamma(self, stream: int, shapes: Floats) -> Floats:
@@ -69,26 +84,32 @@ class _Noise:
         if self.is_point:
             return np.ones((len(shapes), 1))
         size = self._n_draws, len(shapes)
-        chains = [rng.standard_gamma(shapes, size) for rng in self._generators(stream)]
+        chains = [rng.standard_gamma(shapes, size) for rng in self.generators(stream)]
         return np.maximum(np.vstack(chains) / shapes, 1e-100).T
 
     def normal(self, stream: int, count: int) -> Floats:
         """Return standard normals."""
-        chains = [rng.standard_normal((self._n_draws, count)) for rng in self._generators(stream)]
+        chains = [rng.standard_normal((self._n_draws, count)) for rng in self.generators(stream)]
         return np.vstack(chains).T * (not self.is_point)
 
-    def _generators(self, stream: int) -> list[np.random.Generator]:
-        return [np.random.default_rng([*seed, stream]) for seed in self._seeds]
+    def generators(self, stream: int) -> list[np.random.Generator]:
+        """Return each chain's."""
+        return [np.random.default_rng([seed, stream, *self._place]) for seed in self._seeds]
 
 
 def _draw_cause(
-    model: CoxModel, has_event: Booleans, points: Floats, noise: _Noise, n_threads: int
+    model: CoxModel,
+    has_event: Booleans,
+    points: Floats,
+    noise: _Noise,
+    robust: Callable[[Floats], Floats] | None,
+    n_threads: int,
 ) -> Steps:
-    """Return one cause's (intervals, draws) log hazards."""
+    """Return one cause's log hazards. ``robust`` is :meth:`Multipliers.noise` for its rows."""
     outcome = model.outcome
     start, last = 0.0 if outcome.entry is None else outcome.entry.min(), outcome.exit.max()
     times, which = np.unique(outcome.exit[has_event], return_inverse=True)
-    counts = np.bincount(which, model.counts[has_event])
+    counts = np.bincount(which, model.counts[has_event]).astype(float)
     ends, events = _span_ends(times, counts), model.weight * has_event
     if has_tail := last > (quiet := times.max(initial=start)):
         # The half event is shared by those who leave next after the middle of that time.
@@ -103,20 +124,16 @@ def _draw_cause(
     span = np.searchsorted(ends, term_times)
     log_jumps = _span_sums(kernel, points, span, n_threads)
 
-    # Each span's Gamma has the mean and variance of its jumps' sum, as if all risks were equal.
-    equal = np.zeros(kernel.sets.events.shape)
-    equal[:, : len(outcome)] = model.counts[kernel.sets.order]
-    at_risk = kernel.sums(equal)
-    equal[:, : len(outcome)] = model.weight[kernel.sets.order]
-    jumps = kernel.sets.weight / kernel.sums(equal)
-    shapes = np.bincount(span, jumps) ** 2 / np.bincount(span, jumps / at_risk)
-    log_jumps += np.log(noise.gamma(0, shapes))
+    if robust is None:
+        log_jumps += np.log(noise.gamma(0, _shapes(model, kernel, span)))
+    else:
+        log_jumps += np.log(robust(_influence(kernel, points.mean(axis=0), span)))
     if has_tail and model.prior is None:
         log_jumps[-1] = -np.inf  # as in Breslow's estimate
 
     cuts = np.append(start, ends)
     n_later = np.cumsum(np.bincount(np.searchsorted(ends, times), counts, len(ends))[::-1])
-    recent = len(ends) - 1 - min(np.searchsorted(n_later, _RECENT_EVENTS), len(ends) - 1)
+    recent = len(ends) - 1 - min(int(np.searchsorted(n_later, _RECENT_EVENTS)), len(ends) - 1)
     late = _beyond(log_jumps[recent:], cuts[recent] - start, last - start, noise)
     early = _first_span((times[times < ends[0]] - start) / (ends[0] - start), noise)
     log_jumps = np.vstack([log_jumps[0] + early, log_jumps[1:]])
@@ -141,7 +158,7 @@ def _span_ends(times: Floats, counts: Floats) -> Floats:
     return np.append(ends, times[-1:])
 
 
-def _span_sums(kernel: CoxLikelihood, points: Floats, span: Floats, n_threads: int) -> Floats:
+def _span_sums(kernel: CoxLikelihood, points: Floats, span: Integers, n_threads: int) -> Floats:
     """Return the (spans, draws) log of the expected jumps in each span."""
     bounds = np.flatnonzero(np.diff(span, prepend=-1, append=-1))
     blocks = row_blocks(len(points), int(kernel.cost), size=1 << 26)
@@ -152,6 +169,26 @@ def _span_sums(kernel: CoxLikelihood, points: Floats, span: Floats, n_threads: i
         log_sums[k] = np.logaddexp(log_sums[k], run) if k in seen else run
         seen.add(k)
     return log_sums
+
+
+def _shapes(model: CoxModel, kernel: CoxLikelihood, span: Integers) -> Floats:
+    """Return the Gammas with the mean and variance of each span's sum, were all risks equal."""
+    weights = np.zeros(kernel.sets.events.shape)
+    weights[:, : len(model.rows)] = model.weight[kernel.sets.order]
+    jumps = kernel.sets.weight / (at_risk := kernel.sums(weights))
+    return np.bincount(span, jumps) ** 2 / np.bincount(span, jumps / at_risk)
+
+
+def _influence(kernel: CoxLikelihood, point: Floats, span: Integers) -> Floats:
+    """Return each row's (rows, spans) influence on the log of the spans' sums."""
+    at = RiskSetCurvature(kernel, kernel.expand(point)[2])
+    totals = np.bincount(span, at.jumps)
+    influence = np.empty((len(totals), len(at.order)))
+    for k, own in enumerate(influence):
+        shares = (span == k) / (at.sums * totals[k])
+        expected = np.sum(at.risk * kernel.spread(shares * at.jumps), axis=0)
+        own[at.order] = at.over_events(shares) - expected[: len(own)]
+    return influence.T
 
 
 def _first_span(shares: Floats, noise: _Noise) -> Floats:

@@ -79,6 +79,20 @@ class CoxModel(SurvivalModel):
         value, gradient, risk = kernel.expand(weights, n_threads)
         return Expansion(value, gradient, RiskSetCurvature(kernel, risk))
 
+    def row_terms(self, kernel: Likelihood, points: Floats) -> Floats:
+        """Return (points, rows) terms whose slopes are the rows' score residuals.
+
+        They are each row's log-likelihood, at the jumps that are best for that point.
+        """
+        assert isinstance(kernel, CoxLikelihood)
+        points, terms = points.copy(), np.empty((len(points), len(self.rows)))
+        points[:, : self.n_linear] -= self.terms.mean
+        for own, point in zip(terms, points, strict=True):
+            at = RiskSetCurvature(kernel, kernel.expand(point)[2])
+            own[at.order] = at.over_events(-np.log(at.sums), np.log(np.maximum(at.risk, 1e-300)))
+            own[at.order] -= at.by_row
+        return terms
+
 
 class RiskSetCurvature:
     """The covariance of the predictor in each risk set, summed over the events.
@@ -110,3 +124,9 @@ class RiskSetCurvature:
         along = np.ones(len(self.risk)) if along is None else along
         amounts = self.jumps / self.sums
         return self.kernel.covariances(self.risk, self.expected, amounts, columns, along)
+
+    def over_events(self, of_terms: Floats, of_places: Floats | float = 0.0) -> Floats:
+        """Return each row's event weight, times its place's value plus the mean of its terms'."""
+        sets, n = self.kernel.sets, len(self.order)
+        means = np.add.reduceat(of_terms, sets.first_term[:-1]) / np.diff(sets.first_term)
+        return np.sum(sets.events * of_places, 0)[:n] + sets.events.sum(0)[:n] * means[sets.moment]

@@ -51,6 +51,8 @@ class RiskSets:
     times, before, after : (event times,) float, int and int
         With the slots of the sum before and after the tied events. Slot k + 1 follows step k, and
         slot 0 holds zero.
+    moment : (rows,) int
+        In that order, which of those times each row's event has.
     first_term : (event times + 1,) int
     share, weight : (terms,) float
         The share of the tied events that each term's sum lacks, and how often it counts.
@@ -99,6 +101,7 @@ class RiskSets:
         moments, first, which = np.unique(keys // 3, return_index=True, return_inverse=True)
         totals = np.bincount(which, events)
         has_event: Booleans = totals > 0
+        self.moment = np.maximum(np.cumsum(has_event) - 1, 0)[which]
         self.times, tied = exit[first][has_event], 3 * moments[has_event] + _LEAVING
         self.after, before = np.searchsorted(steps, tied, "right"), np.searchsorted(steps, tied)
         self.before = np.where((before > 0) & (sums[before - 1] == sums[self.after - 1]), before, 0)

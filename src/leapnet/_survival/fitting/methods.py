@@ -30,6 +30,8 @@ def optimise(model: SurvivalModel, settings: Settings) -> Estimate:
 
 def _estimate(problem: SurvivalProblem, settings: Settings) -> Estimate:
     parts = [optimise(model, settings) for model in problem.parts]
+    for k, adjustment in enumerate(problem.model.adjustments):
+        parts[k] = adjustment.of_estimate(parts[k])
     for k, cause in enumerate(problem.causes):
         parts[k] = replace(parts[k], problems=[f"{cause}: {text}" for text in parts[k].problems])
     return joined(parts)

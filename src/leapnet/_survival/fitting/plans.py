@@ -8,6 +8,7 @@ import numpy as np
 
 from leapnet._additive.sampling.choosing import plan_sampling
 from leapnet._additive.sampling.plan import AdditivePlan
+from leapnet._additive.uncertainty.adjustment import adjusted
 from leapnet._contracts import Plan
 from leapnet._io.tree import Record
 from leapnet._mcmc.product import ByFactor, product_target
@@ -56,7 +57,7 @@ def make_plan(
 ) -> Plan:
     """Return the plan for one model, or for one for each cause."""
     plan = plan_sampling if models[0].n_hidden == 1 else plan_units
-    parts: list[Plan] = [plan(model, sampler, dtype, seed, n_threads) for model in models]
+    parts = [adjusted(plan(m, sampler, dtype, seed, n_threads), m.adjustments) for m in models]
     return parts[0] if len(parts) == 1 else CausesPlan(parts)
 
 
@@ -65,4 +66,5 @@ def stored_plan(models: Sequence[SurvivalModel], record: Record) -> Plan:
     if "causes" in record:
         pairs = zip(models, record["causes"], strict=True)
         return CausesPlan([stored_plan([model], part) for model, part in pairs])
-    return (AdditivePlan if models[0].n_hidden == 1 else UnitsPlan).from_record(models[0], record)
+    plan = (AdditivePlan if models[0].n_hidden == 1 else UnitsPlan).from_record(models[0], record)
+    return adjusted(plan, models[0].adjustments)

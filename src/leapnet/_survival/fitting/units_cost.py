@@ -121,7 +121,9 @@ class UnitsCost(Cost):
         """The cost of one unit's expected events, in its own part of these coordinates."""
         model = self.model
         outcome = replace(model.outcome, event=np.zeros_like(model.outcome.event))
-        unit = replace(model, n_hidden=1, outcome=outcome, level=model.baseline.mean)
+        unit = replace(
+            model, n_hidden=1, outcome=outcome, level=float(np.mean(model.baseline.mean))
+        )
         return Cost(unit, self.n_threads)
 
     @cached_property

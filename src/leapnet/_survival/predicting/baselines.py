@@ -1,13 +1,14 @@
 """Each stratum's baseline under all draws, as the compiled curves read it."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from leapnet._io.tree import Record
+from leapnet._io.tree import Record, pick
 from leapnet._results.draws import Draws
-from leapnet._survival.cox.baseline import Steps, draw_baseline
+from leapnet._survival.cox.baseline import FreeBaseline, Steps
 from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
 from leapnet._survival.model import SurvivalModel
@@ -57,7 +58,7 @@ class Baselines:
         self._tables: dict[tuple[str, int], HazardTable] = {}
 
     def __getstate__(self) -> Record:
-        return vars(self) | {"_tables": {}}
+        return pick(self, "_model", "_draws", "_n_threads") | {"_tables": {}}
 
     def table(self, stratum: int) -> HazardTable:
         """Return a stratum's table."""
@@ -77,9 +78,8 @@ class Baselines:
     def record(self) -> Record | None:
         """Return what stands in for the rows of a free baseline, unless that is too much."""
         model, edges, log_rates = self._model, [], []
-        assert isinstance(model, CoxModel)
         for stratum in range(model.n_strata):
-            steps = draw_baseline(model, self._draws, stratum, self._n_threads)
+            steps = self._free.of(stratum)
             edges.append(steps.edges)
             log_rates.append(steps.log_rates)
             # The smallest baseline has about 16 intervals.
@@ -92,6 +92,11 @@ class Baselines:
             "edges": np.concatenate([own[1:] for own in edges]),
             "log_rates": np.concatenate(log_rates, axis=1),
         }
+
+    @cached_property
+    def _free(self) -> FreeBaseline:
+        assert isinstance(self._model, CoxModel)
+        return FreeBaseline(self._model, self._draws, self._n_threads)
 
     @property
     def _keys(self) -> Floats:
@@ -107,7 +112,7 @@ class Baselines:
         model, weights = self._model, self._draws.weights
         if isinstance(model, CoxModel):
             if len(model.rows):
-                return HazardTable.of(*draw_baseline(model, self._draws, stratum, self._n_threads))
+                return HazardTable.of(*self._free.of(stratum))
             return HazardTable.of(*self._stored(model.stored_baselines, stratum))
         units = weights.reshape(weights[..., 0].size, -1, model.layout.groups.stop)
         own = units[..., model.layout.baseline.start + stratum * model.n_cells :]

@@ -7,8 +7,6 @@ import numpy as np
 
 from leapnet._additive.rows import Rows
 from leapnet._data.columns import Table, resolve
-from leapnet._data.labels import find_labels, label_text, respelled
-from leapnet._data.messages import listing
 from leapnet._data.outcomes import read_times
 from leapnet._data.targets import read_groups, read_weights
 from leapnet._results.summary import Summary
@@ -24,36 +22,6 @@ QUANTITIES = {
     "incidence": "Difference in cumulative incidence",
     "hazard_ratio": "Hazard ratio",
 }
-
-
-def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Rows:
-    """Return the rows of ``X`` with one column set to a value."""
-    table, used = Table(X), problem.design.columns
-    is_position = isinstance(column, int | np.integer) and not table.is_named
-    (name,) = respelled([f"x{column}" if is_position else str(column)], used)
-    if name not in used:
-        raise ValueError(f"The model does not use a column {name!r}. It uses {listing(used, 12)}.")
-    if np.ndim(value):
-        raise ValueError(f"Give one value of {name!r} for all rows, not {value!r}.")
-    _check_level(problem, name, value)
-    if not table.is_named:
-        changed = np.array(X, dtype=object)
-        changed[:, table.names.index(name) if name in table.names else used.index(name)] = value
-        return problem.rows(changed)
-    columns = {
-        other: table.column(index) if other in used else np.zeros(table.n_rows)
-        for index, other in enumerate(respelled(table.names, used))
-    }
-    return problem.rows(columns | {name: np.full(table.n_rows, value)})
-
-
-def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
-    """Refuse a misspelt category or group, which predictions may average over in silence."""
-    design = problem.design
-    known: dict[str, Any] = {term.column: [*map(label_text, term.levels)] for term in design.groups}
-    known |= {variable.column: variable.levels for variable in design.variables}
-    if (levels := known.get(name)) is not None and find_labels([label_text(value)], levels)[0] < 0:
-        raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
 
 
 def population(

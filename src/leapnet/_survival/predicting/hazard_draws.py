@@ -1,10 +1,9 @@
 """The draws of a survival model's weights, laid out as the compiled curves read them."""
 
-from functools import cached_property
-
 import numpy as np
-from scipy.special import ndtr, ndtri, softmax
+from scipy.special import ndtr, softmax
 
+from leapnet._additive.reporting.predictor_draws import PredictorDraws
 from leapnet._additive.rows import Rows
 from leapnet._results.draws import Draws
 from leapnet._survival.likelihood.exposure import interval_of
@@ -12,7 +11,7 @@ from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.baselines import Baselines, HazardTable
 from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.predicting.over_draws import Reduction
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Floats
 
 _LEAST_LOG = -1e300
 # The ends of the cells in which the standard score of a survivor's frailty is sought.
@@ -29,28 +28,17 @@ class HazardDraws:
 
     def __init__(self, model: SurvivalModel, draws: Draws, baselines: Baselines) -> None:
         self._model, self._draws, self.baselines, layout = model, draws, baselines, model.layout
-        self.n_draws = draws.values.shape[0] * draws.values.shape[1]
-        units = draws.weights.reshape(self.n_draws, -1, layout.groups.stop).transpose(1, 2, 0)
-        self.n_units = len(units)
-        self.coef = np.ascontiguousarray(units[:, layout.inputs])
-        self._varying = np.ascontiguousarray(units[:, layout.varying])
-        self._effects = units[:, layout.groups]
-        self._group_sds = [
-            draws.precisions.reshape(self.n_draws, self.n_units, -1)[..., node].T ** -0.5
-            for node in (
-                model.parameters[term.name].precision for term in model.terms.of_kind("groups")
-            )
-        ]
-
-    def prepare(self, rows: Rows) -> None:
-        """Draw what wide rows have outside the span, once and before threads share it."""
-        if self._model.span is not None:
-            self._model.outside_predictor(rows.take(slice(0)), self._draws)
+        self._terms = terms = PredictorDraws(model, draws)
+        self.n_draws, self.n_units, self.coef = terms.n_draws, terms.n_copies, terms.coef
+        self.prepare = terms.prepare
+        units = draws.weights.reshape(*draws.values.shape[:2], -1, layout.groups.stop)
+        varying = units[..., layout.varying].transpose(2, 3, 0, 1)
+        self._varying = np.ascontiguousarray(varying)
 
     @property
     def has_one_score(self) -> bool:
         """Whether the hazard is a baseline times the exponential of a sum over the inputs."""
-        is_simple = not (self._varying.size or self._effects.size)
+        is_simple = not (self._varying.size or self._model.rows.groups.shape[1])
         return is_simple and self.n_units == 1 and self._model.span is None
 
     def curves(
@@ -60,7 +48,7 @@ class HazardDraws:
 
         ``shift`` replaces what that says of new groups' effects; see :meth:`survivors_shift`.
         """
-        log_risk = self._log_risk(rows)
+        log_risk = self._terms.of(rows)
         log_risk += self.survivors_shift(rows, given) if shift is None else shift
         table = self.baselines.averaged if averaged else self.baselines.table
         return self._curves(rows, log_risk, table(int(rows.stratum_codes[0])), given)
@@ -74,8 +62,9 @@ class HazardDraws:
         if not (is_asked := (rows.groups < 0).any(axis=1) & (given > origins)).any():
             return np.zeros((1, 1, 1))
         shift, some = np.zeros((self.n_units, len(rows), self.n_draws)), rows.take(is_asked)
-        effects, sds = self._unseen(some)
-        known, table = self._log_risk(some) - effects, self.baselines.table(some.stratum_codes[0])
+        known, sds = self._terms.of(some, drawn=False), self._terms.spread(some)
+        assert sds is not None
+        effects, table = self._terms.of(some) - known, self.baselines.table(some.stratum_codes[0])
         until, none = given[is_asked], np.zeros(len(some), dtype=bool)
         ranks = ndtr(np.divide(effects, sds, out=np.zeros_like(sds), where=sds > 0))
         middles, widths = (_SCORES[1:] + _SCORES[:-1])[:, None] / 2, np.diff(_SCORES)
@@ -111,35 +100,3 @@ class HazardDraws:
             tables = [np.repeat(part, n, axis=-1) for part in tables]
         functions = functions.take(interval_of(edges[1:], self._model.edges), axis=1)
         return Curves(log_risk, *tables, by_function, functions, edges, given)  # type: ignore[call-arg]
-
-    def _log_risk(self, rows: Rows) -> Floats:
-        log_risk = rows.inputs @ self.coef
-        if self._model.span is not None:
-            log_risk += self._model.outside_predictor(rows, self._draws)
-        if rows.offset is not None:
-            log_risk += rows.offset[:, None]
-        for term, first in enumerate(self._model.first_effects()):
-            effects = self._effects[:, first + rows.groups[:, term]]
-            log_risk += effects * (rows.slopes[:, term] * (rows.groups[:, term] >= 0))[:, None]
-        return log_risk + self._unseen(rows)[0] if (rows.groups < 0).any() else log_risk
-
-    def _unseen(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Return the (units, rows, draws) total effect of new groups, and its sd."""
-        total, variance = np.zeros((2, self.n_units, len(rows), self.n_draws))
-        keys = 0 * rows.groups if rows.new_groups is None else rows.new_groups
-        for term, is_new in enumerate(rows.groups.T < 0):
-            if is_new.any():
-                slopes = rows.slopes[is_new, term, None]
-                total[:, is_new] += slopes * self._new_effects(term, keys[is_new, term])
-                variance[:, is_new] += (slopes * self._group_sds[term][:, None]) ** 2
-        return total, np.sqrt(variance)
-
-    def _new_effects(self, term: int, keys: Integers) -> Floats:
-        distinct, positions = np.unique(keys, return_inverse=True)
-        generators = (np.random.default_rng([term, key]) for key in distinct)
-        scores = np.stack([rng.permuted(self._scores, axis=1) for rng in generators], axis=1)
-        return (scores * self._group_sds[term][:, None])[:, positions]
-
-    @cached_property
-    def _scores(self) -> Floats:
-        return np.tile(ndtri((np.arange(self.n_draws) + 0.5) / self.n_draws), (self.n_units, 1))

@@ -4,6 +4,7 @@ Threads take blocks of one stratum's rows, which depend on the data alone. Every
 over the draws as it is made, so memory follows the size of the result and not the number of draws.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -164,7 +165,10 @@ class Predictor:
 
         n_shares = min(_SHARES, len(blocks), _SHARED_VALUES // (len(ordered) * self.n_draws) + 2)
         shares = [slice(k, None, n_shares) for k in range(n_shares)]
-        return sum(self._on_threads(total, rows, shares))[positions] / weight.sum()
+        return (
+            functools.reduce(np.add, self._on_threads(total, rows, shares))[positions]
+            / weight.sum()
+        )
 
     def pointwise(self, rows: Rows, outcome: SurvivalOutcome) -> Floats:
         """Return the weighted log-likelihoods, summed within subjects: (draws, subjects)."""
@@ -226,7 +230,7 @@ class Predictor:
         # A free baseline's own hazard rests on a few events, so an event gets its interval's mean.
         at_exit = hazards.curves(rows, exit, averaged=True, shift=shift)
         values = at_exit.log_likelihoods(exit, exit, outcome.event, outcome.cause, None, all_draws)
-        values += curves.log_likelihoods(stop, exit, 0 * outcome.event, *ending, all_draws)
+        values += curves.log_likelihoods(stop, exit, np.zeros(len(rows), bool), *ending, all_draws)
         return reduce(values)
 
     def _blocks(self, rows: Rows, n_times: int, reduce: Reduction) -> list[Integers]:

@@ -1,231 +1,34 @@
-"""One column's whole effect on the log hazard, with its interactions averaged over the rows."""
-
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
+"""One column's effect on the log hazard, over time."""
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
 
-from leapnet._additive.formula.variables import Values, Variable
+from leapnet._additive.reporting.predictor_draws import PredictorDraws
 from leapnet._additive.rows import Rows
-from leapnet._additive.terms import JointSmooth, Smooth, Term
-from leapnet._additive.terms.linear import LinearTerm
-from leapnet._data.messages import listing
-from leapnet._data.moments import coarsened, rounded, weighted_quantiles
 from leapnet._results.draws import Draws
 from leapnet._survival.likelihood.exposure import interval_of
-from leapnet._survival.posing import portions
+from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.predictor import Predictor, all_draws
-from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Floats, Integers
-
-# Interactions are averaged over at most this many training rows.
-_MOST_ROWS = 1000
-# A curve leaves out this share of the rows at either end, and has twice so many points.
-_TAIL, _POINTS = 0.005, 41
+from leapnet._typing import Floats
 
 
-class Effects:
-    """The effects of a model's columns."""
+def log_ratios(
+    model: SurvivalModel, draws: Draws, rows: Rows, times: Floats | None, cause: int
+) -> Floats:
+    """Return the (rows - 1, times, draws) log hazard ratios against the last row.
 
-    def __init__(self, problem: SurvivalProblem) -> None:
-        self.problem, design = problem, problem.design
-        self.linear: dict[str, list[LinearTerm]] = {}
-        for term in design.linear.terms:
-            for name in term.variables:
-                self.linear.setdefault(name, []).append(term)
-        self.positions = {name: position for position, name in enumerate(self.linear)}
-
-    def __getitem__(self, name: str) -> "ColumnEffect":
-        return ColumnEffect(self, name)
-
-    @cached_property
-    def weight(self) -> Floats:
-        """Each row's say in the marks, in which a subject counts once."""
-        return self.problem.model.weight * portions(self.problem.model.outcome)
-
-    def digest(self) -> tuple[Floats, dict[str, Floats]]:
-        """Return what stands in for the rows: every column's marks, and its interactions' means."""
-        marks, joint = np.full((len(self.linear), 5 + _POINTS), np.nan), {}
-        for row, name in zip(marks, self.linear, strict=True):
-            with suppress(ValueError):  # It is refused with the rows too.
-                column = self[name]
-                row[: len(column.marks)] = column.marks
-                if column.partners:
-                    joint[name] = column.joint_means(column.knots)
-        return marks, joint
-
-    def training_values(self, name: str) -> Floats | None:
-        """Return a column's encoded values, which its own term holds."""
-        linear, variables = self.problem.design.linear, self.problem.design.variables
-        if (term := self.own_term(name)) is None:
-            return None
-        values = self.problem.model.all_inputs[:, term.columns]
-        values = values * linear.scale[term.columns] + linear.center[term.columns]
-        return np.exp(values) if variables[term.factors[0]].is_log else rounded(values)
-
-    def own_term(self, name: str) -> LinearTerm | None:
-        """Return the term of a column or of its logarithm, if the formula has one."""
-        variables, terms = self.problem.design.variables, self.linear[name]
-        own = (t for t in terms if len(t.factors) == 1 and not variables[t.factors[0]].computed)
-        return next(own, None)
-
-
-class ColumnEffect:
-    """A column that has a linear term, and perhaps others. A level's value is its position.
-
-    Attributes
-    ----------
-    levels : tuple of str or None
-    partners : list of str
-        The other columns that share an interaction or a network with it.
-    is_smooth, is_varying, is_log : bool
+    Without times it is the part that is constant in time, which only one unit has.
     """
-
-    def __init__(self, effects: Effects, name: str) -> None:
-        self._effects, self._problem, self.name = effects, effects.problem, name
-        design, linear = self._problem.design, effects.linear[name]
-        own: list[Variable] = [design.variables[k] for term in linear for k in term.factors]
-        own = [variable for variable in own if variable.column == name]
-        self.levels, self.is_log = own[0].levels, any(variable.is_log for variable in own)
-        others = [term for term in design.flexible if name in term.variables]
-        self._terms: list[LinearTerm | Term] = [*linear, *others]
-        self._joint = [term for term in linear if len(term.variables) > 1]
-        self._joint_bases = [t for t in others if t.slot == "inputs" and len(t.variables) > 1]
-        shared = [t.variables for t in self._joint] + [t.variables for t in self._joint_bases]
-        self.partners = [*{column: 0 for columns in shared for column in columns if column != name}]
-        self.is_smooth = any(isinstance(term, Smooth | JointSmooth) for term in others)
-        self.is_varying = self._problem.model.n_hidden > 1 or any(
-            t.slot == "varying" for t in others
-        )
-        needed = self.partners + [name] * (self.levels is None)
-        if lost := [c for c in needed if effects.own_term(c) is None]:
-            raise ValueError(
-                f"The model keeps no values of {listing(lost)}, which the formula has only in "
-                "interactions or arithmetic. Give it a term of its own, as a * b does, or use "
-                "contrast(X, ..., what='hazard_ratio')."
-            )
-
-    @cached_property
-    def marks(self) -> Floats:
-        """Of numbers: the median, the quartiles, a curve's ends, and then points among the rows."""
-        if self.levels is not None:
-            return np.zeros(0)
-        if (digest := self._problem.digest) is not None:
-            marks = digest.marks[self._effects.positions[self.name]]
-            return marks[~np.isnan(marks)]
-        observed, weight = self.observed, self._effects.weight
-        points, shares = coarsened(observed, weight, _POINTS)
-        quartiles = weighted_quantiles(observed, weight, [0.5, 0.25, 0.75])
-        ends = weighted_quantiles(points, shares, [_TAIL, 1 - _TAIL])
-        return np.concatenate([np.clip(quartiles, points[0], points[-1]), ends, points])
-
-    @property
-    def points(self) -> Floats:
-        """The levels, or some numbers that stand for the training rows'."""
-        return self.marks[5:] if self.levels is None else np.arange(len(self.levels), dtype=float)
-
-    @property
-    def observed(self) -> Floats:
-        """The training rows' numbers or, in a model saved without them, the points."""
-        values = self._effects.training_values(self.name)
-        return self.points if values is None or not len(values) else values[:, 0]
-
-    @property
-    def is_curve(self) -> bool:
-        """Whether it holds more than two different numbers."""
-        return self.levels is None and len(self.points) > 2
-
-    @property
-    def grid(self) -> Floats:
-        """The values at which to draw its effect."""
-        if not self.is_curve:
-            return self.points
-        low, high = self.marks[3:5] if np.ptp(self.marks[3:5]) else self.points[[0, -1]]
-        return np.union1d(np.clip(self.points, low, high), np.linspace(low, high, _POINTS))
-
-    @property
-    def knots(self) -> Floats:
-        """The values at which a model without rows has its interactions' means."""
-        return np.union1d(self.grid, self.marks)
-
-    def joint_means(self, values: Floats) -> Floats:
-        """Return the columns of its interactions, averaged over the rows at each value."""
-        problem, places = self._problem, self._joint_places()
-        if problem.digest is not None:
-            scale = np.log if self.is_log else np.asarray
-            stored, knots = problem.digest.joint[self.name], self.knots
-            line = make_interp_spline(scale(knots), stored, k=min(len(knots) - 1, 1))
-            # Products carry on beyond the data, and functions of ranks level off.
-            inside, beyond = line(scale(np.clip(values, knots[0], knots[-1]))), line(scale(values))
-            return np.where(places < len(problem.design.names), beyond, inside)
-        share = problem.model.weight / problem.model.weight.sum()
-        picks = np.arange(len(share))
-        if len(picks) > _MOST_ROWS:
-            picks = np.random.default_rng(0).choice(picks, _MOST_ROWS, p=share)
-            share = np.full(_MOST_ROWS, 1 / _MOST_ROWS)
-        sample, grid = self._ones(len(picks)), self._encoded(values)
-        for partner in self.partners:
-            sample.of(partner)[...] = self._effects.training_values(partner)[picks]  # type: ignore[index]
-        means = [sample.averaged(term.evaluate, share, self.name, grid) for term in self._joint]
-        bases = [term.mean_columns(sample, share, self.name, grid) for term in self._joint_bases]
-        return np.hstack(means + bases)
-
-    def log_ratios(
-        self, draws: Draws, values: Floats, reference: float, times: Floats | None, cause: int
-    ) -> Floats:
-        """Return the (values, times, draws) log hazard ratios against the reference.
-
-        Without times it is the part that is constant in time, which only one unit has.
-        """
-        model = self._problem.model
-        rows = model.projected(self._rows(np.append(values, reference)))
-        if model.n_hidden > 1:
-            assert times is not None
-            with np.errstate(divide="ignore", invalid="ignore"):
-                logs = np.log(Predictor(model, draws).hazard(rows, times, all_draws))
-                return logs[:-1] - logs[-1]
-        layout, functions = model.layout, model.time_basis
-        own = draws.weights[..., cause * layout.groups.stop :][..., : layout.varying.stop]
-        own = own.reshape(-1, layout.varying.stop).T
-        logs = ((rows.inputs[:-1] - rows.inputs[-1]) @ own[layout.inputs])[:, None]
-        if isinstance(outside := model.outside_predictor(rows, draws), np.ndarray):
-            logs += (outside[cause, :-1] - outside[cause, -1])[:, None]
-        if times is None:
-            return logs
-        varying = own[layout.varying].reshape(rows.varying.shape[1], len(functions), own.shape[1])
-        changes = np.tensordot(rows.varying[:-1] - rows.varying[-1], varying, 1)
-        return logs + functions[:, interval_of(times, model.edges)].T @ changes
-
-    def _rows(self, values: Floats) -> Rows:
-        """Return a row for each value, in which all terms without the column are at their means."""
-        design, model = self._problem.design, self._problem.model
-        linear, own = design.linear, self._ones(1).along(self.name, self._encoded(values))
-        inputs = np.zeros((len(values), model.all_inputs.shape[1]))
-        inputs[:, : len(linear.names)] = linear.center
-        varying = np.zeros((len(values), model.rows.varying.shape[1]))
-        for term in self._terms:
-            if isinstance(term, LinearTerm):
-                inputs[:, term.columns] = term.evaluate(own)
-            else:
-                part = varying if term.slot == "varying" else inputs
-                part[:, design.flexible[term]] = term.evaluate(own)
-        if self.partners:
-            inputs[:, self._joint_places()] = self.joint_means(values)
-        inputs[:, : len(linear.names)] = linear.standardised(inputs[:, : len(linear.names)].copy())
-        return replace(Rows.plain(inputs), varying=varying)
-
-    def _joint_places(self) -> Integers:
-        places = [term.columns for term in self._joint]
-        places += [self._problem.design.flexible[term] for term in self._joint_bases]
-        return np.r_[tuple(places)]
-
-    def _ones(self, n_rows: int) -> Values:
-        variables = self._problem.design.variables
-        return Values(variables, np.ones((n_rows, max(v.place.stop for v in variables))))
-
-    def _encoded(self, values: Floats) -> Floats:
-        if self.levels is None:
-            return values[:, None]
-        return 1.0 * (values[:, None] == np.arange(1, max(len(self.levels), 2)))
+    if model.n_hidden > 1:
+        assert times is not None
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = np.log(Predictor(model, draws).hazard(rows, times, all_draws))
+            return logs[:-1] - logs[-1]
+    steady = PredictorDraws(model, draws).of(rows)[cause]
+    logs = (steady[:-1] - steady[-1])[:, None]
+    if times is None:
+        return logs
+    layout, functions = model.layout, model.time_basis
+    own = draws.weights[..., cause * layout.groups.stop :][..., layout.varying]
+    own = own.reshape(logs.shape[-1], rows.varying.shape[1], len(functions)).transpose(1, 2, 0)
+    changes = np.tensordot(rows.varying[:-1] - rows.varying[-1], own, 1)
+    return logs + functions[:, interval_of(times, model.edges)].T @ changes

@@ -3,21 +3,13 @@
 import numpy as np
 from scipy.special import gammainccinv
 
-from leapnet._additive.terms import Smooth
+from leapnet._additive.reporting.notes import reference_notes, some, term_sizes, worded_sizes
+from leapnet._additive.uncertainty.clusters import robust_note
 from leapnet._contracts import Fit
-from leapnet._data.moments import weighted_gram
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.reporting.prior_influence import unshrunk_coefficients
 from leapnet._survival.reporting.table import Described, by_cause
-from leapnet._typing import Floats
 from leapnet.priors import Normal
-
-_OBJECTIVES = {
-    "log_likelihood_": "Log-likelihood",
-    "log_evidence_": "Log evidence",
-    "elbo_": "ELBO",
-}
-_MOST_NAMED = 12
 
 
 def data_notes(problem: SurvivalProblem) -> list[str]:
@@ -35,20 +27,21 @@ def data_notes(problem: SurvivalProblem) -> list[str]:
     counts += [f"{model.n_strata:,} strata"] * (model.n_strata > 1)
     counts += [f"{model.n_cells:,} intervals"] * model.is_sum_over_rows
     notes = [", ".join(counts) + "."]
-    if (outcome.weight != 1).any():
+    if outcome.cluster is not None:
+        notes.append(robust_note(outcome.cluster, outcome.weight, model.prior is not None))
+    elif (outcome.weight != 1).any():
         notes[0] += (
             f" Weighted, they count as {outcome.weight.sum():,.10g} rows and "
             f"{outcome.weight @ has_event:,.10g} events."
         )
-    if references := problem.design.references:
-        notes.append(f"Reference levels: {_some([f'{c}={x}' for c, x in references.items()])}.")
+    notes += reference_notes(problem.design)
     if problem.imputed:
         filled = [f"{n:,} in {column} as {x}" for column, (n, x) in problem.imputed.items()]
-        notes.append(f"Imputed values, taken as known: {_some(filled)}.")
+        notes.append(f"Imputed values, taken as known: {some(filled)}.")
     if (origin := model.follow_up.first_entries.min()) > 0:
         own = ", or to that in their stratum" * (model.n_strata > 1)
         notes.append(f"Predictions are given survival to the first entry, at {origin:.6g}{own}.")
-    return notes + [note for note in [problem.unmodelled_recurrence()] if note]
+    return notes
 
 
 def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> list[str]:
@@ -65,18 +58,13 @@ def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> 
         )
     if problem.causes:
         notes.append("Ratios are of cause-specific hazards. For risks, see predict_incidence.")
-    if sizes := term_sizes(fit):
-        ends = {
-            name: np.quantile(v, [0.5, (1 - prob) / 2, (1 + prob) / 2]) for name, v in sizes.items()
-        }
-        words = [
-            f"{name} {size:.2f}" + f" ({low:.2f} to {high:.2f})" * fit.has_chains
-            for name, (size, low, high) in sorted(ends.items(), key=lambda item: -item[1][0])
-        ]
+    if terms := by_cause(problem, [term.label for term in problem.design.flexible]):
+        sizes = term_sizes(problem.design, problem.model, problem.grams, fit.draws())
         notes.append(
             "The table shows only the average linear part of a curved or changing effect: see "
             "plots.effect. Size of each term, as the root mean square of what it adds to the log "
-            f"hazard beyond that part: {', '.join(words)}."
+            f"hazard beyond that part: "
+            f"{worded_sizes(terms, sizes, prob if fit.has_chains else None)}."
         )
     labels, sds = group_sds
     if labels:
@@ -84,45 +72,17 @@ def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> 
         words = [f"{label} from {low:.3g} to {high:.3g}" for label, low, high in spans]
         notes.append(
             "In a row sd(g), coef is the sd of the groups' effects, and the ratio is that of one "
-            f"sd. Intervals on the sds themselves: {', '.join(words)}."
-            + " With small groups, method='mcmc' gives wider and truer ones."
+            f"sd. Intervals on their own scale: {', '.join(words)}."
+            + " With small groups, method='mcmc' gives truer ones."
             * (not fit.has_chains)
         )
     return notes
 
 
-def term_sizes(fit: Fit[SurvivalProblem]) -> dict[str, np.ndarray]:
-    """Return draws of the root mean square of each term's nonlinear or time-varying part."""
-    problem, model = fit.problem, fit.problem.model
-    if not (terms := list(problem.design.flexible)):
-        return {}
-    grams, sizes = term_grams(problem) if problem.digest is None else problem.digest.grams, []
-    weights = fit.draws().weights.reshape(-1, len(problem.parts), model.layout.groups.stop)
-    root = np.linalg.qr(model.time_basis.T, mode="r") / np.sqrt(model.n_cells)
-    for term, gram in zip(terms, grams, strict=True):
-        own = model.parameters[term.name].take(weights)
-        own = own @ root.T if term.slot == "varying" else own[..., None]
-        sizes.append(np.einsum("...ij,...ij->...", np.tensordot(own, gram, (-2, 0)).mT, own))
-    labels = by_cause(problem, [term.label for term in terms])
-    draws = np.sqrt(np.maximum(sizes, 0)).transpose(2, 0, 1).reshape(len(labels), -1)
-    return dict(zip(labels, draws, strict=True))
-
-
-def term_grams(problem: SurvivalProblem) -> list[Floats]:
-    """Return the mean products of each such term's columns, less their linear part."""
-    design, model, grams = problem.design, problem.model, []
-    for term, place in design.flexible.items():
-        columns = (model.rows.varying if term.slot == "varying" else model.all_inputs)[:, place]
-        if isinstance(term, Smooth):
-            columns = columns - np.outer(model.all_inputs[:, design.trends[term]], term.slopes)
-        grams.append(weighted_gram(columns, model.weight / model.weight.sum()))
-    return grams
-
-
 def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     """State the coefficients' prior, and name the estimates that it moved."""
     problem, prior = fit.problem, fit.problem.model.prior
-    if prior is None or not problem.model.n_linear:
+    if prior is None:
         return []
     linear = [block for block in problem.model.terms.blocks if block.kind in ("linear", "ard")]
     gammas = {"ridge(...)" * (b.name == "ridge"): (b.shape, b.rate) for b in linear}
@@ -139,18 +99,14 @@ def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     for term, normal in (prior.terms or {}).items():
         if isinstance(normal, Normal):
             words.append(f"{term} is Gaussian with mean {normal.mean:g} and sd {normal.sd:g}")
-    return [f"Prior: {'; '.join(words)}.", *moved_notes(fit)]
-
-
-def objective_notes(fit: Fit[SurvivalProblem]) -> list[str]:
-    """Give an optimiser's objective and verdict."""
-    figures = fit.figures
-    return [
-        f"{words} {figures[name]:.2f}. {'Converged' if figures['converged_'] else 'Not converged'} "
-        f"after {figures['n_iter_']} iterations."
-        for name, words in _OBJECTIVES.items()
-        if name in figures
-    ]
+    words *= bool(problem.model.n_linear)
+    for block in problem.model.terms.of_kind("groups"):
+        own = f"Gamma({block.shape:g}, {block.rate:g}) on its precision"
+        if np.isfinite(block.tail):
+            scale = np.sqrt(block.rate / block.tail / (2 * block.shape))
+            own = f"HalfT({2 * block.shape:g}, {scale:.3g}) on its sd"
+        words.append(f"{block.name} has {own}" + ", and LKJ(1) on correlations" * bool(block.tie))
+    return [f"Prior: {'; '.join(words)}."] * bool(words) + moved_notes(fit)
 
 
 def moved_notes(fit: Fit[SurvivalProblem]) -> list[str]:
@@ -171,11 +127,6 @@ def moved_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     if not moved:
         return []
     return [
-        f"The prior has moved the hazard ratio by more than a standard error for {_some(moved)}. "
+        f"The prior has moved the hazard ratio by more than a standard error for {some(moved)}. "
         "Compare with method='ml', or set a prior of your own with SurvivalPrior(terms=...)."
     ]
-
-
-def _some(items: list[str]) -> str:
-    more = len(items) - _MOST_NAMED
-    return ", ".join(items[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)

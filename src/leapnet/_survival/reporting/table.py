@@ -1,15 +1,20 @@
 """The table of a survival network's summary."""
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.special import gammainccinv, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit
+from leapnet._results.draws import Draws
 from leapnet._results.summary import describe
 from leapnet._survival.predicting.predictor import Predictor
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.reporting.wide_table import describe_wide, describe_wide_slopes, wide_sds
 from leapnet._typing import Floats
+
+_SD_DRAWS = 2000
 
 Described = tuple[list[str], dict[str, Floats]]
 
@@ -20,7 +25,10 @@ def coef_sds(fit: Fit[SurvivalProblem]) -> Floats:
     if fit.problem.model.span is not None:
         return wide_sds(fit) / scale
     if (trend := readout.trend) is None:
-        return fit.weight_sds()[readout.input_index[:, : len(scale)]] / scale
+        sds = fit.weight_sds()[readout.input_index[:, : len(scale)]] / scale
+        # Without a prior, nothing is known of an input that was constant.
+        is_unknown = fit.problem.design.linear.constant & (fit.problem.model.prior is None)
+        return np.where(is_unknown, np.nan, sds)
     return np.array([fit.sds_of(index, trend) for index in readout.input_index]) / scale
 
 
@@ -51,20 +59,19 @@ def describe_effects(fit: Fit[SurvivalProblem], prob: float) -> Described:
 
 
 def describe_group_sds(fit: Fit[SurvivalProblem], prob: float) -> Described:
-    """Return the same for the sd of each group term's effects."""
-    if not (sds := fit.problem.readout.group_sds):
+    """Return the same for the sds and correlations of the groups' effects."""
+    readout, draws = fit.problem.readout, fit.draws()
+    if not (names := list(readout.spreads)):
         return [], {}
-    labels = by_cause(fit.problem, list(sds))
-    index = np.stack([index for index, _ in sds.values()], axis=-1)
-    scale = np.array([scale for _, scale in sds.values()])
+
+    def values(draws: Draws) -> Floats:
+        return np.stack([readout.read(name, draws) for name in names], axis=-1)
+
     if not isinstance(fit, PointFit):
-        draws = fit.draws().precisions[..., index] ** -0.5 / scale
-        return labels, describe(draws, prob, chains=fit.has_chains)
-    gaussian = fit.estimate.gaussian
-    sd = (gaussian.precisions[index] ** -0.5 / scale).ravel()
-    shape = gaussian.precision_shape[index].ravel()
-    lower, upper = (sd * np.sqrt(shape / gammainccinv(shape, (1 + s * prob) / 2)) for s in (-1, 1))
-    return labels, {"mean": sd, "sd": sd / (2 * np.sqrt(shape)), "lower": lower, "upper": upper}
+        return by_cause(fit.problem, names), describe(values(draws), prob, chains=fit.has_chains)
+    gaussian = replace(fit.estimate.gaussian, root=np.zeros((0, draws.n_weights)), local_root=None)
+    columns = describe(values(gaussian.draws(0, 1, _SD_DRAWS)), prob, chains=False)
+    return by_cause(fit.problem, names), columns | {"mean": values(gaussian.centre()).ravel()}
 
 
 def joined(*parts: Described) -> Described:
@@ -75,7 +82,11 @@ def joined(*parts: Described) -> Described:
     with np.errstate(over="ignore"):
         columns["hazard_ratio"] = np.exp(columns["coef"])
         columns |= {end: np.exp(rest.pop(end)) for end in ("lower", "upper") if end in rest}
-    return [label for part in filled for label in part[0]], columns | rest
+    labels = [label for part in filled for label in part[0]]
+    is_correlation = ["cor(" in label and label not in parts[0][0] for label in labels]
+    for name in columns.keys() & {"hazard_ratio", "lower", "upper"}:
+        columns[name][is_correlation] = np.nan
+    return labels, columns | rest
 
 
 def by_cause(problem: SurvivalProblem, labels: list[str]) -> list[str]:
@@ -87,6 +98,6 @@ def _wald_columns(coef: Floats, sd: Floats, prob: float, *, test: bool) -> dict[
     margin = ndtri((1 + prob) / 2) * sd
     columns = {"mean": coef, "sd": sd, "lower": coef - margin, "upper": coef + margin}
     if test:
-        z = np.divide(np.abs(coef), sd, out=np.zeros_like(sd), where=sd > 0)
+        z = np.divide(np.abs(coef), sd, out=0 * sd, where=sd > 0)
         columns["p_value"] = 2 * ndtr(-z)
     return columns

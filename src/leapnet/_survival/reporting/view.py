@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._additive.reporting.effects import ColumnEffect
 from leapnet._additive.rows import Rows
 from leapnet._contracts import Fit
 from leapnet._data.columns import Table, is_table
@@ -13,7 +14,7 @@ from leapnet._survival.predicting.contrast import population, standardised
 from leapnet._survival.predicting.over_draws import Quantiles
 from leapnet._survival.predicting.predictor import Predictor, mean_of_draws
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.reporting.effects import ColumnEffect, Effects
+from leapnet._survival.reporting.effects import log_ratios
 from leapnet._survival.reporting.table import Described, describe_effects
 from leapnet._typing import Booleans, Floats, Integers
 
@@ -42,7 +43,7 @@ class SurvivalView:
         self._model = model = fit.problem.model
         self.design, self.causes = fit.problem.design, fit.problem.causes
         self.follow_up, self.edges, self.n_hidden = model.follow_up, model.edges, model.n_hidden
-        self.in_days = fit.problem.in_days
+        self.in_days, self.readout = fit.problem.in_days, fit.problem.readout
         self.draws, self.has_draws = fit.draws(), fit.posterior is not None
         self.cause_index, self.rows, self.origins = (
             fit.problem.cause_index,
@@ -74,13 +75,26 @@ class SurvivalView:
 
     def column(self, name: str) -> ColumnEffect:
         """Return the whole effect of an input."""
-        return Effects(self._problem)[name]
+        return self._problem.effects[name]
 
-    def group_effects(self, term: int, cause: int) -> tuple[Floats, Integers]:
-        """Return the estimates of one group term's effects, and their places among the weights."""
-        name = self.design.groups[term].name
-        index = self._model.parameters[name].index + cause * self._model.parameters.n_weights
-        return self._fit.mean_weights()[index], index
+    def log_ratios(
+        self,
+        column: ColumnEffect,
+        values: Floats,
+        reference: float,
+        times: Floats | None,
+        cause: int,
+    ) -> Floats:
+        """Return its (values, times, draws) log hazard ratios; without times, their steady part."""
+        rows = self._model.projected(column.rows(np.append(values, reference)))
+        return log_ratios(self._model, self.draws, rows, times, cause)
+
+    def group_effects(self, term: int, cause: int) -> Floats:
+        """Return the estimates of one group term's effects."""
+        effects = self.readout.read_some(
+            self.design.groups[term].name, self.draws.centre(), slice(None)
+        )
+        return effects.reshape(-1, self.design.groups[term].size)[cause]
 
     def baseline(self, strata: Integers, cause: int | None, prob: float | None) -> Floats:
         """Return (strata, intervals, mean or two ends) hazards where every term adds nothing."""

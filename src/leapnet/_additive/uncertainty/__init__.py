@@ -1,0 +1,1 @@
+"""What the likelihood alone leaves out: sampling weights, clusters and gaps in the inputs."""
