@@ -34,13 +34,14 @@ plugins:
 nav:
   - index.md
   - Starting: [choosing.md, coming-from.md]
-  - Guides: [trial.md, prognosis.md, regression.md, multitask.md, long-runs.md, density.md]
+  - Guides: [trial.md, prognosis.md, mixed.md, regression.md, multitask.md, long-runs.md, density.md]
   - Survival: [survival.md, formulas.md, outcomes.md, metrics.md]
   - Networks: [networks.md, smc.md]
   - Every model: [data.md, saving.md, priors.md, diagnostics.md, plots.md, sweep.md]
   - Figures: [performance.md, accuracy.md]
   - API reference:
       - reference/survival.md
+      - reference/mixed.md
       - reference/networks.md
       - reference/multitask.md
       - reference/priors.md

@@ -24,6 +24,7 @@ from leapnet._data.targets import (
 )
 from leapnet._data.vectors import Vector, as_array, read_vector
 from leapnet._families.numeric import clipped_to_bulk
+from leapnet._io.tree import Record
 from leapnet._typing import Floats
 
 FAMILIES = ("gaussian", "student", "binomial", "poisson", "negative_binomial", "ordinal")
@@ -134,7 +135,7 @@ class Targets:
                 return read_numbers(column, "trials", X) if is_there else np.full(1, filler)
 
             totals.append(compute(("+", *self.left.trees), numbers) + np.zeros(table.n_rows))  # type: ignore[union-attr]
-        if not (totals and np.array_equal(*totals)):
+        if not (totals and np.array_equal(totals[0], totals[1])):
             raise ValueError(
                 "New counts of successes need each row's number of trials, which X does not give. "
                 "Pass trials= as a number, an array or a column's name."
@@ -173,14 +174,15 @@ class Targets:
             return self.scores[values.astype(np.intp)]
         return self.center + self.scale * values
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         """Return plain values and arrays, for a file."""
         return vars(self) | {"left": self.left and tuple(self.left)}
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
+    def from_record(cls, record: Record) -> Self:
         """Return stored targets."""
-        return cls(**record | {"left": record["left"] and Left(*record["left"])})
+        fields: Record = record | {"left": record["left"] and Left(*record["left"])}
+        return cls(**fields)
 
     def _observed(self, columns: list[Vector], weight: Floats) -> Observed:
         first, ones = columns[0], np.ones(len(columns[0]))

@@ -54,7 +54,7 @@ def predictive_check(
     targets, (values, weight, sets) = view.targets, view.replicates(X, y, _N_SETS)
     labels = None
     if targets.levels is not None and not targets.has_trials:
-        values, sets = (np.searchsorted(targets.scores, part) for part in (values, sets))
+        values, sets = targets.to_model(values), targets.to_model(sets)
         labels = [literal(label_text(level)) for level in targets.levels.tolist()]
         edges = np.arange(len(labels) + 1) - 0.5
     else:

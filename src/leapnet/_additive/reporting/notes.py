@@ -52,7 +52,8 @@ def term_sizes(design: Design, model: AdditiveModel, grams: list[Floats], draws:
     for term, gram in zip(design.flexible, grams, strict=True):
         own = model.parameters[term.name].take(copies)
         if term.slot == "varying":
-            own = own @ np.linalg.qr(model.time_basis.T, mode="r").T / np.sqrt(model.n_cells)
+            root = np.asarray(np.linalg.qr(model.time_basis.T, mode="r"))
+            own = own @ root.T / np.sqrt(model.n_cells)
         else:
             own = own[..., None]
         sizes.append(np.einsum("...ij,...ij->...", np.tensordot(own, gram, (-2, 0)).mT, own))

@@ -52,7 +52,7 @@ class AdditiveReadout(Generic[Model]):
     @cached_property
     def spreads(self) -> dict[str, tuple[GroupSet, int, int]]:
         """The groups' sds and correlations, each with its set and its place in their matrix."""
-        found = {}
+        found: dict[str, tuple[GroupSet, int, int]] = {}
         for own in self.design.group_sets:
             pairs = zip(own.cor_labels, *np.triu_indices(len(own.labels), 1), strict=True)
             found |= {label: (own, k, k) for k, label in enumerate(own.sd_labels)}

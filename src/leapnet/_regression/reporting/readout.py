@@ -22,7 +22,7 @@ class RegressionReadout(AdditiveReadout[RegressionModel]):
     targets: Targets
 
     @cached_property
-    def names(self) -> list[str]:  # type: ignore[override]
+    def names(self) -> list[str]:
         # The sds and correlations stand for the groups' precisions.
         hidden = {self.model.baseline.name, *(f"{name}_precision" for name in self.effects)}
         hidden |= {f"{own.tie}_odds" for own in self.design.group_sets}
