@@ -316,7 +316,7 @@ def _two_levels(column: Vector, weight: Floats) -> NDArray[Any]:
 def _ordered_levels(column: Vector, weight: Floats) -> NDArray[Any]:
     _, levels = read_groups(column, "y", weight=weight)
     is_numeric = levels.dtype.kind in "biuf"
-    if not (is_numeric or column.declared):
+    if not (is_numeric or column.is_ordered):
         raise ValueError(
             f"{column.title} holds labels with no stated order: {listing(levels)}. Make it an "
             "ordered categorical, as with pandas.Categorical(values, categories=[lowest, ...], "
@@ -335,7 +335,7 @@ def _ordered_levels(column: Vector, weight: Floats) -> NDArray[Any]:
             + " Merge some, or use family='student'."
             * (len(levels) > 1)
         )
-    return np.sort(levels) if is_numeric and not column.declared else levels
+    return np.sort(levels) if is_numeric and not column.is_ordered else levels
 
 
 def _check_variation(
