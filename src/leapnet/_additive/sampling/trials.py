@@ -61,14 +61,15 @@ def run_briefly(
     n_draws: int,
     seed: np.random.SeedSequence,
     n_threads: int,
+    n_chains: int = _CHAINS,
 ) -> tuple[Draws, int]:
     """Return a few chains' draws in their own coordinates, and the gradients spent."""
     sweep = Sweep(
         replace(plan.target_from(kernels), report=None),
         plan.steps,
-        n_chains=_CHAINS,
+        n_chains=n_chains,
         n_warmup=n_warmup,
-        random_state=seed.spawn(_CHAINS),
+        random_state=seed.spawn(n_chains),
         n_threads=n_threads,
     )
     return sweep.run(n_draws), sweep.n_gradients
@@ -103,4 +104,4 @@ def has_long_tail(cost: Cost, fit: Laplace) -> bool:
 def _largest_autocorrelation(draws: Draws) -> float:
     values = np.concatenate([draws.weights, np.log(draws.precisions)], axis=-1)
     jumps, variances = np.mean(np.diff(values, axis=1) ** 2, axis=(0, 1)), values.var(axis=(0, 1))
-    return float(np.max(1 - jumps / 2 / variances, where=variances > 0, initial=0))
+    return float(np.max(1 - jumps[variances > 0] / 2 / variances[variances > 0], initial=0))
