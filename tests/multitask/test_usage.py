@@ -234,6 +234,41 @@ def test_text_inputs_gaps_and_new_levels():
     assert np.isfinite(lenient.predict(frame.assign(promo="half"))).all()
 
 
+@pytest.mark.filterwarnings("ignore:Missing inputs", "ignore:.*(converged|does not use)")
+@pytest.mark.parametrize("how", ["empirical_bayes", "mcmc", "partial_fit"])
+def test_filled_gaps_give_predictions_and_no_effects(how, tmp_path):
+    gappy = FRAME.assign(a=FRAME.a.mask(FRAME.index % 3 == 0))
+    options = {"method": how.replace("partial_fit", "auto"), "n_draws": 20, "random_state": 0}
+    model = fit(FRAME, task="store", missing="impute", **options)
+    model.predict(gappy)
+    assert_allclose(model.summary()["mean"][1:], model.coef_)  # Nothing was filled at fit.
+    if how == "partial_fit":
+        model.partial_fit(gappy, y)
+    else:
+        model.fit(gappy, y, task="store")
+        filled = gappy.fillna(gappy.a.quantile(0.5, interpolation="lower"))
+        twin = fit(filled, task="store", **options)
+        assert_array_equal(model.predict(FRAME), twin.predict(FRAME))
+    model.save(tmp_path / "model")
+    for each in (model, load(tmp_path / "model")):
+        assert_allclose(each.predict_interval(gappy), model.predict_interval(gappy))
+        for name in ("coef_", "intercept_", "direct_coef_", "prior_mean_", "task_coef_"):
+            with pytest.raises(AttributeError, match=r"biased.*'a'.*For effects"):
+                getattr(each, name)
+        for table in (each.summary, each.task_weights):
+            with pytest.raises(ValueError, match=r"biased.*'a'.*For effects"):
+                table()
+    if how == "mcmc":
+        assert list(model.posterior_) == list(model.to_datatree()["posterior"]) == ["noise_sd"]
+
+
+def test_gaps_in_rows_of_no_weight_leave_the_effects():
+    gappy, weight = FRAME.assign(a=FRAME.a.mask(FRAME.index == 4)), 1.0 * (FRAME.index != 4)
+    model = fit(gappy, task="store", sample_weight=weight, missing="impute")
+    before = model.coef_
+    assert_allclose(model.partial_fit(gappy, y, sample_weight=weight).coef_, before)
+
+
 @pytest.mark.filterwarnings("error")
 def test_unseen_tasks_get_the_population_and_labels_of_the_wrong_type_warn():
     model = fit()

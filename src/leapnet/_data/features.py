@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import Any
@@ -71,6 +71,8 @@ class Encoding:
         Per original column: it held durations, which count in days.
     code_bounds : ndarray of shape (2, encoded columns) or None
         From where on, below and above, a code for "missing" in new rows is refused.
+    imputed : tuple of str
+        The original columns in which gaps of the training rows were filled.
     """
 
     columns: tuple[str, ...]
@@ -87,6 +89,7 @@ class Encoding:
     has_text_names: bool
     is_duration: Booleans | None = None
     code_bounds: Floats | None = None
+    imputed: tuple[str, ...] = ()
 
     @classmethod
     def fit(
@@ -133,7 +136,7 @@ class Encoding:
         fill = None
         if missing == "impute":
             fill = np.array([_typical_value(vector, row_weight) for vector in vectors])
-        matrix = _assemble(table, vectors, widths, fill, counted)
+        matrix, filled = _assemble(table, vectors, widths, fill, counted)
 
         mean, sd, constant = center_and_scale(matrix, weight)
         source = np.repeat(np.arange(len(columns)), widths)
@@ -164,6 +167,7 @@ class Encoding:
             has_text_names=table.has_text_names,
             is_duration=is_duration,
             code_bounds=bounds,
+            imputed=tuple(columns[k] for k in filled),
         )
         if not more_to_come:
             encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
@@ -173,6 +177,10 @@ class Encoding:
 
     def transform(self, X: Any) -> Floats:
         """Encode new rows. Columns are matched by name, and others are ignored."""
+        return self.extended(X)[1]
+
+    def extended(self, X: Any, counted: Booleans | bool = True) -> tuple["Encoding", Floats]:
+        """Encode further training rows, and add the columns with gaps to ``imputed``."""
         table = Table(X)
         check_n_cells(table.n_rows, len(self.center), n_copies=1)
         positions = table.locate(
@@ -187,14 +195,16 @@ class Encoding:
             _recode(vector, known, refuse_unseen=self.unseen == "error")
             for vector, known in zip(vectors, self.levels, strict=False)
         ]
-        matrix = _assemble(table, vectors, list(map(_width, self.levels)), self.fill, True)
+        widths = list(map(_width, self.levels))
+        matrix, filled = _assemble(table, vectors, widths, self.fill, counted)
         for vector, place in zip(vectors, self.places, strict=False):
             if vector.levels is not None:
                 matrix[vector.values == _UNSEEN, place] = self.mean[place]
         if self.code_bounds is not None:
             check_new_inputs(self.source, matrix, self.code_bounds)
         self._rescale(matrix)
-        return matrix
+        new = [self.columns[k] for k in filled if self.columns[k] not in self.imputed]
+        return replace(self, imputed=(*self.imputed, *new)) if new else self, matrix
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -362,8 +372,8 @@ def _empty_column_error(vector: Vector) -> ValueError:
 
 def _assemble(
     table: Table, vectors: list[Vector], widths: list[int], fill: Floats | None, counted: Any
-) -> Floats:
-    """Write recoded columns into one new matrix, and refuse or fill the gaps in counted rows."""
+) -> tuple[Floats, list[int]]:
+    """Return recoded columns as one new matrix, and those whose counted rows had gaps to fill."""
     edges = np.cumsum([0, *widths])
     matrix = np.empty((table.n_rows, edges[-1]))
     if table.numbers is not None and matrix.size and all(v.levels is None for v in vectors):
@@ -377,7 +387,7 @@ def _assemble(
         if not (finite := np.isfinite(matrix[rows])).all():
             is_complete &= finite.all(axis=0)
 
-    findings = []
+    findings = {}
     for index in np.flatnonzero(~is_complete[edges[:-1]]).tolist():
         vector = vectors[index] if vectors else table.column(index)
         place = slice(*edges[index : index + 2])
@@ -392,9 +402,10 @@ def _assemble(
         matrix[gaps, place] = 0 if fill is None else _encoded(vector, fill[index])
         if (gaps := gaps & counted).any():
             filling = "" if fill is None else f" with {_spelled(vector, fill[index])}"
-            findings.append(f"{vector.title} {in_rows(gaps)}{filling}")
+            findings[index] = f"{vector.title} {in_rows(gaps)}{filling}"
     if findings:
-        report = "; ".join(findings[:12]) + f"; {len(findings) - 12} more" * (len(findings) > 12)
+        report = "; ".join(list(findings.values())[:12])
+        report += f"; {len(findings) - 12} more" * (len(findings) > 12)
         if fill is None:
             raise ValueError(
                 f"X has missing values (NaN, None or NA): {report}. Drop those "
@@ -407,7 +418,7 @@ def _assemble(
             "the doubt about them, and an imputed confounder is only partly adjusted for, which "
             "biases the other effects."
         )
-    return matrix
+    return matrix, list(findings)
 
 
 def _encoded(vector: Vector, values: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +22,7 @@ from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
 _ROUTED = {"task": True, "occasion": True}
+_EFFECTS = ("coef_", "intercept_", "direct_coef_", "prior_mean_", "prior_cov_", "occasion_effects_")
 
 
 class MultitaskRegressor(MultitaskPredictions):
@@ -92,7 +95,8 @@ class MultitaskRegressor(MultitaskPredictions):
         Seeds the random starts, the validation folds and the chains.
     progress : bool or "auto", default="auto"
     missing : {"error", "impute"}, default="error"
-        What to do about gaps in the inputs.
+        What to do about gaps in the inputs. "impute" fills in a typical value, which biases
+        effects, so a model that has learnt from filled gaps predicts but reports no coefficients.
     unseen : {"error", "average"}, default="error"
         What to do about new levels of a categorical input. New tasks are always accepted.
     trust : str or list of str, optional
@@ -277,6 +281,11 @@ class MultitaskRegressor(MultitaskPredictions):
                 fit = TaskFit.at(fit.problem, shared, figures, n_threads)
             return self._adopt(fit.grown(TaskProblem(reader, model), n_threads))
 
+    def __getattr__(self, name: str) -> Any:
+        if name in _EFFECTS and self._last_fit is not None:
+            self._reader.require_effects(name, AttributeError)
+        return super().__getattribute__(name)
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._last_fit is not None
 
@@ -329,7 +338,13 @@ class MultitaskRegressor(MultitaskPredictions):
         with one_blas_thread():
             attributes = answers.attributes() if answers else {}
         super()._adopt(fit)
-        self._publish({name: vars(self)[name] for name in self._published} | attributes)
+        attributes = {name: vars(self)[name] for name in self._published} | attributes
+        if fit.problem.reader.encoding.imputed:
+            attributes = {name: value for name, value in attributes.items() if name not in _EFFECTS}
+            if fit.posterior is not None:
+                attributes["posterior_"] = noise = copy(fit.posterior)
+                noise._readout = replace(fit.problem.readout, names=("noise_sd",))
+        self._publish(attributes)
         self._last_answers = answers
         return self
 

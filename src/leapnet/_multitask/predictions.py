@@ -134,6 +134,7 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
         estimate : {"posterior", "ml"}, default="posterior"
             "ml" gives least-squares weights on the shared units, without sds.
         """
+        self._reader.require_effects("task_weights")
         if per_input and self._fit.problem.model.form.tanh:
             raise ValueError("Tanh units have no coefficient per input; leave out per_input.")
         codes: Any = np.arange(len(self._reader.tasks.values))
@@ -154,16 +155,19 @@ class MultitaskPredictions(RegressorMixin, SamplingEstimator[TaskProblem]):
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Return a table of the population's coefficients, and of tanh units' mean weights."""
+        self._reader.require_effects("summary")
         return self._answers.summary(prob, self._settings())
 
     @property
     def task_coef_(self) -> Floats:
         """The posterior mean of each task's weights."""
+        self._reader.require_effects("task_coef_", AttributeError)
         return self._answers.task_coef[0]
 
     @property
     def task_coef_sd_(self) -> Floats:
         """The posterior sd of each task's weights."""
+        self._reader.require_effects("task_coef_sd_", AttributeError)
         return self._answers.task_coef[1]
 
     @property

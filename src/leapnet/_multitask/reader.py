@@ -132,11 +132,11 @@ class Reader:
     def extended(
         self, X: Any, y: Any, task: Any, occasion: Any, sample_weight: Any, trust: tuple[str, ...]
     ) -> tuple["Reader", Observations]:
-        """Read more training rows; only the lists of labels grow."""
-        inputs = self._shifted(self.encoding.transform(X))
+        """Read more training rows; only the lists of labels and of imputed columns grow."""
+        weight = read_weights(sample_weight, X)
+        encoding, inputs = self.encoding.extended(X, weight > 0)
         if not len(inputs):
             raise ValueError("X has 0 sample(s); partial_fit needs at least one row.")
-        weight = read_weights(sample_weight, X)
         target = read_target(y, X, weight, trust)
         _check_for_proportions(target, weight, trust)
         if (task := self.tasks.argument(task)) is None:
@@ -148,9 +148,20 @@ class Reader:
             if (occasion := self.occasions.argument(occasion)) is None:
                 raise TypeError("The model was fitted with occasion=, so partial_fit needs it too.")
             occasions, occasion_codes = self.occasions.extended(occasion, X, weight)
-        data = self._observations(Cases(inputs, task_codes, occasion_codes), target, weight)
+        cases = Cases(self._shifted(inputs), task_codes, occasion_codes)
+        data = self._observations(cases, target, weight)
         n_rows = self.n_rows and self.n_rows + len(data.target)
-        return replace(self, tasks=tasks, occasions=occasions, n_rows=n_rows), data
+        return Reader(encoding, self.scales, tasks, occasions, n_rows), data
+
+    def require_effects(self, what: str, error: type[Exception] = ValueError) -> None:
+        """Refuse to report effects that rest on filled gaps."""
+        if self.encoding.imputed:
+            raise error(
+                f"{what} would give biased effects, because missing='impute' filled the gaps in "
+                f"{listing(self.encoding.imputed)} with one typical value. This fit only predicts. "
+                "For effects, use Regression(missing='impute') with a group term, which averages "
+                "over the gaps, or fit complete rows or multiply imputed tables."
+            )
 
     def _with_inputs(self, form: Form, random: Any, data: Observations) -> Form:
         """Return the form with its contrasts, and with the inputs that get no random slope."""

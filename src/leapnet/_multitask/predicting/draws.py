@@ -32,8 +32,14 @@ class DrawReader:
     lines: Lines
     coordinates: DrawCoordinates
     tasks: TaskBlocks
-
-    names = ("intercept", "coef", "task_sd", "task_cov", "noise_sd", "task_effects")
+    names: tuple[str, ...] = (
+        "intercept",
+        "coef",
+        "task_sd",
+        "task_cov",
+        "noise_sd",
+        "task_effects",
+    )
 
     def dims(self, name: str) -> Axes:
         """Return the name and the labels of each axis after chain and draw."""
