@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
+from leapnet._multitask.form import Form
+from leapnet._multitask.model import Cases, MultitaskModel, Observations
 
 
 class Tasks(NamedTuple):

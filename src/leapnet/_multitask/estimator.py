@@ -11,7 +11,7 @@ import numpy as np
 from leapnet._contracts import Fit, require_rows
 from leapnet._multitask.fit import TaskFit
 from leapnet._multitask.fitting.methods import METHODS, should_sample, with_coordinates
-from leapnet._multitask.model import Form, MultitaskModel
+from leapnet._multitask.model import MultitaskModel
 from leapnet._multitask.options import check_task_options
 from leapnet._multitask.predicting.answers import answers_of
 from leapnet._multitask.predictions import MultitaskPredictions
@@ -304,38 +304,19 @@ class MultitaskRegressor(MultitaskPredictions):
                 "method='mcmc' has no occasion effects. Leave method at 'auto', whose intervals "
                 "allow for few tasks and few occasions."
             )
-        form = Form(
-            tanh=self.activation == "tanh",
-            intercept=bool(self.fit_intercept),
-            standardize=bool(self.standardize),
-            whiten=bool(self.whiten),
-            free_mean=self.mean == "free",
-        )
-        with one_blas_thread():
-            reader, form, data = Reader.fit(
-                form,
-                X,
-                y,
-                task,
-                occasion,
-                sample_weight,
-                random=self.random,
-                missing=self.missing,
-                unseen=self.unseen,
-                trust=self._trusted,
-            )
-            model = MultitaskModel.build(form, data, self._threads())
-        problem = TaskProblem(reader, model, observations=data)
         settings = self._settings()
-        return (
-            with_coordinates(problem, settings)
-            if should_sample(model, settings.options)
-            else problem
+        reader, form, data = Reader.fit(
+            settings.options, X, y, task, occasion, sample_weight, self._trusted
         )
+        model = MultitaskModel.build(form, data, settings.n_threads)
+        problem = TaskProblem(reader, model, observations=data)
+        if should_sample(model, settings.options):
+            return with_coordinates(problem, settings)
+        return problem
 
     def _adopt(self, fit: Fit[TaskProblem]) -> Self:
-        answers = answers_of(fit)
         with one_blas_thread():
+            answers = answers_of(fit)
             attributes = answers.attributes() if answers else {}
         super()._adopt(fit)
         attributes = {name: vars(self)[name] for name in self._published} | attributes

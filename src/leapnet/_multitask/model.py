@@ -1,14 +1,13 @@
-"""The multitask model's form and data, before any parameter is fitted."""
+"""The multitask model's data, before any parameter is fitted."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from leapnet._data.contrasts import Contrasts
+from leapnet._multitask.form import Form, TaskScaling, input_basis
 from leapnet._multitask.likelihood.marginal import Shared, TaskLikelihood
 from leapnet._multitask.likelihood.rows import TaskRows
-from leapnet._multitask.scaling import TaskScaling, input_basis
 from leapnet._typing import Booleans, Floats, Integers
 
 # Each pass factorises a dense matrix with a line per occasion.
@@ -52,47 +51,6 @@ class Observations(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Form:
-    """The choices that define the model, apart from the number of units.
-
-    ``shared_inputs`` are the positions of the inputs whose effects are the same in all tasks.
-    Whitening and the basis work on ``contrasts``, so that no level of a category is special.
-    """
-
-    tanh: bool
-    intercept: bool
-    standardize: bool
-    whiten: bool
-    free_mean: bool = False
-    shared_inputs: tuple[int, ...] = ()
-    contrasts: Contrasts = field(default_factory=Contrasts)
-
-    @property
-    def through_origin(self) -> bool:
-        """Whether nothing in the model can make up for a shift of the inputs."""
-        return not (self.tanh or self.intercept or self.standardize)
-
-    @property
-    def centers_tasks(self) -> bool:
-        """Whether each task's inputs are centred on their own mean."""
-        return self.standardize or (self.whiten and not self.through_origin)
-
-    def scaling(self, rows: TaskRows) -> TaskScaling:
-        """Learn each task's own scaling."""
-        return TaskScaling.fit(
-            rows,
-            self.contrasts,
-            center=self.centers_tasks,
-            standardize=self.standardize,
-            whiten=self.whiten,
-        )
-
-    def scaled(self, rows: TaskRows, scaling: TaskScaling) -> Floats:
-        """Return the rows' values under that scaling."""
-        return scaling.apply(rows) if self.standardize or self.whiten else rows.values
-
-
-@dataclass(frozen=True)
 class MultitaskModel:
     """Rows, and the way from them to the units: each task's ``scaling``, then one ``basis``.
 
@@ -115,13 +73,9 @@ class MultitaskModel:
         rows = TaskRows.group(
             data.values(), task, occasion, compressed=compressed, n_threads=n_threads
         )
-        scaling = form.scaling(rows)
-        columns = form.scaled(rows, scaling)[:, :-1]
-        is_random = np.ones(columns.shape[1] - 1, dtype=bool)
-        is_random[list(form.shared_inputs)] = False
-        basis, n_random = input_basis(
-            columns, is_random, form.contrasts, center=not form.through_origin
-        )
+        scaling = TaskScaling.fit(rows, form)
+        values = scaling.apply(rows) if form.scales_tasks else rows.values
+        basis, n_random = input_basis(values[:, :-1], form)
         return cls(form, rows, scaling, basis, basis.shape[1] - n_random)
 
     @property
@@ -172,7 +126,7 @@ class MultitaskModel:
         if counts.max() > self.form.intercept + self.n_random + 1e-9 or self.form.tanh:
             return False
         likelihood = self.likelihood(1)
-        columns = np.ascontiguousarray(likelihood.random_columns)
+        columns = likelihood.columns[:, : self.form.intercept + self.n_random]
         grams = likelihood.rows.cross_products(columns, columns)
         ratios = np.linalg.pinv(grams[counts.argmax()], rcond=1e-10, hermitian=True) @ grams
         return np.allclose(
@@ -183,11 +137,11 @@ class MultitaskModel:
         """Return the model with more rows, on the same basis."""
         _check_occasions(data.cases.occasion)
         rows = self.rows.extended(data.values(), data.cases.task, data.cases.occasion, n_threads)
-        return replace(self, rows=rows, scaling=self.form.scaling(rows))
+        return replace(self, rows=rows, scaling=TaskScaling.fit(rows, self.form))
 
     def likelihood(self, n_threads: int, *, pool: bool = False) -> TaskLikelihood:
         """Return the marginal likelihood of the scaled rows."""
-        values = self.form.scaled(self.rows, self.scaling)
+        values = self.scaling.apply(self.rows) if self.form.scales_tasks else self.rows.values
         mapped = np.empty((len(values), self.rank + 2))
         mapped[:, 0], mapped[:, -1] = values[:, 0], values[:, -1]
         mapped[:, 1:-1] = values[:, :-1] @ self.basis
@@ -195,21 +149,8 @@ class MultitaskModel:
             # The search for tanh units would magnify the rounding that renaming a level brings.
             grid = _TANH_GRID * values[:, :1]
             mapped[:, 1:-1] = grid * np.round(mapped[:, 1:-1] / grid)
-        return self.likelihood_of(replace(self.rows, values=mapped), n_threads, pool=pool)
-
-    def likelihood_of(
-        self, rows: TaskRows, n_threads: int, *, pool: bool = False
-    ) -> TaskLikelihood:
-        """Return the marginal likelihood of rows that are already on the basis."""
-        return TaskLikelihood(
-            rows,
-            tanh=self.form.tanh,
-            intercept=self.form.intercept,
-            free_mean=self.form.free_mean,
-            n_random=self.n_random,
-            n_threads=n_threads,
-            pool=pool,
-        )
+        rows = replace(self.rows, values=mapped)
+        return TaskLikelihood(rows, self.form, self.n_random, n_threads, pool=pool)
 
     def columns(self, cases: Cases) -> Floats:
         """Return new rows on the basis, after a constant if the model has an intercept."""
@@ -267,7 +208,7 @@ class MultitaskModel:
         return n_turns + (n_hidden + 1) * (n_hidden + 2) + self.form.free_mean * self.rank
 
     def _scaled_inputs(self, cases: Cases) -> Floats:
-        if self.form.standardize or self.form.whiten:
+        if self.form.scales_tasks:
             return self.scaling.inputs(cases.inputs, cases.task)
         return cases.inputs
 

@@ -17,12 +17,12 @@ from leapnet._model.parameters import Parameters
 from leapnet._multitask.fitting.coordinates import DrawCoordinates, ReferencePosteriors, TaskBlocks
 from leapnet._multitask.fitting.monitor import monitor
 from leapnet._multitask.fitting.plan import TaskPlan, plan_tasks, provisional_target
+from leapnet._multitask.form import Form, TaskScaling
 from leapnet._multitask.likelihood.rows import TaskRows
-from leapnet._multitask.model import Form, MultitaskModel, Observations
+from leapnet._multitask.model import MultitaskModel, Observations
 from leapnet._multitask.predicting.draws import DrawReader
 from leapnet._multitask.reader import Labels, Reader
 from leapnet._multitask.reporting.readout import Lines, Scales
-from leapnet._multitask.scaling import TaskScaling
 from leapnet._results.draws import Draws
 from leapnet._results.monitoring import Monitored
 from leapnet._results.posterior import Posterior

@@ -1,5 +1,6 @@
 """From the user's frames and labels to the multitask model's rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,9 +21,9 @@ from leapnet._data.targets import (
     read_weights,
     single_target,
 )
-from leapnet._multitask.model import Cases, Form, Observations
+from leapnet._multitask.form import Form, varies_within_tasks
+from leapnet._multitask.model import Cases, Observations
 from leapnet._multitask.reporting.readout import Scales
-from leapnet._multitask.scaling import varies_within_tasks
 from leapnet._typing import Booleans, Floats, Integers
 
 INTERCEPT = "(Intercept)"
@@ -81,31 +82,33 @@ class Reader:
     @classmethod
     def fit(
         cls,
-        form: Form,
+        options: Mapping[str, Any],
         X: Any,
         y: Any,
         task: Any,
         occasion: Any,
         sample_weight: Any,
-        *,
-        random: Any,
-        missing: str,
-        unseen: str,
-        trust: tuple[str, ...] = (),
+        trust: tuple[str, ...],
     ) -> tuple["Reader", Form, Observations]:
-        """Learn encodings, scales and labels from the training rows, and complete the form."""
+        """Learn encodings, scales and labels from the training rows, and the model's form."""
         if task is None:
             raise TypeError(f"fit needs to know each row's task. {_HOW_TO_GIVE_TASKS}")
         weight = read_weights(sample_weight, X)
         exclude = named_columns(task, occasion, sample_weight)
-        encoding, inputs = Encoding.fit(
-            X, exclude=exclude, weight=weight, missing=missing, unseen=unseen, trust=trust
-        )
+        policies = {name: options[name] for name in ("missing", "unseen")}
+        encoding, inputs = Encoding.fit(X, exclude=exclude, weight=weight, trust=trust, **policies)
         target = read_target(y, X, weight, trust)
         check_outcomes(encoding, inputs, {"y": target}, weight, trust)
         if "y" not in trust:
             _warn_of_two_values(target[weight > 0])
         _check_for_proportions(target, weight, trust)
+        form = Form(
+            tanh=options["activation"] == "tanh",
+            intercept=bool(options["fit_intercept"]),
+            standardize=bool(options["standardize"]),
+            whiten=bool(options["whiten"]),
+            free_mean=options["mean"] == "free",
+        )
         if form.through_origin and any(len(levels or ()) > 1 for levels in encoding.levels):
             # As in R, every level then has a mean. Otherwise the first would be held at zero.
             form = replace(form, intercept=True)
@@ -127,7 +130,7 @@ class Reader:
         reader = cls(encoding, scales, tasks, occasions, int(np.count_nonzero(weight)))
         cases = Cases(reader._shifted(inputs), task_codes, occasion_codes)
         data = reader._observations(cases, target, weight)
-        return reader, reader._with_inputs(form, random, data), data
+        return reader, reader._with_inputs(form, options["random"], data), data
 
     def extended(
         self, X: Any, y: Any, task: Any, occasion: Any, sample_weight: Any, trust: tuple[str, ...]

@@ -8,12 +8,12 @@ import numpy as np
 
 from leapnet._model.hyperprior import Hyperprior
 from leapnet._model.parameters import Block, Parameters
+from leapnet._multitask.form import column_signs
 from leapnet._multitask.likelihood.marginal import NOISE_FLOOR, TaskLikelihood
 from leapnet._multitask.likelihood.rows import TaskRows
 from leapnet._multitask.likelihood.shared_density import SharedDensity
 from leapnet._multitask.likelihood.task_rows import compress
 from leapnet._multitask.predicting.posterior import TaskPosterior
-from leapnet._multitask.scaling import column_signs
 from leapnet._typing import Floats, Integers
 
 _TIE_BREAK = 1e-3

@@ -21,7 +21,6 @@ from leapnet._multitask.reporting.tables import warn_of_weak_data
 from leapnet._options import entropy_from, is_auto
 from leapnet._progress import Progress
 from leapnet._runs.fit import sample
-from leapnet._threads import one_blas_thread
 from leapnet.exceptions import IgnoredOptionWarning
 
 _MOST_AUTO_UNITS = 20
@@ -51,7 +50,7 @@ def should_sample(model: MultitaskModel, options: Mapping[str, Any]) -> bool:
     if options["method"] != "auto":
         return bool(options["method"] == "mcmc")
     form, rows = model.form, model.rows
-    if not (form.free_mean and rows.compressed) or form.standardize or form.whiten:
+    if not (form.free_mean and rows.compressed) or form.scales_tasks:
         return False
     n_hidden = model.usable_units(max(unit_candidates(options["n_hidden"], form.intercept)))
     has_many_slopes = n_hidden and model.n_random > _MOST_SAMPLED_SLOPES
@@ -62,28 +61,24 @@ def should_sample(model: MultitaskModel, options: Mapping[str, Any]) -> bool:
 
 def maximise(problem: TaskProblem, settings: Settings) -> TaskFit:
     """Fit by empirical Bayes."""
-    with one_blas_thread():
-        fit = TaskFit.at(problem, *_search(problem, settings), settings.n_threads)
-        warn_of_weak_data(fit.tasks)
+    fit = TaskFit.at(problem, *_search(problem, settings), settings.n_threads)
+    warn_of_weak_data(fit.tasks)
     return fit
 
 
 def with_coordinates(problem: TaskProblem, settings: Settings) -> TaskProblem:
     """Return the problem ready for sampling, in coordinates about the empirical Bayes estimate."""
     model, n_threads = problem.model, settings.n_threads
-    with one_blas_thread():
-        shared, figures = _search(problem, settings)
-        likelihood, n_hidden = model.likelihood(n_threads), shared.units.shape[1]
-        robust = likelihood.robust_covariance(shared)
-        figures["log_marginal_likelihood_"] = float(figures["start_log_likelihoods_"].max())
-        if likelihood.count <= model.rows.n_tasks * len(shared.prior) + model.rank:
-            early, rng = Solver("em", _EARLY_STEPS, 0.0), np.random.default_rng(0)
-            shared = fit_shared(model, n_hidden, early, 1, rng, n_threads)[0].shared
-        tasks = TaskPosterior.infer(model, shared, likelihood)
-        warn_of_weak_data(tasks)
-        return TaskProblem(
-            problem.reader, model, DrawCoordinates.around(tasks), None, figures, robust
-        )
+    shared, figures = _search(problem, settings)
+    likelihood, n_hidden = model.likelihood(n_threads), shared.units.shape[1]
+    robust = likelihood.robust_covariance(shared)
+    figures["log_marginal_likelihood_"] = float(figures["start_log_likelihoods_"].max())
+    if likelihood.count <= model.rows.n_tasks * len(shared.prior) + model.rank:
+        early, rng = Solver("em", _EARLY_STEPS, 0.0), np.random.default_rng(0)
+        shared = fit_shared(model, n_hidden, early, 1, rng, n_threads)[0].shared
+    tasks = TaskPosterior.infer(model, shared, likelihood)
+    warn_of_weak_data(tasks)
+    return TaskProblem(problem.reader, model, DrawCoordinates.around(tasks), None, figures, robust)
 
 
 def _sample_or_maximise(problem: TaskProblem, settings: Settings) -> Fit[TaskProblem]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from leapnet._core.likelihood import Likelihood
 from leapnet._core.linear import BlockMap, MappedLikelihood
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.mass_hint import MassHint
@@ -26,7 +25,6 @@ _PROBE = 1e-3  # in units of a rough posterior sd
 # The posterior is near a Gaussian when each of a task's weights has this many tasks to learn from,
 # and an sd of this many times the least that shows.
 _TASKS_PER_WEIGHT, _CLEAR_SD = 15, 2.0
-_NEWTON_STEPS = 5
 _SPLIT_STEPS, _TRIAL_SWEEPS, _LEAST_ACCEPTANCE = (1, 2, 3), 100, 0.85
 # Otherwise a sweep has several trajectories: most for a few tasks, whose tails are the heaviest.
 _TRAJECTORIES, _FEW_TASKS, _TRAJECTORIES_FOR_FEW = 3, 10, 9
@@ -68,17 +66,16 @@ def plan_tasks(
     coordinates: DrawCoordinates, tasks: TaskBlocks, sampler: Any, seed: np.random.SeedSequence
 ) -> TaskPlan:
     """Whiten the posterior, and choose the sweep."""
-    steps, density = whole_sweep(sampler, lambda lone: [lone]), coordinates.density(tasks)
     centre, n_tasks = coordinates.centre, tasks.multiplicity.sum()
-    matrix, trajectory = _whitening(coordinates, tasks, centre), HMC(target_accept=0.9, retries=4)
+    matrix, trajectory = _whitening(coordinates, tasks), HMC(target_accept=0.9, retries=4)
     plan = TaskPlan(coordinates, tasks, centre, matrix, [trajectory], n_gradients=2 * len(centre))
-    if steps is not None:
+    if (steps := whole_sweep(sampler, lambda lone: [lone])) is not None:
         return replace(plan, steps=steps)
     diagonal = coordinates.parameters["triangle"].take(centre)[coordinates.entries[1] >= 0]
     if diagonal.min() < np.arcsinh(_CLEAR_SD) or n_tasks < _TASKS_PER_WEIGHT * coordinates.n_latent:
         times = _TRAJECTORIES if n_tasks > _FEW_TASKS else _TRAJECTORIES_FOR_FEW
         return replace(plan, steps=[Repeat([trajectory], times)])
-    return _split_if_it_suits(_at_the_mode(plan, density), seed)
+    return _split_if_it_suits(plan, seed)
 
 
 def provisional_target(coordinates: DrawCoordinates, tasks: TaskBlocks) -> Target:
@@ -90,19 +87,6 @@ def provisional_target(coordinates: DrawCoordinates, tasks: TaskBlocks) -> Targe
         lambda rng: Start(centre, np.ones(1)),
         hints=(MassHint(np.full(len(centre), tasks.total_weight + 1.0)),),
     )
-
-
-def _at_the_mode(plan: TaskPlan, density: Likelihood) -> TaskPlan:
-    """Move the centre uphill, and take the curvature there."""
-    centre, (value, gradient) = plan.centre, density.evaluate(plan.centre)
-    spent = plan.n_gradients + 2 * len(centre) + 1
-    for _ in range(_NEWTON_STEPS):
-        point, spent = centre + plan.matrix @ (gradient @ plan.matrix), spent + 1
-        if not (found := density.evaluate(point))[0] > value:
-            break
-        centre, (value, gradient) = point, found
-    matrix = _whitening(plan.coordinates, plan.tasks, centre)
-    return replace(plan, centre=centre, matrix=matrix, n_gradients=spent)
 
 
 def _split_if_it_suits(plan: TaskPlan, seed: np.random.SeedSequence) -> TaskPlan:
@@ -118,9 +102,9 @@ def _split_if_it_suits(plan: TaskPlan, seed: np.random.SeedSequence) -> TaskPlan
     return plan
 
 
-def _whitening(coordinates: DrawCoordinates, tasks: TaskBlocks, centre: Floats) -> Floats:
+def _whitening(coordinates: DrawCoordinates, tasks: TaskBlocks) -> Floats:
     """Return a root of the inverse curvature, which is taken from differences of gradients."""
-    density, parts = coordinates.density(tasks), coordinates.parameters
+    density, parts, centre = coordinates.density(tasks), coordinates.parameters, coordinates.centre
     loadings, noise_sd = density.unpack(centre[None])
     # Where the density is flat, or bends the wrong way, no step should be much longer than these.
     longest = np.ones(len(centre))

@@ -8,10 +8,11 @@ import numpy as np
 from leapnet._multitask.fitting.direct import Solution
 from leapnet._multitask.fitting.solve import Solver
 from leapnet._multitask.fitting.starts import random_start, spectral_start
+from leapnet._multitask.form import Form
 from leapnet._multitask.likelihood.marginal import Shared
-from leapnet._multitask.model import Cases, Form, MultitaskModel, Observations
-from leapnet._multitask.predicting.posterior import TaskPosterior
-from leapnet._typing import Integers
+from leapnet._multitask.model import Cases, MultitaskModel, Observations
+from leapnet._multitask.predicting.posterior import TaskPosterior, normal_log_density
+from leapnet._typing import Booleans, Integers
 
 N_FOLDS = 5
 # Predictions hardly move over the last hundredth of the log-likelihood.
@@ -73,8 +74,10 @@ def validate_units(
     fold[np.lexsort((rng.random(len(fold)), data.cases.task))] = np.arange(len(fold)) % N_FOLDS
     splits = []
     for number in range(N_FOLDS):
-        train, test = _renumbered(data.take(fold != number), data.take(fold == number))
-        splits.append((MultitaskModel.build(form, train, n_threads), test))
+        kept, (inputs, task, occasion) = fold != number, data.cases
+        occasion = None if occasion is None else _renumbered(occasion, kept)
+        rows = data._replace(cases=Cases(inputs, _renumbered(task, kept), occasion))
+        splits.append((MultitaskModel.build(form, rows.take(kept), n_threads), rows.take(~kept)))
 
     method = "direct" if solver.method == "auto" else solver.method
     rough = replace(solver, method=method, tol=solver.tol if form.tanh else _VALIDATION_TOLERANCE)
@@ -84,24 +87,13 @@ def validate_units(
         for model, test in splits:
             (fit,) = fit_shared(model, model.usable_units(n_hidden), rough, 1, rng, n_threads)
             tasks = TaskPosterior.infer(model, fit.shared, model.likelihood(n_threads))
-            total += float(test.weight @ tasks.log_predictive(test.cases, test.target))
+            mean, sd = tasks.predict(test.cases), tasks.sd_and_df(test.cases, noise=True)[0]
+            total += float(test.weight @ normal_log_density(test.target, mean, sd))
         scores[n_hidden] = float(total / data.weight.sum())
     return scores
 
 
-def _renumbered(train: Observations, test: Observations) -> tuple[Observations, Observations]:
-    """Close the gaps in the training codes; labels found only in the test rows become unseen."""
-
-    def close(codes: Integers, others: Integers) -> tuple[Integers, Integers]:
-        used = np.bincount(codes, minlength=others.max() + 1) > 0
-        new = np.where(used, used.cumsum() - 1, -1)
-        return new[codes], new[others]
-
-    tasks = close(train.cases.task, test.cases.task)
-    occasions: tuple[Integers | None, Integers | None] = (None, None)
-    if train.cases.occasion is not None and test.cases.occasion is not None:
-        occasions = close(train.cases.occasion, test.cases.occasion)
-    return (
-        train._replace(cases=Cases(train.cases.inputs, tasks[0], occasions[0])),
-        test._replace(cases=Cases(test.cases.inputs, tasks[1], occasions[1])),
-    )
+def _renumbered(codes: Integers, kept: Booleans) -> Integers:
+    """Close the gaps in the kept rows' codes; labels found only in the others become unseen."""
+    used = np.bincount(codes, kept) > 0
+    return np.where(used, used.cumsum() - 1, -1)[codes]

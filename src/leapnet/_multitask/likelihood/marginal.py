@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from leapnet._multitask.form import Form
 from leapnet._multitask.likelihood.rows import TaskRows, pool_equal_designs, times_task_matrix
 from leapnet._multitask.likelihood.task_kernel import TaskKernel
 from leapnet._multitask.likelihood.task_rows import compress
@@ -91,22 +92,14 @@ class TaskLikelihood:
 
     With ``pool``, tasks with equal designs are replaced by stand-ins. That leaves every sum over
     tasks as it is, but the latents are then those of the stand-ins. Only the first ``n_random``
-    inputs may reach the units; with ``free_mean`` all have a direct path.
+    inputs may reach the units; with a free mean all have a direct path.
     """
 
     def __init__(
-        self,
-        rows: TaskRows,
-        *,
-        tanh: bool,
-        intercept: bool,
-        free_mean: bool,
-        n_random: int,
-        n_threads: int,
-        pool: bool = False,
+        self, rows: TaskRows, form: Form, n_random: int, n_threads: int, *, pool: bool = False
     ) -> None:
-        self.tanh, self.intercept, self.n_threads = tanh, intercept, n_threads
-        self.free_mean, self.n_random = free_mean, n_random
+        self.tanh, self.intercept, self.free_mean = form.tanh, form.intercept, form.free_mean
+        self.n_random, self.n_threads = n_random, n_threads
         self.n_tasks = rows.n_tasks
         self.count = float(rows.counts.sum())
         self.n_inputs = rows.values.shape[1] - 2
@@ -114,7 +107,7 @@ class TaskLikelihood:
         self.occasion = rows.occasion
         self.n_occasions = 0 if rows.occasion is None else int(rows.occasion.max()) + 1
 
-        if not (tanh or intercept):
+        if not (form.tanh or form.intercept):
             rows = replace(rows, values=np.ascontiguousarray(rows.values[:, 1:]))
         self.multiplicity: Floats = np.ones(rows.n_tasks)
         if pool and rows.compressed:
@@ -147,11 +140,6 @@ class TaskLikelihood:
         """The columns that ``direct`` multiplies."""
         return self.columns[:, int(self.tanh or self.intercept) :]
 
-    @property
-    def random_columns(self) -> Floats:
-        """The first ``columns``, whose effects may differ between tasks."""
-        return self.columns[:, : (self.tanh or self.intercept) + self.n_random]
-
     def can_turn(self, units: Floats) -> bool:
         """Whether moving these units changes the model; linear ones may span all inputs already."""
         return units.shape[1] > 0 and (self.tanh or units.shape[1] < self.n_random)
@@ -177,10 +165,9 @@ class TaskLikelihood:
         """Return the map from task weights to coefficients on the kernel's design."""
         if self.tanh:
             return np.eye(units.shape[1] + 1)[:, not self.intercept :]
-        if not self.intercept:
-            return units
-        matrix = np.zeros((len(units) + 1, units.shape[1] + 1))
-        matrix[0, 0], matrix[1:, 1:] = 1.0, units
+        first = int(self.intercept)
+        matrix = np.eye(first + len(units), first + units.shape[1])
+        matrix[first:, first:] = units
         return matrix
 
     def features(self, units: Floats, part: slice = slice(None)) -> tuple[Floats, Floats]:
@@ -220,11 +207,14 @@ class TaskLikelihood:
 
     def latents(self, shared: Shared) -> Latents:
         """Return the posterior of every task."""
-        return self._latents(shared, self._occasions(shared))
+        return self.latents_given(shared, self._occasions(shared))
 
-    def latents_given_occasions(self, shared: Shared) -> Latents:
-        """Return the posterior of every task if all occasion effects were known to be zero."""
-        return self._latents(shared, None)
+    def latents_given(self, shared: Shared, occasions: Occasions | None) -> Latents:
+        """Return the same, given the occasions' posterior; with None their effects are zero."""
+        found = self._kernel.posterior(
+            *self._arguments(shared), occasions and occasions[:2], self.n_threads
+        )
+        return Latents(*found, occasions)
 
     def mean_covariance(self, shared: Shared) -> Floats:
         """Return the sampling covariance of the coefficients on `design`, at fixed variances."""
@@ -283,16 +273,10 @@ class TaskLikelihood:
         line = np.append(np.zeros(len(shared.units) - len(direct)), direct)
         return loadings, shared.noise, np.column_stack([line, shared.units])
 
-    def _latents(self, shared: Shared, occasions: Occasions | None) -> Latents:
-        found = self._kernel.posterior(
-            *self._arguments(shared), occasions and occasions[:2], self.n_threads
-        )
-        return Latents(*found, occasions)
-
     def _occasions(self, shared: Shared) -> Occasions | None:
         if not self.n_occasions:
             return None
-        apart = self.latents_given_occasions(shared)
+        apart = self.latents_given(shared, None)
         precision = np.diag(self.occasion_counts / shared.noise)
         precision -= self._kernel.occasion_products(apart.explained, self.n_threads)
         score = self.incidence.T @ apart.residual / shared.noise

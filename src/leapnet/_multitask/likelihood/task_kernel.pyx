@@ -9,18 +9,14 @@ added in order, so that no result depends on the number of threads.
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport prange
-from libc.stdlib cimport calloc, free
+from cython.parallel cimport prange, threadid
 from libc.string cimport memcpy, memset
 
 from leapnet._core.simd cimport primitives
 from leapnet._multitask.likelihood.padded cimport add_product, invert_root, padded, set_product
-from leapnet._multitask.likelihood.task_rows cimport (
-    checked_indices,
-    checked_starts,
-    cut_blocks,
-    longest,
-)
+from leapnet._multitask.likelihood.task_rows cimport checked_indices, checked_starts, cut_blocks
+
+from leapnet._core.likelihood import checked
 
 cdef enum:  # the head of a block's sums; the two gradients follow
     LOG_DET
@@ -41,7 +37,7 @@ cdef struct Pass:
     const double* units  # (n_inputs, design_width), the direct path first; NULL if linear
     double precision
     Py_ssize_t n_inputs, n_design, n_latent, width, design_width
-    bint gradient
+    Py_ssize_t longest  # the most rows of any task
     # The occasions' posterior, or NULL.
     const Py_ssize_t* occasion
     const Py_ssize_t* cell  # a cell is the rows of one task on one occasion
@@ -51,7 +47,7 @@ cdef struct Pass:
     const double* occasion_mean
     const double* occasion_cov
     Py_ssize_t n_occasions
-    # Outputs per task and per row, or NULL.
+    # Outputs per task and per row, or NULL for the gradient.
     double* latent_mean
     double* latent_cov
     double* residual
@@ -197,7 +193,6 @@ cdef void run_task(const Pass* p, Py_ssize_t task, Scratch* s, double* sums) noe
         memcpy(p.residual + first, s.residual, n * sizeof(double))
         for k in range(K):
             memcpy(p.latent_cov + (task * K + k) * K, s.cov + k * width, K * sizeof(double))
-    if not p.gradient:
         return
 
     sums += N_TOTALS
@@ -213,14 +208,12 @@ cdef void run_task(const Pass* p, Py_ssize_t task, Scratch* s, double* sums) noe
         add_product(sums, rows, 1, stride, s.design, p.n_inputs, n, p.design_width, value)
 
 
-cdef int run_block(const Pass* p, Py_ssize_t first, Py_ssize_t stop, double* sums) noexcept nogil:
-    """Return 1 if memory ran out."""
-    cdef Py_ssize_t task, n = longest(p.starts, first, stop), square = p.width * p.width
-    cdef Py_ssize_t size = n * (2 * p.design_width + 3 * p.width + 1) + 4 * square + p.width
+cdef void run_block(
+    const Pass* p, const Py_ssize_t* ends, double* memory, double* sums
+) noexcept nogil:
+    cdef Py_ssize_t task, n = p.longest, square = p.width * p.width
     cdef Scratch s
-    s.design = <double*>calloc(size, sizeof(double))
-    if s.design == NULL:
-        return 1
+    s.design = memory
     s.slope = s.design + n * p.design_width
     s.mapped = s.slope + n * p.design_width
     s.pull = s.mapped + n * p.width
@@ -231,17 +224,8 @@ cdef int run_block(const Pass* p, Py_ssize_t first, Py_ssize_t stop, double* sum
     s.cov = s.root + square
     s.spare = s.cov + square
     s.z = s.spare + square
-    for task in range(first, stop):
+    for task in range(ends[0], ends[1]):
         run_task(p, task, &s, sums)
-    free(s.design)
-    return 0
-
-
-cdef object checked_floats(values, tuple shape, str name):
-    values = np.ascontiguousarray(values, dtype=np.float64)
-    if values.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {values.shape}.")
-    return values
 
 
 cdef object pad_columns(matrix):
@@ -275,16 +259,16 @@ cdef class TaskKernel:
     cdef const Py_ssize_t[::1] occasion, cell, cell_starts, cell_occasion, cell_task
     cdef const Py_ssize_t[::1] by_occasion, occasion_starts
     cdef const double[::1] multiplicity, row_scale
-    cdef Py_ssize_t n_occasions
+    cdef Py_ssize_t n_occasions, longest
 
     def __cinit__(self, rows, starts, multiplicity, occasion=None, row_scale=None, n_occasions=0):
         self.rows = np.ascontiguousarray(rows, dtype=np.float64)
         if self.rows.shape[0] < 1 or self.rows.shape[1] < 2:
             raise ValueError("rows needs at least one row, one input and the target.")
         starts = checked_starts(starts, self.rows.shape[0])
-        self.starts = starts
+        self.starts, self.longest = starts, np.diff(starts).max()
         self.blocks = cut_blocks(starts)
-        self.multiplicity = checked_floats(multiplicity, (starts.size - 1,), "multiplicity")
+        self.multiplicity = checked(multiplicity, (starts.size - 1,), "multiplicity")
         if occasion is not None:
             occasion = checked_indices(occasion, self.rows.shape[0], n_occasions)
             task = np.repeat(np.arange(starts.size - 1), np.diff(starts))
@@ -295,7 +279,7 @@ cdef class TaskKernel:
             self.cell_starts = np.searchsorted(cell_task, np.arange(starts.size))
             self.by_occasion = order
             self.occasion_starts = np.searchsorted(cell_occasion[order], np.arange(n_occasions + 1))
-            self.row_scale = checked_floats(row_scale, (self.rows.shape[0],), "row_scale")
+            self.row_scale = checked(row_scale, (self.rows.shape[0],), "row_scale")
             self.n_occasions = n_occasions
 
     def gradient(self, loadings, noise, units=None, occasions=None, int n_threads=1):
@@ -308,7 +292,6 @@ cdef class TaskKernel:
         """
         cdef Pass p
         memset(&p, 0, sizeof(Pass))
-        p.gradient = True
         sums = self._run(&p, loadings, noise, units, occasions, n_threads)
         split = N_TOTALS + p.n_design * p.width
         by_loadings = sums[N_TOTALS:split].reshape(p.n_design, p.width)[:, :p.n_latent + 1]
@@ -324,8 +307,7 @@ cdef class TaskKernel:
         """
         cdef Pass p
         memset(&p, 0, sizeof(Pass))
-        loadings = np.array(loadings, dtype=np.float64, ndmin=2)
-        n_tasks, n_latent = self.starts.shape[0] - 1, max(loadings.shape[1] - 1, 0)
+        n_tasks, n_latent = self.starts.shape[0] - 1, np.shape(loadings)[1] - 1
         mean, cov = np.empty((n_tasks, n_latent)), np.empty((n_tasks, n_latent, n_latent))
         residual, explained = np.empty(self.rows.shape[0]), np.empty((self.rows.shape[0], n_latent))
         p.latent_mean, p.latent_cov = address(mean), address(cov)
@@ -337,9 +319,7 @@ cdef class TaskKernel:
         """Return the sum over tasks of P'B B'P, where P maps occasions to the task's rows."""
         if self.n_occasions == 0:
             raise ValueError("These rows have no occasions.")
-        explained = np.asarray(explained, dtype=np.float64)
-        if explained.ndim != 2 or explained.shape[0] != self.rows.shape[0]:
-            raise ValueError(f"explained must have {self.rows.shape[0]} rows.")
+        explained = checked(explained, (self.rows.shape[0], np.shape(explained)[1]), "explained")
         cdef const double[:, ::1] B = np.column_stack(
             [np.bincount(self.cell, column * self.row_scale) for column in explained.T]
         )
@@ -364,60 +344,44 @@ cdef class TaskKernel:
         return half + half.T
 
     cdef object _run(self, Pass* p, loadings, double noise, units, occasions, int n_threads):
-        loadings = np.asarray(loadings, dtype=np.float64)
-        if loadings.ndim != 2 or loadings.shape[1] < 2:
-            raise ValueError("loadings must be a matrix with at least two columns.")
         p.rows, p.starts = &self.rows[0, 0], &self.starts[0]
-        p.multiplicity = &self.multiplicity[0]
+        p.multiplicity, p.longest = &self.multiplicity[0], self.longest
         p.precision = 1.0 / noise
-        p.n_inputs = p.n_design = self.rows.shape[1] - 1
-        p.n_latent = loadings.shape[1] - 1
+        p.n_inputs = self.rows.shape[1] - 1
+        p.n_design = p.n_inputs if units is None else max(np.shape(units)[1], 1)
+        p.n_latent = max(np.shape(loadings)[1] - 1, 1)
         p.width = padded(p.n_latent + 1)
+        loadings = checked(loadings, (p.n_design, p.n_latent + 1), "loadings")
         if units is not None:
-            units = np.asarray(units, dtype=np.float64)
-            if units.ndim != 2 or units.shape[0] != p.n_inputs or units.shape[1] < 1:
-                raise ValueError(f"units must be a matrix with {p.n_inputs} rows.")
-            p.n_design = units.shape[1]
-            p.design_width = padded(p.n_design)
-            units, transposed = pad_columns(units), pad_columns(loadings.T)
+            units = pad_columns(checked(units, (p.n_inputs, p.n_design), "units"))
+            transposed, p.design_width = pad_columns(loadings.T), padded(p.n_design)
             p.units, p.loadings_t = address(units), address(transposed)
-        if loadings.shape[0] != p.n_design:
-            raise ValueError(f"loadings must have {p.n_design} rows, not {loadings.shape[0]}.")
         loadings = pad_columns(loadings)
         p.loadings = address(loadings)
         if occasions is not None:
             if self.n_occasions == 0:
                 raise ValueError("These rows have no occasions.")
             p.n_occasions = self.n_occasions
-            mean = checked_floats(occasions[0], (p.n_occasions,), "The occasions' mean")
-            cov = checked_floats(occasions[1], (p.n_occasions,) * 2, "The occasions' covariance")
+            mean = checked(occasions[0], (p.n_occasions,), "The occasions' mean")
+            cov = checked(occasions[1], (p.n_occasions,) * 2, "The occasions' covariance")
             p.occasion_mean, p.occasion_cov = address(mean), address(cov)
             p.occasion, p.row_scale = &self.occasion[0], &self.row_scale[0]
             p.cell, p.cell_starts = &self.cell[0], &self.cell_starts[0]
             p.cell_occasion = &self.cell_occasion[0]
 
-        cdef Py_ssize_t b, k, n_blocks = self.blocks.shape[0] - 1
+        cdef Py_ssize_t b, n_blocks = self.blocks.shape[0] - 1
         cdef Py_ssize_t n_sums = N_TOTALS + p.n_design * p.width + p.n_inputs * p.design_width
         sums = np.zeros((n_blocks, n_sums + 8))  # a cache line apart
         cdef double[:, ::1] parts = sums
-        cdef int failures = 0
+        cdef int team = max(1, min(n_threads, n_blocks))
+        size = p.longest * (2 * p.design_width + 3 * p.width + 1) + (4 * p.width + 1) * p.width
+        cdef double[:, ::1] memory = np.zeros((team, size + 8))
         # With occasions a pass can take many seconds, so it looks out for Ctrl-C.
-        cdef Py_ssize_t stop, first = 0, step = 2 * max(n_threads, 1) if p.occasion else n_blocks
+        cdef Py_ssize_t stop, first = 0, step = 2 * team if p.occasion else n_blocks
         while first < n_blocks:
             stop = min(first + step, n_blocks)
-            with nogil:
-                if n_threads > 1 and n_blocks > 1:
-                    for b in prange(first, stop, num_threads=n_threads, schedule="dynamic"):
-                        failures += run_block(p, self.blocks[b], self.blocks[b + 1], &parts[b, 0])
-                else:
-                    for b in range(first, stop):
-                        failures += run_block(p, self.blocks[b], self.blocks[b + 1], &parts[b, 0])
+            for b in prange(first, stop, nogil=True, num_threads=team, schedule="dynamic"):
+                run_block(p, &self.blocks[b], &memory[threadid(), 0], &parts[b, 0])
             PyErr_CheckSignals()
             first = stop
-        with nogil:
-            for b in range(1, n_blocks):
-                for k in range(n_sums):
-                    parts[0, k] += parts[b, k]
-        if failures:
-            raise MemoryError("No memory is left for the pass over the tasks.")
-        return sums[0, :n_sums]
+        return np.add.reduce(sums)[:n_sums]

@@ -2,21 +2,13 @@
 
 import numpy as np
 
-from cython.parallel cimport prange
+from cython.parallel cimport prange, threadid
 from libc.math cimport sqrt
-from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 cdef enum:
     MIN_BLOCK_ROWS = 1024
     MAX_BLOCKS = 256
-
-
-cdef Py_ssize_t longest(const Py_ssize_t* starts, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t task, n = 1
-    for task in range(first, stop):
-        n = max(n, starts[task + 1] - starts[task])
-    return n
 
 
 cdef object checked_starts(starts, Py_ssize_t n_rows):
@@ -79,26 +71,6 @@ cdef void reflect(double* rows, Py_ssize_t n, Py_ssize_t width, double* dots) no
                 head[k] = -head[k]
 
 
-cdef int compress_block(
-    const double* rows, const Py_ssize_t* order, const Py_ssize_t* starts, Py_ssize_t width,
-    Py_ssize_t first, Py_ssize_t stop, double* out, const Py_ssize_t* out_starts,
-) noexcept nogil:
-    """Return 1 if memory ran out."""
-    cdef Py_ssize_t task, r, n, line = width * sizeof(double)
-    cdef double* dots = <double*>calloc(longest(starts, first, stop) + 1, line)
-    if dots == NULL:
-        return 1
-    cdef double* work = dots + width
-    for task in range(first, stop):
-        n = starts[task + 1] - starts[task]
-        for r in range(n):
-            memcpy(work + r * width, rows + order[starts[task] + r] * width, line)
-        reflect(work, n, width, dots)
-        memcpy(out + out_starts[task] * width, work, min(n, width) * line)
-    free(dots)
-    return 0
-
-
 def compress(values, order, starts, int n_threads=1):
     """Replace each task's rows by a triangle with the same cross-products.
 
@@ -107,7 +79,7 @@ def compress(values, order, starts, int n_threads=1):
     the sufficient statistics loses no digits when the noise is small beside the signal.
     """
     cdef const double[:, ::1] rows = np.ascontiguousarray(values, dtype=np.float64)
-    cdef Py_ssize_t b, width = rows.shape[1]
+    cdef Py_ssize_t b, task, r, n, width = rows.shape[1], line = width * sizeof(double)
     if rows.shape[0] < 1 or width < 1:
         raise ValueError("values must not be empty.")
     cdef const Py_ssize_t[::1] picks = checked_indices(order, rows.shape[0], rows.shape[0])
@@ -116,13 +88,18 @@ def compress(values, order, starts, int n_threads=1):
     new_rows = np.empty((new_starts[new_starts.size - 1], width))
     cdef const Py_ssize_t[::1] old = starts, new = new_starts, blocks = cut_blocks(starts)
     cdef double[:, ::1] out = new_rows
-    cdef int failures = 0, team = max(1, min(n_threads, blocks.shape[0] - 1))
+    cdef int team = max(1, min(n_threads, blocks.shape[0] - 1))
+    # Each thread has room for a task's rows, after one more for `reflect`.
+    cdef double[:, :, ::1] work = np.empty((team, np.diff(starts).max() + 1, width))
+    cdef double* own
     for b in prange(blocks.shape[0] - 1, nogil=True, num_threads=team, schedule="dynamic"):
-        failures += compress_block(
-            &rows[0, 0], &picks[0], &old[0], width, blocks[b], blocks[b + 1], &out[0, 0], &new[0]
-        )
-    if failures:
-        raise MemoryError("No memory is left to compress the tasks.")
+        own = &work[threadid(), 0, 0]
+        for task in range(blocks[b], blocks[b + 1]):
+            n = old[task + 1] - old[task]
+            for r in range(n):
+                memcpy(own + (r + 1) * width, &rows[picks[old[task] + r], 0], line)
+            reflect(own + width, n, width, own)
+            memcpy(&out[0, 0] + new[task] * width, own + width, min(n, width) * line)
     return new_rows, new_starts
 
 

@@ -112,11 +112,7 @@ class Answers:
 
     def _sd_and_df(self, cases: Cases, *, noise: bool) -> tuple[Floats, Floats | float]:
         assert isinstance(self.fit, TaskFit)
-        if self.fit.intervals is not None:
-            return self.fit.intervals.sd_and_df(cases, noise=noise)
-        tasks, variance = self.tasks, self.tasks.variance(cases)
-        sd = tasks.model.unscaled_sd(variance, tasks.shared.noise, cases.task, with_noise=noise)
-        return sd, np.inf
+        return (self.fit.intervals or self.tasks).sd_and_df(cases, noise=noise)
 
 
 class DrawAnswers(Answers):
@@ -176,12 +172,11 @@ def answers_of(fit: Fit[TaskProblem]) -> Answers | None:
     if fit.posterior is None or not fit.posterior.n_draws:
         return None
     model, weights = fit.problem.model, thinned(fit.draws(), _MOST_DRAWS).weights
-    with one_blas_thread():
-        shared = fit.problem.readout.mean_shared(np.concatenate(weights), fit.mean_weights())
-        return DrawAnswers(fit, TaskPosterior.infer(model, shared, _own_likelihood(fit.problem)))
+    shared = fit.problem.readout.mean_shared(np.concatenate(weights), fit.mean_weights())
+    return DrawAnswers(fit, TaskPosterior.infer(model, shared, _own_likelihood(fit.problem)))
 
 
 def _own_likelihood(problem: TaskProblem) -> TaskLikelihood:
     """Return a likelihood that needs no rows, and is right for the tasks' own weights alone."""
     rows = problem.readout.tasks.rows(intercept=problem.model.form.intercept)
-    return problem.model.likelihood_of(rows, 1)
+    return TaskLikelihood(rows, problem.model.form, problem.model.n_random, 1)

@@ -69,7 +69,7 @@ class TaskPosterior:
         if latents.occasions is not None:
             cov = np.pad(latents.occasions.cov, (0, 1))
             cov[-1, -1] = shared.occasion_sd**2
-            apart = likelihood.latents_given_occasions(shared).cov
+            apart = likelihood.latents_given(shared, None).cov
             pulls = likelihood.features(shared.units)[0] @ shared.root
             pulls *= likelihood.row_scale[:, None] / shared.noise
             sensitivity = times_task_matrix(pulls, apart, likelihood.task)
@@ -148,11 +148,10 @@ class TaskPosterior:
             variance += 2 * self._covariance_with_occasion(loadings, cases.task, occasion)
         return np.maximum(variance, 0.0)
 
-    def log_predictive(self, cases: Cases, target: Floats) -> Floats:
-        """Return the log density of each target on its own, at known shared parameters."""
-        noise = self.shared.noise
-        sd = self.model.unscaled_sd(self.variance(cases), noise, cases.task, with_noise=True)
-        return normal_log_density(target, self.predict(cases), sd)
+    def sd_and_df(self, cases: Cases, *, noise: bool) -> tuple[Floats, float]:
+        """Return what `Intervals.sd_and_df` does, but at known shared parameters."""
+        variance, own = self.variance(cases), self.shared.noise
+        return self.model.unscaled_sd(variance, own, cases.task, with_noise=noise), np.inf
 
     def _covariance_with_occasion(
         self, loadings: Floats, task: Integers, occasion: Integers

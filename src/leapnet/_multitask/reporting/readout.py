@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from leapnet._memory import row_blocks
+from leapnet._multitask.form import column_signs
 from leapnet._multitask.model import MultitaskModel
 from leapnet._multitask.predicting.posterior import Moments, TaskPosterior
-from leapnet._multitask.scaling import column_signs
 from leapnet._typing import Floats, Integers
 
 POPULATION = np.array([-1])

@@ -1,6 +1,6 @@
-"""Optional standardising and whitening within tasks, and the basis of the inputs across them."""
+"""The model's form, and the scaling within tasks and the basis across them that follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,38 @@ from leapnet._typing import Booleans, Floats, Integers
 
 # On standardised columns, a direction with a smaller sd than this is rounding error.
 _NO_SPREAD = 1e-6
+
+
+@dataclass(frozen=True)
+class Form:
+    """The choices that define the model, apart from the number of units.
+
+    ``shared_inputs`` are the positions of the inputs whose effects are the same in all tasks.
+    Whitening and the basis work on ``contrasts``, so that no level of a category is special.
+    """
+
+    tanh: bool
+    intercept: bool
+    standardize: bool
+    whiten: bool
+    free_mean: bool = False
+    shared_inputs: tuple[int, ...] = ()
+    contrasts: Contrasts = field(default_factory=Contrasts)
+
+    @property
+    def through_origin(self) -> bool:
+        """Whether nothing in the model can make up for a shift of the inputs."""
+        return not (self.tanh or self.intercept or self.standardize)
+
+    @property
+    def centers_tasks(self) -> bool:
+        """Whether each task's inputs are centred on their own mean."""
+        return self.standardize or (self.whiten and not self.through_origin)
+
+    @property
+    def scales_tasks(self) -> bool:
+        """Whether each task has a scaling of its own."""
+        return self.standardize or self.whiten
 
 
 @dataclass(frozen=True)
@@ -25,23 +57,21 @@ class TaskScaling:
     whitener: Floats | None
 
     @classmethod
-    def fit(
-        cls, rows: TaskRows, contrasts: Contrasts, *, center: bool, standardize: bool, whiten: bool
-    ) -> "TaskScaling":
+    def fit(cls, rows: TaskRows, form: Form) -> "TaskScaling":
         """Centre the inputs, standardise the target, and whiten the inputs, each if asked."""
         constant, columns = rows.values[:, :1], rows.values[:, 1:]
-        counts = rows.counts
-        if not (center or standardize or whiten):
+        counts, contrasts = rows.counts, form.contrasts
+        if not form.scales_tasks:
             return cls(
                 np.zeros((rows.n_tasks + 1, columns.shape[1])), np.ones(rows.n_tasks + 1), None
             )
         means = rows.sums(constant * columns) / counts[:, None]
-        means[:, :-1] *= center
-        means[:, -1] *= standardize
+        means[:, :-1] *= form.centers_tasks
+        means[:, -1] *= form.standardize
         centred = columns - constant * means[rows.task]
 
         scale = np.ones(rows.n_tasks + 1)
-        if standardize:
+        if form.standardize:
             squares, freedom = rows.sums(centred[:, -1] ** 2), counts - 1
             varies = (freedom > 0) & (squares > 1e-24 * rows.sums(columns[:, -1] ** 2))
             if not varies.any():
@@ -54,7 +84,7 @@ class TaskScaling:
             scale[:-1][varies] = np.sqrt(squares[varies] / freedom[varies])
 
         whitener = None
-        if whiten:
+        if form.whiten:
             inputs = np.ascontiguousarray(contrasts.inputs(centred[:, :-1]))
             scatter = rows.cross_products(inputs, inputs)
             pooled = scatter.sum(axis=0, keepdims=True) / counts.sum()
@@ -87,14 +117,15 @@ def _inverse_roots(covariances: Floats) -> Floats:
     return (axes * factors[:, None, :]) @ axes.transpose(0, 2, 1)
 
 
-def input_basis(
-    columns: Floats, is_random: Booleans, contrasts: Contrasts, *, center: bool
-) -> tuple[Floats, int]:
+def input_basis(columns: Floats, form: Form) -> tuple[Floats, int]:
     """Return B such that ``[1, inputs] @ B`` has uncorrelated columns of unit mean square.
 
     B has one column per dimension that the inputs span, so aliased inputs share a coefficient.
     The first columns span the random inputs, and their number is returned too.
     """
+    contrasts, center = form.contrasts, not form.through_origin
+    is_random = np.ones(columns.shape[1] - 1, dtype=bool)
+    is_random[list(form.shared_inputs)] = False
     triangle = np.asarray(np.linalg.qr(columns, mode="r"))
     triangle = triangle / np.abs(triangle[0, 0])
     triangle[:, 1:] = contrasts.inputs(triangle[:, 1:])
