@@ -5,6 +5,7 @@ import pytest
 from sklearn.exceptions import DataConversionWarning
 
 from leapnet._data import targets
+from leapnet._data.vectors import read_vector
 from leapnet.exceptions import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -105,3 +106,13 @@ def test_weights():
         targets.read_weights(np.ones((3, 2)), X)
     with pytest.raises(ValueError, match=r"sample_weight\.to_numpy"):
         targets.read_weights(pd.Series(given, index=[2, 1, 0]), pd.DataFrame(X))
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_column_knows_whether_its_levels_were_put_in_order(ordered):
+    pa, levels = pytest.importorskip("pyarrow"), ["low", "high"]
+    categorical = pd.Categorical(levels, categories=levels, ordered=ordered)
+    polars = pl.Series(levels, dtype=pl.Enum(levels) if ordered else pl.Categorical)
+    for column in (categorical, pd.Series(categorical), pa.array(categorical), polars):
+        assert read_vector(column, "y").is_ordered == ordered
+    assert not read_vector(levels, "y").is_ordered

@@ -32,6 +32,7 @@ class Vector:
     Without ``levels`` the values are numbers, NaN where missing. With them they are positions in
     ``levels``, -1 where missing. ``declared`` tells a categorical dtype from plain text.
     Dates are labels in ISO form, and durations are numbers of days. ``name`` is a series' own.
+    ``is_ordered`` says that the user has put the levels in order.
     """
 
     title: str
@@ -41,6 +42,7 @@ class Vector:
     is_date: bool = False
     is_duration: bool = False
     name: str = ""
+    is_ordered: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -168,7 +170,7 @@ def _from_series(series: nw.Series[Any], title: str) -> Vector:
         return _from_array(series.to_numpy(), title)
     vector = _from_objects(series.to_list(), title)
     if isinstance(dtype, nw.Enum):
-        return _in_order(vector.as_labels(), list(dtype.categories))
+        return _in_order(vector.as_labels(), list(dtype.categories), is_ordered=True)
     if dtype == nw.Categorical:
         vector = vector.as_labels()
         if series.implementation.is_polars():  # Its categories have no order of their own.
@@ -177,7 +179,7 @@ def _from_series(series: nw.Series[Any], title: str) -> Vector:
         # Each row group of a Parquet file has a dictionary of its own.
         chunks = getattr(array, "chunks", [array])
         order = dict.fromkeys(label for chunk in chunks for label in chunk.dictionary.to_pylist())
-        return _in_order(vector, list(order))
+        return _in_order(vector, list(order), is_ordered=array.type.ordered)
     return vector
 
 
@@ -186,20 +188,22 @@ def _from_categorical(data: Any, title: str) -> Vector:
     is_time = levels.dtype.kind in "mM" or (
         len(levels) > 0 and isinstance(levels[0], datetime.date | datetime.timedelta)
     )
-    if not is_time:
-        return Vector(title, codes, levels, declared=True)
-    times = _from_array(levels, title).as_labels()
-    assert times.levels is not None
-    return replace(times, values=codes, levels=times.levels[times.values], declared=True)
+    vector = Vector(title, codes, levels)
+    if is_time:
+        times = _from_array(levels, title).as_labels()
+        assert times.levels is not None
+        vector = replace(times, values=codes, levels=times.levels[times.values])
+    return replace(vector, declared=True, is_ordered=bool(getattr(data, "ordered", False)))
 
 
-def _in_order(vector: Vector, order: list[Any]) -> Vector:
+def _in_order(vector: Vector, order: list[Any], is_ordered: bool) -> Vector:
     ordered = _from_objects(order, vector.title).as_labels()
     assert vector.levels is not None and ordered.levels is not None
     levels = ordered.levels[ordered.values[ordered.values >= 0]]
     position = {level: index for index, level in enumerate(levels)}
     recode = np.array([*(position[level] for level in vector.levels), -1])
-    return replace(vector, values=recode[vector.values], levels=levels, declared=True)
+    codes = recode[vector.values]
+    return replace(vector, values=codes, levels=levels, declared=True, is_ordered=is_ordered)
 
 
 def _from_array(array: NDArray[Any], title: str) -> Vector:
