@@ -1,5 +1,6 @@
 """From the user's frames and labels to the multitask model's rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,9 +21,9 @@ from leapnet._data.targets import (
     read_weights,
     single_target,
 )
-from leapnet._multitask.model import Cases, Form, Observations
+from leapnet._multitask.form import Form, varies_within_tasks
+from leapnet._multitask.model import Cases, Observations
 from leapnet._multitask.reporting.readout import Scales
-from leapnet._multitask.scaling import varies_within_tasks
 from leapnet._typing import Booleans, Floats, Integers
 
 INTERCEPT = "(Intercept)"
@@ -81,31 +82,33 @@ class Reader:
     @classmethod
     def fit(
         cls,
-        form: Form,
+        options: Mapping[str, Any],
         X: Any,
         y: Any,
         task: Any,
         occasion: Any,
         sample_weight: Any,
-        *,
-        random: Any,
-        missing: str,
-        unseen: str,
-        trust: tuple[str, ...] = (),
+        trust: tuple[str, ...],
     ) -> tuple["Reader", Form, Observations]:
-        """Learn encodings, scales and labels from the training rows, and complete the form."""
+        """Learn encodings, scales and labels from the training rows, and the model's form."""
         if task is None:
             raise TypeError(f"fit needs to know each row's task. {_HOW_TO_GIVE_TASKS}")
         weight = read_weights(sample_weight, X)
         exclude = named_columns(task, occasion, sample_weight)
-        encoding, inputs = Encoding.fit(
-            X, exclude=exclude, weight=weight, missing=missing, unseen=unseen, trust=trust
-        )
+        policies = {name: options[name] for name in ("missing", "unseen")}
+        encoding, inputs = Encoding.fit(X, exclude=exclude, weight=weight, trust=trust, **policies)
         target = read_target(y, X, weight, trust)
         check_outcomes(encoding, inputs, {"y": target}, weight, trust)
         if "y" not in trust:
             _warn_of_two_values(target[weight > 0])
         _check_for_proportions(target, weight, trust)
+        form = Form(
+            tanh=options["activation"] == "tanh",
+            intercept=bool(options["fit_intercept"]),
+            standardize=bool(options["standardize"]),
+            whiten=bool(options["whiten"]),
+            free_mean=options["mean"] == "free",
+        )
         if form.through_origin and any(len(levels or ()) > 1 for levels in encoding.levels):
             # As in R, every level then has a mean. Otherwise the first would be held at zero.
             form = replace(form, intercept=True)
@@ -127,16 +130,16 @@ class Reader:
         reader = cls(encoding, scales, tasks, occasions, int(np.count_nonzero(weight)))
         cases = Cases(reader._shifted(inputs), task_codes, occasion_codes)
         data = reader._observations(cases, target, weight)
-        return reader, reader._with_inputs(form, random, data), data
+        return reader, reader._with_inputs(form, options["random"], data), data
 
     def extended(
         self, X: Any, y: Any, task: Any, occasion: Any, sample_weight: Any, trust: tuple[str, ...]
     ) -> tuple["Reader", Observations]:
-        """Read more training rows; only the lists of labels grow."""
-        inputs = self._shifted(self.encoding.transform(X))
+        """Read more training rows; only the lists of labels and of imputed columns grow."""
+        weight = read_weights(sample_weight, X)
+        encoding, inputs = self.encoding.extended(X, weight > 0)
         if not len(inputs):
             raise ValueError("X has 0 sample(s); partial_fit needs at least one row.")
-        weight = read_weights(sample_weight, X)
         target = read_target(y, X, weight, trust)
         _check_for_proportions(target, weight, trust)
         if (task := self.tasks.argument(task)) is None:
@@ -148,9 +151,20 @@ class Reader:
             if (occasion := self.occasions.argument(occasion)) is None:
                 raise TypeError("The model was fitted with occasion=, so partial_fit needs it too.")
             occasions, occasion_codes = self.occasions.extended(occasion, X, weight)
-        data = self._observations(Cases(inputs, task_codes, occasion_codes), target, weight)
+        cases = Cases(self._shifted(inputs), task_codes, occasion_codes)
+        data = self._observations(cases, target, weight)
         n_rows = self.n_rows and self.n_rows + len(data.target)
-        return replace(self, tasks=tasks, occasions=occasions, n_rows=n_rows), data
+        return Reader(encoding, self.scales, tasks, occasions, n_rows), data
+
+    def require_effects(self, what: str, error: type[Exception] = ValueError) -> None:
+        """Refuse to report effects that rest on filled gaps."""
+        if self.encoding.imputed:
+            raise error(
+                f"{what} would give biased effects, because missing='impute' filled the gaps in "
+                f"{listing(self.encoding.imputed)} with one typical value. This fit only predicts. "
+                "For effects, use Regression(missing='impute') with a group term, which averages "
+                "over the gaps, or fit complete rows or multiply imputed tables."
+            )
 
     def _with_inputs(self, form: Form, random: Any, data: Observations) -> Form:
         """Return the form with its contrasts, and with the inputs that get no random slope."""
