@@ -25,7 +25,8 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore:Column .dose. has")
 
 EVERY_TERM = (
     "arm * sex + s(age) + s(log(dose)) + C(ecog, 2) + tv(arm) + tv(age) + net(age, sex, arm) "
-    "+ offset(log(dose)) + strata(site) + (1 | centre) + (0 + sex | centre) + (age * arm | ecog:sex)"
+    "+ offset(log(dose)) + strata(site) + (1 | centre) + (0 + sex | centre) "
+    "+ (age * arm | ecog:sex)"
 )
 
 
@@ -187,16 +188,16 @@ def test_prior_scores_are_white_and_free_of_their_margins():
     assert basis[2, 5:].all()
 
 
-def test_an_empty_cell_is_reported_and_gets_no_score():
+def test_an_empty_cell_is_reported_and_keeps_its_weight():
     table = X[(X.arm != "c") | (X.site != "south")]
     with pytest.warns(DataWarning, match="'arm=c:site=south'"):
         design, rows = Design.fit("arm * site", table)
     assert design.linear.constant.tolist() == [False] * 4 + [True] and not rows.inputs[:, 4].any()
-    assert prior_basis(design, rows, None, ())[0].shape == (5, 4)
+    assert prior_basis(design, rows, None, ())[0].shape == (5, 5)
     with pytest.warns(DataWarning, match="linear in earlier ones"):
         design, rows = Design.fit('C(arm, "c") * site', table)
     assert design.linear.aliased.sum() == 1
-    assert prior_basis(design, rows, None, ())[0].shape == (5, 4)
+    assert prior_basis(design, rows, None, ())[0].shape == (5, 5)
 
 
 def test_a_column_that_the_strata_absorb_is_aliased():

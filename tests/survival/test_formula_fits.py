@@ -199,7 +199,7 @@ def test_a_prior_on_a_term_is_in_the_users_units(formula, method):
     [
         ({"aeg": Normal(0, 1)}, ValueError, "Did you mean 'age'"),
         ({"age": Gamma(1, 1)}, TypeError, "takes a Normal"),
-        ({"(1|centre)": Normal(0, 1)}, TypeError, "takes a Gamma"),
+        ({"(1|centre)": Normal(0, 1)}, TypeError, "takes a HalfT"),
     ],
 )
 def test_a_prior_that_fits_no_term_is_refused(terms, error, message):

@@ -113,7 +113,7 @@ def test_predictions_and_contrasts_follow_from_the_drawn_coefficients(method):
     np.testing.assert_allclose(np.log(ratio["estimate"]), np.median(coef[..., 20]), atol=1e-8)
     plotted = fit._view().column("x50").log_ratios(fit._fit.draws(), np.ones(1), 0.0, None, 0)
     np.testing.assert_allclose(plotted.ravel(), coef[..., 50].ravel(), atol=1e-8)
-    assert not coef[..., 7].any()
+    assert coef[..., 7].std() > 0.5 * np.median(coef.std(axis=(0, 1)))  # constant, so unknown
 
 
 def test_each_cause_draws_under_its_own_precision():
@@ -169,10 +169,11 @@ def test_elimination_gives_every_input_a_weight_again():
 def test_a_prior_that_adds_up_to_absurd_risks_is_named():
     X, y, _ = data(n_inputs=500)
     with pytest.warns(UserWarning, match=r"sd of about 27.*coef_precision=Gamma\(1, 0.002\)"):
-        network(method="map").fit(X, y)
+        network(method="map", prior=SurvivalPrior(coef_precision=Gamma(2, 3))).fit(X, y)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         network(method="map", prior=SurvivalPrior(coef_precision=Gamma(1, 0.002))).fit(X, y)
+        network(method="map").fit(X, y)
     assert not [w for w in caught if "relative risk" in str(w.message)]
 
 

@@ -196,7 +196,7 @@ def find_span(
     for term in alike:
         is_alike[term.columns] = True
     wide = np.flatnonzero(is_alike)
-    if len(wide) <= n_rows:
+    if np.count_nonzero(~linear.constant[wide]) <= n_rows:
         check_n_wide_inputs(len(linear.names), n_rows)
         return None
     check_n_wide_inputs(len(linear.names) - int(is_alike.sum()), n_rows)
