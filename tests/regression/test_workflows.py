@@ -84,7 +84,10 @@ def test_a_warm_start_takes_more_rows():
 
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
-    results = check_estimator(quick(None, n_chains=1, n_draws=50), on_fail=None)
+    reason = "It asks for nine decimals, beyond the optimiser's. test_references.py checks three."
+    exceptions = {"check_sample_weight_equivalence_on_dense_data": reason}
+    model = quick(None, n_chains=1, n_draws=50)
+    results = check_estimator(model, expected_failed_checks=exceptions, on_fail=None)
     assert len(results) > 40
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
 

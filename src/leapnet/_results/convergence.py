@@ -1,7 +1,7 @@
 """The verdict on a set of Markov chains, in plain words."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -229,8 +229,10 @@ def smallest_ess(quantities: Mapping[str, Floats]) -> float:
     return float(np.fmin.reduce(_diagnose_all(quantities)[1:], axis=None, initial=np.nan))
 
 
-def mixes_well(quantities: Mapping[str, Floats]) -> bool:
-    """Say whether every R-hat and ESS would pass."""
+def mixes_well(quantities: Mapping[str, Floats], reported: Collection[str] = ()) -> bool:
+    """Say whether every R-hat and ESS would pass, with no allowance for the ``reported`` ones."""
+    if (_diagnose_all({name: quantities[name] for name in reported})[0] >= LIMITS.r_hat).any():
+        return False
     r_hat, bulk, tail = _diagnose_all(quantities)
     n_chains = len(next(iter(quantities.values())))
     return not _poor_mixing(r_hat, np.fmin(bulk, tail), n_chains, str)

@@ -67,6 +67,9 @@ class Monitored:
         Whether stable predictions are all that users need, as when parameters have no meaning.
     subject : str
         What is said to be stable, and in units of what.
+    reported : tuple of str
+        The quantities in the summary. A run that chooses its length goes on until their R-hats
+        are under the customary limit, and not only within chance of it.
     """
 
     quantities: Mapping[str, Floats]
@@ -75,3 +78,4 @@ class Monitored:
     simplification: str
     is_for_prediction: bool = False
     subject: tuple[str, str] = ("predictions", "predictive sd")
+    reported: tuple[str, ...] = ()

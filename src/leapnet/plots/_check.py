@@ -62,7 +62,8 @@ def predictive_check(
         edges = np.linspace(low, high, _MOST_BINS + 1)
         if not targets.is_real:
             step = np.ceil((high - low + 1) / _MOST_BINS)
-            edges = np.arange(low - 0.5, high + step, step)
+            # The least count gets a bar of its own, since too many zeros are the usual misfit.
+            edges = np.append(low - 0.5, np.arange(low + 0.5, high + step, step))
     bins = np.searchsorted(edges[1:-1], np.vstack([values, sets]))
     observed, *expected = (np.bincount(own, weight, len(edges) - 1) for own in bins)
     mean, lower, upper = mean_and_ends(np.transpose(expected), prob)

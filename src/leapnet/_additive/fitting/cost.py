@@ -82,7 +82,9 @@ class Cost:
                 each = (self.model.expand(kernel, own, None, self.n_threads) for own in weights)
                 value, gradient, rows = mean_expansion(each, len(weights))
             else:
-                value, gradient, rows = self.model.expand(kernel, weights, variances, self.n_threads)
+                value, gradient, rows = self.model.expand(
+                    kernel, weights, variances, self.n_threads
+                )
             return -value, -self.coordinates.pull_back(gradient), self.jacobian.hessian(rows)
 
     def matrix(self, hessian: Hessian) -> Matrix:

@@ -26,6 +26,7 @@ def monitor_terms(
     """Return every coefficient, sd and correlation, and some of each other term's weights."""
     quantities, steps = {}, {}
     blocks = {block.name for block in readout.parameters.blocks} - {"coef"}
+    precisions = readout.parameters.named_precisions
     for name in readout.judged:
         if name == "coef" and readout.model.span is not None:
             quantities["coef in the span"] = readout.model_coef(posterior.draws.weights)
@@ -35,8 +36,7 @@ def monitor_terms(
             steps[name] = -(-size // _MONITORED_WEIGHTS)
             quantities[name] = readout.read_some(name, posterior.draws, slice(0, None, steps[name]))
         else:
-            is_precision = name in readout.parameters.named_precisions
-            quantities[name] = np.log(posterior[name]) if is_precision else posterior[name]
+            quantities[name] = np.log(posterior[name]) if name in precisions else posterior[name]
 
     def label(name: str, index: tuple[int, ...]) -> str:
         if name in steps:
@@ -44,4 +44,6 @@ def monitor_terms(
             index = tuple(map(int, np.unravel_index(index[0] * steps[name], shape)))
         return posterior._label(name, index)
 
-    return Monitored(quantities, label, predictions, "fewer terms or a tighter prior")
+    reported = tuple(n for n in quantities if n not in blocks and n not in precisions)
+    advice = "fewer terms or a tighter prior"
+    return Monitored(quantities, label, predictions, advice, reported=reported)

@@ -53,7 +53,7 @@ class PredictorDraws:
             total += self._model.outside_predictor(rows, self._draws)
         if rows.offset is not None:
             total += rows.offset[:, None]
-        for term, first in enumerate(self._firsts):
+        for term, first in enumerate(self._firsts[: rows.groups.shape[1]]):
             codes, places = np.unique(np.maximum(rows.groups[:, term], 0), return_inverse=True)
             effects = self._draws_last(self._effects[..., first + codes])[:, places]
             effects *= (rows.slopes[:, term] * (rows.groups[:, term] >= 0))[:, None]
