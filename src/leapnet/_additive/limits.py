@@ -9,9 +9,11 @@ MAX_SHARED_WEIGHTS = 6000
 MAX_ARROW_WORK = 5_000_000_000
 
 
-def check_n_weights(model: AdditiveModel) -> None:
-    """Refuse terms that are too large to factorise."""
+def check_n_weights(model: AdditiveModel, in_turn: bool = False) -> None:
+    """Refuse terms that are too large to factorise. MCMC can take the sets of groups ``in_turn``."""
     n_weights, n_local = model.parameters.n_weights, model.local_blocks(model.parameters).size
+    if in_turn:
+        n_weights += n_local - sum(blocks.size for blocks in model.factors(model.parameters))
     if (n_shared := n_weights - n_local) > MAX_SHARED_WEIGHTS:
         raise ValueError(
             f"The terms need {n_shared:,} weights, beside those of the largest set of groups or "

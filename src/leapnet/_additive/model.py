@@ -130,6 +130,11 @@ class AdditiveModel(ABC):
         return None
 
     @property
+    def scale_cells(self) -> list[int]:
+        """The baseline's weights that are scales or shapes, with no curvature against others."""
+        return []
+
+    @property
     def is_sum_over_rows(self) -> bool:
         """Whether the likelihood is. If not, its curvature is a :class:`CoupledCurvature`.
 
@@ -272,6 +277,12 @@ class AdditiveModel(ABC):
     def group_root(self, tie: str, precisions: Floats) -> Floats:
         """Return the (..., k, k) lower Cholesky factors of some tied terms' covariance."""
         return self._ties[tie].root(precisions)
+
+    @property
+    def group_nodes(self) -> Integers:
+        """The precisions of the group terms, and then those that hold their correlations."""
+        own = np.flatnonzero([block.kind == "groups" for block in self.terms.blocks])
+        return np.concatenate([own, *(tie.odds for tie in self._ties.values())])
 
     @cached_property
     def _ties(self) -> dict[str, Tie]:

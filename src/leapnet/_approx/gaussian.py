@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from leapnet._io.tree import Record, pick
 from leapnet._memory import check_draws_fit
 from leapnet._results.draws import Draws
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 
 # Draws come in blocks with a seed each, so that a longer table begins with the shorter one.
 _BLOCK = 125
@@ -42,6 +42,9 @@ class Gaussian:
         What the tangent's standard deviations are multiplied by, in the outputs for classes.
     local, local_root : (blocks, b) int and (blocks, b, b) float, optional
         Small blocks of weights, and the root of the further covariance within each.
+    precision_root, is_sd : (free weights, precisions) float and (precisions,) bool, optional
+        What each row of ``root`` adds to the log precisions. Where ``is_sd``, that is taken as a
+        change in ``log(sd + its estimate)``, so that an uncertain sd reaches zero.
     """
 
     mean: Floats
@@ -55,6 +58,8 @@ class Gaussian:
     class_spread: float = 1.0
     local: Integers | None = None
     local_root: Floats | None = None
+    precision_root: Floats | None = None
+    is_sd: Booleans | None = None
 
     def record(self) -> Record:
         """Return the constructor's arguments, for a file."""
@@ -62,7 +67,7 @@ class Gaussian:
             self,
             *("mean", "root", "precisions", "precision_shape"),
             *("noise", "noise_shape", "full_noise", "linearised", "class_spread"),
-            *("local", "local_root"),
+            *("local", "local_root", "precision_root", "is_sd"),
         )
 
     def sds(self) -> Floats:
@@ -104,13 +109,18 @@ class Gaussian:
 
     def _draw(self, rng: np.random.Generator, n: int) -> Draws:
         root = self.require_root()
-        standard = rng.standard_normal((n, len(root)))
-        weights = standard * root if root.ndim == 1 else standard @ root
+        n_shared = 0 if self.precision_root is None else len(self.precision_root)
+        standard = rng.standard_normal((n, max(len(root), n_shared)))
+        weights = standard * root if root.ndim == 1 else standard[:, : len(root)] @ root
         weights += self.mean
         if self.local_root is not None:
             scores = rng.standard_normal((n, *self.local_root.shape[:2]))
             weights[:, self.local] += np.einsum("ngi,gij->ngj", scores, self.local_root)
         precisions = self.precisions * _unit_gamma(self.precision_shape, rng, n)
+        if self.precision_root is not None and self.is_sd is not None:
+            changes = standard[:, :n_shared] @ self.precision_root
+            of_sds = np.maximum(np.square(2 * np.exp(-changes / 4) - 1), 1e-100)
+            precisions *= np.where(self.is_sd, 1 / of_sds, np.exp(changes))
         if not (size := len(self.noise)):
             return self._table(weights, precisions, self.noise)
         if self._is_diagonal:
@@ -186,6 +196,9 @@ def joined(estimates: Sequence[Estimate]) -> Estimate:
     if (local := parts[0].local) is not None:
         places = np.concatenate([local + k * size for k in range(len(parts))])
         gaussian = replace(gaussian, local=places, local_root=stacked("local_root"))
+    if parts[0].precision_root is not None:
+        logs = block_diag(*(part.precision_root for part in parts))
+        gaussian = replace(gaussian, precision_root=logs, is_sd=stacked("is_sd"))
     combine: dict[str, Any] = {"converged_": all, "n_iter_": max}
     figures = {
         name: combine.get(name, sum)(estimate.figures[name] for estimate in estimates)

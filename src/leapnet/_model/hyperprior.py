@@ -1,6 +1,6 @@
 """The priors of a model's precisions, and the updates that approximations make of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -51,6 +51,12 @@ class Hyperprior:
     def tails(self) -> Floats:
         """Each precision's tail, which is infinite for a Gamma."""
         return np.full(len(self.shape), np.inf) if self.tail is None else self.tail
+
+    def holding(self, nodes: Integers) -> Self:
+        """Return the hyperprior under which updates leave some roots as they are."""
+        shape = self.shape.copy()
+        shape[nodes] = np.inf
+        return replace(self, shape=shape)
 
     def typical(self) -> Floats:
         """Return every precision at the prior mode of its logarithm, which is a Gamma's mean."""

@@ -87,6 +87,10 @@ class RegressionModel(AdditiveModel):
     def log_sigma(self) -> int | None:
         return self._kinds.index("sigma") if self.family == "gaussian" else None
 
+    @property
+    def scale_cells(self) -> list[int]:
+        return [k for k, kind in enumerate(self._kinds) if kind not in ("intercept", "gap")]
+
     def kernel_maker(self) -> KernelMaker:
         rows, columns = self.rows, [self.targets]
         if self.family == "binomial":

@@ -88,7 +88,7 @@ def read_problem(
         n_levels=len(targets.scores) if targets.family == "ordinal" else 0,
         has_intercept=design.has_intercept,
     )
-    check_n_weights(model)
+    check_n_weights(model, in_turn=True)
     return RegressionProblem(model, design, targets, prior_note(design, targets, given, _COEF_SD))
 
 

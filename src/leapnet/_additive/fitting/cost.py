@@ -1,5 +1,7 @@
 """Minus one unit's log-likelihood, for the optimisers. Every derivative is the kernel's."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +13,11 @@ from leapnet._approx.curvature import ArrowCurvature, Factorised, Matrix
 from leapnet._approx.gaussian import Gaussian
 from leapnet._approx.laplace import Laplace, NewtonSearch, fit_laplace
 from leapnet._core.likelihood import Likelihood
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 # Precisions start no higher than this: the data then set them from above, in a step or two.
 _WEAK_PRECISION = 10.0
-_PAIRS = 32
+_PAIRS, _SKEW_STEP = 32, 0.1
 
 
 class Cost:
@@ -87,6 +89,15 @@ class Cost:
                 )
             return -value, -self.coordinates.pull_back(gradient), self.jacobian.hessian(rows)
 
+    def skew(self, mode: Floats, gaussian: Factorised, held: Integers) -> Floats:
+        """Return the way from the mode to the mean, to first order in the third derivatives."""
+        bends = -2 * _PAIRS * self.evaluate(mode)[1]
+        for step in self._steps(gaussian):
+            step[held] = 0
+            bends += sum(self.evaluate(mode + sign * _SKEW_STEP * step)[1] for sign in (-1, 1))
+        bends[held] = 0
+        return -gaussian.solve(bends) / (2 * _PAIRS * _SKEW_STEP**2)
+
     def matrix(self, hessian: Hessian) -> Matrix:
         """Return a Hessian in the form that is quickest to factorise."""
         return hessian.arrow(self.local) if self.local.size else hessian.whole()
@@ -115,8 +126,11 @@ class Cost:
     def climb(
         self, start: Floats, precisions: Floats, tolerance: float, max_rounds: int
     ) -> Laplace:
-        """Search for them from a start."""
+        """Search for them from a start. Tied groups keep the covariance that they start with."""
         parameters = self.coordinates.parameters
+        for tie in parameters.ties:
+            held = parameters.hyperprior.holding(np.append(tie.nodes, tie.odds))
+            parameters = replace(parameters, hyperprior=held)
         search = NewtonSearch(self, parameters, start, tolerance)
         return fit_laplace(parameters, search, precisions, 2 * tolerance, max_rounds)
 
@@ -152,17 +166,23 @@ class Cost:
         self, mean: Floats, gaussian: Factorised
     ) -> tuple[float, Floats, Hessian]:
         """Average over fixed pairs of opposite points, and correct their second moments."""
-        rng, root = np.random.default_rng(0), gaussian.inverse_root
-        steps = rng.standard_normal((_PAIRS, len(root))) @ root
-        if has_blocks := isinstance(gaussian, ArrowCurvature) and self.local.size:
-            scores = rng.standard_normal((_PAIRS, *self.local.shape))
-            steps[:, self.local] += np.einsum("ngi,gij->ngj", scores, gaussian.local_root)
+        steps, root = np.array(list(self._steps(gaussian))), gaussian.inverse_root
         value, gradient, hessian = self.averaged_over(np.vstack([mean + steps, mean - steps]))
         excess = hessian.form(steps) / _PAIRS - hessian.form(root)
-        if isinstance(gaussian, ArrowCurvature) and has_blocks:
+        if isinstance(gaussian, ArrowCurvature) and self.local.size:
             blocks = hessian.arrow(self.local).blocks
             excess -= np.vdot(gaussian.local_root @ blocks, gaussian.local_root)
         return value - excess / 2, gradient, hessian
+
+    def _steps(self, gaussian: Factorised) -> Iterator[Floats]:
+        """Yield some fixed draws of a Gaussian, less its mean."""
+        rng, root = np.random.default_rng(0), gaussian.inverse_root
+        for _ in range(_PAIRS):
+            step = rng.standard_normal(len(root)) @ root
+            if isinstance(gaussian, ArrowCurvature) and self.local.size:
+                scores = rng.standard_normal(self.local.shape)
+                step[self.local] += np.einsum("gi,gij->gj", scores, gaussian.local_root)
+            yield step
 
     def _kernel(self, by_cell: bool) -> Likelihood:
         if (by_cell := by_cell or self._needs_cells) not in self._kernels:

@@ -1,6 +1,7 @@
 """The Laplace approximation to an additive model's posterior."""
 
 from leapnet._additive.fitting.cost import Cost
+from leapnet._additive.fitting.scales import find_peak
 from leapnet._approx.gaussian import Estimate, Gaussian
 
 # In posterior sds: near enough to start from or to precondition a sampler with, and to report.
@@ -11,8 +12,12 @@ _TIGHT_WITH_TERMS = 1e-3
 
 def estimate_by_laplace(cost: Cost) -> Estimate:
     """Return the Laplace approximation."""
-    fit = cost.find_mode(_TIGHT if cost.model.is_linear else _TIGHT_WITH_TERMS)
-    gaussian = cost.gaussian(fit.mode.weights, fit.mode.curvature, fit.precisions)
+    peak = find_peak(cost, _TIGHT if cost.model.is_linear else _TIGHT_WITH_TERMS)
+    fit, curvature = peak.fit, peak.wider.mode.curvature
+    mean = fit.mode.weights
+    if len(peak.nodes):  # Many uncertain groups take the joint mode far from the mean.
+        mean = mean + cost.skew(mean, fit.mode.curvature, peak.held)
+    gaussian = peak.widened(cost, cost.gaussian(mean, curvature, fit.precisions))
     figures = {"log_evidence_": fit.log_evidence}
     return concluded(gaussian, figures, fit.is_sound, fit.n_rounds, cost.n_passes)
 

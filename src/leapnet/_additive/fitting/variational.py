@@ -8,10 +8,12 @@ import numpy as np
 
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.laplace import LOOSE, concluded
-from leapnet._approx.curvature import Curvature, Factorised, factorised, with_prior
+from leapnet._additive.fitting.scales import find_peak
+from leapnet._approx.curvature import ArrowCurvature, Curvature, Factorised, factorised, with_prior
 from leapnet._approx.gaussian import Estimate
 from leapnet._model.arrow import Arrow
-from leapnet._typing import Floats
+from leapnet._model.parameters import Parameters
+from leapnet._typing import Floats, Integers
 
 _SMALLEST_FRACTION = 1e-8
 _TOLERANCE, _TOLERANCE_WITH_TERMS = 1e-7, 1e-4
@@ -32,10 +34,13 @@ class _State:
 
 
 class _Bound:
-    """The ELBO as a function of the Gaussian alone, with the Gamma factors at their optimum."""
+    """The ELBO as a function of the Gaussian alone, with the Gamma factors at their optimum.
 
-    def __init__(self, cost: Cost, covariance: str) -> None:
-        self.cost, self.parameters = cost, cost.coordinates.parameters
+    The precisions that ``parameters`` holds stay at the means of its hyperprior.
+    """
+
+    def __init__(self, cost: Cost, parameters: Parameters, covariance: str) -> None:
+        self.cost, self.parameters = cost, parameters
         self.mask: Floats | float = 1.0
         if covariance == "block":
             is_coef = np.isin(np.arange(self.parameters.n_weights), self.parameters["coef"].index)
@@ -54,7 +59,10 @@ class _Bound:
         hyperprior, ranks = parameters.hyperprior, parameters.ranks
         squares = parameters.squares(mean) + parameters.traces(gaussian)
         precisions = hyperprior.update(hyperprior.mean, ranks, squares, sweeps=1)
-        penalty = parameters.weight_precisions(precisions) @ (mean**2 + gaussian.variances) / 2
+        penalty = parameters.weight_precisions(precisions) @ gaussian.variances / 2
+        penalty += parameters.cost(mean, precisions)[0]
+        for tie, index in parameters.tied:
+            penalty += np.vdot(tie.excess(precisions), _scatter(gaussian, index)) / 2
         log_prior = parameters.log_normaliser(precisions) - float(penalty)
         entropy = (len(mean) * (1 + math.log(2 * math.pi)) - gaussian.log_determinant) / 2
         elbo = log_prior + entropy - value - hyperprior.factor_cost(precisions, ranks, squares)
@@ -79,7 +87,12 @@ class _Bound:
 
 def estimate_by_elbo(cost: Cost, covariance: str) -> Estimate:
     """Maximise the ELBO, which never falls. ``"block"`` parts the coefficients from the rest."""
-    bound, laplace = _Bound(cost, covariance), cost.find_mode(LOOSE)
+    # The bound would understate the groups' sds and the doubt about them, so they stay Laplace's.
+    peak = find_peak(cost, LOOSE)
+    laplace, hyperprior = peak.fit, peak.fit.parameters.hyperprior
+    means = np.where(hyperprior.is_learnt, hyperprior.mean, laplace.precisions)
+    parameters = replace(laplace.parameters, hyperprior=replace(hyperprior, mean=means))
+    bound = _Bound(cost, parameters, covariance)
     start = laplace.mode.curvature
     matrix = (
         start.lower @ start.lower.T * bound.mask if isinstance(start, Curvature) else start.arrow
@@ -103,11 +116,20 @@ def estimate_by_elbo(cost: Cost, covariance: str) -> Estimate:
         converged = proposal.elbo - state.elbo < tolerance * fraction
         state, fraction = proposal, min(1.5 * fraction, 1.0)
         n_iterations += 1
-    gaussian = cost.gaussian(state.mean, state.factorised, state.precisions)
+    gaussian = peak.widened(cost, cost.gaussian(state.mean, state.factorised, state.precisions))
     if cost.model.is_linear:  # Its weights are well enough determined for the bound's own factors.
         shapes = bound.parameters.hyperprior.factor_shapes(bound.parameters.ranks)
         gaussian = replace(gaussian, precision_shape=shapes)
     return concluded(gaussian, {"elbo_": state.elbo}, converged, n_iterations, cost.n_passes)
+
+
+def _scatter(gaussian: Factorised, index: Integers) -> Floats:
+    """Return the sum of the covariance matrices of some (sets, k) weights."""
+    roots = gaussian.inverse_root[:, index].reshape(-1, index.shape[1])
+    if isinstance(gaussian, ArrowCurvature) and index[0, 0] not in gaussian.arrow.dense:
+        own = gaussian.local_root[..., np.searchsorted(gaussian.arrow.local[0], index[0])]
+        roots = np.vstack([roots, own.reshape(-1, index.shape[1])])
+    return roots.T @ roots
 
 
 def _improves(proposal: _State | None, state: _State) -> bool:
