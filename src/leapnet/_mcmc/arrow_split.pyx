@@ -33,8 +33,9 @@ cdef class ArrowSplit(Split):
     """`hint` is an `ArrowHint`, and `layout` and `ellipses` are those of one of its parts."""
 
     cdef ArrowFactor factor, earlier
-    cdef const Py_ssize_t[::1] order, beside_starts, beside_columns, level_nodes
-    cdef const double[::1] beside, whole_linear
+    cdef const Py_ssize_t[::1] order, beside_starts, beside_columns, level_nodes, drift_nodes
+    cdef const double[::1] beside, whole_linear, typical
+    cdef const double[:, ::1] drift
     # Each ellipse has a run of the nodes and of their offsets and means, and a square root after the last's.
     cdef const Py_ssize_t[::1] ellipse_starts, ellipse_nodes
     cdef const double[::1] ellipse_offsets, ellipse_means, ellipse_roots
@@ -54,6 +55,11 @@ cdef class ArrowSplit(Split):
         self.beside_starts = layout.beside.indptr.astype(np.intp)
         self.beside_columns = layout.beside.indices.astype(np.intp)
         self.whole_linear = checked(hint.slope, (size,), "slope")[layout.order]
+        nodes, typical, slopes = hint.drift
+        self.drift_nodes = np.arange(n_scales - 1)[nodes]
+        self.typical = checked(typical, (len(nodes),), "typical")
+        slopes = checked(np.reshape(slopes, (-1, size)), (len(nodes), size), "drift")
+        self.drift = np.ascontiguousarray(slopes[:, layout.order])
         self.level_nodes = np.intersect1d(hint.level_nodes, range(n_scales - 1)).astype(np.intp)
         nodes, offsets, means, roots = [np.zeros(0, np.intp)], [[]], [[]], [[]]
         for _, own, offset, mean, root in ellipses:
@@ -88,9 +94,18 @@ cdef class ArrowSplit(Split):
             for entry in range(self.beside_starts[i], self.beside_starts[i + 1]):
                 value -= self.beside[entry] * self.chain.weights[self.beside_columns[entry]]
             self.linear[i] = value
-        memcpy(self.factor.shift, self.linear, self.factor.size * sizeof(double))
-        self.factor.solve(self.factor.shift)
+        self.set_shift()
         self.earlier.noise = NAN
+
+    cdef void set_shift(self) noexcept nogil:
+        cdef Py_ssize_t k, size = self.factor.size
+        cdef double* shift = self.factor.shift
+        cdef double level
+        memcpy(shift, self.linear, size * sizeof(double))
+        for k in range(self.drift_nodes.shape[0]):
+            level = log1p(self.typical[k] / self.factor.precisions[self.drift_nodes[k]])
+            self.chain.simd.add_scaled(shift, shift, level, &self.drift[k, 0], size)
+        self.factor.solve(shift)
 
     cdef bint find_factor(self, const double* precisions, double noise) noexcept nogil:
         """Make `factor` that of these precisions, and tell whether it is new."""
@@ -110,8 +125,7 @@ cdef class ArrowSplit(Split):
                                 - self.factor.log_determinant)
         for i in range(self.nodes.shape[0]):
             self.factor.constant -= self.log_marginal(i, precisions[self.nodes[i]])
-        memcpy(self.factor.shift, self.linear, self.factor.size * sizeof(double))
-        self.factor.solve(self.factor.shift)
+        self.set_shift()
 
     cdef void standardise(self, const double* weights) noexcept nogil:
         cdef Py_ssize_t i, size = self.factor.size

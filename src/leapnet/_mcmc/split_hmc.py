@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc import loop
 from leapnet._mcmc.arrow_factor import ArrowLayout
@@ -54,6 +56,14 @@ class Ellipse(NamedTuple):
     root: Floats
 
 
+class Drift(NamedTuple):
+    """For some precisions, what a slope gains for each unit of ``log1p(typical / precision)``."""
+
+    nodes: Integers = np.zeros(0, np.intp)
+    typical: Floats = np.zeros(0)
+    slopes: Floats = np.zeros(0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ArrowHint:
     """The likelihood as ``slope @ u - u @ A @ u / 2``, where most of A is sparse.
@@ -73,6 +83,7 @@ class ArrowHint:
     held_precisions : list of int
         Those that do not walk.
     ellipses : list of Ellipse
+    drift : Drift
     level_nodes : list of int
         Precisions whose weights can all be shifted without a change in the likelihood.
     log_sigma : int
@@ -91,6 +102,7 @@ class ArrowHint:
     walk_slope: Floats
     held_precisions: list[int] = field(default_factory=list)
     ellipses: list[Ellipse] = field(default_factory=list)
+    drift: Drift = field(default_factory=Drift)
     level_nodes: list[int] = field(default_factory=list)
     log_sigma: int = -1
 

@@ -22,13 +22,15 @@ from leapnet._additive.sampling.plan import AdditivePlan, Kernels
 from leapnet._additive.sampling.trials import run_briefly
 from leapnet._approx.laplace import Penalised
 from leapnet._approx.optimize import backtrack
+from leapnet._mcmc.arrow_factor import ArrowFactor, ArrowLayout
+from leapnet._mcmc.prior import Prior
 from leapnet._mcmc.sampler import Step
-from leapnet._mcmc.split_hmc import ArrowHint, Ellipse, SplitHMC
+from leapnet._mcmc.split_hmc import ArrowHint, Drift, Ellipse, SplitHMC
 from leapnet._typing import Floats, Integers
 from leapnet.samplers import Gibbs, Repeat
 
 _FIRST_PRECISION, _FIRST_SPREAD, _FIRST_STEPS = 2.0, 0.5, 6
-_NEWTON_STEPS = 30
+_NEWTON_STEPS, _DRIFT_FACTOR = 30, 1.1
 # Short stages move one scale at a time until none drifts. Two longer ones then learn their shape.
 _SHORT_STAGE, _MOST_SHORT_STAGES, _LONG_STAGES = 16, 12, (40, 100)
 _EXPANSION_DRAWS, _N_STARTS, _WARMUP = 32, 16, 20
@@ -69,7 +71,7 @@ class _Pilot:
         hyperprior = prior.hyperprior
         self.is_of_groups = np.array([block.kind == "groups" for block in model.terms.blocks], bool)
         precisions = cost.first_precisions()
-        of_groups = np.flatnonzero(self.is_of_groups)
+        of_groups = self.group_nodes = np.flatnonzero(self.is_of_groups)
         precisions[of_groups] = np.maximum(precisions[of_groups], _FIRST_PRECISION)
         weights = cost.start() if self.is_exact else _climbed(cost, precisions)
         self.starts = np.append(weights, precisions)[None]
@@ -142,10 +144,13 @@ class _Pilot:
         if not self.is_exact:
             # The energy's error is Gaussian, with an sd that goes as the square of the step.
             error = ndtri(np.clip(acceptance, 0.02, 0.99) / 2) / ndtri(_ACCEPTANCE / 2)
-            self.n_steps = int(np.clip(self.n_steps * math.sqrt(error) + 0.7, *_STEP_RANGE))
-            weights = _spread(points, _EXPANSION_DRAWS)[:, : self.basis.prior.n_weights]
+            self.n_steps = int(np.clip(math.ceil(self.n_steps * math.sqrt(error)), *_STEP_RANGE))
+            some = _spread(points, _EXPANSION_DRAWS)
+            weights, precisions = np.split(some, [self.basis.prior.n_weights], axis=1)
             gradient, matrix = self._expansion(weights)
             self.hint = self._hint(matrix, matrix @ weights.mean(axis=0) - gradient)
+            if is_joint and self.is_of_groups.any():
+                self.hint = self._with_drift(matrix, weights, precisions, gradient)
         has_settled = (self.mean - before) ** 2 <= 4 * variances
         return bool(has_settled[self.moving].all() and acceptance > _ACCEPTANCE / 2)
 
@@ -172,6 +177,29 @@ class _Pilot:
         gradient, hessian = self.cost.averaged_over(points)[1:]
         return gradient, _convex(self.cost, hessian)
 
+    def _with_drift(
+        self, matrix: Any, weights: Floats, precisions: Floats, gradient: Floats
+    ) -> ArrowHint:
+        """Return the hint with a slope that follows the groups' sds, as the average slope does.
+
+        The same draws are spread as under a larger sd, so that little of the change is noise.
+        """
+        prior, centre = self.basis.prior, weights.mean(axis=0)
+        typical, nodes, slopes = np.median(precisions, axis=0), [], []
+        for part in self.parts:
+            factor = ArrowFactor(ArrowLayout(self.hint, part, prior), Prior(prior))
+            own = np.intersect1d(prior.group[np.append(self.dense, part)], self.group_nodes)
+            for node in np.setdiff1d(own, nodes):
+                wider = typical.copy()
+                wider[node] /= _DRIFT_FACTOR
+                moved = centre + factor.rescaled(weights - centre, typical, wider)
+                change = gradient - sum(self.cost.evaluate(each)[1] for each in moved) / len(moved)
+                nodes.append(node)
+                slopes.append(np.nan_to_num(change) / math.log((1 + _DRIFT_FACTOR) / 2))
+        drift = Drift(np.array(nodes), typical[nodes], np.array(slopes))
+        level = np.log1p(drift.typical / precisions[:, nodes]).mean(axis=0)
+        return replace(self.hint, slope=self.hint.slope - level @ drift.slopes, drift=drift)
+
     def _hint(self, matrix: Any, slope: Floats) -> ArrowHint:
         model, hint = self.cost.model, bare_hint(matrix, slope, self.dense, self.parts)
         # Cox's likelihood, whose rows meet, cannot see a shift of all the predictors.
@@ -179,7 +207,7 @@ class _Pilot:
         return replace(
             hint,
             held_precisions=list(range(self.basis.prior.n_precisions)),
-            level_nodes=np.flatnonzero(self.is_of_groups)[is_level].tolist(),
+            level_nodes=self.group_nodes[is_level].tolist(),
             log_sigma=self.log_sigma,
         )
 

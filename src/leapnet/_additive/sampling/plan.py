@@ -14,7 +14,14 @@ from leapnet._core.linear import MappedLikelihood
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Sampler, Step
-from leapnet._mcmc.split_hmc import ArrowHint, Ellipse, Float64Recheck, QuadraticHint, SplitHMC
+from leapnet._mcmc.split_hmc import (
+    ArrowHint,
+    Drift,
+    Ellipse,
+    Float64Recheck,
+    QuadraticHint,
+    SplitHMC,
+)
 from leapnet._mcmc.target import Start, Target
 from leapnet._typing import Floats
 from leapnet.samplers import HMC, Gibbs, Interweave, Repeat
@@ -120,10 +127,13 @@ class AdditivePlan:
     def from_record(cls, model: AdditiveModel, record: Record) -> Self:
         """Return a stored plan."""
         stored = record["gaussian"]
-        ellipses = {"ellipses": [Ellipse(*each) for each in stored.get("ellipses", [])]}
+        parts = {
+            "ellipses": [Ellipse(*each) for each in stored.get("ellipses", [])],
+            "drift": Drift(*stored.get("drift", ())),
+        }
         fields: Record = record | {
             "basis": ChainBasis.from_record(model, record["basis"]),
-            "gaussian": ArrowHint(**stored | ellipses)
+            "gaussian": ArrowHint(**stored | parts)
             if "parts" in stored
             else QuadraticHint(**stored),
         }
