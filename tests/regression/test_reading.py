@@ -40,6 +40,7 @@ FRAME = simulated("poisson", n_groups=6, size=10).assign(
         ("x ~ arm", "ordinal", "has fractions"),
         ("n ~ x", "ordinal", "2 to 100 levels"),
         ("y ~ 0 + x", "ordinal", "no intercept to remove"),
+        ("y ~ 0", "poisson", "nothing to estimate"),
         ("y ~ tv(x)", "poisson", "baseline hazard"),
         ("y ~ x", "gamma", "family must be one of"),
     ],
@@ -120,6 +121,21 @@ def test_counts_that_vary_too_much_are_reported():
         model = quick("y ~ x + arm + (1 | g)", "poisson").fit(frame)
     assert "too narrow" in model.summary().notes[1]
     quick("y ~ x + arm + (1 | g)", "poisson").fit(simulated("poisson"))
+
+
+def test_an_exposure_in_place_of_its_log_is_refused():
+    frame = simulated("poisson").assign(t=lambda frame: 1 + frame.index % 7)
+    frame["y"] = np.random.default_rng(0).poisson(frame.t)
+    with pytest.raises(ValueError, match="pass its log"):
+        quick("y ~ x + offset(t)", "negative_binomial").fit(frame)
+    assert abs(quick("y ~ offset(log(t))", "poisson").fit(frame).intercept_) < 0.12
+
+
+def test_the_summary_tells_its_rows_and_priors_apart():
+    summary = quick("y ~ sigma").fit(FRAME.assign(sigma=FRAME.x)).summary()
+    assert summary.index == ["(Intercept)", "`sigma`", "sigma"]
+    assert "shrunk" not in str(summary)
+    assert "shrunk" in str(quick("y ~ arm + ridge(x + word)").fit(FRAME).summary())
 
 
 def test_an_outcome_that_a_dot_sweeps_in_is_refused():

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit, require_rows
 from leapnet._data.columns import named_columns
+from leapnet._data.counts import check_offset, read_offset
 from leapnet._data.features import Encoding
 from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
 from leapnet._data.targets import check_target, read_weights, target_columns
@@ -31,7 +32,6 @@ from leapnet._network.predicting.replicates import predictive_groups
 from leapnet._network.prior.hierarchy import network_parameters
 from leapnet._network.prior.linear import can_be_weak, scaled_to_data, weak_prior
 from leapnet._network.problem import NetworkProblem
-from leapnet._network.reading.counts import check_offset, read_offset
 from leapnet._network.reading.inputs import InputMap
 from leapnet._network.reading.targets import GAUSSIAN, Distribution, TargetEncoding
 from leapnet._network.reporting.summary import summary_notes, summary_table, wald

@@ -9,7 +9,10 @@ import numpy as np
 from leapnet._additive.design import Design, parse_formula
 from leapnet._additive.limits import check_n_weights
 from leapnet._additive.priors import Prior, PriorOptions, TermPriors, find_span
+from leapnet._additive.terms import Offset
 from leapnet._data.columns import named_columns
+from leapnet._data.counts import check_offset
+from leapnet._data.messages import is_trusted
 from leapnet._data.plausibility import check_outcomes
 from leapnet._data.targets import read_weights
 from leapnet._options import entropy_from
@@ -66,6 +69,11 @@ def read_problem(
     if not (counted := weight > 0).all():
         rows, weight = rows.take(counted), weight[counted]
         observed = Observed(*(part[counted] for part in observed))
+    offsets = [term for term in design.terms if isinstance(term, Offset) and not term.is_log]
+    names = ["offset", *(term.variables[0] for term in offsets)]
+    if offsets and targets.levels is None and not (targets.is_real or is_trusted(names, trust)):
+        assert rows.offset is not None
+        check_offset(rows.offset, observed.values[:, None], rows.inputs, weight)
     targets = targets.scaled(observed.values, rows.offset, weight, design.has_intercept)
     if rows.offset is not None:
         rows = replace(rows, offset=rows.offset / targets.scale)
@@ -88,8 +96,11 @@ def read_problem(
         n_levels=len(targets.scores) if targets.family == "ordinal" else 0,
         has_intercept=design.has_intercept,
     )
+    if not model.layout.groups.stop:
+        raise ValueError("The formula leaves nothing to estimate. The model with no inputs is '1'.")
     check_n_weights(model)
-    return RegressionProblem(model, design, targets, prior_note(design, targets, given, _COEF_SD))
+    note = prior_note(design, model.terms, targets.scale, given, _COEF_SD)
+    return RegressionProblem(model, design, targets, note)
 
 
 def _n_events(targets: Targets, observed: Observed, weight: Floats) -> float:

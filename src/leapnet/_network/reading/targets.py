@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leapnet._data.counts import log_rate, read_counts, read_offset
 from leapnet._data.moments import center_and_scale
 from leapnet._data.targets import match_classes, read_classes, read_numbers
 from leapnet._data.vectors import Vector, read_vector
 from leapnet._families.numeric import Counts, StudentNoise, clipped_to_bulk
 from leapnet._io.tree import Record, pick
 from leapnet._network.likelihood.output_layer import OutputLayer, output_layer
-from leapnet._network.reading.counts import log_rate, read_counts, read_offset
 from leapnet._typing import Floats
 
 LIKELIHOODS = ("gaussian", "student", "poisson", "negative_binomial")

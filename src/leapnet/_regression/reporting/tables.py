@@ -38,10 +38,11 @@ def summary(
             f"The coefficients of family={problem.targets.family!r} are differences, not logs of "
             f"ratios. For ratios, fit log({problem.targets.name})."
         )
-    labels, parts = list[str](), []
+    labels, parts, taken = list[str](), [], {"(Intercept)", *readout.spreads, *readout.own_names}
     for name in ["intercept", "coef", *readout.spreads, *readout.own_names]:
         if name in posterior:
             own = next(iter(readout.dims(name).values()), [name])
+            own = [f"`{x}`" if name == "coef" and x in taken else x for x in own]
             labels += ["(Intercept)"] if name == "intercept" else own
             parts.append(posterior[name].reshape(posterior.n_chains, posterior.n_draws, -1))
     columns = _as_coef(describe(np.concatenate(parts, axis=2), prob, chains=fit.has_chains))
