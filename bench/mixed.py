@@ -95,7 +95,10 @@ def suite(data, names):
         run = fitted(problem["formula"], problem["family"], table)
         is_met, line = described(*run)
         results.append((is_met, run[0]))
-        print(f"{problem['name']:32}{problem['family']:9}{line}{'' if is_met else '  MISSED'}", flush=True)
+        print(
+            f"{problem['name']:32}{problem['family']:9}{line}{'' if is_met else '  MISSED'}",
+            flush=True,
+        )
     against_target("Problems that meet the bar", sum(r[0] for r in results), least=82, style="d")
     against_target("Median seconds", np.median([r[1] for r in results]), most=0.3)
 
@@ -109,7 +112,9 @@ def large(_, methods):
             predictor = table.a / 2 + rng.standard_normal(n_rows // 10)[table.g]
             table["y"] = 1 * (rng.logistic(size=n_rows) < predictor)
             tracemalloc.start()
-            seconds, _, summary, _ = fitted("y ~ a + b + c + d + (1 | g)", "binomial", table, method=method)
+            seconds, _, summary, _ = fitted(
+                "y ~ a + b + c + d + (1 | g)", "binomial", table, method=method
+            )
             share = tracemalloc.get_traced_memory()[1] / table.memory_usage().sum()
             tracemalloc.stop()
             detail = f"{seconds:.1f} s; a {summary.coef['a']:.3f}, sd {summary.coef['sd(g)']:.3f}"

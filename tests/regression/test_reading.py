@@ -53,7 +53,7 @@ def test_refusals_name_the_cause(formula, family, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"missing": "impute"}, "biases the effects"),
+        ({"robust": "yes"}, "robust must be"),
         ({"prior": Normal(0, 1)}, "a dict from the names"),
         ({"prior": {"z": Normal(0, 1)}}, "names the term 'z'"),
         ({"prior": {"x": HalfT(3, 1)}}, "takes a Normal"),

@@ -1,7 +1,7 @@
 """The map from a table to the rows that a model sees, learnt at fit and then frozen."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -16,13 +16,17 @@ from leapnet._additive.terms import TERMS, Groups, Smooth, Strata, Term, Trainin
 from leapnet._additive.terms.groups import GroupSet
 from leapnet._additive.terms.linear import Linear, LinearTerm, code_terms
 from leapnet._additive.terms.smooth import FEWEST_DOTTED_VALUES
+from leapnet._additive.uncertainty.gaps import N_COMPLETIONS, Gaps, completions, vectors_of
+from leapnet._additive.uncertainty.input_model import MOST_INPUTS, InputModel
 from leapnet._data.columns import Table, check_aligned
 from leapnet._data.features import Encoding
 from leapnet._data.labels import respelled
 from leapnet._data.limits import check_n_cells
+from leapnet._data.messages import listing, warn
+from leapnet._data.vectors import Vector
 from leapnet._io.tree import Record, pick
 from leapnet._threads import one_blas_thread
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats
 
 # Beyond one for each variable: those of levels, interactions and the other terms.
 MAX_COLUMNS = 6000
@@ -51,6 +55,12 @@ class Design:
         The number of columns at fit, if they had no names.
     has_intercept : bool
         Without one, the linear columns are not centred.
+    n_gaps : dict
+        In the training rows, by column.
+    input_model : InputModel or None
+        Draws the gaps. Without one, they get typical values.
+    gaps : Gaps or None
+        The training rows, until they are imputed.
     """
 
     columns: tuple[str, ...]
@@ -61,6 +71,9 @@ class Design:
     array_width: int | None
     has_text_names: bool
     has_intercept: bool = True
+    n_gaps: dict[str, int] = field(default_factory=dict)
+    input_model: InputModel | None = None
+    gaps: Gaps | None = None
 
     @classmethod
     def fit(
@@ -74,6 +87,7 @@ class Design:
         portion: Floats | float = 1.0,
         marker: Floats | None = None,
         trust: Collection[str] = (),
+        draws_gaps: bool = True,
         **reading: Any,
     ) -> tuple[Self, Rows]:
         """Learn the design, and return it with the training rows.
@@ -96,7 +110,8 @@ class Design:
         inputs = [table.names[position] for position in table.others([*exclude, *left])]
         calls = expand(parsed, inputs, source.n_numbers, FEWEST_DOTTED_VALUES)
         with one_blas_thread():
-            encoding, values = source.read(calls, MAX_COLUMNS, trust, **reading)
+            encoding, values = source.read(calls, MAX_COLUMNS, trust, is_final=False, **reading)
+            of_gaps = _read_gaps(encoding, values, table, weight, draws_gaps)
             say = weight * portion
             size = float(say.sum())
             marker = np.zeros(table.n_rows) if marker is None else marker
@@ -111,7 +126,7 @@ class Design:
             )
         design = cls(
             columns=tuple(name for name in table.names if name in used),
-            encoding=encoding,
+            **of_gaps,
             variables=values.variables,
             linear=linear,
             terms=terms,
@@ -124,10 +139,11 @@ class Design:
             part[weight == 0] = 0
         return design, rows
 
-    def transform(self, X: Any, *, needs_groups: bool = True) -> Rows:
+    def transform(self, X: Any, *, needs_groups: bool = True, seen: Any = None) -> Rows:
         """Make new rows. Columns are matched by name, and others are ignored.
 
         Unless it ``needs_groups``, a column of groups may be absent, and its rows' groups are new.
+        If ``X`` has a column set to some value, its gaps are drawn given the table as ``seen``.
         """
         table, absent = Table(X), set[str]()
         if not needs_groups and table.is_named:
@@ -136,16 +152,48 @@ class Design:
             absent -= {variable.column for variable in self.variables}
         present = [column for column in self.columns if column not in absent]
         positions = dict(zip(present, self._locate(table, present), strict=True))
-        encoded: Floats = np.empty((table.n_rows, 0))
-        if (encoding := self.encoding) is not None:
-            if table.is_named != encoding.is_named or (table.is_named and self.array_width):
-                vectors = table.columns([positions[name] for name in encoding.columns])
-                X = dict(zip(encoding.columns, vectors, strict=True))
-            encoded = encoding.transform(X)
-        values = Values(self.variables, encoded, lambda name: table.column(positions[name]))
+        encoded, is_gap = self._encoded(X, table, positions)
+
+        def vector(name: str) -> Vector:
+            return table.column(positions[name])
+
+        if self.input_model is None or not len(own := np.flatnonzero(is_gap.any(axis=1))):
+            return self.rows_of(encoded, vector, absent)
+        known = encoded, is_gap
+        if seen is not None:
+            other = Table(seen)
+            known = self._encoded(
+                seen, other, dict(zip(present, self._locate(other, present), strict=True))
+            )
+        drawn = completions(self.input_model, known[0][own], known[1][own])
+        is_drawn = np.repeat(is_gap[own], np.diff(self.input_model.starts), axis=1)[:, None]
+        drawn = np.where(is_drawn, drawn, encoded[own, None]).reshape(-1, encoded.shape[1])
+        each = self.rows_of(drawn, vectors_of(vector, np.repeat(own, N_COMPLETIONS)), absent)
+        rows, deviations = self.rows_of(encoded, vector, absent), np.empty(len(encoded), object)
+        for name in ("varying", "slopes", "inputs"):
+            values = getattr(each, name).reshape(len(own), N_COMPLETIONS, -1)
+            getattr(rows, name)[own] = values.mean(axis=1)
+        for row, own_values in zip(own, values, strict=True):
+            deviations[row] = own_values - rows.inputs[row]
+        return replace(rows, deviations=deviations)
+
+    def rows_of(
+        self, encoded: Floats, vector: Callable[[str], Vector], absent: Collection[str] = ()
+    ) -> Rows:
+        """Make the rows of encoded variables, which may be overwritten, and of other columns."""
+        values = Values(self.variables, encoded, vector)
         with one_blas_thread():
             rest = _evaluate(self.terms, values, absent)
         return _joined(self.linear.columns(values), rest)
+
+    def require_effects(self) -> None:
+        """Refuse to show effects that rest on typical values in the gaps."""
+        if self.encoding and self.encoding.imputed and self.input_model is None:
+            raise ValueError(
+                f"Effects would be biased, since the gaps in {listing(self.n_gaps)} hold typical "
+                "values. This fit only predicts. To average over the gaps, use one hidden unit "
+                f"and at most {MOST_INPUTS} inputs with two rows for each."
+            )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -195,7 +243,8 @@ class Design:
 
     def record(self) -> Record:
         """Return plain values and arrays, for a file."""
-        return pick(self, "columns", "array_width", "has_text_names", "has_intercept") | {
+        return pick(self, "columns", "array_width", "has_text_names", "has_intercept", "n_gaps") | {
+            "input_model": self.input_model and asdict(self.input_model),
             "encoding": self.encoding and self.encoding.record(),
             "variables": [tuple(variable) for variable in self.variables],
             "linear": self.linear.record(),
@@ -206,7 +255,9 @@ class Design:
     def from_record(cls, record: Record) -> Self:
         """Rebuild a design, without reading its formula again."""
         terms = [dict(term) for term in record["terms"]]
+        model = record.get("input_model")
         fields: Record = record | {
+            "input_model": model and InputModel(**model),
             "encoding": record["encoding"] and Encoding(**record["encoding"]),
             "variables": tuple(Variable(*variable) for variable in record["variables"]),
             "linear": Linear.from_record(record["linear"]),
@@ -214,12 +265,54 @@ class Design:
         }
         return cls(**fields)
 
+    def _encoded(self, X: Any, table: Table, positions: dict[str, int]) -> tuple[Floats, Booleans]:
+        """Return a table's variables, and where it has gaps to draw."""
+        none = np.zeros((table.n_rows, 0), dtype=bool)
+        if (encoding := self.encoding) is None:
+            return none.astype(float), none
+        own = [positions[name] for name in encoding.columns]
+        if table.is_named != encoding.is_named or (table.is_named and self.array_width):
+            X = dict(zip(encoding.columns, table.columns(own), strict=True))
+        return encoding.transform(X), none if self.input_model is None else _gaps(table, own)
+
     def _locate(self, table: Table, columns: Sequence[str]) -> list[int]:
         if self.array_width is None:
             return table.locate(columns, by_name=True, had_text_names=self.has_text_names)
         all_names = [f"x{index}" for index in range(self.array_width)]
         positions = table.locate(all_names, by_name=False, had_text_names=False)
         return [positions[int(name.removeprefix("x"))] for name in columns]
+
+
+def _gaps(table: Table, positions: Sequence[int]) -> Booleans:
+    return np.column_stack([vector.gaps() for vector in table.columns(positions)])
+
+
+def _read_gaps(
+    encoding: Encoding | None, values: Values, table: Table, weight: Floats, draws_gaps: bool
+) -> dict[str, Any]:
+    """Fill the training rows' gaps, and return the design's fields that tell of them."""
+    if encoding is None or encoding.fill is None or not encoding.columns:
+        return {"encoding": encoding}
+    rows, place = np.flatnonzero(weight), {name: k for k, name in enumerate(table.names)}
+    is_gap = _gaps(table, [place[name] for name in encoding.columns])[rows]
+    counts = zip(encoding.columns, is_gap.sum(axis=0).tolist(), strict=True)
+    found: dict[str, Any] = {"n_gaps": {name: count for name, count in counts if count}}
+    if not draws_gaps or values.encoded.shape[1] > min(MOST_INPUTS, len(rows) / 2):
+        if found["n_gaps"]:
+            warn(
+                f"The gaps in {listing(found['n_gaps'])} were imputed with typical values, since "
+                "this model cannot average over them. It predicts, but its effects are not shown."
+            )
+        return found | {"encoding": replace(encoding, is_final=True)}
+    positive = {variable.column for variable in values.variables if variable.is_log}
+    gaps = Gaps(values.encoded[rows], is_gap, weight[rows], rows, values.vector)
+    gaps, model = gaps.roughly_filled(InputModel.of(encoding, gaps.encoded, is_gap, positive))
+    values.encoded[rows] = gaps.encoded
+    return found | {
+        "encoding": encoding,
+        "input_model": model,
+        "gaps": gaps if gaps.columns else None,
+    }
 
 
 def _learn(calls: Sequence[Call], data: Training) -> tuple[list[LinearTerm], tuple[Term, ...]]:
@@ -253,7 +346,9 @@ def _evaluate(
     terms: Sequence[Term], values: Values, absent: Collection[str] = ()
 ) -> dict[str, Any]:
     """Return the arguments of :class:`Rows`, with a list of the inputs that are not linear."""
-    slots: dict[str, Any] = {name: [] for name in Rows.__annotations__}
+    slots: dict[str, Any] = {
+        name: [] for name in ("inputs", "varying", "offset", "stratum", "groups")
+    }
     for term in terms:
         if isinstance(term, Groups) and any(column in absent for column in term.columns):
             slots[term.slot].append(term.unknown(values))

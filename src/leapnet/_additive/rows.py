@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leapnet._typing import Floats, Integers
 
@@ -24,6 +25,8 @@ class Rows:
         The position in each term's levels, or -1 for a new one; what its effect multiplies.
     new_groups : ndarray of shape (rows, group terms), or None
         For each new level, a number that depends on its label alone. None counts them as one.
+    deviations : ndarray of shape (rows,), or None
+        For a new row with gaps, its (completions, p) inputs less their mean, which ``inputs`` has.
     """
 
     inputs: Floats
@@ -33,6 +36,7 @@ class Rows:
     groups: Integers
     slopes: Floats
     new_groups: Integers | None = field(default=None, kw_only=True)
+    deviations: NDArray[np.object_] | None = field(default=None, kw_only=True)
 
     @classmethod
     def plain(cls, inputs: Floats) -> "Rows":
@@ -47,6 +51,11 @@ class Rows:
     def stratum_codes(self) -> Integers:
         """Each row's stratum, which is 0 in a model without strata."""
         return np.zeros(len(self), np.intp) if self.stratum is None else self.stratum
+
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether some rows have new groups or gaps, which a prediction averages over."""
+        return self.deviations is not None or bool((self.groups < 0).any())
 
     def take(self, rows: Any) -> "Rows":
         """Select rows by a slice, a mask or positions."""

@@ -73,6 +73,8 @@ class Encoding:
         From where on, below and above, a code for "missing" in new rows is refused.
     imputed : tuple of str
         The original columns in which gaps of the training rows were filled.
+    is_final : bool
+        Whether a filled value stays, which draws a warning.
     """
 
     columns: tuple[str, ...]
@@ -90,6 +92,7 @@ class Encoding:
     is_duration: Booleans | None = None
     code_bounds: Floats | None = None
     imputed: tuple[str, ...] = ()
+    is_final: bool = True
 
     @classmethod
     def fit(
@@ -103,6 +106,7 @@ class Encoding:
         trust: Collection[str] = (),
         standardize: bool = True,
         more_to_come: bool = False,
+        is_final: bool = True,
     ) -> tuple["Encoding", Floats]:
         """Learn the encoding, and return it with a new C-ordered float64 matrix.
 
@@ -136,7 +140,7 @@ class Encoding:
         fill = None
         if missing == "impute":
             fill = np.array([_typical_value(vector, row_weight) for vector in vectors])
-        matrix, filled = _assemble(table, vectors, widths, fill, counted)
+        matrix, filled = _assemble(table, vectors, widths, fill, counted, is_final)
 
         mean, sd, constant = center_and_scale(matrix, weight)
         source = np.repeat(np.arange(len(columns)), widths)
@@ -168,6 +172,7 @@ class Encoding:
             is_duration=is_duration,
             code_bounds=bounds,
             imputed=tuple(columns[k] for k in filled),
+            is_final=is_final,
         )
         if not more_to_come:
             encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
@@ -196,7 +201,7 @@ class Encoding:
             for vector, known in zip(vectors, self.levels, strict=False)
         ]
         widths = list(map(_width, self.levels))
-        matrix, filled = _assemble(table, vectors, widths, self.fill, counted)
+        matrix, filled = _assemble(table, vectors, widths, self.fill, counted, self.is_final)
         for vector, place in zip(vectors, self.places, strict=False):
             if vector.levels is not None:
                 matrix[vector.values == _UNSEEN, place] = self.mean[place]
@@ -371,7 +376,12 @@ def _empty_column_error(vector: Vector) -> ValueError:
 
 
 def _assemble(
-    table: Table, vectors: list[Vector], widths: list[int], fill: Floats | None, counted: Any
+    table: Table,
+    vectors: list[Vector],
+    widths: list[int],
+    fill: Floats | None,
+    counted: Any,
+    is_final: bool,
 ) -> tuple[Floats, list[int]]:
     """Return recoded columns as one new matrix, and those whose counted rows had gaps to fill."""
     edges = np.cumsum([0, *widths])
@@ -410,14 +420,14 @@ def _assemble(
             raise ValueError(
                 f"X has missing values (NaN, None or NA): {report}. Drop those "
                 "columns if they are not meant as inputs. Otherwise drop those rows, or create the "
-                'estimator with missing="impute" to fill in a typical value, which can bias '
-                "effects."
+                'estimator with missing="impute".'
             )
-        warn(
-            f"Missing inputs were imputed from the training values: {report}. Intervals ignore "
-            "the doubt about them, and an imputed confounder is only partly adjusted for, which "
-            "biases the other effects."
-        )
+        if is_final:
+            warn(
+                f"Missing inputs were imputed from the training values: {report}. Intervals "
+                "ignore the doubt about them, and an imputed confounder is only partly adjusted "
+                "for, which biases the other effects."
+            )
     return matrix, list(findings)
 
 

@@ -65,8 +65,9 @@ def warn_unless_counts(weight: Floats) -> None:
         warn(
             f"sample_weight counts rows, so these {len(weight):,} rows are fitted as "
             f"{weight.sum():,.6g} independent ones. If the weights are not counts, {effect}. "
-            "No rescaling makes the intervals right: for survey or inverse-probability weights, "
-            "take them from a bootstrap. If the weights are the sizes behind means or proportions, "
+            "For survey or inverse-probability weights, use robust=True in SurvivalNetwork or "
+            "Regression, and else a bootstrap. "
+            "If the weights are the sizes behind means or proportions, "
             "fit the individual rows, or counts of each outcome."
         )
 

@@ -34,11 +34,10 @@ def migrate(durable: Record) -> Record:
         model["time_basis"] = np.zeros((0, len(model["edges"]) - 1))
         priors = _plain_priors(model["prior"], ~linear["constant"][kept])
     return {
-        "encoding": design,
+        "encoding": design | {"n_gaps": {c: n for c, (n, _) in durable.get("imputed", {}).items()}},
         "data": data,
         "model": model
         | {"terms": priors, "span": span, "stored_follow_up": None, "cox": None, "adjustments": []},
-        "imputed": durable.get("imputed", {}),
         "digest": None,
     }
 

@@ -10,11 +10,12 @@ from sklearn.utils import RegressorTags, Tags
 from leapnet._additive.design import parse_formula
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.laplace import estimate_by_laplace
+from leapnet._additive.uncertainty.clusters import check_robust
 from leapnet._approx.fit import GaussianFit
 from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import is_trusted, warn
 from leapnet._estimator.sampling import Method
-from leapnet._options import check_choice, is_word
+from leapnet._options import check_choice
 from leapnet._regression.predicting.predictor import NewRows
 from leapnet._regression.predictions import RegressionPredictions
 from leapnet._regression.problem import Digest, RegressionProblem
@@ -34,6 +35,8 @@ from leapnet._typing import Floats
 def _laplace(problem: RegressionProblem, settings: Settings) -> Fit[RegressionProblem]:
     with one_blas_thread():
         estimate = estimate_by_laplace(Cost(problem.model, settings.n_threads))
+    for adjustment in problem.adjustments:
+        estimate = adjustment.of_estimate(estimate)
     evidence = {"log_evidence_": estimate.figures["log_evidence_"] - problem.log_scale}
     return GaussianFit.of(problem, replace(estimate, figures=estimate.figures | evidence), settings)
 
@@ -77,8 +80,11 @@ class Regression(RegressionPredictions):
         By default all usable cores.
     random_state : int, Generator or RandomState, optional
     progress : bool or "auto"
-    missing : {"error"}
-        Gaps in the inputs are refused, since filling them in would bias the effects.
+    robust : "auto" or bool
+        Whether intervals come from the sandwich variance, and weights are sampling weights. "auto"
+        means so under ``cluster`` or fractional weights. True serves whole-number survey weights.
+    missing : {"error", "impute"}
+        ``"impute"`` averages over gaps in the inputs, which it takes as missing at random.
     unseen : {"error", "average"}
         What to do with categories that the fit did not see. New groups are always averaged over.
     trust : str or list of str, optional
@@ -129,11 +135,12 @@ class Regression(RegressionPredictions):
     n_threads: int | None = None
     random_state: Any = None
     progress: bool | str = "auto"
+    robust: bool | str = "auto"
     missing: str = "error"
     unseen: str = "error"
     trust: str | Sequence[str] | None = None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, cluster: Any = None) -> Self:
         """Fit the model, and warn if counts vary more than their family allows.
 
         Parameters
@@ -143,9 +150,11 @@ class Regression(RegressionPredictions):
             The targets, unless the formula has a left side. For a binomial it may have two
             columns, of successes and failures.
         sample_weight : array_like or column name, optional
-            A weight of 2 counts the row twice.
+            Whole numbers count the row so often. Others are sampling weights; see ``robust``.
+        cluster : array_like or column name, optional
+            Labels of rows that are not independent. Intervals allow for that.
         """
-        fit = self._solve(X, y, sample_weight)._fit
+        fit = self._solve(X, y, sample_weight, cluster)._fit
         is_meant = is_trusted([fit.problem.targets.name, "y"], self._trusted)
         is_drawn = self.posterior_.n_draws and not self.posterior_.provisional
         if is_drawn and not is_meant and (finding := overdispersion(fit)):
@@ -199,6 +208,7 @@ class Regression(RegressionPredictions):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        tags.input_tags.allow_nan = self.missing == "impute"
         tags.target_tags.required = "~" not in str(self.formula)
         return tags
 
@@ -207,17 +217,12 @@ class Regression(RegressionPredictions):
         check_choice("family", self.family, FAMILIES)
         parse_formula(self.formula, response=True)
         check_prior(self.prior)
-        if is_word(self.missing, "impute"):
-            raise ValueError(
-                "Regression does not take missing='impute': a typical value in each gap biases the "
-                "effects, and narrows their intervals. Drop the rows with gaps, or fit each of "
-                "several imputed tables and pool the draws."
-            )
-        check_choice("missing", self.missing, ("error",))
+        check_robust(self.robust)
+        check_choice("missing", self.missing, ("error", "impute"))
         check_choice("unseen", self.unseen, ("error", "average"))
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> RegressionProblem:
-        problem = read_problem(X, y, sample_weight, vars(self), self._trusted)
+    def _read(self, X: Any, y: Any, sample_weight: Any, cluster: Any = None) -> RegressionProblem:
+        problem = read_problem(X, y, sample_weight, cluster, vars(self), self._trusted)
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
         return problem

@@ -140,7 +140,7 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
             raise ValueError("X has no rows to average over.")
         weight = read_weights(sample_weight, X)
         labels, members = contrast.subgroups(X, by, weight)
-        sides = (problem.rows(with_value(problem.design, X, column, value)) for value in (a, b))
+        sides = (problem.rows(with_value(problem.design, X, column, value), X) for value in (a, b))
         before, after = (contrast.standardised(predictor, new, weight, members) for new in sides)
         title = f"{what.title()} of mean outcomes, {column}={label_text(b)} against {label_text(a)}"
         columns = contrast.contrast_columns(before, after, what, prob)

@@ -14,6 +14,7 @@ from leapnet._additive.reporting.notes import term_grams
 from leapnet._additive.reporting.provisional import provisional_target
 from leapnet._additive.sampling.choosing import plan_sampling
 from leapnet._additive.sampling.plan import AdditivePlan
+from leapnet._additive.uncertainty.adjustment import Adjustment, adjusted
 from leapnet._contracts import Carried, Plan
 from leapnet._data.columns import Table
 from leapnet._io.tree import Record, pick
@@ -27,7 +28,7 @@ from leapnet._results.draws import Draws
 from leapnet._results.monitoring import PREDICTED_DRAWS, Monitored, Predictions
 from leapnet._results.paging import thinned
 from leapnet._results.posterior import Posterior
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 
 class Digest(NamedTuple):
@@ -51,13 +52,18 @@ class Digest(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RegressionProblem:
-    """A regression model, how its inputs and targets were read, and its priors in words."""
+    """A regression model, how its inputs and targets were read, and its priors in words.
+
+    Under a robust variance it has each row's ``cluster``. That, or gaps, give it one adjustment.
+    """
 
     model: RegressionModel
     design: Design
     targets: Targets
     prior_note: str
     digest: Digest | None = None
+    cluster: Integers | None = None
+    adjustments: tuple[Adjustment, ...] = ()
 
     @property
     def parameters(self) -> Parameters:
@@ -91,9 +97,9 @@ class RegressionProblem:
         stored = self.digest and self.digest.effects
         return Effects(self.design, self.model, self.model.weight, stored)
 
-    def rows(self, X: Any) -> NewRows:
+    def rows(self, X: Any, seen: Any = None) -> NewRows:
         """Return what the model needs of new rows."""
-        rows, table = self.design.transform(X, needs_groups=False), Table(X)
+        rows, table = self.design.transform(X, needs_groups=False, seen=seen), Table(X)
         if rows.offset is not None:
             rows = replace(rows, offset=rows.offset / self.targets.scale)
         may_lack = table.is_named and self.design.array_width is None
@@ -106,10 +112,11 @@ class RegressionProblem:
         return self.design.fitted_attributes() | {"input_names_": self.design.names} | classes
 
     def plan(self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int) -> Plan:
-        return plan_sampling(self.model, sampler, dtype, seed, n_threads)
+        plan = plan_sampling(self.model, sampler, dtype, seed, n_threads)
+        return adjusted(plan, self.adjustments)
 
     def plan_from(self, record: Record) -> Plan:
-        return AdditivePlan.from_record(self.model, record)
+        return adjusted(AdditivePlan.from_record(self.model, record), self.adjustments)
 
     def provisional_target(self) -> Target:
         return provisional_target([self.model])
@@ -142,7 +149,7 @@ class RegressionProblem:
 
     def without_rows(self) -> Self:
         assert self.digest is not None, "reports need one"
-        return replace(self, model=self.model.without_rows())
+        return replace(self, model=self.model.without_rows(), cluster=None)
 
     def identity(self) -> Record:
         identity = storage.identity(self.design, self._data())
@@ -151,6 +158,7 @@ class RegressionProblem:
 
     def record(self) -> Record:
         own = pick(self.model, "family", "n_levels", "has_intercept", "own_mean")
+        own["adjustments"] = [tuple(adjustment) for adjustment in self.adjustments]
         return {
             "encoding": self.design.record(),
             "targets": self.targets.record(),
@@ -163,9 +171,12 @@ class RegressionProblem:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         design, options, data = storage.restored(record)
+        adjustments = tuple(Adjustment(*parts) for parts in options.pop("adjustments"))
+        cluster = data.pop("cluster")
         model, targets = RegressionModel(**options, **data), Targets.from_record(record["targets"])
         digest = record["digest"] and Digest(**record["digest"])
-        return cls(model, design, targets, record["prior_note"], digest)
+        return cls(model, design, targets, record["prior_note"], digest, cluster, adjustments)
 
     def _data(self) -> Record:
-        return pick(self.model, "targets", "trials", "row_weight") | storage.rows_record(self.model)
+        own = pick(self.model, "targets", "trials", "row_weight") | pick(self, "cluster")
+        return own | storage.rows_record(self.model)

@@ -104,7 +104,7 @@ class SurvivalNetwork(SurvivalPredictions):
         R's ``coxph``, "auto" means so under ``cluster`` or fractional weights; and also for
         recurrent events of subjects without a frailty. True serves whole-number survey weights.
     missing : {"error", "impute"}
-        What to do with gaps in the inputs.
+        ``"impute"`` averages over gaps in the inputs, which it takes as missing at random.
     unseen : {"error", "average"}
         What to do with categories that the fit did not see.
     trust : str or list of str, optional
@@ -301,6 +301,7 @@ class SurvivalNetwork(SurvivalPredictions):
         """
         fit = self._fit
         check_prob(prob)
+        fit.problem.design.require_effects()
         group_sds = table.describe_group_sds(fit, prob)
         labels, columns = table.joined(table.describe_effects(fit, prob), group_sds)
         words = notes.data_notes(fit.problem)
@@ -460,6 +461,10 @@ class SurvivalNetwork(SurvivalPredictions):
                 f"{name} exists only for one hidden unit. With several, effects change over "
                 "time: see summary() or predict_hazard()."
             )
+        try:
+            self._fit.problem.design.require_effects()
+        except ValueError as error:
+            raise AttributeError(str(error)) from None
 
 
 def _check_prior_type(prior: Any) -> None:

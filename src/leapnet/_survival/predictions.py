@@ -254,6 +254,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         check_prob(prob)
         self._require_draws()
         problem, model = self._fit.problem, self._fit.problem.model
+        problem.design.require_effects()
         if cause is not None and what in ("rmst", "survival"):
             raise ValueError(f"what={what!r} is for all causes together. Use what='incidence'.")
         index = None if cause is None and what != "incidence" else problem.cause_index(cause)
@@ -266,7 +267,8 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         if not len(times := self._times(at, "at")):
             raise ValueError("at must hold at least one time.")
         sides = [
-            problem.rows(with_value(problem.design, X, column, value)) for value in (first, second)
+            problem.rows(with_value(problem.design, X, column, value), X)
+            for value in (first, second)
         ]
         if not (n_rows := len(sides[0])):
             raise ValueError("X has no rows to average over.")

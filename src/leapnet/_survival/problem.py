@@ -1,6 +1,6 @@
 """The survival model of a user's table: its causes, its diagnostics and its stored form."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -61,15 +61,11 @@ class Digest(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SurvivalProblem:
-    """A survival model, and how its inputs and outcomes were read.
-
-    ``imputed`` holds for each column with gaps their number and the value that filled them.
-    """
+    """A survival model, and how its inputs and outcomes were read."""
 
     model: SurvivalModel
     design: Design
     arguments: OutcomeArguments
-    imputed: dict[str, tuple[int, str]] = field(default_factory=dict)
     digest: Digest | None = None
 
     @property
@@ -92,9 +88,9 @@ class SurvivalProblem:
     def readout(self) -> SurvivalReadout:
         return SurvivalReadout(self.parameters, self.model, self.design)
 
-    def rows(self, X: Any) -> Rows:
-        """Return what the model needs of new rows."""
-        return self.model.projected(self.design.transform(X))
+    def rows(self, X: Any, seen: Any = None) -> Rows:
+        """Return what the model needs of new rows; see :meth:`Design.transform`."""
+        return self.model.projected(self.design.transform(X, seen=seen))
 
     def cause_index(self, cause: Any) -> int:
         """Return the position of a cause that the user names."""
@@ -183,7 +179,6 @@ class SurvivalProblem:
             "arguments": vars(self.arguments),
             "data": self._data(),
             "model": storage.terms_record(model) | pick(model, *_MODEL) | own,
-            "imputed": self.imputed,
             "digest": self.digest and self.digest._asdict(),
         }
 
@@ -196,7 +191,7 @@ class SurvivalProblem:
         kind = CoxModel if (own := options.pop("cox")) else SurvivalModel
         model = kind(outcome=SurvivalOutcome(**data), **options, **own or {})
         arguments, digest = OutcomeArguments(**record["arguments"]), record["digest"]
-        return cls(model, design, arguments, record["imputed"], digest and Digest(**digest))
+        return cls(model, design, arguments, digest and Digest(**digest))
 
     def _data(self) -> Record:
         return vars(self.model.outcome) | storage.rows_record(self.model)

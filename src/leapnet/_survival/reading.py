@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from leapnet._additive.design import Design
-from leapnet._additive.uncertainty.clusters import check_clusters, read_clusters
-from leapnet._data.columns import Table, named_columns
+from leapnet._additive.uncertainty.clusters import read_clusters
+from leapnet._data.columns import named_columns
 from leapnet._data.grids import interval_edges
 from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_survival
 from leapnet._data.plausibility import check_outcomes
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
-from leapnet._survival.fitting.adjusting import adjustment, recurs_unmodelled, refit
+from leapnet._survival.fitting.adjusting import adjusted, recurs_unmodelled
 from leapnet._survival.limits import check_supported
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.posing import is_cox, make_model, portions
@@ -51,6 +51,7 @@ def read_problem(
         exclude=named_columns(cluster, *given.values()),
         weight=outcome.weight,
         portion=portion,
+        draws_gaps=options["n_hidden"] == 1,
         marker=outcome.exit * outcome.event / portion,
         **{name: options[name] for name in ("missing", "unseen", "trust")},
     )
@@ -61,9 +62,8 @@ def read_problem(
     rounded, trust = outcome.entry is None, options["trust"]
     check_outcomes(design.linear, linear, outcomes, outcome.weight, trust, remedy, rounded=rounded)
     if clusters is None and recurs_unmodelled(outcome, rows.groups, rows.slopes):
-        # The subjects are then the clusters. Any weights are whole, and still count rows.
-        outcome = replace(outcome, cluster=read_clusters(*reading, is_needed=True)[0])
-    imputed = _imputed(X, design, outcome.weight > 0)
+        clusters, weight = read_clusters(*reading, is_needed=True)
+        outcome = replace(outcome, weight=weight, cluster=clusters)
     if not outcome.weight.all():
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
 
@@ -76,7 +76,7 @@ def read_problem(
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
     arguments = replace(arguments, has_clusters=cluster is not None)
-    problem = SurvivalProblem(model, design, arguments, imputed)
+    problem = SurvivalProblem(model, design, arguments)
     for cause, part in zip(problem.causes, problem.parts, strict=False):
         if not part.outcome.event.any():
             raise ValueError(
@@ -84,11 +84,7 @@ def read_problem(
                 "estimated. Leave it out of causes=."
             )
     _warn_of_late_groups(model)
-    if outcome.cluster is None:
-        return problem
-    check_clusters(model, outcome.cluster)
-    adjustments = tuple(adjustment(part, refit(part)) for part in problem.parts)
-    return replace(problem, model=replace(model, adjustments=adjustments))
+    return adjusted(problem, options["random_state"])
 
 
 def _warn_of_late_groups(model: SurvivalModel) -> None:
@@ -108,16 +104,3 @@ def _warn_of_late_groups(model: SurvivalModel) -> None:
                 "members had survived, the frail are missing, and the groups' sd is too small."
             )
             return
-
-
-def _imputed(X: Any, design: Design, counted: Any) -> dict[str, tuple[int, str]]:
-    """Return for each column with gaps their number, and the value that fills them."""
-    reader = design.encoding
-    if reader is None or reader.fill is None:
-        return {}
-    table, imputed = Table(X), {}
-    position = {name: index for index, name in enumerate(table.names)}
-    for column, levels, fill in zip(reader.columns, reader.levels, reader.fill, strict=True):
-        if n_gaps := int(np.count_nonzero(table.column(position[column]).gaps() & counted)):
-            imputed[column] = n_gaps, f"{fill:.6g}" if levels is None else levels[int(fill)]
-    return imputed

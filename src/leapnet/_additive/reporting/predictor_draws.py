@@ -51,6 +51,10 @@ class PredictorDraws:
         total = rows.inputs @ self.coef
         if self._model.span is not None:
             total += self._model.outside_predictor(rows, self._draws)
+        for row, own in enumerate(() if rows.deviations is None else rows.deviations):
+            if own is not None and self.n_draws > 1:  # The draws take its completions in turn.
+                turns = np.resize(np.arange(len(own)), self.n_draws)
+                total[:, row] += np.einsum("dk,ckd->cd", own[turns], self.coef)
         if rows.offset is not None:
             total += rows.offset[:, None]
         for term, first in enumerate(self._firsts[: rows.groups.shape[1]]):

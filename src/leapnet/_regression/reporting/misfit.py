@@ -17,7 +17,7 @@ def overdispersion(fit: Fit[RegressionProblem]) -> str | None:
     """Say so if Pearson's residuals belie a Poisson or a binomial family."""
     problem = fit.problem
     targets, (values, trials), weight = problem.targets, problem.observed, problem.model.weight
-    if targets.family != "poisson" and trials.max() <= 1:
+    if problem.cluster is not None or (targets.family != "poisson" and trials.max() <= 1):
         return None
     predictor, new = (
         Predictor(problem.readout, fit.draws().centre()),

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from leapnet._additive.reporting import notes
+from leapnet._additive.uncertainty.clusters import robust_note
+from leapnet._additive.uncertainty.imputation import imputation_note
 from leapnet._contracts import Fit, Settings
 from leapnet._data.labels import label_text, respelled
 from leapnet._data.messages import listing
@@ -77,14 +79,17 @@ def data_notes(fit: Fit[RegressionProblem]) -> list[str]:
     sizes = {term.column: term.size for term in problem.design.groups}
     counts = [f"{len(model.rows):,} rows", *(f"{n:,} groups of {g}" for g, n in sizes.items())]
     text = f"{', '.join(counts)}."
-    if (model.weight != 1).any():
+    if problem.cluster is None and (model.weight != 1).any():
         text += f" Weighted, they count as {model.weight.sum():,.10g} rows."
     if targets.family == "binomial":
         assert targets.levels is not None
         successes, trials = (model.weight @ part for part in problem.observed)
         which = "" if targets.has_trials else f" ({targets.name}={label_text(targets.levels[1])})"
         text += f" {successes:,.10g} successes{which} in {trials:,.10g} trials."
-    return [text, *filter(None, [overdispersion(fit)])]
+    words = [text, *imputation_note(problem.design, len(model.rows))]
+    if problem.cluster is not None:
+        return [*words, robust_note(problem.cluster, model.weight, has_prior=True)]
+    return [*words, *filter(None, [overdispersion(fit)])]
 
 
 def group_effects(fit: Fit[RegressionProblem], group: Any, prob: float) -> Summary:

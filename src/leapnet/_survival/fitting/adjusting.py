@@ -1,13 +1,16 @@
 """A survival model's allowance for sampling weights, clusters and gaps."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from leapnet._additive.uncertainty.adjustment import Adjustment, whole_root
-from leapnet._additive.uncertainty.clusters import RowTerms, sandwich
-from leapnet._additive.uncertainty.refitting import mode_of
+from leapnet._additive.rows import Rows
+from leapnet._additive.uncertainty.clusters import RowTerms, check_clusters
+from leapnet._additive.uncertainty.imputation import check_imputable, impute
+from leapnet._additive.uncertainty.refitting import adjustment, mode_of
 from leapnet._approx.gaussian import Gaussian
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._results.draws import Draws
@@ -15,6 +18,7 @@ from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.maximum_likelihood import ProfileCost, estimate_by_likelihood
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.predictor import Predictor
+from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Floats, Integers
 
 
@@ -35,17 +39,38 @@ def recurs_unmodelled(outcome: SurvivalOutcome, groups: Integers, slopes: Floats
     )
 
 
-def refit(model: SurvivalModel, near: Gaussian | None = None) -> Gaussian:
-    """Return one cause's Gaussian at its mode."""
-    return estimate_by_likelihood(model).gaussian if model.prior is None else mode_of(model, near)
+def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
+    """Return the problem with its gaps imputed, and with an adjustment if it needs one."""
+    model, design, n_causes = problem.model, problem.design, len(problem.causes)
+    outcome = model.outcome
+    if outcome.cluster is None and design.gaps is None:
+        return problem
 
+    def refit(rows: Rows, near: list[Gaussian] | None = None) -> list[Gaussian]:
+        parts = replace(model, rows=rows).by_cause(n_causes)
+        if model.prior is None:
+            return [estimate_by_likelihood(part).gaussian for part in parts]
+        return [mode_of(part, near[k] if near else None) for k, part in enumerate(parts)]
 
-def adjustment(model: SurvivalModel, mode: Gaussian, modes: Floats | None = None) -> Adjustment:
-    """Return one cause's adjustment, given its ``modes`` in other completed tables."""
-    variance, cluster = None, model.outcome.cluster
-    if cluster is not None:
-        variance = sandwich(model, _row_terms(model), cluster, mode.mean, whole_root(mode))
-    return Adjustment.of(mode, variance, modes)
+    def likelihoods(rows: Rows, draw: Draws) -> Callable[[Rows, Integers], Floats]:
+        predictor = Predictor(replace(model, rows=rows), draw)
+        return lambda tried, own: predictor.log_predictive(tried, outcome.take(own))
+
+    if outcome.cluster is not None:
+        check_clusters(model, outcome.cluster)
+    if design.gaps is None:
+        gaussians = refit(model.rows)
+        modes: Sequence[Floats | None] = [None] * len(gaussians)
+    else:
+        check_imputable(model, outcome.cluster)
+        units = [*model.rows.groups.T, *(u for u in (outcome.subject,) if u is not None)]
+        design, rows, gaussians, modes = impute(design, units, refit, likelihoods, seed)
+        model = replace(model, rows=rows)
+    adjustments = tuple(
+        adjustment(part, _row_terms(part), outcome.cluster, gaussian, own)
+        for part, gaussian, own in zip(model.by_cause(n_causes), gaussians, modes, strict=True)
+    )
+    return replace(problem, model=replace(model, adjustments=adjustments), design=design)
 
 
 def _row_terms(model: SurvivalModel) -> RowTerms:

@@ -58,7 +58,12 @@ def close_means(
 def _sharing_a_baseline(hazards: HazardDraws, rows: Rows, given: Floats) -> list[Integers]:
     """List the large sets of rows whose curves differ only by a linear risk score."""
     is_large = len(rows) >= _MANY_ROWS and hazards.n_draws >= _MANY_DRAWS
-    if not (is_large and hazards.has_one_score and rows.inputs.shape[1] <= _MOST_INPUTS):
+    if not (
+        is_large
+        and rows.deviations is None
+        and hazards.has_one_score
+        and rows.inputs.shape[1] <= _MOST_INPUTS
+    ):
         return []
     baseline = np.unique_inverse(given)[1]
     if rows.stratum is not None:

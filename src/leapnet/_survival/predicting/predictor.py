@@ -40,7 +40,7 @@ _FEW_STRATA = 8
 _SUBJECTS = 512  # in one thread's share of a log-likelihood
 # A sum over rows has at most so many parts and about so many numbers, whatever the threads.
 _SHARES, _SHARED_VALUES = 32, 1 << 21
-# A point estimate averages over so many effects of a new group.
+# A point estimate averages over so many effects of a new group, or values of a gap.
 _COPIES = 400
 # Drawing a free baseline takes a pass over the rows for each draw, so a fit keeps its own.
 _BASELINES: WeakKeyDictionary[Fit[Any], Baselines] = WeakKeyDictionary()
@@ -72,7 +72,7 @@ class Predictor:
         """Return a fit's predictor, for these rows if it is a point estimate."""
         model, draws = fit.problem.model, fit.draws()
         baselines = _BASELINES.setdefault(fit, Baselines(model, draws, n_threads))
-        if fit.posterior is None and rows is not None and (rows.groups < 0).any():
+        if fit.posterior is None and rows is not None and rows.is_uncertain:
             copies = np.broadcast_to(draws.values, (1, _COPIES, draws.values.shape[2]))
             draws = replace(draws, values=copies)
         return cls(model, draws, n_threads, baselines)

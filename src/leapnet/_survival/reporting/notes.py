@@ -5,6 +5,7 @@ from scipy.special import gammainccinv
 
 from leapnet._additive.reporting.notes import reference_notes, some, term_sizes, worded_sizes
 from leapnet._additive.uncertainty.clusters import robust_note
+from leapnet._additive.uncertainty.imputation import imputation_note
 from leapnet._contracts import Fit
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._survival.reporting.prior_influence import unshrunk_coefficients
@@ -35,9 +36,7 @@ def data_notes(problem: SurvivalProblem) -> list[str]:
             f"{outcome.weight @ has_event:,.10g} events."
         )
     notes += reference_notes(problem.design)
-    if problem.imputed:
-        filled = [f"{n:,} in {column} as {x}" for column, (n, x) in problem.imputed.items()]
-        notes.append(f"Imputed values, taken as known: {some(filled)}.")
+    notes += imputation_note(problem.design, len(outcome))
     if (origin := model.follow_up.first_entries.min()) > 0:
         own = ", or to that in their stratum" * (model.n_strata > 1)
         notes.append(f"Predictions are given survival to the first entry, at {origin:.6g}{own}.")

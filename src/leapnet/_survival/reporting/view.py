@@ -71,6 +71,7 @@ class SurvivalView:
 
     def coefficients(self, prob: float) -> Described:
         """Return the summary's rows of log hazard ratios."""
+        self.design.require_effects()
         return describe_effects(self._fit, prob)
 
     def column(self, name: str) -> ColumnEffect:

@@ -1,0 +1,53 @@
+"""A regression's allowance for sampling weights, clusters and gaps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from leapnet._additive.rows import Rows
+from leapnet._additive.uncertainty.clusters import check_clusters
+from leapnet._additive.uncertainty.imputation import check_imputable, impute
+from leapnet._additive.uncertainty.refitting import adjustment, mode_of
+from leapnet._approx.gaussian import Gaussian
+from leapnet._regression.predicting.predictor import NewRows, Predictor
+from leapnet._regression.problem import RegressionProblem
+from leapnet._results.draws import Draws
+from leapnet._typing import Floats, Integers
+
+
+def adjusted(problem: RegressionProblem, seed: Any) -> RegressionProblem:
+    """Return the problem with its gaps imputed, and with an adjustment if it needs one."""
+    model, design, cluster, modes = problem.model, problem.design, problem.cluster, None
+    if cluster is None and design.gaps is None:
+        return problem
+
+    def refit(rows: Rows, near: list[Gaussian] | None = None) -> list[Gaussian]:
+        rows = replace(rows, offset=model.rows.offset)
+        return [mode_of(replace(model, rows=rows), near[0] if near else None)]
+
+    def densities(draws: Draws, rows: Rows, own: Integers) -> Floats:
+        offset, (values, trials) = model.rows.offset, problem.observed
+        new = NewRows.complete(replace(rows, offset=None if offset is None else offset[own]))
+        return Predictor(problem.readout, draws).log_likelihood(new, values[own], trials[own])[0]
+
+    def likelihoods(rows: Rows, draw: Draws) -> Callable[[Rows, Integers], Floats]:
+        return lambda tried, own: densities(draw, tried, own)[0]
+
+    def terms(points: Floats) -> Floats:
+        values = np.hstack([points, np.tile(mode.precisions, (len(points), 1))])
+        draws = Draws(values[None], points.shape[1], len(mode.precisions))
+        return model.weight * densities(draws, model.rows, np.arange(len(model.rows)))
+
+    if cluster is not None:
+        check_clusters(model, cluster)
+    if design.gaps is None:
+        (mode,) = refit(model.rows)
+    else:
+        check_imputable(model, cluster)
+        units = list(model.rows.groups.T)
+        design, rows, (mode,), (modes,) = impute(design, units, refit, likelihoods, seed)
+        model = replace(model, rows=replace(rows, offset=model.rows.offset))
+    own = adjustment(model, terms, cluster, mode, modes)
+    return replace(problem, model=model, design=design, adjustments=(own,))
