@@ -3,6 +3,7 @@
 import pickle
 
 import arviz
+import joblib
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -132,3 +133,21 @@ def test_a_predictive_check_counts_every_row(name):
     assert ax.lines[0].get_ydata().sum() == pytest.approx(n_rows)
     if name == "owls":  # They are known to have too many zeros.
         assert ax.patches[0].get_height() > ax.lines[0].get_ydata()[0]
+
+
+@pytest.mark.slow
+def test_chains_on_dask_workers(tmp_path):
+    from distributed import Client, LocalCluster
+
+    frame = simulated("ordinal")
+    cluster = LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=tmp_path,
+    )
+    with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
+        remote = sampler("ordinal", n_jobs=2, progress=True).fit(frame)
+    np.testing.assert_array_equal(remote.coef_, sampler("ordinal").fit(frame).coef_)
