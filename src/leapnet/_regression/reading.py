@@ -98,7 +98,7 @@ def read_problem(
     )
     if not model.layout.groups.stop:
         raise ValueError("The formula leaves nothing to estimate. The model with no inputs is '1'.")
-    check_n_weights(model)
+    check_n_weights(model, in_turn=True)
     note = prior_note(design, model.terms, targets.scale, given, _COEF_SD)
     return RegressionProblem(model, design, targets, note)
 

@@ -104,7 +104,7 @@ def group_effects(fit: Fit[RegressionProblem], group: Any, prob: float) -> Summa
             parts.append(describe(readout.read_some(term.name, draws, some), prob, chains=False))
     columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     legend = (
-        f"Each is a group's departure from the coefficient that all share, in the "
+        f"Each is a group's departure from the coefficient that all share, on the scale of the "
         f"{WORDS[fit.problem.targets.family][1]}. coef is the posterior mean, and lower and upper "
         f"bound a {100 * prob:.10g}% interval."
     )
