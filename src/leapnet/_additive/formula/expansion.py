@@ -63,11 +63,15 @@ class Call(NamedTuple):
     @property
     def columns(self) -> tuple[str, ...]:
         """The table's columns behind the symbols."""
+        if len(self.symbols) == 1:
+            return self.symbols[0][:1]
         return tuple({symbol.column: None for symbol in self.symbols})
 
     @property
     def label(self) -> str:
         """The name in reports."""
+        if self.kind == "linear" and len(self.symbols) == 1:  # There may be tens of thousands.
+            return self.symbols[0].label
         labels = [symbol.label for symbol in self.symbols]
         if self.kind == "s*":
             return f"s({', '.join(labels)})"

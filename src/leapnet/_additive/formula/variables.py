@@ -81,7 +81,7 @@ class Values:
 
     def positions(self, symbols: Sequence[Symbol]) -> tuple[int, ...]:
         """Find some variables."""
-        return tuple([self._positions[symbol] for symbol in symbols])
+        return tuple(map(self._positions.__getitem__, symbols))
 
     def of(self, column: str) -> Floats:
         """Return a view of a column's encoded values."""
