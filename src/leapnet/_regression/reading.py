@@ -10,12 +10,14 @@ from leapnet._additive.design import Design, parse_formula
 from leapnet._additive.limits import check_n_weights
 from leapnet._additive.priors import Prior, PriorOptions, TermPriors, find_span
 from leapnet._additive.terms import Offset
+from leapnet._additive.uncertainty.clusters import read_clusters
 from leapnet._data.columns import named_columns
 from leapnet._data.counts import check_offset
 from leapnet._data.messages import is_trusted
 from leapnet._data.plausibility import check_outcomes
 from leapnet._data.targets import read_weights
 from leapnet._options import entropy_from
+from leapnet._regression.adjusting import adjusted
 from leapnet._regression.model import RegressionModel
 from leapnet._regression.problem import RegressionProblem
 from leapnet._regression.reporting.notes import prior_note
@@ -42,12 +44,18 @@ def check_prior(prior: Any) -> None:
 
 
 def read_problem(
-    X: Any, y: Any, sample_weight: Any, options: Mapping[str, Any], trust: Collection[str]
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    cluster: Any,
+    options: Mapping[str, Any],
+    trust: Collection[str],
 ) -> RegressionProblem:
     """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
     formula, weight = parse_formula(options["formula"], True), read_weights(sample_weight, X)
     if not len(weight):
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+    clusters, weight = read_clusters(X, cluster, options["robust"], weight, None)
     if options["family"] == "ordinal" and not formula.has_intercept:
         raise ValueError("An ordinal model has thresholds, and no intercept to remove. Drop the 0.")
     targets, observed = Targets.fit(options["family"], formula.left, X, y, weight, trust)
@@ -55,13 +63,15 @@ def read_problem(
         options["formula"],
         X,
         response=True,
-        exclude=named_columns(y, sample_weight),
+        exclude=named_columns(y, sample_weight, cluster),
         weight=weight,
         marker=observed.values,
+        missing=options["missing"],
         unseen=options["unseen"],
         # A real target's offset is in its own units, so it may be of any size.
         trust=[*trust, *["offset"] * targets.is_real],
     )
+    design.require_effects()
     # A column that the formula names is meant, so it draws only a warning.
     is_swept = any(node.kind == "." for node in formula.root.walk())
     linear, outcome = rows.inputs[:, : len(design.names)], {"y": observed.values}
@@ -100,7 +110,9 @@ def read_problem(
         raise ValueError("The formula leaves nothing to estimate. The model with no inputs is '1'.")
     check_n_weights(model, in_turn=True)
     note = prior_note(design, model.terms, targets.scale, given, _COEF_SD)
-    return RegressionProblem(model, design, targets, note)
+    problem = RegressionProblem(model, design, targets, note)
+    clusters = None if clusters is None else clusters[counted]
+    return adjusted(replace(problem, cluster=clusters), options["random_state"])
 
 
 def _n_events(targets: Targets, observed: Observed, weight: Floats) -> float:
