@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from cython cimport floating
-from libc.math cimport exp, expm1, log
+from libc.math cimport copysign, copysignf, exp, expm1, log
 from libc.string cimport memset
 
 from leapnet._core.simd cimport Primitives
@@ -86,15 +86,17 @@ cdef inline void logistic(const Primitives* simd, const floating* x, floating* c
                           floating* softplus, Py_ssize_t size) noexcept nogil:
     """Write 1 / (1 + exp(-x)) and log(1 + exp(x))."""
     cdef Py_ssize_t r
-    cdef floating one = 1, zero = 0, half = 0.5, faintest = FAINTEST, odds, value
+    cdef floating one = 1, half = 0.5, faintest = FAINTEST, value
     for r in range(size):
         value = -abs(x[r])
         softplus[r] = value if value > faintest else faintest
     simd.exp(softplus, size)
     for r in range(size):
-        odds = softplus[r]
-        softplus[r] = one + odds
-        chance[r] = (one if x[r] > zero else odds) / (one + odds)
+        softplus[r] += one
+        if floating is float:
+            chance[r] = half + copysignf(one / softplus[r] - half, x[r])
+        else:
+            chance[r] = half + copysign(one / softplus[r] - half, x[r])
     simd.log(softplus, size)
     for r in range(size):
         softplus[r] += half * (x[r] + abs(x[r]))

@@ -31,6 +31,8 @@ from leapnet._runs.fit import sample
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
+_USUAL_DRAWS = 1000
+
 
 def _laplace(problem: RegressionProblem, settings: Settings) -> Fit[RegressionProblem]:
     with one_blas_thread():
@@ -62,8 +64,9 @@ class Regression(RegressionPredictions):
     n_chains, thin : int
     n_warmup : "auto" or int
     n_draws : "auto" or int
-        The draws kept in each chain, one from every ``thin`` sweeps. "auto" stops when the chains
-        have converged with an ESS of 400, or have stopped gaining. To "laplace" it is 1,000.
+        The draws kept in each chain, one from every ``thin`` sweeps. "auto" takes 1,000, or fewer
+        with thousands of groups, and goes on until the chains have converged with an ESS of 400 or
+        have stopped gaining. To "laplace" it is 1,000.
     max_time : float, optional
         Seconds for one call of ``fit`` or ``extend``, which always ends with a model that predicts.
     target_ess : float, optional
@@ -226,6 +229,10 @@ class Regression(RegressionPredictions):
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
         return problem
+
+    def _settings(self) -> Settings:
+        # An ESS of 400 settles a mean, but leaves the ends of an interval to vary with the seed.
+        return replace(super()._settings(), least_auto_draws=_USUAL_DRAWS)
 
     def _view(self) -> RegressionView:
         return RegressionView(self._fit, self._threads())

@@ -95,7 +95,7 @@ class Driver:
         self._position = run.position
         self._most = stopping.most_draws(settings)
         self._table = checkpoint or self._memory_table()
-        self._expected = next(stopping.stops(settings, self._most))
+        self._expected = next(stopping.stops(settings, self._most, self._run.width))
 
     def drive(self) -> CallResult:
         """Run the chains."""
@@ -117,7 +117,7 @@ class Driver:
         settings = self._settings
         total = self._run.sweeps_for(self._expected)
         with Progress(settings.progress, total, self._position.iteration) as progress:
-            for n_draws in stopping.stops(settings, self._most):
+            for n_draws in stopping.stops(settings, self._most, self._run.width):
                 self._expected = max(self._expected, n_draws)
                 if not self._advance(n_draws, progress):
                     return n_draws, "time"

@@ -11,6 +11,8 @@ from leapnet._results.monitoring import Monitored
 from leapnet._typing import Floats
 
 _FIRST_CHECK, _CHECK_GROWTH = 100, 1.25
+# Past so many numbers in all, draws are not kept for their own sake.
+_CHEAP_VALUES = 1 << 23
 # Predictions gain little past the usual length, however slowly their error falls.
 _MOST_FOR_PREDICTIONS = 900
 # In predictive sds. This error costs about 0.001 in the log score.
@@ -37,9 +39,13 @@ def most_draws(settings: Settings) -> int:
     return max(settings.most_auto_draws, needed)
 
 
-def stops(settings: Settings, most: int) -> Iterator[int]:
-    """Yield the numbers of draws at which to check, the last of which is ``most``."""
-    n_draws = _FIRST_CHECK
+def stops(settings: Settings, most: int, width: int) -> Iterator[int]:
+    """Yield the numbers of draws at which to check, the last of which is ``most``.
+
+    A draw has ``width`` numbers.
+    """
+    affordable = _CHEAP_VALUES // (settings.n_chains * width) * (settings.target_ess is None)
+    n_draws = max(_FIRST_CHECK, min(settings.least_auto_draws, affordable))
     while is_open_ended(settings) and n_draws < most:
         yield n_draws
         n_draws = math.ceil(n_draws * _CHECK_GROWTH)
@@ -82,7 +88,7 @@ def _share_for_summaries(monitored: Monitored, n_draws: int) -> float:
         if not smallest_ess(half) < _STALLED**2 * ess:
             return 1.0
     share = ess / (2 * LIMITS.ess)
-    return share if share < 1 else float(mixes_well(quantities))
+    return share if share < 1 else float(mixes_well(quantities, monitored.reported))
 
 
 def _is_climbing(log_likelihood: Floats) -> bool:

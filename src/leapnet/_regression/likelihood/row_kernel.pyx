@@ -30,6 +30,7 @@ cdef class RowLikelihood(TiledLikelihood):
     cdef Py_ssize_t offset_column, weight_column  # the former is -1 if there is none
     cdef const Py_ssize_t[::1] slope_columns  # -1 where every slope is one
     cdef const int[:, ::1] places  # of each term's effect in each row, among the weights
+    cdef const unsigned char[:, ::1] is_uniform  # whether a tile's rows share one plain effect
 
     def __cinit__(self, inputs, targets, TileFamily family not None, weight, offset, groups, slopes,
                   sizes, bint has_intercept, dtype, transform=np.asarray):
@@ -73,6 +74,10 @@ cdef class RowLikelihood(TiledLikelihood):
             shared_bytes=0,
             thread_bytes=5 * TILE_BYTES + (self.n_inputs + 1) * (SUM_BYTES + sizeof(double)),
         )
+        width = self.tiles.width
+        whole = places[:, :n_rows // width * width].reshape(self.n_terms, n_rows // width, width)
+        is_uniform = (whole.min(axis=2) == whole.max(axis=2)) & ~has_slope[:, None]
+        self.is_uniform = np.pad(is_uniform, [(0, 0), (0, 1)]).astype(np.uint8, order="C")
         self.n_blocks = max(min(self.n_blocks, n_rows // (ROWS_PER_SUM * self.n_weights + 1)), 1)
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
@@ -131,7 +136,7 @@ cdef void pass_over_tiles(RowLikelihood model, Py_ssize_t first, Py_ssize_t stop
     cdef floating* rows
     cdef const floating* values
     cdef const int* places
-    cdef double noise = model.noise(weights)
+    cdef double total, noise = model.noise(weights)
     cdef bint has_intercept = model.first_own > p
     cdef OutputTile part
     for r in range(p):
@@ -148,7 +153,9 @@ cdef void pass_over_tiles(RowLikelihood model, Py_ssize_t first, Py_ssize_t stop
             simd.add_scaled(output, output, 1, rows + model.offset_column * width, width)
         for term in range(model.n_terms):
             places, column = &model.places[term, tile * full], model.slope_columns[term]
-            if column < 0:
+            if model.is_uniform[term, tile]:
+                simd.add_scaled(output, output, weights[places[0]], ones, width)
+            elif column < 0:
                 for r in range(width):
                     output[r] += <floating>weights[places[r]]
             else:
@@ -163,10 +170,14 @@ cdef void pass_over_tiles(RowLikelihood model, Py_ssize_t first, Py_ssize_t stop
             memcpy(row_slopes + tile * full, delta, width * sizeof(floating))
         if p:
             simd.outer(lanes, rows, delta, p, 1, width)
+        total = simd.dot(delta, ones, width)
         if has_intercept:
-            sums[p] += simd.dot(delta, ones, width)
+            sums[p] += total
         for term in range(model.n_terms):
             values, column = delta, model.slope_columns[term]
+            if model.is_uniform[term, tile]:
+                sums[model.places[term, tile * full]] += total
+                continue
             if column >= 0:
                 simd.multiply(work, delta, rows + column * width, width)
                 values = work
