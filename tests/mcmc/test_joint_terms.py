@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._mcmc.group_wise import GroupWise
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
@@ -30,7 +29,7 @@ ENTRY = np.linspace(0, 1, N_ROWS) * (np.arange(N_ROWS) % 3 == 0)
 
 
 class Case(NamedTuple):
-    """`place` is where groups or strata go: the arrow's corner or blocks, or outside it."""
+    """`place` is where Laplace puts groups or strata. Those "outside" are also sampled in turn."""
 
     formula: str
     learnt: tuple[str, ...] = ()
@@ -67,7 +66,8 @@ def model_of(case, monkeypatch):
     if case.place != "corner":
         monkeypatch.setattr("leapnet._additive.model.FEW_WEIGHTS", 1)
     if case.place == "outside":
-        monkeypatch.setattr("leapnet._additive.sampling.arrow._MOST_IN_CORNER", 1)
+        monkeypatch.setattr("leapnet._additive.sampling.partition._LEAST_WORK", 0)
+        monkeypatch.setattr("leapnet._additive.sampling.partition._WORK_PER_ROW", 0)
     terms = dict.fromkeys(case.learnt, GAMMA) | ({"dose": FIXED} if case.is_fixed else {})
     prior = SurvivalPrior(case.coef, GAMMA, GAMMA, WIDTH, LEVEL, LEVEL_SD, terms=terms)
     table = TABLE.assign(time=np.linspace(0.1, 2, N_ROWS))
@@ -120,14 +120,11 @@ def plan_for(models, sampler="auto"):
 
 
 def with_data(plan, models):
-    """Return the plan for other outcomes. Its hints stay, but the groups' counts are data."""
+    """Return the plan for other outcomes. Its hints stay."""
     if isinstance(plan, CausesPlan):
         return CausesPlan([with_data(p, [m]) for p, m in zip(plan.parts, models, strict=True)])
     (model,) = models
-    places = model.rows.groups + model.first_effects() + model.layout.groups.start
-    counts = np.bincount(places[model.outcome.event].ravel(), minlength=model.layout.groups.stop)
-    groups = [g._replace(counts=counts[g.first :][: len(g.counts)] * 1.0) for g in plan.groups]
-    return replace(plan, basis=replace(plan.basis, model=model), groups=groups)
+    return replace(plan, basis=replace(plan.basis, model=model), spare=[])
 
 
 def functions(model, weights, precisions):
@@ -189,13 +186,10 @@ def test_the_plans_sweep_agrees_with_nuts(name, monkeypatch):
     reference = plan_for(models, [Gibbs(), Interweave(), NUTS()])
     expected, variance = long_run(model, reference.target(), reference.steps, 0, 10_000)
     sweeps = [plan.steps]
-    if hasattr(getattr(plan, "gaussian", None), "arrow"):
-        assert bool(plan.gaussian.arrow.local.size) == (case.place != "corner")
-        n_inside = len(plan.gaussian.arrow.dense) + plan.gaussian.arrow.local.size
-        assert (n_inside < len(plan.scatter)) == (case.place == "outside")
-        # Gibbs draws and interweaving would hide a fault in how these move the precisions.
-        groups = [GroupWise()] * (3 * bool(plan.groups))
-        sweeps += [[*groups, SplitHMC(3)], [*groups, SplitHMC(2, fused=True)]]
+    if hasattr(getattr(plan, "gaussian", None), "parts"):
+        assert (len(plan.gaussian.parts) > 1) == (case.place == "outside")
+        # Gibbs draws would hide a fault in how these move the precisions.
+        sweeps += [[SplitHMC(3)], [SplitHMC(2, fused=True)]]
     for seed, steps in enumerate(sweeps, 1):
         means, own_variance = long_run(model, plan.target(), steps, seed, 10_000)
         assert max(abs(means - expected) / np.sqrt(variance + own_variance)) < LIMIT, steps

@@ -126,7 +126,7 @@ class AdditiveModel(ABC):
 
     @property
     def log_sigma(self) -> int | None:
-        """For a likelihood that is exactly Gaussian, which baseline weight is the noise's log sd."""
+        """For a Gaussian likelihood, the baseline's weight that is log sigma. Its prior mean is 0."""
         return None
 
     @property
