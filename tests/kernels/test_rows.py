@@ -36,13 +36,20 @@ def test_the_value_and_the_gradient(family, terms):
 
 def test_blocks_of_rows_add_up_alike_on_any_threads():
     model = model_of("binomial", TERMS, 30_000)
-    kernel, weights = model.kernel_maker()("float64"), np.linspace(-1, 1, model.parameters.n_weights)
+    kernel, weights = (
+        model.kernel_maker()("float64"),
+        np.linspace(-1, 1, model.parameters.n_weights),
+    )
     (value, gradient), threaded = (kernel.evaluate(weights, n_threads=n) for n in (1, 3))
     assert kernel.n_blocks > 1 and value == threaded[0] and (gradient == threaded[1]).all()
-    assert value == pytest.approx(log_likelihood(model, model.targets, distribution(model, weights)))
+    assert value == pytest.approx(
+        log_likelihood(model, model.targets, distribution(model, weights))
+    )
 
 
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "negative_binomial", "ordinal"])
+@pytest.mark.parametrize(
+    "family", ["gaussian", "binomial", "poisson", "negative_binomial", "ordinal"]
+)
 def test_the_hessian(family):
     model = model_of(family, TERMS)
     cost = Cost(model)
@@ -52,4 +59,6 @@ def test_the_hessian(family):
     if family == "ordinal":  # The curvature is that in the gaps, taken to their logarithms.
         expected[own[1:], own[1:]] -= cost.evaluate(point)[1][own[1:]]
     kept = np.delete(np.arange(len(point)), own[model.scale_cells])
-    assert_allclose(cost.curvature(point)[kept][:, kept], expected[kept][:, kept], atol=2e-3, rtol=1e-3)
+    assert_allclose(
+        cost.curvature(point)[kept][:, kept], expected[kept][:, kept], atol=2e-3, rtol=1e-3
+    )

@@ -75,7 +75,10 @@ def functions(model, weights, precisions):
     if effects:
         parts += [np.log(precisions), np.abs(np.log(precisions))]
     for node, own in enumerate(effects):
-        parts += [np.tanh(own[..., :1]), np.mean(own**2 * precisions[..., node, None], -1)[..., None]]
+        parts += [
+            np.tanh(own[..., :1]),
+            np.mean(own**2 * precisions[..., node, None], -1)[..., None],
+        ]
     return np.concatenate(parts, axis=-1)
 
 
@@ -88,7 +91,7 @@ def drift(family, structure, monkeypatch, steps=None, spoil=lambda prior: prior)
     if structure == "nested":
         monkeypatch.setattr("leapnet._additive.sampling.partition._DENSE_SPEED", 0.1)
     model = twin.model_of(family, " + ".join(["x", *groups]), groups=groups)
-    model = replace(model, own_mean=0.2 * (np.arange(model.baseline_shape[1]) != model.log_sigma))
+    model = replace(model, own_mean=0.2 * (np.array(model.baseline.labels) != "sigma"))
 
     def simulate(rng):
         weights, precisions = draw_prior(model, rng)

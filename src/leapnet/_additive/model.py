@@ -125,8 +125,8 @@ class AdditiveModel(ABC):
         return bool(self.rows.groups.shape[1])
 
     @property
-    def log_sigma(self) -> int | None:
-        """For a Gaussian likelihood, the baseline's weight that is log sigma. Its prior mean is 0."""
+    def noise(self) -> Literal["gaussian", "other"] | None:
+        """The kind of any noise. Its log sigma is the first of `scale_cells`, of prior mean 0."""
         return None
 
     @property

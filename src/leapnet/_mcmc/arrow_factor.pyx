@@ -128,7 +128,7 @@ cdef class ArrowFactor:
         self.precisions, self.weight_precision = self.corner + at[5], self.corner + at[6]
         self.shift = self.corner + at[7]
 
-    def rescaled(self, changes, precisions, new_precisions):
+    def rescaled(self, changes, precisions, new_precisions, double noise):
         """Return rows of changes in the weights, with the same scores under new precisions."""
         shape = (self.prior.n_precisions,)
         cdef const double[::1] old = checked(precisions, shape, "precisions")
@@ -136,10 +136,10 @@ cdef class ArrowFactor:
         result = checked(changes, (len(changes), self.prior.n_weights), "changes").copy()
         cdef double[:, ::1] inside = np.ascontiguousarray(result[:, self.order])
         cdef Py_ssize_t row
-        self.factorise(&old[0], 1)
+        self.factorise(&old[0], noise)
         for row in range(inside.shape[0]):
             self.multiply_transposed(&inside[row, 0])
-        self.factorise(&new[0], 1)
+        self.factorise(&new[0], noise)
         for row in range(inside.shape[0]):
             self.solve_transposed(&inside[row, 0])
         result[:, self.order] = inside

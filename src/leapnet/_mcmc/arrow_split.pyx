@@ -26,6 +26,8 @@ from leapnet._model.noise import LEAST_VARIANCE
 
 cdef double FREEDOM = 5  # of the t that ellipses are drawn from
 cdef double LARGEST_SD = 1e40, FLOOR = LEAST_VARIANCE
+# A density that is the difference of terms larger than this has lost its digits.
+cdef double LARGEST_TERM = 1e12
 cdef int FRESH_TRIES = 2, MOST_TRIES = 40
 
 
@@ -34,6 +36,7 @@ cdef class ArrowSplit(Split):
 
     cdef ArrowFactor factor, earlier
     cdef const Py_ssize_t[::1] order, beside_starts, beside_columns, level_nodes, drift_nodes
+    cdef const Py_ssize_t[::1] scale_weights
     cdef const double[::1] beside, whole_linear, typical
     cdef const double[:, ::1] drift
     # Each ellipse has a run of the nodes and of their offsets and means, and a square root after the last's.
@@ -41,14 +44,18 @@ cdef class ArrowSplit(Split):
     cdef const double[::1] ellipse_offsets, ellipse_means, ellipse_roots
     cdef double* linear
     cdef double* work
-    cdef double log_sigma, trial_log_sigma  # of any noise
+    cdef double* trial_scales  # the values of `scale_weights` that the Gaussian is for
+    cdef bint has_noise
     cdef double* ellipse_work
 
     def __init__(self, Chain chain, hint, layout, ellipses, Py_ssize_t n_steps, double angle,
                  bint fused, Likelihood guide not None):
         super().__init__(chain, hint.walk_curvature, hint.walk_slope, n_steps, angle, fused, None,
                          guide, held=hint.held_precisions)
-        cdef Py_ssize_t size = chain.n_weights, n_scales = chain.prior.n_precisions + 1
+        cdef Py_ssize_t size = chain.n_weights, n_precisions = chain.prior.n_precisions
+        self.scale_weights = np.arange(size)[hint.scale_weights]
+        self.has_noise = hint.has_noise and len(hint.scale_weights)
+        self.trial_scales = self.allocate(len(hint.scale_weights))
         self.factor = ArrowFactor(layout, chain.prior)
         self.earlier = ArrowFactor(layout, chain.prior)
         self.order, self.beside = layout.order, layout.beside.data
@@ -56,14 +63,14 @@ cdef class ArrowSplit(Split):
         self.beside_columns = layout.beside.indices.astype(np.intp)
         self.whole_linear = checked(hint.slope, (size,), "slope")[layout.order]
         nodes, typical, slopes = hint.drift
-        self.drift_nodes = np.arange(n_scales - 1)[nodes]
+        self.drift_nodes = np.arange(n_precisions)[nodes]
         self.typical = checked(typical, (len(nodes),), "typical")
         slopes = checked(np.reshape(slopes, (-1, size)), (len(nodes), size), "drift")
         self.drift = np.ascontiguousarray(slopes[:, layout.order])
-        self.level_nodes = np.intersect1d(hint.level_nodes, range(n_scales - 1)).astype(np.intp)
+        self.level_nodes = np.intersect1d(hint.level_nodes, range(n_precisions)).astype(np.intp)
         nodes, offsets, means, roots = [np.zeros(0, np.intp)], [[]], [[]], [[]]
         for _, own, offset, mean, root in ellipses:
-            nodes.append(np.arange(n_scales)[own])
+            nodes.append(np.arange(n_precisions + len(hint.scale_weights))[own])
             offsets.append(checked(offset, (len(own),), "offset"))
             means.append(checked(mean, (len(own),), "mean"))
             roots.append(checked(root, (len(own), len(own)), "root").ravel())
@@ -76,6 +83,7 @@ cdef class ArrowSplit(Split):
 
     cdef void apply(self) noexcept nogil:
         self.chain.refresh()
+        self.read_scales()
         if self.beside.shape[0]:
             self.condition()
         if self.ellipse_nodes.shape[0]:
@@ -84,6 +92,20 @@ cdef class ArrowSplit(Split):
             self.move_scales(self.log_density(self.chain.current))
         Split.apply(self)
         self.draw_levels()
+
+    cdef void read_scales(self) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(self.scale_weights.shape[0]):
+            self.trial_scales[k] = self.chain.weights[self.scale_weights[k]]
+
+    cdef void write_scales(self, double* weights) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(self.scale_weights.shape[0]):
+            weights[self.scale_weights[k]] = self.trial_scales[k]
+
+    cdef inline double noise(self) noexcept nogil:
+        """Return what the likelihood's Gaussian is multiplied by."""
+        return 1 / (exp(2 * self.trial_scales[0]) + FLOOR) if self.has_noise else 1
 
     cdef void condition(self) noexcept nogil:
         """Set the Gaussian's slope for the present values of the held weights."""
@@ -101,14 +123,16 @@ cdef class ArrowSplit(Split):
         cdef Py_ssize_t k, size = self.factor.size
         cdef double* shift = self.factor.shift
         cdef double level
-        memcpy(shift, self.linear, size * sizeof(double))
+        for k in range(size):
+            shift[k] = self.factor.noise * self.linear[k]
         for k in range(self.drift_nodes.shape[0]):
             level = log1p(self.typical[k] / self.factor.precisions[self.drift_nodes[k]])
             self.chain.simd.add_scaled(shift, shift, level, &self.drift[k, 0], size)
         self.factor.solve(shift)
 
-    cdef bint find_factor(self, const double* precisions, double noise) noexcept nogil:
+    cdef bint find_factor(self, const double* precisions) noexcept nogil:
         """Make `factor` that of these precisions, and tell whether it is new."""
+        cdef double noise = self.noise()
         if self.factor.is_for(precisions, noise):
             return False
         self.factor.swap(self.earlier)
@@ -119,7 +143,7 @@ cdef class ArrowSplit(Split):
 
     cdef void set_gaussian(self, const double* precisions) noexcept nogil:
         cdef Py_ssize_t i
-        if not self.find_factor(precisions, 1):
+        if not self.find_factor(precisions):
             return
         self.factor.constant = (self.chain.prior.log_normaliser(precisions)
                                 - self.factor.log_determinant)
@@ -140,6 +164,7 @@ cdef class ArrowSplit(Split):
         self.factor.solve_transposed(self.work)
         if size < self.chain.n_weights:
             memcpy(self.proposal.weights, self.chain.weights, self.chain.n_weights * sizeof(double))
+        self.write_scales(self.proposal.weights)
         for i in range(size):
             self.proposal.weights[self.order[i]] = self.work[i]
         self.chain.evaluate(likelihood, self.proposal)
@@ -191,14 +216,16 @@ cdef class ArrowSplit(Split):
         cdef double sd, value, gain, spread, power = 0.5 * (FREEDOM + size)
         cdef double least = density - exponential(rng), angle = 0, low = 0, high = 0
         for i in range(size):
-            sd = exp(self.log_sigma) if nodes[i] == last else self.chain.precisions[nodes[i]] ** -0.5
+            if nodes[i] < last:
+                sd = 1 / sqrt(self.chain.precisions[nodes[i]])
+            else:
+                sd = exp(self.trial_scales[nodes[i] - last])
             value = log(sd + offset[i]) - mean[i] - self.chain.simd.dot(root + i * size, here, i)
             here[i] = value / root[i * size + i]
             least += log1p(offset[i] / sd)
         cdef double squares = self.chain.simd.dot(here, here, size)
         least += power * log1p(squares / FREEDOM)
         self.copy_precisions(self.proposed_precisions, self.chain.precisions)
-        self.trial_log_sigma = self.log_sigma
         for attempt in range(MOST_TRIES):
             if attempt < FRESH_TRIES:
                 spread, angle = sqrt(0.5 * FREEDOM / gamma(rng, 0.5 * FREEDOM)), 0.5 * M_PI
@@ -216,8 +243,8 @@ cdef class ArrowSplit(Split):
                 trial[i] = (attempt >= FRESH_TRIES) * cos(angle) * here[i] + sin(angle) * other[i]
                 sd = exp(mean[i] + self.chain.simd.dot(root + i * size, trial, i + 1)) - offset[i]
                 gain += log1p(offset[i] / sd) if 1 / LARGEST_SD < sd < LARGEST_SD else NAN
-                if nodes[i] == last:
-                    self.trial_log_sigma = log(sd)
+                if nodes[i] >= last:
+                    self.trial_scales[nodes[i] - last] = log(sd)
                 else:
                     self.proposed_precisions[nodes[i]] = 1 / (sd * sd)
             gain += power * log1p(self.chain.simd.dot(trial, trial, size) / FREEDOM)
@@ -225,6 +252,7 @@ cdef class ArrowSplit(Split):
             if isfinite(value) and value + gain >= least:
                 self.adopt(self.proposal)
                 return value
+        self.read_scales()
         return density
 
     cdef double try_scales(self) noexcept nogil:
@@ -263,12 +291,7 @@ cdef class ExactArrow(ArrowSplit):
     The quadratic is taken about the chain's state, so that a close fit loses no digits.
     """
 
-    cdef Py_ssize_t sigma_place
     cdef double squares  # of the residuals
-
-    def __init__(self, Chain chain, hint, *arguments):
-        super().__init__(chain, hint, *arguments)
-        self.sigma_place = range(chain.n_weights)[hint.log_sigma]
 
     cdef void condition(self) noexcept nogil:
         pass
@@ -276,18 +299,18 @@ cdef class ExactArrow(ArrowSplit):
     cdef void apply(self) noexcept nogil:
         cdef Py_ssize_t i
         cdef double* weights = self.chain.weights
-        cdef double noise = noise_at(weights[self.sigma_place])
         self.chain.refresh()
+        self.read_scales()
+        cdef double noise = self.noise()
         for i in range(self.factor.size):
             self.linear[i] = self.chain.current.gradient[self.order[i]] / noise
         self.squares = (self.chain.likelihood.total_weight * log(noise / (2 * M_PI))
                         - 2 * self.chain.current.log_likelihood[0]) / noise
-        self.log_sigma = weights[self.sigma_place]
-        cdef double density = self.log_evidence(self.chain.precisions, self.log_sigma)
+        cdef double density = self.log_evidence(self.chain.precisions)
         if self.ellipse_nodes.shape[0]:
             self.move_scales(density)
-        if not self.factor.is_for(self.chain.precisions, noise_at(self.log_sigma)):
-            self.log_evidence(self.chain.precisions, self.log_sigma)
+        if not self.factor.is_for(self.chain.precisions, self.noise()):
+            self.log_evidence(self.chain.precisions)
         if not isfinite(self.factor.constant):
             self.chain.counters.recent.diverging += 1
             return
@@ -299,15 +322,17 @@ cdef class ExactArrow(ArrowSplit):
         self.chain.counters.recent.acceptance = 1
         self.chain.counters.recent.moved += 1
 
-    cdef double log_evidence(self, const double* precisions, double log_sigma) noexcept nogil:
+    cdef double log_evidence(self, const double* precisions) noexcept nogil:
         """Return the log density of these scales, and leave the mean's scores in `shift`."""
         cdef Py_ssize_t i
-        cdef double noise = noise_at(log_sigma)
-        self.find_factor(precisions, noise)
+        cdef double noise = self.noise()
+        self.find_factor(precisions)
         memcpy(self.from_mode, self.chain.weights, self.chain.n_weights * sizeof(double))
-        self.from_mode[self.sigma_place] = log_sigma
+        self.write_scales(self.from_mode)
         cdef double value = self.chain.prior.exponent(self.from_mode, precisions,
                                                       self.factor.weight_precision, self.work)
+        if value < -LARGEST_TERM or noise * self.squares > LARGEST_TERM:
+            value = NAN
         cdef double* shift = self.factor.shift
         for i in range(self.factor.size):
             shift[i] = noise * self.linear[i] + self.work[self.order[i]]
@@ -319,12 +344,8 @@ cdef class ExactArrow(ArrowSplit):
         return value
 
     cdef double try_scales(self) noexcept nogil:
-        return self.log_evidence(self.proposed_precisions, self.trial_log_sigma)
+        return self.log_evidence(self.proposed_precisions)
 
     cdef void adopt(self, Point point) noexcept nogil:
         self.copy_precisions(self.chain.precisions, self.proposed_precisions)
-        self.chain.weights[self.sigma_place] = self.log_sigma = self.trial_log_sigma
-
-
-cdef inline double noise_at(double log_sigma) noexcept nogil:
-    return 1 / (exp(2 * log_sigma) + FLOOR)
+        self.write_scales(self.chain.weights)

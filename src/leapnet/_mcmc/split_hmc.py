@@ -46,7 +46,7 @@ class Ellipse(NamedTuple):
     """Some sds that move with a part of an arrow, and a rough fit to their posterior.
 
     The fit is of ``log(sd + offset)``, which has no long tail where an sd may be zero. ``root`` is
-    lower triangular. The node after the last precision is the noise.
+    lower triangular. The nodes after the last precision are the ``scale_weights``.
     """
 
     part: int
@@ -86,9 +86,12 @@ class ArrowHint:
     drift : Drift
     level_nodes : list of int
         Precisions whose weights can all be shifted without a change in the likelihood.
-    log_sigma : int
-        If not negative, the likelihood is exactly Gaussian, A is for a noise of one, and this
-        weight is the noise's log sd. No precision then walks.
+    scale_weights : int array
+        The logs of the likelihood's own scales. They are in no part, and move only on ellipses.
+    has_noise : bool
+        Whether the first of them is log sigma. A and ``slope`` are then for a sigma of one.
+    is_exact : bool
+        Whether the likelihood is Gaussian. No precision then walks.
     """
 
     dense: Integers
@@ -104,7 +107,9 @@ class ArrowHint:
     ellipses: list[Ellipse] = field(default_factory=list)
     drift: Drift = field(default_factory=Drift)
     level_nodes: list[int] = field(default_factory=list)
-    log_sigma: int = -1
+    scale_weights: Integers = field(default_factory=lambda: np.zeros(0, np.intp))
+    has_noise: bool = False
+    is_exact: bool = False
 
 
 @option_class("split_hmc")
@@ -126,7 +131,7 @@ class SplitHMC(Sampler):
             if ArrowLayout not in compiler.shared:
                 layouts = [ArrowLayout(arrow, part, target.prior) for part in arrow.parts]
                 compiler.shared[ArrowLayout] = layouts
-            kind, updates = ArrowSplit if arrow.log_sigma < 0 else ExactArrow, []
+            kind, updates = ExactArrow if arrow.is_exact else ArrowSplit, []
             # The last to move gives the statistics, so that is the largest.
             for k, layout in reversed(list(enumerate(compiler.shared[ArrowLayout]))):
                 own = [ellipse for ellipse in arrow.ellipses if ellipse.part == k]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.special import logit, logsumexp
@@ -84,8 +84,10 @@ class RegressionModel(AdditiveModel):
         return True
 
     @property
-    def log_sigma(self) -> int | None:
-        return self._kinds.index("sigma") if self.family == "gaussian" else None
+    def noise(self) -> Literal["gaussian", "other"] | None:
+        if "sigma" not in self._kinds:
+            return None
+        return "gaussian" if self.family == "gaussian" else "other"
 
     @property
     def scale_cells(self) -> list[int]:

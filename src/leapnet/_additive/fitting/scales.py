@@ -73,20 +73,18 @@ def find_peak(cost: Cost, tolerance: float) -> Peak:
     precisions = cost.first_precisions()
     precisions[nodes] = np.maximum(precisions[nodes], 1.0)
     here = marginal.at(np.append(np.log(precisions[nodes]), start[held]), start, precisions)
-    steps, converged, n_moves = np.full(size, _WIDEST_STEP), False, 0
+    root, converged, n_moves = np.eye(size), False, 0
     while not converged and n_moves < _MOST_MOVES:
         n_moves += 1
+        # Differences are taken along the last axes, so that a narrow ridge does not spoil them.
+        steps = root * np.minimum(_STEP, _WIDEST_STEP / np.abs(root).max(axis=1, keepdims=True))
         gradient, curvature, slopes = marginal.derivatives(here, steps)
-        values, axes = np.linalg.eigh(curvature * steps * steps[:, None])
-        values = np.maximum(np.abs(values), np.square(axes.T * steps / _WIDEST_SD).sum(axis=1))
-        root = (axes / np.sqrt(values)).T * steps
-        scores = root @ gradient
+        values, axes = np.linalg.eigh(curvature)
+        values = np.maximum(np.abs(values), np.square(axes.T @ steps / _WIDEST_SD).sum(axis=1))
+        turn = (axes / np.sqrt(values)).T
+        root, scores, shifts = turn @ steps, turn @ gradient, turn @ slopes
         move = scores @ root
         move /= max(np.abs(move).max() / _LONGEST_MOVE, 1)
-        earlier, steps = (
-            steps,
-            np.minimum(_STEP / np.sqrt(np.abs(curvature.diagonal())), _WIDEST_STEP),
-        )
         for _ in range(_MOST_HALVINGS):
             fit = here.fit
             trial = marginal.at(here.scales + move, fit.mode.weights, fit.precisions)
@@ -95,15 +93,15 @@ def find_peak(cost: Cost, tolerance: float) -> Peak:
                 here = trial
                 break
             move, scores = move / 2, scores / 2
-        converged = is_near and (earlier < 3 * steps).all()
+        converged = is_near and values.max() < (3 * _STEP) ** 2
     fit = marginal.at(here.scales, here.fit.mode.weights, here.fit.precisions, tolerance).fit
     # The mean of a variance lies beyond its peak, by far if the groups are few.
     lean = np.append(-0.5 * (fit.parameters.ranks[nodes] > 0), np.zeros(len(held)))
-    lean[len(nodes) :] = cost.model.log_sigma is not None
+    lean[len(nodes) :][:1] = bool(cost.model.noise)
     lean *= np.minimum(np.square(root).sum(axis=0), 1.0)
     wider = marginal.at(here.scales + lean, fit.mode.weights, fit.precisions).fit
     fit = replace(fit, converged=bool(converged and fit.converged), n_rounds=n_moves)
-    return Peak(fit, wider, nodes, held, root, root @ slopes)
+    return Peak(fit, wider, nodes, held, root, shifts)
 
 
 class _Trial(NamedTuple):
@@ -126,10 +124,10 @@ class _Marginal:
         """Find the mode, and the other precisions."""
         return self._solve(scales, start, precisions, self.nodes, tolerance)
 
-    def derivatives(self, centre: _Trial, steps: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the gradient, minus the Hessian, and the mode's (scales, weights) derivatives."""
+    def derivatives(self, centre: _Trial, moves: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the gradient, minus the Hessian, and the mode's derivatives, along some rows."""
         weights, precisions = centre.fit.mode.weights, centre.fit.precisions
-        moves, everything = np.diag(steps), np.arange(len(precisions))
+        everything = np.arange(len(precisions))
 
         def rise(move: Floats, start: Floats) -> tuple[float, Floats]:
             trial = self._solve(
@@ -140,11 +138,10 @@ class _Marginal:
         up, above = map(np.array, zip(*(rise(move, weights) for move in moves), strict=True))
         down, below = map(np.array, zip(*(rise(-move, weights) for move in moves), strict=True))
         bends = np.diag(-up - down)
-        for a, b in combinations(range(len(steps)), 2):
+        for a, b in combinations(range(len(moves)), 2):
             both = rise(moves[a] + moves[b], above[a] + above[b] - weights)[0]
             bends[a, b] = bends[b, a] = up[a] + up[b] - both
-        slopes = (above - below) / (2 * steps[:, None])
-        return (up - down) / (2 * steps), bends / steps / steps[:, None], slopes
+        return (up - down) / 2, bends, (above - below) / 2
 
     def _solve(
         self, scales: Floats, start: Floats, precisions: Floats, fixed: Integers, tolerance: float

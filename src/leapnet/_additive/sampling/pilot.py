@@ -26,20 +26,28 @@ from leapnet._mcmc.arrow_factor import ArrowFactor, ArrowLayout
 from leapnet._mcmc.prior import Prior
 from leapnet._mcmc.sampler import Step
 from leapnet._mcmc.split_hmc import ArrowHint, Drift, Ellipse, SplitHMC
+from leapnet._model.noise import LEAST_VARIANCE
+from leapnet._results.diagnostics import diagnose
 from leapnet._typing import Floats, Integers
-from leapnet.samplers import Gibbs, Repeat
+from leapnet.samplers import Gibbs, Interweave, Repeat
 
 _FIRST_PRECISION, _FIRST_SPREAD, _FIRST_STEPS = 2.0, 0.5, 6
 _NEWTON_STEPS, _DRIFT_FACTOR = 30, 1.1
-# Short stages move one scale at a time until none drifts. Two longer ones then learn their shape.
-_SHORT_STAGE, _MOST_SHORT_STAGES, _LONG_STAGES = 16, 12, (40, 100)
+# Short stages move one scale at a time until none drifts. Longer ones then learn their shape.
+_SHORT_STAGE, _MOST_SHORT_STAGES = 16, 12
+_LONG_STAGES = (40, 100)
 _EXPANSION_DRAWS, _N_STARTS, _WARMUP = 32, 16, 20
+# One stage may miss the places that need short steps, so a late one cannot drop many.
+_LEAST_STEP_FACTOR = 0.66
 _ANGLE, _ACCEPTANCE, _STEP_RANGE = 1.7, 0.8, (2, 64)
 # The groups' scales share an ellipse, unless they are more than the first of these. Others come in
 # sets of the second.
 _MOST_ON_ELLIPSE, _FEW_ON_ELLIPSE = 8, 3
-# A sweep is repeated until no scale's autocorrelation is above the first, up to the second.
-_MOST_AUTOCORRELATION, _MOST_REPEATS = 0.6, 8
+# In sweeps for an effective draw. Past the first, longer stages follow while they are cheap. Past
+# the second, a draw takes several sweeps, up to a limit that is higher if they are cheap.
+_SLOW, _SLOWEST, _LONGEST_STAGE, _MOST_REPEATS = 4.0, 6.0, 3200, (8, 64)
+# In rows read, to which each pass adds some for all else that it does.
+_FREE_STAGE, _CHEAP_STAGE, _CHEAP_DRAW, _ROWS_OF_OVERHEAD = 1e6, 1e7, 2e5, 500
 
 
 def piloted_plan(cost: Cost, dtype: str, seed: np.random.SeedSequence) -> AdditivePlan:
@@ -50,49 +58,55 @@ def piloted_plan(cost: Cost, dtype: str, seed: np.random.SeedSequence) -> Additi
             break
     for n_sweeps in _LONG_STAGES:
         pilot.advance(n_sweeps * (1 + pilot.is_exact), is_joint=True)
+    row_cost = len(cost.model.rows) + _ROWS_OF_OVERHEAD
+    # An sd can trade off against the noise along an arc, of which a short stage sees only a part.
+    may_curve = len(pilot.own) > 0 and len(pilot.group_nodes) > 0
+    while (n_sweeps := 2 * n_sweeps) <= _LONGEST_STAGE:
+        work = n_sweeps * pilot.passes * row_cost
+        if work > (_CHEAP_STAGE if pilot.slowness > _SLOW else _FREE_STAGE * may_curve):
+            break
+        pilot.advance(n_sweeps, is_joint=True)
     plan = pilot.plan(is_joint=True)
-    if (slowest := min(pilot.autocorrelation, 0.99)) > _MOST_AUTOCORRELATION:
-        repeats = math.ceil(math.log(_MOST_AUTOCORRELATION) / math.log(slowest))
-        plan = replace(plan, steps=[Repeat(plan.steps, min(repeats, _MOST_REPEATS))])
+    most = np.clip(_CHEAP_DRAW // (pilot.passes * row_cost), *_MOST_REPEATS)
+    if (repeats := int(min(math.ceil(pilot.slowness / _SLOWEST), most))) > 1:
+        plan = replace(plan, steps=[Repeat(plan.steps, repeats)])
     return replace(plan, n_gradients=cost.n_passes + pilot.n_gradients, spare=[pilot.kernels])
 
 
 class _Pilot:
     """One chain, and what it has shown so far.
 
-    Its *scales* are ``log(sd + offset)``, for each precision and then for any Gaussian noise.
+    Its *scales* are ``log(sd + offset)``, for each precision and then for the likelihood's own.
     """
 
     def __init__(self, cost: Cost, dtype: str, seed: np.random.SeedSequence) -> None:
         model, self.cost, self.dtype, self.seed = cost.model, cost, dtype, seed
         self.basis = ChainBasis.of(model)
         self.kernels = Kernels(self.basis, cost.make_kernel, cost.n_threads)
-        prior, self.is_exact = self.basis.prior, model.log_sigma is not None
+        prior, self.is_exact = self.basis.prior, model.noise == "gaussian"
+        self.own = prior[model.baseline.name].index[0, model.scale_cells]
         hyperprior = prior.hyperprior
         self.is_of_groups = np.array([block.kind == "groups" for block in model.terms.blocks], bool)
         precisions = cost.first_precisions()
         of_groups = self.group_nodes = np.flatnonzero(self.is_of_groups)
         precisions[of_groups] = np.maximum(precisions[of_groups], _FIRST_PRECISION)
-        weights = cost.start() if self.is_exact else _climbed(cost, precisions)
+        weights = cost.start() if self.is_exact else _climbed(cost, precisions, self.own)
         self.starts = np.append(weights, precisions)[None]
         gradient, matrix = self._expansion(weights[None])
         self.dense, self.parts = partition(model, matrix)
-        self.log_sigma = -1
-        if model.log_sigma is not None:  # The start has a noise of one, as the hint needs.
-            self.log_sigma = int(prior[model.baseline.name].index[0, model.log_sigma])
-            self.dense = self.dense[self.dense != self.log_sigma]
-        self.hint = self._hint(matrix, matrix @ weights - gradient)
+        self.dense = np.setdiff1d(self.dense, self.own)
+        self.hint = self._hint(matrix, gradient, weights[None])
         self.by_gibbs = left_to_gibbs(prior)
-        self.moving = np.append(hyperprior.is_learnt, self.is_exact)
+        self.moving = np.append(hyperprior.is_learnt, np.ones(len(self.own), dtype=bool))
         self.moving[self.by_gibbs] = False
-        self.has_offset = np.ones(len(self.moving), dtype=bool)
+        self.has_offset = np.arange(len(self.moving)) < prior.n_precisions + bool(model.noise)
         for tie in prior.ties:
             self.has_offset[tie.odds] = False
         self.offset = self.has_offset * self._sds(self.starts)[0]
         self.mean = np.log(self._sds(self.starts)[0] + self.offset)
         self.covariance = _FIRST_SPREAD**2 * np.eye(len(self.mean))
         self.n_steps = 1 if self.is_exact else _FIRST_STEPS
-        self.n_gradients, self.autocorrelation = 0, 0.0
+        self.n_gradients, self.passes, self.slowness = 0, 1.0, 1.0
 
     def plan(self, is_joint: bool) -> AdditivePlan:
         """Return the plan as it stands."""
@@ -109,6 +123,10 @@ class _Pilot:
         steps: list[Step] = [SplitHMC(self.n_steps, _ANGLE)]
         if self.moving.any() or self.by_gibbs:
             steps.insert(0, Gibbs(precisions=self.by_gibbs if self.is_exact else True))
+        if (
+            self.slowness > _SLOWEST and not self.is_exact
+        ):  # Where the Gaussian fails, these do not.
+            steps.insert(0, Interweave(2))
         return AdditivePlan(
             basis=self.basis,
             gaussian=replace(self.hint, ellipses=ellipses),
@@ -125,7 +143,7 @@ class _Pilot:
         draws, spent = run_briefly(
             plan, self.kernels, 0, n_sweeps, self.seed, self.cost.n_threads, n_chains=1
         )
-        self.n_gradients += spent
+        self.n_gradients, self.passes = self.n_gradients + spent, max(spent / n_sweeps, 1)
         first = 0 if is_joint else n_sweeps // 2
         points = draws.values[0, first:, : self.starts.shape[1]]
         self.starts = _spread(points, _N_STARTS)
@@ -134,40 +152,42 @@ class _Pilot:
         scales, before = np.log(sds + self.offset), np.log(before + self.offset)
         self.mean = scales.mean(axis=0)
         changes, worth = scales - self.mean, len(scales) / 3
-        earlier = np.diag(self.covariance.diagonal()) / (1 if is_joint else 4)
+        earlier = self.covariance if is_joint else np.diag(self.covariance.diagonal()) / 4
         weight = len(self.mean) ** 0.5 if is_joint else 1.0
         self.covariance = (changes.T @ changes / 3 + weight * earlier) / (worth + weight)
         variances = np.maximum(changes.var(axis=0), 1e-300)
-        jumps = np.mean(np.diff(scales, axis=0) ** 2, axis=0)
-        self.autocorrelation = np.max(1 - jumps / 2 / variances, where=self.moving, initial=0)
+        if is_joint and self.moving.any():
+            ess = diagnose(scales[None, :, self.moving]).ess_bulk
+            self.slowness = n_sweeps / np.nan_to_num(ess, nan=1.0).min()
         acceptance = draws.statistics["acceptance"][0, first:].mean()
         if not self.is_exact:
             # The energy's error is Gaussian, with an sd that goes as the square of the step.
             error = ndtri(np.clip(acceptance, 0.02, 0.99) / 2) / ndtri(_ACCEPTANCE / 2)
-            self.n_steps = int(np.clip(math.ceil(self.n_steps * math.sqrt(error)), *_STEP_RANGE))
+            factor = max(math.sqrt(error), _LEAST_STEP_FACTOR * is_joint)
+            self.n_steps = int(np.clip(math.ceil(self.n_steps * factor), *_STEP_RANGE))
             some = _spread(points, _EXPANSION_DRAWS)
             weights, precisions = np.split(some, [self.basis.prior.n_weights], axis=1)
             gradient, matrix = self._expansion(weights)
-            self.hint = self._hint(matrix, matrix @ weights.mean(axis=0) - gradient)
+            self.hint = self._hint(matrix, gradient, weights)
             if is_joint and self.is_of_groups.any():
-                self.hint = self._with_drift(matrix, weights, precisions, gradient)
+                self.hint = self._with_drift(weights, precisions, gradient)
         has_settled = (self.mean - before) ** 2 <= 4 * variances
         return bool(has_settled[self.moving].all() and acceptance > _ACCEPTANCE / 2)
 
     def _sds(self, points: Floats) -> Floats:
-        sigma = np.exp(points[:, self.log_sigma]) if self.is_exact else np.ones(len(points))
-        return np.column_stack([points[:, self.basis.prior.n_weights :] ** -0.5, sigma])
+        precisions = points[:, self.basis.prior.n_weights :]
+        return np.hstack([precisions**-0.5, np.exp(points[:, self.own])])
 
     def _node_sets(self, part: Integers) -> list[Integers]:
         """Return the sets of scales that move together while this part does."""
         prior, inside = self.basis.prior, np.append(self.dense, part)
         is_held = prior.ranks > 0
         is_held[prior.group[inside][prior.penalty[inside] > 0]] = False
-        is_main = np.arange(len(self.moving)) == prior.n_precisions
+        is_main = np.arange(len(self.moving)) >= prior.n_precisions
         is_main[: len(self.is_of_groups)] = self.is_of_groups
         for tie in prior.ties:
             is_held[tie.odds], is_main[tie.odds] = is_held[tie.nodes[0]], True
-        moving, sets = self.moving & ~np.append(is_held, False), []
+        moving, sets = self.moving & ~np.pad(is_held, (0, len(self.own))), []
         for is_chosen, most in (~is_main, _FEW_ON_ELLIPSE), (is_main, _MOST_ON_ELLIPSE):
             if len(nodes := np.flatnonzero(moving & is_chosen)):
                 sets += np.array_split(nodes, math.ceil(len(nodes) / most))
@@ -177,38 +197,48 @@ class _Pilot:
         gradient, hessian = self.cost.averaged_over(points)[1:]
         return gradient, _convex(self.cost, hessian)
 
-    def _with_drift(
-        self, matrix: Any, weights: Floats, precisions: Floats, gradient: Floats
-    ) -> ArrowHint:
+    def _with_drift(self, weights: Floats, precisions: Floats, gradient: Floats) -> ArrowHint:
         """Return the hint with a slope that follows the groups' sds, as the average slope does.
 
         The same draws are spread as under a larger sd, so that little of the change is noise.
         """
         prior, centre = self.basis.prior, weights.mean(axis=0)
         typical, nodes, slopes = np.median(precisions, axis=0), [], []
+        noise = self._noise(weights)
         for part in self.parts:
             factor = ArrowFactor(ArrowLayout(self.hint, part, prior), Prior(prior))
             own = np.intersect1d(prior.group[np.append(self.dense, part)], self.group_nodes)
             for node in np.setdiff1d(own, nodes):
                 wider = typical.copy()
                 wider[node] /= _DRIFT_FACTOR
-                moved = centre + factor.rescaled(weights - centre, typical, wider)
+                moved = centre + factor.rescaled(weights - centre, typical, wider, noise)
                 change = gradient - sum(self.cost.evaluate(each)[1] for each in moved) / len(moved)
                 nodes.append(node)
                 slopes.append(np.nan_to_num(change) / math.log((1 + _DRIFT_FACTOR) / 2))
         drift = Drift(np.array(nodes), typical[nodes], np.array(slopes))
         level = np.log1p(drift.typical / precisions[:, nodes]).mean(axis=0)
-        return replace(self.hint, slope=self.hint.slope - level @ drift.slopes, drift=drift)
+        return replace(self.hint, slope=self.hint.slope - level @ drift.slopes / noise, drift=drift)
 
-    def _hint(self, matrix: Any, slope: Floats) -> ArrowHint:
-        model, hint = self.cost.model, bare_hint(matrix, slope, self.dense, self.parts)
+    def _noise(self, weights: Floats) -> float:
+        """Return the mean precision of any noise."""
+        if not self.cost.model.noise:
+            return 1.0
+        return float(np.mean(1 / (np.exp(2 * weights[:, self.own[0]]) + LEAST_VARIANCE)))
+
+    def _hint(self, matrix: Any, gradient: Floats, weights: Floats) -> ArrowHint:
+        model, noise = self.cost.model, self._noise(weights)
+        slope = matrix @ weights.mean(axis=0) - gradient
+        hint = bare_hint(matrix / noise, slope / noise, self.dense, self.parts)
         # Cox's likelihood, whose rows meet, cannot see a shift of all the predictors.
         is_level = (model.rows.slopes == 1).all(axis=0) & (not model.is_sum_over_rows)
         return replace(
             hint,
             held_precisions=list(range(self.basis.prior.n_precisions)),
             level_nodes=self.group_nodes[is_level].tolist(),
-            log_sigma=self.log_sigma,
+            scale_weights=self.own,
+            has_noise=bool(model.noise),
+            is_exact=self.is_exact,
+            diagonal=hint.diagonal * noise,
         )
 
 
@@ -224,13 +254,14 @@ def _convex(cost: Cost, hessian: Hessian) -> Any:
     return hessian.arrow(cost.local).without_negative_curvature().sparse()
 
 
-def _climbed(cost: Cost, precisions: Floats) -> Floats:
-    """Return a point near the mode, by Newton steps that factorise nothing."""
+def _climbed(cost: Cost, precisions: Floats, held: Integers) -> Floats:
+    """Return a point near the mode, given the weights ``held``, by Newton steps that factorise nothing."""
     parameters = cost.coordinates.parameters
     posterior, point = Penalised(cost, parameters, precisions), cost.start()
     prior = sparse.diags_array(parameters.weight_precisions(precisions))
     value, gradient = posterior.evaluate(point)
     for _ in range(_NEWTON_STEPS):
+        gradient[held] = 0
         matrix = _convex(cost, cost.expand(point)[2]) + prior
         step = -cg(matrix, gradient, rtol=1e-3, M=sparse.diags_array(1 / matrix.diagonal()))[0]
         before = value
