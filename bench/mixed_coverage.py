@@ -2,6 +2,7 @@
 
 The truths are fixed, and no prior generated them. `within` varies inside the groups and `between`
 only across them. Under "slopes" each group also has its own effect of `within`.
+To save time, the chains stop at an ESS of 400.
 """
 
 import argparse
@@ -49,7 +50,8 @@ def main() -> None:
     for family, n_groups, sd in itertools.product(options.families, options.groups, options.sds):
         truth, errors, hits, n_warned = TRUTH | {"sd(g)": sd}, [], [], 0
         for seed in range(options.replicates):
-            model = Regression(formula, family=family, method=options.method, random_state=seed)
+            model = Regression(formula, family=family, method=options.method, target_ess=400)
+            model.set_params(random_state=seed)
             with warnings.catch_warnings(record=True, action="always") as caught:
                 table = model.fit(simulate(family, n_groups, sd, options.slopes, seed)).summary()
             n_warned += bool(caught)

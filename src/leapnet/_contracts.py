@@ -135,8 +135,8 @@ class Settings:
         Those that are not at their defaults.
     n_draws, auto_draws : int, bool
         With "auto", chains choose their own length, and ``n_draws`` is what other methods take.
-    most_auto_draws : int
-        Where "auto" ends in any case.
+    first_check, most_auto_draws : int
+        Where a run that chooses its length may first end, and where "auto" ends in any case.
     started : float
         When the call began, by ``time.monotonic``.
     earlier : Fit or None
@@ -163,6 +163,7 @@ class Settings:
     random_state: Any
     started: float = field(default_factory=time.monotonic)
     earlier: "Fit[Any] | None" = None
+    first_check: int = 100
     most_auto_draws: int = 4000
 
 

@@ -131,6 +131,11 @@ def test_a_known_batch_keeps_its_effect_in_a_new_cask():
     assert model.predict({"batch": ["A"], "cask": ["z"]})[0] == pytest.approx(expected)
 
 
+def test_a_column_of_groups_in_another_case_is_not_taken_as_absent():
+    with pytest.raises(ValueError, match=r"'Batch'.*'batch'"):
+        fitted("pastes").predict({"Batch": ["A"], "cask": ["a"]})
+
+
 def test_counts_of_trials():
     model, herds = fitted("cbpp"), table("cbpp")
     chance, size = model.predict_draws(herds), herds["size"].to_numpy()

@@ -5,7 +5,6 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from leapnet import Regression
 from leapnet.exceptions import DataWarning
 from leapnet.priors import HalfT, Normal
 from tests.regression.fits import quick, simulated
@@ -71,7 +70,7 @@ def test_too_many_crossed_groups_are_refused():
     rows = np.arange(40_000)
     frame = {"y": np.sin(rows), "a": rows // 2, "b": rows % 19_999}
     with pytest.raises(ValueError, match="limit"):
-        Regression("y ~ (1 | a) + (1 | b)").fit(frame)
+        quick("y ~ (1 | a) + (1 | b)").fit(frame)
 
 
 def test_the_second_label_is_a_success():

@@ -52,6 +52,7 @@ def test_the_posterior_lies_near_the_point_estimate(name):
     for row, estimate in alone.items():
         assert abs(summary[row, "coef"] - estimate) < summary[row, "sd"], row
     assert fitted(name).convergence_.converged and summary["ess_bulk"].min() >= 400
+    assert summary["r_hat"].max() < 1.01 and fitted(name).posterior_.n_draws >= 1000
 
 
 def test_group_effects_are_lme4s():

@@ -77,6 +77,14 @@ def test_a_spent_budget_leaves_a_model_that_predicts(family):
     assert model.posterior_.provisional and np.isfinite(model.log_predictive(frame)).all()
 
 
+def test_runs_are_shorter_when_asked_or_when_draws_are_large(monkeypatch):
+    frame, model = simulated("gaussian"), Regression("y ~ x + (1 | g)", random_state=0)
+    assert model.fit(frame).posterior_.n_draws == 1000
+    assert model.set_params(target_ess=400).fit(frame).posterior_.n_draws < 500
+    monkeypatch.setattr("leapnet._regression.estimator._USUAL_BYTES", 1)
+    assert model.set_params(target_ess=None).fit(frame).posterior_.n_draws < 1000
+
+
 def test_a_warm_start_takes_more_rows():
     frame = simulated("poisson")
     model = sampler(warm_start=True, n_warmup="auto", n_draws=200).fit(frame[::2]).fit(frame)

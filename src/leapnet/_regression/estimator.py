@@ -31,6 +31,17 @@ from leapnet._runs.fit import sample
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
+# Fewer draws leave the ends of intervals unsteady, but those of very many groups fill the memory.
+_USUAL_DRAWS, _USUAL_BYTES = 1000, 1 << 28
+
+
+def _mcmc(problem: RegressionProblem, settings: Settings) -> Fit[RegressionProblem]:
+    if settings.target_ess is None:
+        affordable = _USUAL_BYTES // (8 * settings.n_chains * problem.parameters.n_weights)
+        first = max(min(_USUAL_DRAWS, affordable), settings.first_check)
+        settings = replace(settings, first_check=first)
+    return sample(problem, settings)
+
 
 def _laplace(problem: RegressionProblem, settings: Settings) -> Fit[RegressionProblem]:
     with one_blas_thread():
@@ -62,8 +73,8 @@ class Regression(RegressionPredictions):
     n_chains, thin : int
     n_warmup : "auto" or int
     n_draws : "auto" or int
-        The draws kept in each chain, one from every ``thin`` sweeps. "auto" stops when the chains
-        have converged with an ESS of 400, or have stopped gaining. To "laplace" it is 1,000.
+        The draws kept in each chain, one from every ``thin`` sweeps. "auto" is 1,000, or up to
+        4,000 if an R-hat under 1.01 and an ESS of 400 need more. Very many groups may get fewer.
     max_time : float, optional
         Seconds for one call of ``fit`` or ``extend``, which always ends with a model that predicts.
     target_ess : float, optional
@@ -111,7 +122,7 @@ class Regression(RegressionPredictions):
     """
 
     _methods: ClassVar = {
-        "mcmc": Method("MCMC", sample, ("sampler", "checkpoint")),
+        "mcmc": Method("MCMC", _mcmc, ("sampler", "checkpoint")),
         "laplace": Method("Laplace approximation", _laplace),
     }
     _problem_class = RegressionProblem

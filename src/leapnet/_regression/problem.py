@@ -104,6 +104,8 @@ class RegressionProblem:
             rows = replace(rows, offset=rows.offset / self.targets.scale)
         may_lack = table.is_named and self.design.array_width is None
         is_absent = [may_lack and not all(map(table.has, t.columns)) for t in self.design.groups]
+        if any(is_absent):
+            self._check_case(table)
         return NewRows(self.model.projected(rows), np.array(is_absent, dtype=bool))
 
     def fitted_attributes(self) -> dict[str, Any]:
@@ -176,6 +178,18 @@ class RegressionProblem:
         model, targets = RegressionModel(**options, **data), Targets.from_record(record["targets"])
         digest = record["digest"] and Digest(**record["digest"])
         return cls(model, design, targets, record["prior_note"], digest, cluster, adjustments)
+
+    def _check_case(self, table: Table) -> None:
+        """Refuse a column of groups that only seems absent, and would be averaged over."""
+        others = {
+            table.names[k].casefold(): table.names[k] for k in table.others(self.design.columns)
+        }
+        for column in self.design.columns:
+            if not table.has(column) and (near := others.get(column.casefold())):
+                raise ValueError(
+                    f"X has {near!r}, where the fit had {column!r}. Rename it, or drop it to "
+                    "average over the groups."
+                )
 
     def _data(self) -> Record:
         own = pick(self.model, "targets", "trials", "row_weight") | pick(self, "cluster")

@@ -10,7 +10,7 @@ from leapnet._results.convergence import LIMITS, mixes_well, smallest_ess
 from leapnet._results.monitoring import Monitored
 from leapnet._typing import Floats
 
-_FIRST_CHECK, _CHECK_GROWTH = 100, 1.25
+_CHECK_GROWTH = 1.25
 # Predictions gain little past the usual length, however slowly their error falls.
 _MOST_FOR_PREDICTIONS = 900
 # In predictive sds. This error costs about 0.001 in the log score.
@@ -39,7 +39,7 @@ def most_draws(settings: Settings) -> int:
 
 def stops(settings: Settings, most: int) -> Iterator[int]:
     """Yield the numbers of draws at which to check, the last of which is ``most``."""
-    n_draws = _FIRST_CHECK
+    n_draws = settings.first_check
     while is_open_ended(settings) and n_draws < most:
         yield n_draws
         n_draws = math.ceil(n_draws * _CHECK_GROWTH)
@@ -77,12 +77,12 @@ def _share_for_summaries(monitored: Monitored, n_draws: int) -> float:
     """Aim at the customary ESS of 400, which leaves a mean an error of 5% of its posterior sd."""
     quantities = monitored.quantities
     ess = smallest_ess(quantities)
-    if n_draws >= _FIRST_ESS_STALL:
+    if n_draws >= _FIRST_ESS_STALL and not monitored.reported:
         half = {name: values[:, : values.shape[1] // 2] for name, values in quantities.items()}
         if not smallest_ess(half) < _STALLED**2 * ess:
             return 1.0
     share = ess / (2 * LIMITS.ess)
-    return share if share < 1 else float(mixes_well(quantities))
+    return share if share < 1 else float(mixes_well(quantities, monitored.reported))
 
 
 def _is_climbing(log_likelihood: Floats) -> bool:
