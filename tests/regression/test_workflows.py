@@ -159,3 +159,13 @@ def test_chains_on_dask_workers(tmp_path):
     with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
         remote = sampler("ordinal", n_jobs=2, progress=True).fit(frame)
     np.testing.assert_array_equal(remote.coef_, sampler("ordinal").fit(frame).coef_)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial", "ordinal"])
+def test_a_true_model_is_calibrated(family):
+    frame = simulated(family, size=100)
+    model = quick("y ~ x + arm + (1 | g)", family, n_draws=25).fit(frame[::2])
+    ax = plots.calibration(model, frame[1::2], n_bins=3, ax=axes())
+    assert len(ax.lines) == (5 if family == "ordinal" else 2)
+    for line in ax.lines[1:]:  # Three binomial sds of 200 rows, and the fit's own error.
+        np.testing.assert_allclose(*line.get_data(), atol=0.12)

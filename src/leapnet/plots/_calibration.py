@@ -13,6 +13,7 @@ from leapnet._multitask.estimator import MultitaskRegressor
 from leapnet._network.classifier import NetworkClassifier
 from leapnet._network.regressor import NetworkRegressor
 from leapnet._options import check_count
+from leapnet._regression.estimator import Regression
 from leapnet._results.summary import check_prob
 from leapnet._survival.estimator import SurvivalNetwork
 from leapnet._typing import Booleans, Floats
@@ -53,11 +54,11 @@ def calibration(
 
     Parameters
     ----------
-    model : SurvivalNetwork, NetworkClassifier, NetworkRegressor or MultitaskRegressor
+    model : SurvivalNetwork, Regression, NetworkClassifier, NetworkRegressor or MultitaskRegressor
     X : data frame or array of shape (rows, inputs)
         For a multitask model, with the column of tasks that ``fit`` named.
     y : array-like
-        The outcomes. For survival, by default the columns of ``X`` that ``fit`` named.
+        The outcomes. By default the columns of ``X`` that ``fit`` or the formula named.
     time : float, optional
         The time of the survival probabilities; by default the median training event time.
     n_bins : int
@@ -81,7 +82,7 @@ def calibration(
     -------
     Axes
     """
-    kinds = (SurvivalNetwork, NetworkClassifier, NetworkRegressor, MultitaskRegressor)
+    kinds = (SurvivalNetwork, Regression, NetworkClassifier, NetworkRegressor, MultitaskRegressor)
     require_fitted(model, kinds, "a survival network, a classifier or a regressor")
     check_prob(prob)
     check_count("n_bins", n_bins)
@@ -93,9 +94,13 @@ def calibration(
     elif unused := [name for name, value in options.items() if value is not None]:
         raise ValueError(f"{unused[0]} applies to survival models, not to {type(model).__name__}.")
     elif isinstance(model, NetworkClassifier):
-        xlabel, ylabel, series = _of_classes(model, X, y, n_bins, prob)
+        codes = match_classes(single_target(y, X), model.classes_)
+        xlabel, ylabel, series = _of_classes(model, X, codes, n_bins, prob)
+    elif isinstance(model, Regression):
+        xlabel, ylabel, series = _of_regression(model, X, y, n_bins, prob)
     else:
-        xlabel, ylabel, series = _of_intervals(model, X, y, n_bins, prob, shift)
+        observed = *real_targets(model, X, y), _new_counts(model, X, shift)
+        xlabel, ylabel, series = _of_intervals(model, X, *observed, n_bins, prob, shift)
 
     ax = axes_or_new(ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
@@ -161,9 +166,18 @@ def _of_survival(
     return (xlabel, f"{estimate} estimate", {"": points}), table.slope
 
 
-def _of_classes(model: NetworkClassifier, X: Any, y: Any, n_bins: int, prob: float) -> _Table:
-    classes, probabilities = model.classes_, model.predict_proba(X)
-    codes, series = match_classes(single_target(y, X), classes), {}
+def _of_regression(model: Regression, X: Any, y: Any, n_bins: int, prob: float) -> _Table:
+    view = model._view()
+    targets, (values, trials) = view.targets, view.observed(X, y)
+    if targets.levels is not None and not targets.has_trials:
+        return _of_classes(model, X, targets.to_model(values), n_bins, prob)
+    sets = None if targets.is_real else view.replicates(X, y, 4 * _COUNT_DRAWS)[2][None, ..., None]
+    given = {"trials": trials} if targets.has_trials else {}
+    return _of_intervals(model, X, values[:, None], (targets.name,), sets, n_bins, prob, given)
+
+
+def _of_classes(model: Any, X: Any, codes: Any, n_bins: int, prob: float) -> _Table:
+    classes, probabilities, series = model.classes_, model.predict_proba(X), {}
     for code in [1] if len(classes) == 2 else range(len(classes)):
         predicted = probabilities[:, code]
         bins = np.searchsorted(np.quantile(predicted, np.arange(1, n_bins) / n_bins), predicted)
@@ -175,12 +189,18 @@ def _of_classes(model: NetworkClassifier, X: Any, y: Any, n_bins: int, prob: flo
 
 
 def _of_intervals(
-    model: Any, X: Any, y: Any, n_bins: int, prob: float, offset: dict[str, Any]
+    model: Any,
+    X: Any,
+    targets: Floats,
+    names: tuple[str, ...],
+    new_counts: Floats | None,
+    n_bins: int,
+    prob: float,
+    options: dict[str, Any],
 ) -> _Table:
-    targets, names = real_targets(model, X, y)
-    new_counts, points = _new_counts(model, X, offset), []
+    points = []
     for level in (np.arange(n_bins) + 0.5) / n_bins:
-        ends = model.predict_interval(X, level, **offset)
+        ends = model.predict_interval(X, level, **options)
         lower, upper = (end.reshape(targets.shape) for end in ends)
         held = np.full(len(names), level)
         if new_counts is not None:

@@ -12,6 +12,7 @@ from leapnet._data.targets import read_weights
 from leapnet._regression.predicting.predictor import NewRows, Predictor
 from leapnet._regression.problem import RegressionProblem
 from leapnet._regression.reporting.tables import WORDS
+from leapnet._regression.targets import Observed
 from leapnet._results.paging import thinned
 from leapnet._typing import Floats, Integers
 
@@ -60,6 +61,10 @@ class RegressionView:
         draws = self.readout.read_some(name, self.draws, shown)
         return [levels[k] for k in shown], draws.reshape(-1, len(shown)).T
 
+    def observed(self, X: Any, y: Any) -> Observed:
+        """Read targets from ``y``, or from ``X`` by the formula's left side."""
+        return self.targets.read(X, y, read_weights(None, X))
+
     def replicates(self, X: Any, y: Any, n_sets: int) -> tuple[Floats, Floats, Floats]:
         """Return the rows' targets and weights, and at most ``n_sets`` sets of new targets."""
         problem = self._problem
@@ -69,7 +74,9 @@ class RegressionView:
             values, trials = problem.observed
         else:
             new, weight = problem.rows(X), read_weights(None, X)
-            values, trials = problem.targets.read(X, y, weight)
+            values, trials = self.observed(X, y)
+        if not len(values):
+            raise ValueError("X has no rows to draw.")
         draws = thinned(self.draws, -(-n_sets // len(self.draws.values)))
         sets = Predictor(self.readout, draws, self._n_threads).sample(new, trials, 0)
         return values, weight, sets.reshape(-1, len(values))[:n_sets]
