@@ -171,6 +171,8 @@ def test_contrasts_are_means_of_predictions():
     assert additive["low", "p_exceeds_first"] == 0.5
     with pytest.raises(ValueError, match="saw no 'c'"):
         model.contrast(frame, "arm", "a", "c")
+    with pytest.raises(ValueError, match="saw no 'z'"):
+        fitted("pastes").contrast(table("pastes"), "cask", "a", "z")
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -232,6 +232,9 @@ class Regression(RegressionPredictions):
         check_choice("missing", self.missing, ("error", "impute"))
         check_choice("unseen", self.unseen, ("error", "average"))
 
+    def _prior_object(self, prior: Any) -> Any:
+        raise ValueError("A regression's prior is a dict: set it whole, as in prior={'x': ...}.")
+
     def _read(self, X: Any, y: Any, sample_weight: Any, cluster: Any = None) -> RegressionProblem:
         problem = read_problem(X, y, sample_weight, cluster, vars(self), self._trusted)
         parameters = problem.parameters

@@ -33,7 +33,12 @@ def with_value(design: Design, X: Any, column: Any, value: Any) -> Any:
 
 def _check_level(design: Design, name: str, value: Any) -> None:
     """Refuse a misspelt category or group, which predictions may average over in silence."""
-    known: dict[str, Any] = {term.column: [*map(label_text, term.levels)] for term in design.groups}
+    known: dict[str, Any] = {
+        column: [*map(label_text, levels)]
+        for term in design.groups
+        for column, levels in zip(term.columns, term.factors or [term.levels], strict=True)
+        if column == name
+    }
     known |= {variable.column: variable.levels for variable in design.variables}
     if (levels := known.get(name)) is not None and find_labels([label_text(value)], levels)[0] < 0:
         raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
