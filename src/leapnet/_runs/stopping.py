@@ -83,7 +83,7 @@ def _share_for_summaries(monitored: Monitored, n_draws: int) -> float:
     """Aim at the customary ESS of 400, which leaves a mean an error of 5% of its posterior sd."""
     quantities = monitored.quantities
     ess = smallest_ess(quantities)
-    if n_draws >= _FIRST_ESS_STALL:
+    if n_draws >= _FIRST_ESS_STALL and not monitored.reported:
         half = {name: values[:, : values.shape[1] // 2] for name, values in quantities.items()}
         if not smallest_ess(half) < _STALLED**2 * ess:
             return 1.0
