@@ -1,6 +1,7 @@
 """The map from a table to the rows that a model sees, learnt at fit and then frozen."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -35,6 +36,18 @@ MAX_COLUMNS = 6000
 def parse_formula(text: str | None, response: bool = False) -> Formula:
     """Check a formula's syntax. None stands for every column; ``response`` marks a regression's."""
     return parse(text, [kind for kind in TERMS if kind.isidentifier()], response)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the search for cycles, which would double the time that a wide table's tuples take."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +89,7 @@ class Design:
     gaps: Gaps | None = None
 
     @classmethod
+    @_without_collections()
     def fit(
         cls,
         formula: str | None,
