@@ -1,6 +1,7 @@
 """The map from a table to the rows that a model sees, learnt at fit and then frozen."""
 
-from collections.abc import Callable, Collection, Sequence
+import gc
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
