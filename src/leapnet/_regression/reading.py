@@ -108,7 +108,7 @@ def read_problem(
     )
     if not model.layout.groups.stop:
         raise ValueError("The formula leaves nothing to estimate. The model with no inputs is '1'.")
-    check_n_weights(model)
+    check_n_weights(model, in_turn=True)
     note = prior_note(design, model.terms, targets.scale, given, _COEF_SD)
     problem = RegressionProblem(model, design, targets, note)
     clusters = None if clusters is None else clusters[counted]
