@@ -384,11 +384,10 @@ def test_gaps_and_unseen_levels_follow_the_encoding():
     with pytest.raises(ValueError, match="unseen at fit"):
         strict.transform(NEW.assign(ecog=9))
     design = Design.fit(formula, X[:-1], missing="impute", unseen="average")[0]
-    with pytest.warns(DataWarning, match="imputed"):
-        filled = design.transform(gappy)
-    assert_same_rows(
-        filled, design.transform({"arm": ["a"], "dose": [X.dose[:-1].median()], "ecog": [0]})
-    )
+    filled = dict(zip(design.names, unscaled(design, design.transform(gappy))[0], strict=True))
+    assert_allclose([filled["arm=b"], filled["arm=c"]], 0, atol=1e-12)
+    assert np.log(X.dose.min()) < filled["log(dose)"] < np.log(X.dose.max())
+    assert 0 < sum(filled[f"ecog={level}"] for level in (1, 2, 3)) < 1  # a mix of levels
     average = design.transform(NEW.assign(arm="new"))
     assert_allclose(np.hstack([average.inputs[:, :2], average.varying]), 0, atol=1e-12)
 
