@@ -18,7 +18,8 @@ from leapnet._families.family_tiles import GaussianTiles, TileFamily
 from leapnet._families.mixture_quantiles import count_quantile, mixture_quantile
 from leapnet._families.student_tiles import (
     LOG_EXCESS_FREEDOM,
-    LOG_SCALE_REACH,
+    LOG_SCALE_FALL,
+    LOG_SCALE_RISE,
     SCATTER_FREEDOM,
     ScaledTiles,
 )
@@ -95,16 +96,18 @@ class StudentNoise(Numeric):
 
     is_student: bool = False
     varies: bool = False
+    rise: float = LOG_SCALE_RISE
 
     def compiled(self) -> TileFamily:
-        return ScaledTiles(self.n_targets, self.is_student, self.varies)
+        return ScaledTiles(self.n_targets, self.is_student, self.varies, self.rise)
 
     def scales(self, outputs: Floats) -> Floats:
         """Return what the noise is multiplied by in each row."""
         if not self.varies:
             return np.ones(1)
         raw = outputs[..., self.n_targets : 2 * self.n_targets]
-        return np.exp(LOG_SCALE_REACH * np.tanh(raw / LOG_SCALE_REACH))
+        reach = np.where(raw < 0, LOG_SCALE_FALL, self.rise)
+        return np.exp(reach * np.tanh(raw / reach))
 
     def freedom(self, outputs: Floats) -> Floats:
         """Return Student's degrees of freedom, from outputs that end in any constants."""
@@ -129,7 +132,7 @@ class StudentNoise(Numeric):
         freedom = self.freedom(outputs)
         roots: list[Floats] = [np.sqrt(noise.diagonal() * (1 - 2 / (freedom + 3))) / scales]
         if self.varies:
-            squashing = 1 - (np.log(scales) / LOG_SCALE_REACH) ** 2
+            squashing = 1 - (np.log(scales) / np.where(scales < 1, LOG_SCALE_FALL, self.rise)) ** 2
             roots.append(np.sqrt(2 - 6 / (freedom + 3)) * squashing)
         if self.is_student:
             roots.append(self._constant_scores(outputs, targets, noise))

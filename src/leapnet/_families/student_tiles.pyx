@@ -12,16 +12,18 @@ from leapnet._families.family_tiles cimport (
     write_row,
 )
 
-# A log scale is its output squashed to within this, so that the noise cannot vanish on tied rows.
-# A wider reach lets a deep network memorise some rows, which stiffens it and costs test score.
-LOG_SCALE_REACH = 1.5
+# A log scale is its output, squashed so as to fall by at most this. The noise then cannot vanish on
+# tied rows, or on rows that a deep network has memorised.
+LOG_SCALE_FALL = 1.5
+# It may rise by so much, which is 3,000-fold and only keeps it finite far from the data.
+LOG_SCALE_RISE = 8.0
 # The degrees of freedom are 2 + exp(x), so that the noise has a variance. x is a constant output
 # plus the first of these, and is held within the second.
 LOG_EXCESS_FREEDOM = (1.5, 9.0)
 # A Gaussian row's precision scatters about the network's value as a Gamma, which makes it t with
 # this freedom. Tied rows draw the scale down, and under thin tails the next such row can cost 1e4.
 SCATTER_FREEDOM = 20.0
-cdef double REACH = LOG_SCALE_REACH, FIXED_FREEDOM = SCATTER_FREEDOM
+cdef double FALL = LOG_SCALE_FALL, FIXED_FREEDOM = SCATTER_FREEDOM
 cdef double EXCESS_CENTRE = LOG_EXCESS_FREEDOM[0], EXCESS_LIMIT = LOG_EXCESS_FREEDOM[1]
 
 
@@ -33,15 +35,18 @@ cdef class ScaledTiles(TileFamily):
     """
 
     cdef bint varies
-    cdef double total_weight
+    cdef double total_weight, rise
 
-    def __cinit__(self, Py_ssize_t n_targets, bint is_student, bint varies):
+    def __cinit__(self, Py_ssize_t n_targets, bint is_student, bint varies,
+                  double rise=LOG_SCALE_RISE):
         self.n_columns = self.n_noisy = max(n_targets, 1)
         self.n_outputs, self.n_constants = self.n_noisy * (1 + varies), self.n_noisy * is_student
-        self.varies = varies
+        self.varies, self.rise = varies, rise
 
     def on(self, targets, weight):
-        cdef ScaledTiles bound = ScaledTiles(self.n_noisy, self.n_constants > 0, self.varies)
+        cdef ScaledTiles bound = ScaledTiles(
+            self.n_noisy, self.n_constants > 0, self.varies, self.rise
+        )
         bound.total_weight = weight.sum()
         return bound
 
@@ -66,6 +71,7 @@ cdef class ScaledTiles(TileFamily):
         cdef const Primitives* simd = primitives(sizeof(double))
         cdef double[MOST_CASES] weight, residual, squashed, inverse_scale, trust, square, work
         cdef double noise, degrees, products, logs, value = 0
+        cdef double rise = self.rise, per_rise = 1 / rise, per_fall = 1 / FALL
         cdef Py_ssize_t r, target, width = tile.width, size = self.n_noisy
         read_row(weight, tile, tile.weight, 0)
         for target in range(size):
@@ -75,11 +81,11 @@ cdef class ScaledTiles(TileFamily):
             if self.varies:
                 read_row(squashed, tile, tile.outputs, size + target)
                 for r in range(width):
-                    squashed[r] *= 1 / REACH
+                    squashed[r] *= per_fall if squashed[r] < 0 else per_rise
                 simd.tanh(squashed, width)
-                value -= REACH * simd.dot(weight, squashed, width)
                 for r in range(width):
-                    inverse_scale[r] = -REACH * squashed[r]
+                    inverse_scale[r] = -squashed[r] * (FALL if squashed[r] < 0 else rise)
+                value += simd.dot(weight, inverse_scale, width)
                 simd.exp(inverse_scale, width)
             else:
                 for r in range(width):

@@ -17,9 +17,9 @@ from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._network import limits, options
-from leapnet._network.architecture import automatic_layers
+from leapnet._network.automatic import automatic_layers, draws_to_keep
 from leapnet._network.layers import Sizes
-from leapnet._network.methods import METHODS
+from leapnet._network.methods import METHODS, is_budgeted
 from leapnet._network.model import NetworkModel
 from leapnet._network.predicting.predictor import (
     DrawPredictor,
@@ -40,9 +40,12 @@ from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scali
 from leapnet._options import entropy_from, is_auto, is_word
 from leapnet._results.draws import Draws
 from leapnet._results.summary import Summary
+from leapnet._runs.fit import ChainFit
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.priors._network import NetworkPrior, as_network_prior
+
+_USUAL_DRAWS = 1000
 
 
 def _uses_smc(estimator: "NetworkEstimator") -> bool:
@@ -65,7 +68,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     _fit_classes = (*SamplingEstimator._fit_classes, ParticleFit)
     _has_real_targets: ClassVar[bool] = True
 
-    n_hidden: int | tuple[int, ...] | str = 16
+    n_hidden: int | tuple[int, ...] | str = "auto"
     _: KW_ONLY
     prior: str | NetworkPrior = "auto"
     method: str = "mcmc"
@@ -80,7 +83,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     sampler: Any = "auto"
     n_chains: int = 4
     n_warmup: int | str = "auto"
-    n_draws: int | str = 1000
+    n_draws: int | str | None = None
     thin: int = 1
     max_time: float | None = None
     target_ess: float | None = None
@@ -176,6 +179,19 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
 
     # Fitting.
 
+    @property
+    def _wanted_draws(self) -> int | str:
+        if self.n_draws is not None:
+            return self.n_draws
+        return "auto" if is_auto(self.n_hidden) else _USUAL_DRAWS
+
+    def _solve(self, *args: Any, **kwargs: Any) -> Self:
+        fit, settings = super()._solve(*args, **kwargs)._fit, self._settings()
+        # A checkpoint holds every draw, and later calls go on from those.
+        if isinstance(fit, ChainFit) and settings.checkpoint is None and is_budgeted(fit.problem, settings):
+            self._adopt(fit.thinned(draws_to_keep(fit.run.width), settings))
+        return self
+
     def _read(
         self,
         X: Any,
@@ -260,7 +276,9 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             last = self._last_fit.problem.model
             if last.has_direct_path and len(last.inputs) <= n_rows <= 2 * len(last.inputs):
                 return last.hidden, True
-        return automatic_layers(n_rows, n_inputs, self.method)
+        # The other methods take a prior of the user's own to describe the whole network.
+        is_usual = is_auto(as_network_prior(self.prior).input_weights)
+        return automatic_layers(n_rows, n_inputs, self.method), is_usual or self.method == "mcmc"
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None, offset: Any = None
@@ -327,15 +345,15 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         rows, weight = self._rows(X, offset), read_weights(sample_weight, X)
         targets = self._targets.transform(self._new_columns(y, X, weight), rows.offset)
         values = self._predictor().log_predictive(rows.inputs, targets)
-        return (values - self._targets.log_scale) * weight
+        return (values - self._targets.log_scales(targets)) * weight
 
     def _predictor(self) -> NetworkPredictor:
-        fit = self._fit
+        fit, model, targets = self._fit, self._fit.problem.model, self._targets
+        log_unit = targets.scale if targets.distribution.is_logged else None
         if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
-            return TangentPredictor(
-                fit.problem.model, gaussian, fit.posterior is None, self._threads()
-            )
-        return DrawPredictor(fit.problem.model, fit.draws(), self._threads())
+            is_point = fit.posterior is None
+            return TangentPredictor(model, gaussian, is_point, self._threads(), log_unit)
+        return DrawPredictor(model, fit.draws(), self._threads(), log_unit)
 
     def _draws(self) -> Draws:
         """Return the posterior's draws, or make some from a point estimate's Wald Gaussian."""
@@ -367,7 +385,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the (chain, draw, row) log-likelihood of each training row, counted once."""
         values = self._predictor().pointwise_log_likelihood(self._draws())
-        values -= self._targets.log_scale
+        values -= self._targets.log_scales(self._fit.problem.model.targets)
         return values
 
     def _observations(self) -> tuple[str, Floats]:

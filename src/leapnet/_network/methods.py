@@ -10,6 +10,7 @@ from leapnet._approx.gaussian import Estimate
 from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import listing, warn
 from leapnet._estimator.sampling import Method
+from leapnet._network.mcmc.plan import short_run
 from leapnet._network.optimising.evidence import fit_evidence
 from leapnet._network.optimising.point import fit_point, separating_inputs
 from leapnet._network.optimising.training import Trainer
@@ -21,6 +22,17 @@ from leapnet._options import entropy_from
 from leapnet._runs.fit import sample
 from leapnet._threads import one_blas_thread
 from leapnet.exceptions import ConvergenceWarning
+
+
+def is_budgeted(problem: NetworkProblem, settings: Settings) -> bool:
+    """Tell whether the layers and the length are both left to the library."""
+    return problem.model.has_direct_path and settings.auto_draws and settings.target_ess is None
+
+
+def _mcmc(problem: NetworkProblem, settings: Settings) -> Fit[NetworkProblem]:
+    if is_budgeted(problem, settings):
+        settings = replace(settings, most_auto_draws=short_run(problem.model)[1])
+    return sample(problem, settings)
 
 
 def _optimise(
@@ -78,7 +90,7 @@ _OPTIMISING = ("optimizer", "n_restarts", "max_iter")
 _PRUNING = (*_OPTIMISING, "selection", "pruning")
 
 METHODS: dict[str, Method[NetworkProblem]] = {
-    "mcmc": Method("MCMC", sample, ("sampler", "checkpoint")),
+    "mcmc": Method("MCMC", _mcmc, ("sampler", "checkpoint")),
     "smc": Method("sequential Monte Carlo", ParticleFit.of, ("sampler",)),
     "laplace": Method("the evidence framework", _laplace, _OPTIMISING),
     "variational": Method("variational inference", _variational, (*_OPTIMISING, "covariance")),

@@ -15,7 +15,7 @@ from leapnet._network.optimising.pruning import PRUNERS
 from leapnet._network.optimising.selection import CRITERIA
 from leapnet._network.optimising.training import OPTIMIZERS
 from leapnet._network.optimising.variational import COVARIANCES
-from leapnet._network.reading.targets import GAUSSIAN, LIKELIHOODS, NOISES, Distribution
+from leapnet._network.reading.targets import LIKELIHOODS, NOISES, Distribution
 from leapnet._options import check_choice, check_count, is_auto, is_word
 from leapnet.priors._network import NetworkPrior, as_network_prior, as_weight_prior
 
@@ -75,7 +75,7 @@ def check_distribution(distribution: Distribution, method: Any, prior: Any) -> N
             "each row that is fitted well, so the intervals would be too narrow. Use "
             "method='mcmc', 'smc' or 'variational'."
         )
-    if distribution != GAUSSIAN and as_network_prior(prior).full_noise:
+    if not distribution.is_gaussian and as_network_prior(prior).full_noise:
         raise ValueError(
             "full_noise=True needs likelihood='gaussian' and noise='constant': under the others "
             "the targets are independent given the network."

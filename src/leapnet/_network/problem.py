@@ -60,7 +60,9 @@ class NetworkProblem:
     @property
     def log_scale(self) -> float:
         """What to subtract from the log density of all the rows to have it in the user's units."""
-        return self.targets.log_scale * (self.totals.weight or self.totals.n_rows)
+        totals = self.totals
+        mean = np.log(self.targets.scale).sum() + totals.mean_log_target
+        return float(mean * (totals.weight or totals.n_rows))
 
     @cached_property
     def totals(self) -> Totals:
@@ -72,7 +74,9 @@ class NetworkProblem:
             median = weighted_quantiles(model.targets[:, -1], model.weight, 0.5)
             offset = float(median - self.targets.center[0])
         weight = float(model.weight.sum()) if (model.weight != 1).any() else None
-        return Totals(len(model.inputs), weight, offset)
+        logs = self.targets.log_scales(model.targets) - np.log(self.targets.scale).sum()
+        mean_log = float(np.average(logs, weights=model.weight))
+        return Totals(len(model.inputs), weight, offset, mean_log)
 
     def rows(self, X: Any, offset: Any = None) -> NetworkRows:
         """Read new rows."""
@@ -114,7 +118,7 @@ class NetworkProblem:
     def identity(self) -> Record:
         data = {"inputs": self.input_map.encoded(self.model.inputs)}
         data |= pick(self.model, "targets", "weight")
-        return {"encoding": [self.encoding.identity(), self.targets.record()], "data": data}
+        return {"encoding": [self.encoding.identity(), self.targets.identity()], "data": data}
 
     def record(self) -> Record:
         shape = pick(self.model, "hidden", "has_direct_path") | {"input_sd": self.input_sd}

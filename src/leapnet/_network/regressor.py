@@ -14,8 +14,10 @@ from leapnet._network.docstrings import with_shared_manual
 from leapnet._network.estimator import NetworkEstimator, only_with_smc
 from leapnet._network.reading.targets import Distribution
 from leapnet._network.reporting.misfit import misfit
+from leapnet._options import is_auto, is_word
 from leapnet._results.summary import check_prob
 from leapnet._typing import Floats, Integers
+from leapnet.priors._network import as_network_prior
 
 
 class Variances(NamedTuple):
@@ -79,8 +81,9 @@ class RealTargetEstimator(NetworkEstimator):
     def _moments(self, X: Any, offset: Any) -> tuple[Floats, Variances]:
         rows, targets = self._rows(X, offset), self._targets
         mean, *parts = self._predictor().moments(rows)
-        variances = (targets.shaped(part * targets.scale**2) for part in parts)
-        return targets.restore(mean), Variances(*variances)
+        mean = targets.in_units(mean)
+        unit = mean if targets.distribution.is_logged else targets.scale
+        return targets.shaped(mean), Variances(*(targets.shaped(part * unit**2) for part in parts))
 
 
 @with_shared_manual
@@ -105,7 +108,7 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     """
 
     likelihood: str = "gaussian"
-    noise: str = "constant"
+    noise: str = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit the network, and warn if its residuals belie the likelihood.
@@ -195,7 +198,13 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
 
     @property
     def _distribution(self) -> Distribution:
-        return Distribution(self.likelihood, self.noise)
+        if not is_auto(self.noise):
+            return Distribution(self.likelihood, self.noise)
+        prior = as_network_prior(self.prior)
+        is_free = is_auto(self.n_hidden) and is_auto(prior.noise) and not prior.full_noise
+        may_vary = any(is_word(self.likelihood, word) for word in ("gaussian", "student"))
+        varies = is_free and may_vary and is_word(self.method, "mcmc")
+        return Distribution(self.likelihood, "input" if varies else "constant")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

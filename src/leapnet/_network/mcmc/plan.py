@@ -21,6 +21,7 @@ from leapnet._mcmc.collapsed import Collapsed, MarginalHint
 from leapnet._mcmc.mass_hint import MassHint
 from leapnet._mcmc.sampler import Sampler, Step, whole_sweep
 from leapnet._mcmc.target import Start, Target
+from leapnet._network.automatic import chain_budget
 from leapnet._network.layers import weight_pools
 from leapnet._network.likelihood.marginal import OutputMarginal
 from leapnet._network.mcmc.halving import HalvingHMC
@@ -46,9 +47,9 @@ _DEEP_OPERATIONS, _DEEP_FEWEST_STEPS, _DEEP_MOST_STEPS = 4e7, 32, 64
 # On a large table they are shorter still, so that a budget of a minute holds many.
 _DEEP_MOST_OPERATIONS, _LARGE_TABLE_STEPS = 1e9, 12
 _DEEP_WARMUP = 600
-# It gains more from warm-up than from draws, so a short one still gets this many operations, in at
-# most so many sweeps for each hidden layer.
-_DEEP_SHORT_OPERATIONS, _SHORT_WARMUP_PER_LAYER = 3.5e9, 250
+# Under n_draws="auto" it spends this share of its budget on warm-up, in at most so many sweeps for
+# each hidden layer. However large the table, it gets so many sweeps in all.
+_WARMUP_SHARE, _SHORT_WARMUP_PER_LAYER, _FEWEST_SWEEPS = 0.6, 250, 100
 # With one layer there are few rows, and then the precisions are what mixes most slowly.
 _SHALLOW_MOVES = 6
 # With fewer batches than the first of these, exact trajectories warm up faster and better.
@@ -61,6 +62,7 @@ _COLLAPSED_STEP_COST, _COLLAPSED_TRAJECTORY = 5, 32
 _MOST_COLLAPSED_UNITS, _MOST_COLLAPSED_ROWS = 25, 2000
 # Below this cost of a gradient for each weight, a local mass takes more time than it saves.
 _LOCAL_MASS_OPERATIONS = 1000
+_OPERATIONS_PER_WEIGHT = 200  # of a leapfrog step, beside its gradient
 _TYPICAL_SIZE = 10.0  # of a negative binomial
 
 
@@ -113,12 +115,27 @@ def plan_network(model: NetworkModel, sampler: Any, dtype: str) -> NetworkPlan:
     """Choose the sweep. It depends on the problem's size alone, so nothing is run or drawn."""
     steps = whole_sweep(sampler, partial(_sweep_around, model))
     n_warmup = _DEEP_WARMUP if model.has_direct_path else _WARMUP
-    n_short = _SHORT_WARMUP
-    if model.has_direct_path:
-        most = min(_SHORT_WARMUP_PER_LAYER * len(model.hidden), n_warmup)
-        n_short = int(np.clip(_DEEP_SHORT_OPERATIONS / _operations(model), n_short, most))
+    n_short = short_run(model)[0] if model.has_direct_path else _SHORT_WARMUP
     steps = _default_sweep(model) if steps is None else steps
     return NetworkPlan(model, dtype, steps, n_warmup, n_short)
+
+
+def short_run(model: NetworkModel) -> tuple[int, int]:
+    """Return the warm-up and the most draws that a network with a direct path can afford."""
+    step = _operations(model) + _OPERATIONS_PER_WEIGHT * model.n_weights
+    n_sweeps = max(int(chain_budget(len(model.inputs)) / step / _n_steps(model)), _FEWEST_SWEEPS)
+    most = min(_SHORT_WARMUP_PER_LAYER * len(model.hidden), _DEEP_WARMUP)
+    n_warmup = min(int(_WARMUP_SHARE * n_sweeps), most)
+    return n_warmup, n_sweeps - n_warmup
+
+
+def _n_steps(model: NetworkModel) -> int:
+    """Return the leapfrog steps of a sweep."""
+    operations = _operations(model)
+    if not model.has_direct_path:
+        return int(np.clip(_SWEEP_OPERATIONS / operations, _FEWEST_STEPS, _MOST_STEPS))
+    n_steps = np.clip(_DEEP_OPERATIONS / operations, _DEEP_FEWEST_STEPS, _DEEP_MOST_STEPS)
+    return int(np.clip(_DEEP_MOST_OPERATIONS / operations, _LARGE_TABLE_STEPS, n_steps))
 
 
 def _marginal(model: NetworkModel, mass: MassHint) -> MarginalHint:
@@ -135,13 +152,7 @@ def _marginal(model: NetworkModel, mass: MassHint) -> MarginalHint:
 def _default_sweep(model: NetworkModel) -> list[Step]:
     if not model.hidden:
         return _sweep_around(model, NUTS())
-    n_steps = int(np.clip(_SWEEP_OPERATIONS / _operations(model), _FEWEST_STEPS, _MOST_STEPS))
-    if model.has_direct_path:
-        limits = (_DEEP_FEWEST_STEPS, _DEEP_MOST_STEPS)
-        n_steps = int(np.clip(_DEEP_OPERATIONS / _operations(model), *limits))
-        n_steps = int(
-            np.clip(_DEEP_MOST_OPERATIONS / _operations(model), _LARGE_TABLE_STEPS, n_steps)
-        )
+    n_steps = _n_steps(model)
     if _can_collapse(model):
         trajectory = HMC(_COLLAPSED_TRAJECTORY, window=5, persistence=0.5, retries=2)
         times = max(1, n_steps // (_COLLAPSED_STEP_COST * _COLLAPSED_TRAJECTORY))

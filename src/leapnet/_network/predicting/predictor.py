@@ -50,10 +50,15 @@ def training_rows(model: NetworkModel) -> NetworkRows:
 
 
 class NetworkPredictor(ABC):
-    """The mixture over some points of the outputs. Working memory does not grow with the rows."""
+    """The mixture over some points of the outputs. Working memory does not grow with the rows.
+
+    Given ``log_unit``, the targets are logs in that unit. Means are then the logs of the original
+    targets' means, and :meth:`moments` gives their variances over their squared means.
+    """
 
     model: NetworkModel
     _n_threads: int
+    _log_unit: Floats | None
     _elements_per_row: int
     # Each point's noise precision and (1, targets) noise variances, or one for all points.
     _noise: Floats
@@ -61,11 +66,14 @@ class NetworkPredictor(ABC):
 
     def mean(self, rows: NetworkRows) -> Floats:
         """Return the (rows, numeric targets) predictive mean."""
+        if self._log_unit is not None:
+            return self.moments(rows)[0]
         return self._by_rows(self._mean, rows, (self._n_numbers,))
 
     def moments(self, rows: NetworkRows) -> tuple[Floats, Floats, Floats]:
         """Return the mean, the variance of the mean function and that of the noise."""
-        parts = self._by_rows(self._moments, rows, (3, self._n_numbers))
+        compute = self._moments if self._log_unit is None else self._lognormal_moments
+        parts = self._by_rows(compute, rows, (3, self._n_numbers))
         return parts[:, 0], parts[:, 1], parts[:, 2]
 
     def typical_variance(self, rows: NetworkRows) -> Floats:
@@ -105,6 +113,8 @@ class NetworkPredictor(ABC):
 
         def means(some: slice) -> Floats:
             outputs = self.outputs(rows.inputs[some], draws)
+            if self._log_unit is not None:
+                return self._log_means(outputs, _pooled(draws._noise_variances())[:, None])
             return self.model.outputs.means(self._shifted(outputs, rows[some]))
 
         return self._by_draws(means, len(rows), draws, (self._n_means,))
@@ -158,10 +168,33 @@ class NetworkPredictor(ABC):
         parts = np.broadcast_arrays(means.mean(axis=0), means.var(axis=0), noise.mean(axis=0))
         return np.stack(parts, axis=1)
 
+    def _log_means(self, outputs: Floats, variances: Floats) -> Floats:
+        family = self._numeric
+        if self._log_unit is None:
+            return family.mean(outputs)
+        return family.mean(outputs) + self._log_unit * family.variance(outputs, variances) / 2
+
+    def _components(self, rows: NetworkRows) -> tuple[Floats, Floats, Floats]:
+        """Return the means and variances of Gaussians that make up the mean, and their noise."""
+        family, outputs = self._numeric, self.points(rows.inputs)
+        return family.mean(outputs), np.zeros(1), family.variance(outputs, self._variances)
+
+    def _lognormal_moments(self, rows: NetworkRows) -> Floats:
+        unit = self._log_unit
+        assert unit is not None
+        centres, spread, noise = self._components(rows)
+        logs = unit * centres + unit**2 * (spread + noise) / 2
+        log_mean = _log_mean_exp(logs)
+        with np.errstate(over="ignore"):
+            squares = np.exp(2 * (logs - log_mean) + unit**2 * spread)
+            noise = np.mean(squares * np.expm1(unit**2 * noise), axis=0)
+        return np.stack([log_mean / unit, np.maximum(squares.mean(axis=0) - 1, 0), noise], axis=1)
+
     def _quantiles(self, rows: NetworkRows, levels: Floats, noise: bool) -> Floats:
         family, outputs = self._numeric, self._shifted(self.points(rows.inputs), rows)
         if not noise:
-            return np.quantile(family.mean(outputs), levels, axis=0).swapaxes(0, 1)
+            means = self._log_means(outputs, self._variances)
+            return np.quantile(means, levels, axis=0).swapaxes(0, 1)
         return np.stack([family.quantile(outputs, self._variances, p) for p in levels], axis=1)
 
     def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
@@ -219,9 +252,9 @@ class NetworkPredictor(ABC):
 class DrawPredictor(NetworkPredictor):
     """The equal-weight mixture over draws of the network."""
 
-    def __init__(self, model: NetworkModel, draws: Draws, n_threads: int = 1) -> None:
+    def __init__(self, model: NetworkModel, draws: Draws, n_threads: int = 1, log_unit: Floats | None = None) -> None:
         self.model, self._draws, self._n_threads = model, draws, n_threads
-        self._noise = _pooled(draws._stored_noise)
+        self._noise, self._log_unit = _pooled(draws._stored_noise), log_unit
         self._variances = _pooled(draws._noise_variances())[:, None]
         self._elements_per_row = len(self._noise) * model.layout.width
 
@@ -238,10 +271,10 @@ class TangentPredictor(NetworkPredictor):
     With ``is_point``, means, probabilities and densities are those at the mode, not averages.
     """
 
-    def __init__(self, model: NetworkModel, fit: Gaussian, is_point: bool, n_threads: int) -> None:
+    def __init__(self, model: NetworkModel, fit: Gaussian, is_point: bool, n_threads: int, log_unit: Floats | None = None) -> None:
         self.model, self._fit, self._is_point, self._n_threads = model, fit, is_point, n_threads
         self._noise, self._noise_covariance = fit.noise[None], np.linalg.inv(fit.noise)
-        self._variances = self._noise_covariance.diagonal()[None, None]
+        self._variances, self._log_unit = self._noise_covariance.diagonal()[None, None], log_unit
         # These outputs have closed forms, and the rest are averaged over nodes.
         self._n_normal = model.n_real if isinstance(model.outputs.numeric, GaussianNoise) else 0
         n_nodes = 0 if model.outputs.is_gaussian else _N_NODES
@@ -298,7 +331,15 @@ class TangentPredictor(NetworkPredictor):
         if self._n_numbers > self._n_normal:
             return super()._quantiles(rows, levels, noise)
         parts = self._moments(rows)
+        if self._log_unit is not None and not noise:
+            parts[:, 0] += self._log_unit * parts[:, 2] / 2
         return parts[:, :1] + ndtri(levels)[:, None] * np.sqrt(parts[:, 1:2] + noise * parts[:, 2:])
+
+    def _components(self, rows: NetworkRows) -> tuple[Floats, Floats, Floats]:
+        centre, spread, noise = self._moments(rows).swapaxes(0, 1)[:, None]
+        if self._is_point:  # The mean is the mode's.
+            centre = centre - self._log_unit * spread / 2
+        return centre, spread, noise
 
     def _log_predictive(self, inputs: Floats, targets: Floats) -> Floats:
         if self._is_point or not (first := self._n_normal):

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leapnet._data.messages import in_rows
 from leapnet._data.moments import center_and_scale
 from leapnet._data.targets import match_classes, read_classes, read_numbers
 from leapnet._data.vectors import Vector, read_vector
 from leapnet._families.numeric import Counts, StudentNoise, clipped_to_bulk
+from leapnet._families.student_tiles import LOG_SCALE_FALL, LOG_SCALE_RISE
 from leapnet._io.tree import Record, pick
 from leapnet._network.likelihood.output_layer import OutputLayer, output_layer
 from leapnet._network.reading.counts import log_rate, read_counts, read_offset
 from leapnet._typing import Floats
 
-LIKELIHOODS = ("gaussian", "student", "poisson", "negative_binomial")
-NOISES = ("constant", "input")
+LIKELIHOODS = ("gaussian", "student", "lognormal", "poisson", "negative_binomial")
+NOISES = ("auto", "constant", "input")
 
 
 class Distribution(NamedTuple):
@@ -29,6 +31,16 @@ class Distribution(NamedTuple):
     def is_count(self) -> bool:
         """Whether the targets are counts."""
         return self.likelihood in ("poisson", "negative_binomial")
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether the network is fitted to the targets' logarithms."""
+        return self.likelihood == "lognormal"
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the network's own targets have Gaussian noise of constant size."""
+        return self.likelihood in ("gaussian", "lognormal") and self.noise != "input"
 
     def check_offset_is_used(self, offset: Any) -> None:
         """Refuse an offset for real targets."""
@@ -54,12 +66,15 @@ class TargetEncoding:
     is_flat : bool
         Whether y was 1-D, so that results have no axis for targets.
     center, scale : (numeric targets,) float
-        Counts are not scaled, and their centre is added to the log of the mean.
+        Counts are not scaled, and their centre is added to the log of the mean. For lognormal
+        targets they are those of the logs.
     classes : list of ndarray
         The labels of each class target.
     distribution : Distribution
     offset : bool or str
         Whether the fit had an offset, or the column of X that held it.
+    noise_rise : float
+        How far the log of a noise scale that varies can rise.
     """
 
     names: tuple[str, ...]
@@ -70,6 +85,7 @@ class TargetEncoding:
     classes: list[np.ndarray]
     distribution: Distribution = GAUSSIAN
     offset: bool | str = False
+    noise_rise: float = LOG_SCALE_RISE
 
     @classmethod
     def fit(
@@ -87,7 +103,7 @@ class TargetEncoding:
 
         ``classes`` gives the labels of each class target, if these rows may lack some.
         """
-        real = _read_real(columns, is_class)
+        real = _read_real(columns, is_class, distribution.is_logged)
         center: Floats = np.zeros(real.shape[1])
         scale = np.ones_like(center)
         if standardize and real.size:
@@ -141,7 +157,8 @@ class TargetEncoding:
         """Read new targets that :meth:`match` has ordered. Counts are followed by ``offset``."""
         if offset is not None:
             return np.column_stack([*map(read_counts, columns), offset])
-        real = (self.numbers(columns) - self.center) / self.scale
+        real = _read_real(columns, self.is_class, self.distribution.is_logged)
+        real = (real - self.center) / self.scale
         pairs = zip(_those(columns, self.is_class, True), self.classes, strict=True)
         return np.column_stack([real, *(match_classes(*pair) for pair in pairs)])
 
@@ -181,8 +198,9 @@ class TargetEncoding:
         (likelihood, noise), size = self.distribution, len(self.center)
         if self.distribution.is_count:
             return OutputLayer([Counts(size, likelihood == "negative_binomial")])
-        if self.distribution != GAUSSIAN:
-            return OutputLayer([StudentNoise(size, likelihood == "student", noise == "input")])
+        if not self.distribution.is_gaussian:
+            kinds = (likelihood == "student", noise == "input")
+            return OutputLayer([StudentNoise(size, *kinds, self.noise_rise)])
         return output_layer(size, [len(classes) for classes in self.classes])
 
     def output_names(self) -> list[str]:
@@ -197,19 +215,27 @@ class TargetEncoding:
     def record(self) -> Record:
         """Return the map, for a file."""
         record = pick(self, "names", "is_class", "is_flat", "center", "scale", "classes")
-        return record | self.distribution._asdict() | {"offset": self.offset}
+        return record | self.distribution._asdict() | pick(self, "offset", "noise_rise")
+
+    def identity(self) -> Record:
+        """Return the map without the form of the noise, which may be left to a default."""
+        record = self.record() | {"noise": GAUSSIAN.noise}
+        del record["noise_rise"]
+        return record
 
     @classmethod
     def from_record(cls, record: Record) -> "TargetEncoding":
         """Return a stored map."""
-        rest = dict(record)
+        rest = {"noise_rise": LOG_SCALE_FALL} | record
         distribution = Distribution(*(rest.pop(name) for name in Distribution._fields))
         return cls(**rest, distribution=distribution)
 
-    @property
-    def log_scale(self) -> float:
-        """What to subtract from a row's log density to have it in the user's units."""
-        return float(np.log(self.scale).sum())
+    def log_scales(self, targets: Floats) -> Floats:
+        """Return what to subtract from each row's log density to have it in the user's units."""
+        constant = np.full(len(targets), np.log(self.scale).sum())
+        if not self.distribution.is_logged:
+            return constant
+        return constant + targets @ self.scale + self.center.sum()
 
     def restore(self, real: Floats) -> Floats:
         """Return values (..., numeric targets) in the user's units and shape."""
@@ -220,7 +246,7 @@ class TargetEncoding:
         if not self.distribution.is_count:
             values[..., : len(self.scale)] *= self.scale
             values[..., : len(self.scale)] += self.center
-        return values
+        return np.exp(values, out=values) if self.distribution.is_logged else values
 
     def by_name(self, means: Floats) -> dict[str, Floats]:
         """Split means and probabilities along the last axis, into each target's own."""
@@ -245,6 +271,20 @@ def _read_given(classes: Sequence[Any], n_targets: int) -> list[np.ndarray]:
     return [read_classes(read_vector(labels, "classes"))[1] for labels in classes]
 
 
-def _read_real(columns: Sequence[Vector], is_class: Sequence[bool]) -> Floats:
-    values = [read_numbers(column, "y") for column in _those(columns, is_class, False)]
+def _read_logs(column: Vector) -> Floats:
+    values = read_numbers(column, "y")
+    if (values <= 0).any():
+        raise ValueError(
+            f"likelihood='lognormal' needs positive targets, but {column.title} is zero or less "
+            f"{in_rows(values <= 0)}. For counts, use likelihood='negative_binomial'; otherwise "
+            "leave the likelihood at its default."
+        )
+    return np.log(values)
+
+
+def _read_real(columns: Sequence[Vector], is_class: Sequence[bool], logs: bool = False) -> Floats:
+    values = [
+        _read_logs(column) if logs else read_numbers(column, "y")
+        for column in _those(columns, is_class, False)
+    ]
     return np.ascontiguousarray(np.reshape(values, (len(values), len(columns[0]))).T, dtype=float)

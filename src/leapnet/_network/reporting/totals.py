@@ -85,11 +85,14 @@ class Totals:
         The rows' total weight, unless each has weight 1.
     offset : float or None
         The median offset, if the fit had one.
+    mean_log_target : float
+        The mean of a row's summed log targets, if they are lognormal.
     """
 
     n_rows: int
     weight: float | None
     offset: float | None
+    mean_log_target: float = 0.0
 
 
 def _bins(column: Floats, is_category: bool) -> Integers:

@@ -1,0 +1,40 @@
+"""The network that ``n_hidden="auto"`` stands for, and what it may cost.
+
+Depth pays once there are rows enough to pin down its features, and is cheaper than width.
+``bench/automatic`` has the comparison.
+"""
+
+import math
+
+from leapnet._network.layers import Sizes
+
+_DEEP, _LARGE = (24,) * 5, (32,) * 4
+_DEEP_ROWS, _DEEP_ROWS_PER_INPUT, _LARGE_ROWS = 600, 20, 5000
+# A single layer is as wide as so many weights allow, within limits. The methods other than MCMC get
+# the least, since they pay the square of the weights, or cannot follow a deep posterior.
+_SHALLOW_WEIGHTS, _FEWEST_UNITS, _MOST_UNITS = 1000, 16, 48
+# The operations that a chain may spend on up to so many rows. A core does about 4e10 in a second.
+_BUDGETS = ((500, 3.5e10), (2000, 1.5e11))
+_OPERATIONS_PER_ROOT_ROW = 4e9
+# More draws than these would enlarge the model and slow its predictions, but not improve them.
+_MOST_KEPT, _MOST_KEPT_NUMBERS, _FEWEST_KEPT = 75, 250_000, 10
+
+
+def automatic_layers(n_rows: int, n_inputs: int, method: str) -> Sizes:
+    """Return the hidden layers."""
+    if method != "mcmc":
+        return (_FEWEST_UNITS,)
+    if n_rows < max(_DEEP_ROWS, _DEEP_ROWS_PER_INPUT * n_inputs):
+        return (min(max(_SHALLOW_WEIGHTS // max(n_inputs, 1), _FEWEST_UNITS), _MOST_UNITS),)
+    return _DEEP if n_rows < _LARGE_ROWS else _LARGE
+
+
+def chain_budget(n_rows: int) -> float:
+    """Return the operations for a chain. Unlike seconds, they leave a seeded fit repeatable."""
+    budgets = (operations for most, operations in _BUDGETS if n_rows <= most)
+    return next(budgets, _OPERATIONS_PER_ROOT_ROW * math.sqrt(n_rows))
+
+
+def draws_to_keep(width: int) -> int:
+    """Return how many of a chain's draws to keep, if each has ``width`` numbers."""
+    return min(max(_MOST_KEPT_NUMBERS // width, _FEWEST_KEPT), _MOST_KEPT)
