@@ -66,8 +66,7 @@ def lengths():
     X, y = load_diabetes(return_X_y=True)
     print("diabetes")
     report("default", NetworkRegressor(**COMMON), X, y)
-    report('n_draws="auto"', NetworkRegressor(n_draws="auto", **COMMON), X, y)
-    model = NetworkRegressor(n_draws="auto", warm_start=True, **COMMON).fit(X[:-1], y[:-1])
+    model = NetworkRegressor(warm_start=True, **COMMON).fit(X[:-1], y[:-1])
     report("the same, warm, after one more row", model, X, y)
 
 

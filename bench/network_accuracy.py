@@ -72,7 +72,7 @@ def seeds(_):
         rng = np.random.default_rng(seed)
         X = rng.uniform(-2, 2, (260, 1))
         y = rng.normal(np.sin(2 * X[:, 0]), 0.02)
-        model = NetworkRegressor(n_threads=1, random_state=seed, progress=False)
+        model = NetworkRegressor(16, n_threads=1, random_state=seed, progress=False)
         _, rmse, *_, seconds, warned = measure(model, X[:60], y[:60], X[60:], y[60:])
         n_warned += warned
         print(f"seed {seed}: RMSE {rmse:.3f}, {seconds:.1f} s. {model.convergence_}", flush=True)

@@ -87,6 +87,7 @@ def table(cache, name):
     X = (X if inputs == ["."] else X[[target.rstrip("?"), *inputs]]).dropna()
     y = X.pop(target.rstrip("?"))
     y = "class " + y.astype(str) if target.endswith("?") else y.astype(float)
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     is_test = np.random.default_rng(0).permutation(len(y)) < len(y) // 4
     return X[~is_test], y[~is_test], X[is_test], y[is_test]
 
@@ -96,7 +97,6 @@ def peer(name, X, y, X_test, y_test):
     whole = pd.concat([X, X_test], ignore_index=True)
     is_class = not pd.api.types.is_numeric_dtype(y)
     if name == "boosting":
-        whole = whole.astype(dict.fromkeys(whole.select_dtypes(exclude="number"), "category"))
         kinds = (ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier)
         model = kinds[is_class](random_state=0)
     else:

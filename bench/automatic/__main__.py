@@ -1,6 +1,6 @@
 """How well n_hidden="auto" and the likelihoods predict, on one thread.
 
-    python -m bench.automatic {scores,short,layers,families,budgets} --data FOLDER
+    python -m bench.automatic {scores,layers,families,budgets} --data FOLDER
 
 Each line has the mean test log probability, the RMSE or share of wrong classes, and CPU seconds.
 """
@@ -18,17 +18,18 @@ from bench.automatic.budgets import budgets
 from bench.automatic.tables import table
 from bench.timing import use_one_core
 
-# The splits, or for a table with one split the seeds, and any options.
+# The splits, or for a table with one split the seeds, and the options of a longer run.
 SCORED = {
-    "A1": (3, {}),
-    "concrete": (20, {"n_draws": "auto", "max_time": 60}),
-    "yacht": (20, {}),
-    "kin8nm": (3, {"max_time": 60}),
-    "J1": (3, {"max_time": 60}),
+    "A1": (3, {"n_draws": 1000}),
+    "concrete": (20, {"n_draws": 1000, "max_time": 60}),
+    "yacht": (20, {"n_draws": 1000}),
+    "kin8nm": (3, {"n_draws": 1000, "max_time": 60}),
+    "J1": (3, {"n_draws": 1000, "max_time": 60}),
 }
-SMALL = ("diabetes", "wine", "breast_cancer")
 VARIED = (
-    *SMALL,
+    "diabetes",
+    "wine",
+    "breast_cancer",
     "digits",
     "linear 200",
     "linear 1000",
@@ -60,21 +61,14 @@ def compare(arguments, name, candidates, n_splits):
 def scores(arguments):
     for name in arguments.sets or SCORED:
         n_splits, options = SCORED[name]
-        compare(arguments, name, {"auto": options}, n_splits)
+        compare(
+            arguments,
+            name,
+            {"default": {}} | ({"longer": options} if arguments.longer else {}),
+            n_splits,
+        )
         if name == "J1":
             report("J1, gradient boosting", [fits.boosting(*table(arguments.data, name))])
-
-
-def short(arguments):
-    """Set the automatic length against a long run, the linear model and the defaults."""
-    candidates = {
-        "automatic length": {"n_draws": "auto"},
-        "full length": {},
-        "linear": {"n_hidden": 0, "noise": "constant"},
-        "defaults": {"n_hidden": 16, "noise": "constant"},
-    }
-    for name in arguments.sets or SMALL:
-        compare(arguments, name, candidates, 3)
 
 
 def layers(arguments):
@@ -136,12 +130,13 @@ def _absences(frame):
 
 
 def main():
-    studies = {study.__name__: study for study in (scores, short, layers, families, budgets)}
+    studies = {study.__name__: study for study in (scores, layers, families, budgets)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("study", choices=studies)
     parser.add_argument("--data", type=Path, required=True, help="the folder with the CSV files")
     parser.add_argument("--sets", nargs="+", help="only these tables")
     parser.add_argument("--splits", type=int)
+    parser.add_argument("--longer", action="store_true", help="also score longer runs")
     parser.add_argument("--core", type=int, help="the core to run on; by default the last")
     parser.add_argument("--bde", help="a Python that has sklearn-contrib-bde")
     parser.add_argument("--plot", default="budgets.png")

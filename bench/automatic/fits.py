@@ -23,16 +23,11 @@ def fitted(model, X, y):
 
 def estimator(name, seed, **options):
     """Return the automatic network for a table, but for ``options``."""
-    options = {
-        "n_hidden": "auto",
-        "n_threads": 1,
-        "random_state": seed,
-        "progress": False,
-    } | options
+    options = {"n_threads": 1, "random_state": seed, "progress": False} | options
     if name.split()[0] in CLASSES:
         options.pop("noise", None)
         return NetworkClassifier(**options)
-    return NetworkRegressor(**{"noise": "input"} | options)
+    return NetworkRegressor(**options)
 
 
 def network(model, X, y, X_test, y_test):

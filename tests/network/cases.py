@@ -69,7 +69,8 @@ def twin_distribution(model, weights, noise):
         means, size = np.exp(means + model.targets[:, 2:]), np.e * shape
         dispersed = stats.nbinom(size, size / (size + means))
         return dispersed if family.is_dispersed else stats.poisson(means)
-    log_scales = 1.5 * np.tanh(outputs[:, -2:] / 1.5)
+    raw = outputs[:, -2:]
+    log_scales = 1.5 * np.tanh(np.minimum(raw, 0) / 1.5) + 8 * np.tanh(np.maximum(raw, 0) / 8)
     scales = noise.diagonal() ** -0.5 * np.exp(log_scales * family.varies)
     if family.is_student:
         return stats.t(2 + np.exp(1.5) * shape, means, scales)

@@ -1,11 +1,15 @@
 """``n_hidden="auto"``, with its direct path and its warm-up on mini-batches."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
-from leapnet import NetworkClassifier, NetworkRegressor, datasets, load
-from leapnet._network.architecture import automatic_layers
+from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor, datasets, load
+from leapnet._network import automatic
+from leapnet._network.automatic import automatic_layers
+from leapnet._network.smc import tempering
+from leapnet.priors import NetworkPrior
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
 SHORT = {"n_hidden": "auto", "n_chains": 2, "n_warmup": 60, "n_draws": 20, "random_state": 0}
@@ -24,10 +28,10 @@ def rms(values):
 
 
 def test_depth_needs_rows_and_a_chain():
-    assert len(automatic_layers(599, 2, "mcmc")[0]) == 1
-    assert len(automatic_layers(600, 2, "mcmc")[0]) > 2
-    assert len(automatic_layers(600, 100, "mcmc")[0]) == 1
-    assert automatic_layers(10_000, 2, "laplace") == ((16,), False)
+    assert len(automatic_layers(599, 2, "mcmc")) == 1
+    assert len(automatic_layers(600, 2, "mcmc")) > 2
+    assert len(automatic_layers(600, 100, "mcmc")) == 1
+    assert automatic_layers(10_000, 2, "laplace") == (16,)
 
 
 def test_the_reported_weights_give_the_predictions_in_the_users_units():
@@ -97,7 +101,7 @@ def test_noise_that_may_vary_follows_a_step_and_else_stays_level():
 def test_no_chain_sticks_where_the_noise_may_vary():
     X, y = datasets.make_neal_regression(100, random_state=0)
     for seed in range(5):
-        model = NetworkRegressor("auto", noise="input", n_draws="auto", random_state=seed)
+        model = NetworkRegressor(random_state=seed)
         assert not model.fit(X, y).convergence_.stuck_chains
 
 
@@ -108,3 +112,114 @@ def test_many_batches_do_not_heat_the_weights_until_their_precisions_collapse():
     model = NetworkRegressor(**SHORT | {"n_chains": 1, "n_draws": 4}).fit(X, y)
     # They are held at 4 at first. With no thermostat the least of them ends under 0.1.
     assert min(model.posterior_[f"hidden_weights_{k}_precision"].mean() for k in (2, 3, 4)) > 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [NetworkRegressor, NetworkClassifier, HybridNetwork])
+def test_the_call_without_arguments_is_quiet_small_and_good(kind, tmp_path):
+    (X, y, _), (new, y_new, truth) = curved(120), curved(500, seed=1)
+    targets = {
+        NetworkRegressor: lambda y: y,
+        NetworkClassifier: lambda y: y > 300,
+        HybridNetwork: lambda y: pd.DataFrame({"y": y, "is_high": y > 300}),
+    }[kind]
+    model, line = kind(random_state=0).fit(X, targets(y)), kind(0, method="laplace")
+    if kind is NetworkRegressor:
+        assert rms(model.predict(new) - truth) < 5
+        assert "t(20)" in str(model.summary())
+    scores = [
+        each.log_predictive(new, targets(y_new)).mean() for each in (model, line.fit(X, targets(y)))
+    ]
+    assert scores[0] > scores[1]
+    model.save(tmp_path / "model", data=True)
+    assert (tmp_path / "model").stat().st_size < 2e6
+    before = model.posterior_.n_draws
+    assert load(tmp_path / "model").extend(5).posterior_.n_draws == before + 5
+
+
+@pytest.mark.parametrize(
+    ("options", "noise", "n_draws"),
+    [
+        ({}, "input", "auto"),
+        ({"n_draws": 7}, "input", 7),
+        ({"noise": "constant"}, "constant", "auto"),
+        ({"n_hidden": 16}, "constant", 1000),
+        ({"n_hidden": 0}, "constant", 1000),
+        ({"method": "laplace"}, "constant", "auto"),
+        ({"likelihood": "poisson"}, "constant", "auto"),
+        ({"prior": NetworkPrior(noise=0.1)}, "constant", "auto"),
+        ({"prior": NetworkPrior(full_noise=True)}, "constant", "auto"),
+    ],
+)
+def test_defaults_give_way_to_what_the_user_has_stated(options, noise, n_draws):
+    model = NetworkRegressor(**options)
+    assert (model._distribution.noise, model._wanted_draws) == (noise, n_draws)
+
+
+def test_the_lyngby_recipe_has_no_direct_path():
+    X, y, _ = curved(30)
+    model = NetworkRegressor(method="map", prior="lyngby")._read(X, y).model
+    assert (model.hidden, model.has_direct_path) == ((16,), False)
+
+
+def test_a_run_ends_within_its_budget_and_keeps_few_draws(monkeypatch):
+    monkeypatch.setattr(automatic, "_BUDGETS", ((500, 1.0),))
+    X, y, _ = curved(40)
+    model = NetworkRegressor(random_state=0).fit(X, y)
+    assert model._fit.run.position.iteration == 100
+    assert automatic.draws_to_keep(10_000) * 10_000 * 4 * 8 < 1e7
+
+
+@pytest.mark.parametrize("method", ["mcmc", "smc", "laplace", "variational", "map"])
+def test_every_method_follows_a_trend_into_the_tail_of_a_skewed_input(method):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(100, 1))
+    y, far = rng.normal(X[:, 0]), [[3 * X.max()]]
+    model = NetworkRegressor(method=method, n_draws=100, random_state=0).fit(X, y)
+    line = np.polyval(np.polyfit(X[:, 0], y, 1), far[0])
+    assert model.predict(far) == pytest.approx(line, rel=0.2)
+
+
+def test_pruning_spares_the_output_bias_beside_a_direct_path():
+    X, y, _ = curved(40)
+    model = NetworkRegressor(method="map", weight_decay=1.0, pruning="obd", selection="fpe")
+    last = model.set_params(random_state=0).fit(X[:, :1], y).pruning_path_["weights"][-1]
+    bias = model._fit.problem.parameters["output_biases"].index
+    assert not np.delete(last, bias).any() and model.pruning_path_["n_weights"][-1] == 1
+
+
+def test_noise_that_varies_300_fold_is_covered_at_both_ends():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(6400, 1))
+    y = rng.normal(X[:, 0], 300 ** X[:, 0] / 30)
+    model = NetworkRegressor(random_state=0).fit(X[:400], y[:400])
+    for own in (X[:, 0] < 0.1, X[:, 0] > 0.9):
+        lower, upper = model.predict_interval(X[own][-300:])
+        # The 40 training rows at each end and the 300 test rows leave an error of about 0.035.
+        assert np.mean((lower < y[own][-300:]) & (y[own][-300:] < upper)) > 0.8
+        assert np.median(upper - lower) < 2 * 3.3 * np.median(300 ** X[own] / 30)
+
+
+def test_only_copied_rows_hold_the_noise_within_20_fold():
+    X, y, _ = curved(100)
+    twice, model = np.r_[:100, :5], NetworkRegressor(**SHORT | {"n_warmup": 2, "n_draws": 2})
+    for arguments, is_held in (
+        ((X, y), False),
+        ((X[twice], y[twice]), True),
+        ((X, y, np.bincount(twice)), True),
+        ((np.sign(X - X.mean(axis=0)), (y / 4).round()), False),
+    ):
+        assert any("20-fold" in note for note in model.fit(*arguments).summary().notes) == is_held
+
+
+def test_particles_are_as_many_as_the_time_affords():
+    X, y, _ = curved(3000)
+    model = NetworkRegressor(method="smc", max_time=0.5, random_state=0).fit(X, y)
+    assert model.posterior_.n_draws < 10
+
+
+def test_particles_that_cannot_be_weighed_in_time_are_an_error(monkeypatch):
+    monkeypatch.setattr(tempering, "_LAST_GRACE", 0.0)
+    X, y, _ = curved(30)
+    with pytest.raises(TimeoutError, match="lower n_draws"):
+        NetworkRegressor(2, method="smc", max_time=1e-9).fit(X, y)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leapnet import NetworkRegressor
+from leapnet import NetworkRegressor, load
 from leapnet.priors import NetworkPrior
 from tests.network.linear import X, Y
 
@@ -40,3 +40,18 @@ def test_it_names_rows_that_mixed_worse_than_its_verdict():
     assert "not on the table. There, 'output_biases" in words(model)
     assert min(model.extend(1500).summary()["ess_bulk"]) > 200
     assert "mixed slowly" not in words(model)
+
+
+@pytest.mark.filterwarnings("ignore::leapnet.exceptions.DataWarning")
+@pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("is_later_batch", [False, True])
+def test_filled_gaps_leave_predictions_but_no_effects(is_later_batch, tmp_path):
+    gappy = np.where(np.arange(len(X))[:, None] < 3, np.nan, X)
+    model = NetworkRegressor(0, method="smc", n_draws=20, missing="impute", random_state=0)
+    assert np.isfinite(model.fit(X, Y).coef_).all()
+    (model.partial_fit if is_later_batch else model.fit)(gappy, Y).save(tmp_path / "model")
+    for each in (model, load(tmp_path / "model")):
+        assert np.isfinite(each.predict(gappy)).all()
+        assert not any(hasattr(each, name) for name in ("coef_", "coef_se_", "intercept_"))
+        with pytest.raises(ValueError, match=r"biased effects.*x0.*Regression"):
+            each.summary()

@@ -6,7 +6,10 @@ Depth pays once there are rows enough to pin down its features, and is cheaper t
 
 import math
 
+import numpy as np
+
 from leapnet._network.layers import Sizes
+from leapnet._typing import Floats
 
 _DEEP, _LARGE = (24,) * 5, (32,) * 4
 _DEEP_ROWS, _DEEP_ROWS_PER_INPUT, _LARGE_ROWS = 600, 20, 5000
@@ -14,10 +17,12 @@ _DEEP_ROWS, _DEEP_ROWS_PER_INPUT, _LARGE_ROWS = 600, 20, 5000
 # the least, since they pay the square of the weights, or cannot follow a deep posterior.
 _SHALLOW_WEIGHTS, _FEWEST_UNITS, _MOST_UNITS = 1000, 16, 48
 # The operations that a chain may spend on up to so many rows. A core does about 4e10 in a second.
-_BUDGETS = ((500, 3.5e10), (2000, 1.5e11))
+_BUDGETS = ((500, 3.5e10), (2000, 1.25e11))
 _OPERATIONS_PER_ROOT_ROW = 4e9
 # More draws than these would enlarge the model and slow its predictions, but not improve them.
 _MOST_KEPT, _MOST_KEPT_NUMBERS, _FEWEST_KEPT = 75, 250_000, 10
+
+_FEW_COPIES = 0.01
 
 
 def automatic_layers(n_rows: int, n_inputs: int, method: str) -> Sizes:
@@ -27,6 +32,19 @@ def automatic_layers(n_rows: int, n_inputs: int, method: str) -> Sizes:
     if n_rows < max(_DEEP_ROWS, _DEEP_ROWS_PER_INPUT * n_inputs):
         return (min(max(_SHALLOW_WEIGHTS // max(n_inputs, 1), _FEWEST_UNITS), _MOST_UNITS),)
     return _DEEP if n_rows < _LARGE_ROWS else _LARGE
+
+
+def has_copies(inputs: Floats, targets: Floats, weight: Floats) -> bool:
+    """Tell whether rows that repeat their inputs are common, and mostly repeat their targets too.
+
+    They seem to have no noise, so a noise that is free to vary would vanish around them.
+    """
+    rng, n_repeats, keys = np.random.default_rng(0), [], np.zeros(len(weight))
+    for columns in (inputs, targets):
+        keys += np.einsum("rk,k->r", columns, rng.uniform(1, 2, columns.shape[1]))
+        totals = np.bincount(np.unique(keys, return_inverse=True)[1], weight)
+        n_repeats.append(np.maximum(totals - 1, 0).sum())
+    return bool(n_repeats[1] > max(_FEW_COPIES * weight.sum(), n_repeats[0] / 2))
 
 
 def chain_budget(n_rows: int) -> float:

@@ -5,10 +5,10 @@ from typing import TypeVar
 _Class = TypeVar("_Class", bound=type)
 
 _SHARED = """n_hidden : "auto", int or tuple of int
-        The tanh units in each hidden layer. 0 or ``()`` gives a linear model. Under "mcmc", "auto"
-        is a direct linear path from inputs to outputs beside one layer of 48 units; from 600 rows
-        (and 20 for each input), five layers of 24; and from 5,000 rows, four of 32. Under the
-        other methods it is 16 units.
+        The tanh units in each hidden layer. 0 or ``()`` gives a linear model. "auto" has a direct
+        linear path from inputs to outputs. Beside it "mcmc" has one layer of 16 to 48 units; from
+        600 rows (and 20 for each input), five layers of 24; and from 5,000 rows, four of 32. The
+        other methods have 16 units, and no direct path under a preset or your own input prior.
     prior : {"auto", "neal", "rasmussen", "lyngby"} or NetworkPrior
         "auto" learns each input's relevance. In a linear model it is weak, and shrinks only if
         there are under 1.25 rows for each input.
@@ -41,16 +41,18 @@ _SHARED = """n_hidden : "auto", int or tuple of int
         Of the variational Gaussian. "auto" is full up to 600 weights.
     sampler : "auto" or a sampler from :mod:`leapnet.samplers`
     n_chains, thin : int
-    n_draws : int or "auto"
-        The draws kept in each chain, one from every ``thin`` sweeps. "auto" stops when the Monte
-        Carlo error of predictions is 5% of their predictive sd or has stopped falling, after 100
-        to 4,000 draws. "smc" has ``n_chains`` independent populations of ``n_draws`` particles,
-        and the other methods make ``n_chains`` by ``n_draws`` independent draws; to them "auto"
-        is 1,000.
+    n_draws : int or "auto", optional
+        The draws kept in each chain, one from every ``thin`` sweeps. The default is "auto" with
+        ``n_hidden="auto"``, and otherwise 1,000. "auto" stops when the Monte Carlo error of
+        predictions is 5% of their predictive sd or has stopped falling, or, with
+        ``n_hidden="auto"``, at a cost that follows the rows; that fit then keeps at most 75 evenly
+        spaced draws of each chain. "smc" has ``n_chains`` independent populations of ``n_draws``
+        particles, and the other methods make ``n_chains`` by ``n_draws`` independent draws; to them
+        "auto" is 1,000, or as many particles as ``max_time`` affords.
     n_warmup : "auto" or int
         "auto" is shorter with ``n_draws="auto"``, and is the only setting that ``max_time`` cuts.
     max_time : float, optional
-        Seconds for one call of ``fit`` or ``extend``, which always ends with a model that
+        Seconds for one call of ``fit`` or ``extend``. Under "mcmc" it always ends with a model that
         predicts. A warm-up that would not fit is compressed into half the time, so the draws then
         depend on the machine's speed. With ``checkpoint`` it is never compressed.
     target_ess : float, optional
@@ -88,6 +90,7 @@ _SHARED = """n_hidden : "auto", int or tuple of int
     coef_, coef_se_, intercept_ : ndarray
         For a linear model, in the user's units and scikit-learn's shapes. A level's coefficient is
         its difference from the first level. Two classes give log odds, and counts log means.
+        They are refused if ``missing="impute"`` filled any gaps, which biases them.
     relevance_ : (inputs,) ndarray
         The root mean square of the weights that leave each input, per standard deviation of it.
         It measures weights, not importance. The levels of a category share one value.

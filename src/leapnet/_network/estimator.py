@@ -12,12 +12,14 @@ from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit, require_rows
 from leapnet._data.columns import named_columns
 from leapnet._data.features import Encoding
+from leapnet._data.messages import listing
 from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
 from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
+from leapnet._families.student_tiles import LOG_SCALE_FALL
 from leapnet._network import limits, options
-from leapnet._network.automatic import automatic_layers, draws_to_keep
+from leapnet._network.automatic import automatic_layers, draws_to_keep, has_copies
 from leapnet._network.layers import Sizes
 from leapnet._network.methods import METHODS, is_budgeted
 from leapnet._network.model import NetworkModel
@@ -124,6 +126,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         of the central intervals.
         """
         fit = self._fit
+        if not fit.problem.model.hidden:
+            self._require_effects("A linear model's summary", ValueError)
         labels, columns = summary_table(fit, prob)
         shape = "-".join(map(str, fit.problem.model.sizes))
         shape += " with a direct path" * fit.problem.model.has_direct_path
@@ -188,7 +192,11 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     def _solve(self, *args: Any, **kwargs: Any) -> Self:
         fit, settings = super()._solve(*args, **kwargs)._fit, self._settings()
         # A checkpoint holds every draw, and later calls go on from those.
-        if isinstance(fit, ChainFit) and settings.checkpoint is None and is_budgeted(fit.problem, settings):
+        if (
+            isinstance(fit, ChainFit)
+            and settings.checkpoint is None
+            and is_budgeted(fit.problem, settings)
+        ):
             self._adopt(fit.thinned(draws_to_keep(fit.run.width), settings))
         return self
 
@@ -217,6 +225,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             more_to_come=classes is not None,
         )
         targets, values = self._read_targets(X, y, weight, classes, offset)
+        if targets.distribution.noise == "input" and has_copies(inputs, values, weight):
+            targets = replace(targets, noise_rise=LOG_SCALE_FALL)
         outputs, prior = targets.output_layer(), as_network_prior(self.prior)
         hidden, has_direct_path = self._layers(int(np.count_nonzero(weight)), inputs.shape[1])
         layout = outputs.layout(inputs.shape[1], hidden, has_direct_path)
@@ -289,12 +299,14 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             require_rows(fit.problem, "partial_fit")
             if classes is not None:
                 self._targets.require_classes(classes)
-            rows, weight = open_ended(fit.problem).rows(X, offset), read_weights(sample_weight, X)
-            targets = self._targets.transform(self._new_columns(y, X, weight), rows.offset)
-            if offset is not None and not self._targets.offset:
-                with_offset = replace(self._targets, offset=True)
-                fit = replace(fit, problem=replace(fit.problem, targets=with_offset))
-            return self._conclude(fit.with_rows(rows.inputs, targets, weight, self._settings()))
+            problem, weight = open_ended(fit.problem), read_weights(sample_weight, X)
+            encoding, encoded = problem.encoding.extended(X, weight > 0)
+            known, input_map = problem.targets, replace(problem.input_map, encoding=encoding)
+            targets = known.transform(self._new_columns(y, X, weight), known.offsets(X, offset))
+            known = replace(known, offset=known.offset or offset is not None)
+            fit = replace(fit, problem=replace(problem, input_map=input_map, targets=known))
+            inputs = input_map.inputs(encoded)
+            return self._conclude(fit.with_rows(inputs, targets, weight, self._settings()))
         if fit is not None:
             raise ValueError(
                 "This estimator was fitted by another method, so it has no particles to "
@@ -400,6 +412,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         fit, readout = self._fit, self._fit.problem.readout
         if fit.problem.model.hidden:
             raise AttributeError("Only a linear model, with n_hidden=0, has coefficients.")
+        self._require_effects("The coefficients", AttributeError)
         if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
             values = readout.read(name, gaussian.centre())[0, 0]
             if figure == "sd":
@@ -411,6 +424,14 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
                 readout.read(name, fit.draws()), (0, 1)
             )
         return values.T[0] if self._targets.is_flat and self._targets.real_names else values.T
+
+    def _require_effects(self, what: str, error: type[Exception]) -> None:
+        if imputed := self._fit.problem.encoding.imputed:
+            raise error(
+                f"{what} would give biased effects, because missing='impute' filled the gaps in "
+                f"{listing(imputed)} with one typical value. This fit only predicts. For effects, "
+                "use Regression(missing='impute'), which averages over the gaps."
+            )
 
     def _without_rows(self, fit: Fit[NetworkProblem]) -> Fit[NetworkProblem]:
         # Noise that varies is summarised over the rows, so that is done before they are dropped.

@@ -71,6 +71,11 @@ class NetworkModel:
         """The number of weights, biases included."""
         return self.parameters.n_weights
 
+    @property
+    def operations(self) -> int:
+        """The rough cost of a gradient."""
+        return len(self.inputs) * (2 * self.n_weights + 20 * sum(self.sizes[1:]))
+
     def likelihood(self, dtype: str = "float64") -> NetworkLikelihood:
         """Return the compiled log-likelihood of the training rows."""
         families = [family.compiled() for family in self.outputs.families]

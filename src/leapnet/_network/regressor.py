@@ -93,13 +93,16 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
 
     Parameters
     ----------
-    likelihood : {"gaussian", "student", "poisson", "negative_binomial"}
-        "student" resists outliers, and learns its degrees of freedom, which stay above 2. The
-        last two are for counts, and the network gives the log of their mean.
-    noise : {"constant", "input"}
+    likelihood : {"gaussian", "student", "lognormal", "poisson", "negative_binomial"}
+        "student" resists outliers, and learns its degrees of freedom, which stay above 2.
+        "lognormal" fits the log of a positive target: predictions and densities are in the
+        target's units, and weights and ``noise_sd_`` in the log's. The last two are for counts,
+        and the network gives the log of their mean.
+    noise : {"auto", "constant", "input"}
         With "input" the network also gives the log of a real target's noise scale, shrunk towards
-        constant. Each Gaussian row's own sd scatters about that by a sixth, so its noise is t with
-        20 degrees of freedom. It needs ``method="mcmc"``, ``"smc"`` or ``"variational"``.
+        constant, and Student's t with 20 degrees of freedom takes the Gaussian's place. It needs
+        ``method="mcmc"``, ``"smc"`` or ``"variational"``. "auto" is "input" for "gaussian" and
+        "student" by "mcmc" with ``n_hidden="auto"``, unless the prior describes the noise.
     {shared}
     noise_sd_ : float or (targets,) ndarray
         For real targets.

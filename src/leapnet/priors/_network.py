@@ -147,7 +147,7 @@ class NetworkPrior(BaseEstimator):
         noise: Part | list[Part] = "auto",
         full_noise: bool = False,
         *,
-        direct_weights: Part = "x0.3:1:4",
+        direct_weights: Part = "x1:1:4",
         noise_weights: Part = "x0.2:1",
     ) -> None:
         self.input_weights = input_weights

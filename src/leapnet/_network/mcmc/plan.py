@@ -90,7 +90,7 @@ class NetworkPlan:
             _first_curvature(model),
             weight_pools(model.layout),
             model.sizes,
-            is_local=_operations(model) >= _LOCAL_MASS_OPERATIONS * model.n_weights,
+            is_local=model.operations >= _LOCAL_MASS_OPERATIONS * model.n_weights,
             n_direct=model.sizes[0] * model.layout.n_direct,
             holds_noise=model.layout.n_scales > 0,
         )
@@ -122,7 +122,7 @@ def plan_network(model: NetworkModel, sampler: Any, dtype: str) -> NetworkPlan:
 
 def short_run(model: NetworkModel) -> tuple[int, int]:
     """Return the warm-up and the most draws that a network with a direct path can afford."""
-    step = _operations(model) + _OPERATIONS_PER_WEIGHT * model.n_weights
+    step = model.operations + _OPERATIONS_PER_WEIGHT * model.n_weights
     n_sweeps = max(int(chain_budget(len(model.inputs)) / step / _n_steps(model)), _FEWEST_SWEEPS)
     most = min(_SHORT_WARMUP_PER_LAYER * len(model.hidden), _DEEP_WARMUP)
     n_warmup = min(int(_WARMUP_SHARE * n_sweeps), most)
@@ -131,7 +131,7 @@ def short_run(model: NetworkModel) -> tuple[int, int]:
 
 def _n_steps(model: NetworkModel) -> int:
     """Return the leapfrog steps of a sweep."""
-    operations = _operations(model)
+    operations = model.operations
     if not model.has_direct_path:
         return int(np.clip(_SWEEP_OPERATIONS / operations, _FEWEST_STEPS, _MOST_STEPS))
     n_steps = np.clip(_DEEP_OPERATIONS / operations, _DEEP_FEWEST_STEPS, _DEEP_MOST_STEPS)
@@ -176,11 +176,6 @@ def _default_sweep(model: NetworkModel) -> list[Step]:
     is_shallow_direct = model.has_direct_path and len(model.hidden) == 1
     n_moves = _SHALLOW_MOVES if is_shallow_direct else max(n_steps // 32, 1)
     return [_interweave(model, n_moves), Repeat([*_gibbs(model), update], times)]
-
-
-def _operations(model: NetworkModel) -> int:
-    """Return the rough cost of a gradient."""
-    return len(model.inputs) * (2 * model.n_weights + 20 * sum(model.sizes[1:]))
 
 
 def _sweep_around(model: NetworkModel, sampler: Sampler) -> list[Step]:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from leapnet._network.layers import split_layers
 from leapnet._network.optimising.training import NetworkCost
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats
 
 PRUNERS = ("obd", "obs")
 # Large networks lose this share of their weights between retrainings, small ones a single weight.
@@ -17,14 +18,15 @@ _RETRAINING_EFFORT = 0.03
 def prune(cost: NetworkCost, weights: Floats, rule: str, count: int) -> tuple[NetworkCost, Floats]:
     """Remove the ``count`` least salient weights from a minimum. Output biases always stay."""
     free = np.flatnonzero(np.isfinite(cost.precisions))
-    n_prunable = len(free) - cost.trainer.model.layout.width
+    is_kept = _is_kept(cost)[free]
     point = weights[free]
     if rule == "obd":
-        removed = np.argsort((cost.diagonal(point) * point**2)[:n_prunable], kind="stable")[:count]
+        saliency = np.where(is_kept, np.nan, cost.diagonal(point) * point**2)
+        removed = np.argsort(saliency, kind="stable")[:count]
         candidates = [point]
     else:
         inverse = cost.gaussian(weights).curvature.inverse
-        removed, adjusted = _surgeon(point, inverse, n_prunable, count)
+        removed, adjusted = _surgeon(point, inverse, is_kept, count)
         # Along a nearly flat direction the step can leave the range of the quadratic model.
         candidates = [adjusted, point]
     precisions = cost.precisions.copy()
@@ -40,7 +42,7 @@ def pruning_path(
 ) -> Iterator[tuple[NetworkCost, Floats]]:
     """Yield a trained network, then ever smaller retrained ones, down to the output biases."""
     yield cost, weights
-    n_prunable = len(weights) - cost.trainer.model.layout.width
+    n_prunable = np.count_nonzero(~_is_kept(cost))
     minimum = None
     while n_prunable:
         count = max(int(_SHARE * n_prunable), 1)
@@ -50,15 +52,21 @@ def pruning_path(
         yield cost, weights
 
 
+def _is_kept(cost: NetworkCost) -> Booleans:
+    layout, is_kept = cost.trainer.model.layout, np.zeros(len(cost.precisions), dtype=bool)
+    split_layers(is_kept, layout.sizes)[-1][-1] = layout.constants(is_kept)[:] = True
+    return is_kept
+
+
 def _surgeon(
-    point: Floats, inverse: Floats, n_prunable: int, count: int
+    point: Floats, inverse: Floats, is_kept: Booleans, count: int
 ) -> tuple[np.ndarray, Floats]:
     """Remove weights one by one, each time moving the rest to the quadratic model's minimum."""
     removed: list[int] = []
     for _ in range(count):
         variances = np.maximum(inverse.diagonal(), np.finfo(float).tiny)
         with np.errstate(over="ignore"):
-            saliency = (point**2 / variances)[:n_prunable]
+            saliency = np.where(is_kept, np.nan, point**2 / variances)
         saliency[removed] = np.nan
         least = int(np.nanargmin(saliency))
         response = inverse[least] / variances[least]

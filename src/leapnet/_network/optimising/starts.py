@@ -98,6 +98,10 @@ def _imitation(
         centred = values - share @ values
         gram = centred.T * share @ centred + _RIDGE * reach**2 * np.eye(len(gain))
         slopes = np.linalg.solve(gram, centred.T * share @ outputs)
+    if model.has_direct_path:  # It takes the line, and leaves the units little to do.
+        direct, slopes = model.layout.direct(weights), slopes * scatter
+        direct[:] = (1 - scatter) * split_layers(linear.weights, sizes)[0][:-1, : direct.shape[1]]
+        outputs[:, : direct.shape[1]] -= model.inputs @ direct
     last[:-1], last[-1] = slopes, share @ (outputs - values @ slopes)
     return weights
 
@@ -111,8 +115,11 @@ def loose_precisions(
     squares = np.full(model.n_weights, math.sqrt(_NOISE_SHARES[0] / noise_share))
     layers = split_layers(squares, model.sizes)
     input_squares = model.weight @ model.inputs**2 / trainer.n_rows
-    layers[0][:-1] /= np.where(input_squares > 0, input_squares, 1.0)[:, None]
+    for from_inputs in (layers[0][:-1], model.layout.direct(squares)):
+        from_inputs /= np.where(input_squares > 0, input_squares, 1.0)[:, None]
     layers[-1][:, : model.n_real] *= variances
+    if model.has_direct_path:
+        model.layout.direct(squares)[:, : model.n_real] *= variances
     # Weighting the guess heavily lets it prevail over any hyperprior that is not fixed.
     guess = (1e3 * parameters.ranks, 1e3 * parameters.squares(np.sqrt(squares)))
     precisions = parameters.hyperprior.update(parameters.hyperprior.typical(), *guess, sweeps=10)

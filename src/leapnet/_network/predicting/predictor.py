@@ -252,7 +252,9 @@ class NetworkPredictor(ABC):
 class DrawPredictor(NetworkPredictor):
     """The equal-weight mixture over draws of the network."""
 
-    def __init__(self, model: NetworkModel, draws: Draws, n_threads: int = 1, log_unit: Floats | None = None) -> None:
+    def __init__(
+        self, model: NetworkModel, draws: Draws, n_threads: int = 1, log_unit: Floats | None = None
+    ) -> None:
         self.model, self._draws, self._n_threads = model, draws, n_threads
         self._noise, self._log_unit = _pooled(draws._stored_noise), log_unit
         self._variances = _pooled(draws._noise_variances())[:, None]
@@ -271,7 +273,14 @@ class TangentPredictor(NetworkPredictor):
     With ``is_point``, means, probabilities and densities are those at the mode, not averages.
     """
 
-    def __init__(self, model: NetworkModel, fit: Gaussian, is_point: bool, n_threads: int, log_unit: Floats | None = None) -> None:
+    def __init__(
+        self,
+        model: NetworkModel,
+        fit: Gaussian,
+        is_point: bool,
+        n_threads: int,
+        log_unit: Floats | None = None,
+    ) -> None:
         self.model, self._fit, self._is_point, self._n_threads = model, fit, is_point, n_threads
         self._noise, self._noise_covariance = fit.noise[None], np.linalg.inv(fit.noise)
         self._variances, self._log_unit = self._noise_covariance.diagonal()[None, None], log_unit

@@ -14,8 +14,10 @@ from leapnet._results.paging import thinned
 from leapnet._typing import Floats, Integers
 
 _FEWEST_ROWS = 20
-# The fit is averaged over so many draws of so many chains.
-_DRAWS, _CHAINS = 4, 4
+# The fit is averaged over so many draws of so many chains, or over one on a large table.
+_DRAWS, _CHAINS, _MANY_ROWS = 4, 4, 50_000
+# A positive target is skewed from here on, and so many of its 90% intervals may reach below zero.
+_SKEWED, _MOST_BELOW_ZERO = 1.0, 0.05
 # Outliers are gross if they lie so many robust sds out, and make up most of the squared error.
 _GROSS, _GROSS_SHARE = 5.0, 0.5
 _SD_PER_MEDIAN_DEVIATION = 1.4826
@@ -43,9 +45,13 @@ def misfit(
     model, names = problem.model, problem.targets.real_names
     family = model.outputs.numeric
     is_checked = not model.outputs.n_constants and len(model.inputs) >= _FEWEST_ROWS
+    some = thinned(replace(draws, values=draws.values[:_CHAINS]), _DRAWS)
+    if model.n_real and (finding := _below_zero(problem, predictor, some)):
+        return finding
     if family is None or not (is_checked or isinstance(family, Counts)):
         return None
-    some = thinned(replace(draws, values=draws.values[:_CHAINS]), _DRAWS)
+    if len(model.inputs) > _MANY_ROWS:
+        some = replace(draws, values=draws.values[:1, -1:])
     outputs = predictor.mean_outputs(model.inputs, some)
     if isinstance(family, Counts):
         means = family.mean(outputs[:, : len(names)] + model.targets[:, -1:])
@@ -70,9 +76,32 @@ def misfit(
                 f"{squares[gross].sum() / squares.sum():.0%} of the squared error. Under Gaussian "
                 "noise they distort the fit and widen every interval. If they are errors, correct "
                 'them or use NetworkRegressor(likelihood="student"), which discounts them. If they '
-                'are real, that would bias the mean: try noise="input" or more hidden units.'
+                'are real, that would bias the mean: leave them in, with noise="input".'
             )
     return None
+
+
+def _below_zero(problem: NetworkProblem, predictor: NetworkPredictor, draws: Draws) -> str | None:
+    model, targets, family = problem.model, problem.targets, problem.model.outputs.numeric
+    if family is None or targets.distribution.is_logged or len(model.inputs) < _FEWEST_ROWS:
+        return None
+    zero, centred = -targets.center / targets.scale, model.real - model.real.mean(axis=0)
+    is_skewed = np.mean(centred**3, axis=0) > _SKEWED * centred.std(axis=0) ** 3
+    if not (is_suspect := is_skewed & (model.real > zero + 1e-9).all(axis=0)).any():
+        return None
+    outputs = predictor.outputs(model.inputs[_probed(model)], draws)
+    lower = family.quantile(outputs, np.concatenate(draws._noise_variances())[:, None], 0.05)
+    if (shares := is_suspect * np.mean(lower < zero, axis=0)).max() <= _MOST_BELOW_ZERO:
+        return None
+    return (
+        f"{targets.real_names[shares.argmax()]} is positive and skewed, but {shares.max():.0%} of "
+        'its 90% intervals reach below zero. Use likelihood="lognormal", which fits its logarithm '
+        "and predicts in its own units."
+    )
+
+
+def _probed(model: NetworkModel) -> Integers:
+    return np.linspace(0, len(model.inputs) - 1, min(len(model.inputs), _PROBED_ROWS)).astype(int)
 
 
 def _unbounded(
@@ -97,7 +126,7 @@ def _overdispersion(
     # The small constant keeps one count at a tiny mean from ruling the ratio.
     ratios = share @ ((model.targets[:, :-1] - means) ** 2 / (means + 0.1))
     # A flexible fit hides overdispersion by following each count, which its leverage shows.
-    some = np.linspace(0, len(means) - 1, min(len(means), _PROBED_ROWS)).astype(np.intp)
+    some = _probed(model)
     centres, variances, _ = predictor.moments(training_rows(model)[some])
     leverages = np.fmin(model.weight[some, None] * variances / (centres + 0.1), 1)
     leverage = leverages.sum(axis=0) / np.maximum(model.weight[some], 1).sum()

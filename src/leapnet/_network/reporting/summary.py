@@ -7,6 +7,7 @@ from leapnet._approx.fit import PointFit
 from leapnet._approx.gaussian import Gaussian
 from leapnet._contracts import Fit, Settings
 from leapnet._data.messages import listing
+from leapnet._families.student_tiles import LOG_SCALE_FALL, SCATTER_FREEDOM
 from leapnet._network.problem import NetworkProblem
 from leapnet._network.reporting.readout import NetworkReadout
 from leapnet._results.convergence import LIMITS
@@ -17,6 +18,7 @@ from leapnet._typing import Floats
 _PROBE = 1e-4
 _LIKELIHOODS = {
     "student": "Student's t noise with df degrees of freedom; noise_sd is its scale.",
+    "lognormal": "Lognormal targets; weights and noise_sd refer to the log of the target.",
     "poisson": "Poisson counts; weights act on the log of the mean.",
     "negative_binomial": (
         "Negative binomial counts, with variance mean + dispersion * mean^2; weights act on the "
@@ -95,7 +97,10 @@ def _likelihood_in_words(problem: NetworkProblem) -> list[str]:
     likelihood, noise = problem.targets.distribution
     notes = [_LIKELIHOODS[likelihood]] if likelihood in _LIKELIHOODS else []
     if noise == "input":
-        notes.append("The noise depends on the inputs; noise_sd is its root mean square.")
+        form = "" if likelihood == "student" else f"is Student's t({SCATTER_FREEDOM:g}), and "
+        notes.append(f"The noise {form}depends on the inputs; noise_sd is its root mean square.")
+        if problem.targets.noise_rise == LOG_SCALE_FALL:
+            notes[-1] += " It can vary at most 20-fold, lest it vanish on repeated rows."
     return notes
 
 

@@ -22,6 +22,8 @@ from leapnet._typing import Floats
 from leapnet.exceptions import ConvergenceWarning
 
 _FEWEST_ROWS_FOR_SCALING = 10
+# A gradient's operations that a second affords to one particle, which takes about 2,000 gradients.
+_PARTICLE_PACE, _LEAST_SIZE = 2e7, 4
 _STORED = ("log_weights", "entropy", "step_size", "n_moves", "n_gradients")
 
 
@@ -39,7 +41,11 @@ class ParticleFit(Fit[NetworkProblem]):
     @classmethod
     def of(cls, problem: NetworkProblem, settings: Settings) -> Self:
         """Start from the prior, and take in all the rows."""
-        shape, entropy = (settings.n_chains, settings.n_draws), entropy_from(settings.random_state)
+        size = settings.n_draws
+        if settings.auto_draws and settings.max_time is not None:
+            each = problem.model.operations * settings.n_chains * settings.thin
+            size = int(np.clip(settings.max_time * _PARTICLE_PACE / each, _LEAST_SIZE, size))
+        shape, entropy = (settings.n_chains, size), entropy_from(settings.random_state)
         particles = draw_from_prior(problem.parameters, shape, entropy)
         return cls(problem, particles)._absorbed(0, settings)
 
@@ -71,7 +77,7 @@ class ParticleFit(Fit[NetworkProblem]):
             targets=np.concatenate([old.targets, targets[counted]]),
             weight=np.concatenate([old.weight, weight[counted]]),
         )
-        problem = replace(open_ended(self.problem), model=model, input_sd=model.input_sd())
+        problem = replace(self.problem, model=model, input_sd=model.input_sd())
         return replace(self, problem=problem)._absorbed(len(old.inputs), settings)
 
     def extended(self, n_draws: int, settings: Settings) -> Self:

@@ -109,12 +109,13 @@ class Mover:
 
     def _target(self, model: NetworkModel, starts: list[Start]) -> Target:
         curvature = _curvature(model, starts[:: max(1, len(starts) // _CURVATURE_PARTICLES)])
+        n_direct = model.sizes[0] * model.layout.n_direct
         return Target(
             model.likelihood(self.dtype),
             model.parameters,
             lambda rng: starts[0],
             guide=model.likelihood("float32") if self.dtype == "float64" else None,
-            hints=(MassHint(curvature, sizes=model.sizes),),
+            hints=(MassHint(curvature, sizes=model.sizes, n_direct=n_direct),),
         )
 
     def _sweep(

@@ -25,8 +25,8 @@ _LEAST_SHARE = 0.5
 _SMALLEST_RISE = 1e-250
 _BISECTIONS = 16
 _MOST_STAGES = 2000
-# The seconds past the time limit in which a last renewal may finish.
-_GRACE = 1.0
+# The seconds past the time limit in which a last renewal may finish, and a last reweighting.
+_GRACE, _LAST_GRACE = 0.25, 1.0
 # After this share of the time, stages that would not fit are made fewer and larger.
 _HURRY_AFTER = 0.5
 
@@ -34,7 +34,7 @@ _LARGEST_R_HAT = 1.1
 _LARGEST_EVIDENCE_ERROR = 2.0
 _LEAST_MOVED = 0.2
 _FEWEST_PARTICLES = 50
-_REMEDY = "Raise thin or n_draws and fit again, or use method='mcmc'."
+_REMEDY = "Raise thin, n_draws or any max_time and fit again, or use method='mcmc'."
 
 
 def absorb(
@@ -53,18 +53,21 @@ def absorb(
     deadline = started + (math.inf if max_time is None else max_time)
     batch, size = model.select(slice(n_old, None)), particles.size
     power, first_power, chains, problems = 0.0, 0.0, None, []
-    stage_seconds, hurried_at = 0.0, None
+    stage_seconds, hurried_at, weighed, cutoff = 0.0, None, None, deadline + _GRACE
     with one_blas_thread(), Progress(progress, 100, unit="part") as display:
         for stage in range(1, _MOST_STAGES + 1):
             began = time.monotonic()
-            log_likelihood = _log_likelihood(batch, particles.draws, mover.n_threads)
+            if particles.draws is not weighed:
+                weighed = particles.draws
+                log_likelihood = _log_likelihood(batch, weighed, mover.n_threads, deadline)
+                cutoff = deadline + _GRACE - (time.monotonic() - began)
             rise = _largest_rise(particles, log_likelihood, 1 - power)
             if power and _HURRY_AFTER * (deadline - started) < began - started < deadline - started:
                 least = _least_rise(power, (deadline - began) / stage_seconds)
                 if least > rise:
                     rise, hurried_at = least, hurried_at or power
             is_last = rise == 1 - power
-            if not is_last and (stage == _MOST_STAGES or time.monotonic() > deadline):
+            if not is_last and (stage == _MOST_STAGES or time.monotonic() > min(deadline, cutoff)):
                 limit = "The limit on stages" if stage == _MOST_STAGES else f"max_time={max_time}"
                 problems.append(
                     f"{limit} was reached when the new rows had {power:.2g} of their weight. They "
@@ -78,7 +81,7 @@ def absorb(
             if not is_last or stage > 1 or not n_old or problems:
                 tempered = _tempered(model, n_old, power)
                 with suppress(TimeoutError):  # the weighted particles are still valid
-                    particles, chains = mover.move(particles, tempered, size, deadline + _GRACE)
+                    particles, chains = mover.move(particles, tempered, size, cutoff)
             if is_last:
                 break
             stage_seconds = time.monotonic() - began
@@ -117,12 +120,17 @@ def _tempered(model: NetworkModel, n_old: int, power: float) -> NetworkModel:
     return replace(model, weight=np.append(model.weight[:n_old], power * model.weight[n_old:]))
 
 
-def _log_likelihood(batch: NetworkModel, draws: Draws, n_threads: int) -> Floats:
+def _log_likelihood(batch: NetworkModel, draws: Draws, n_threads: int, deadline: float) -> Floats:
     """Return each particle's log-likelihood of the batch, or -inf where that overflows."""
     total = np.zeros(draws.values.shape[:2])
     for population, (weights, noise) in enumerate(zip(draws.weights, draws.noise, strict=True)):
         weights = np.ascontiguousarray(weights)
         for rows in row_blocks(len(batch.inputs), len(weights) * batch.sizes[-1], at_least=8):
+            if time.monotonic() > deadline + _LAST_GRACE:
+                raise TimeoutError(
+                    "max_time ran out before the particles had even been weighed against the rows. "
+                    "Raise max_time, lower n_draws, or use method='mcmc'."
+                )
             outputs = batch.forward(weights, batch.inputs[rows], n_threads)
             with np.errstate(all="ignore"):
                 each = batch.outputs.log_likelihood(outputs, batch.targets[rows], noise)
