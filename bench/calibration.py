@@ -114,10 +114,10 @@ def regression(n_rows, n_inputs, method, rng, draw=normal, with_class=False):
     y = mean + normal(rng, len(X))
     if with_class:
         targets = {"real": y[train], "class": (X[:, 1] > rng.logistic(size=len(X)))[train]}
-        model = HybridNetwork(method=method, **options(rng)).fit(X[train], targets)
+        model = HybridNetwork(16, method=method, **options(rng)).fit(X[train], targets)
         predicted = model.predict(X[test])[:, 0].astype(float)
     else:
-        model = NetworkRegressor(method=method, **options(rng)).fit(X[train], y[train])
+        model = NetworkRegressor(16, method=method, **options(rng)).fit(X[train], y[train])
         predicted = model.predict(X[test])
     lower, upper = map(np.ravel, model.predict_interval(X[test], 0.9))
     line = LinearRegression().fit(X[train], y[train]).predict(X[test])
@@ -127,7 +127,7 @@ def regression(n_rows, n_inputs, method, rng, draw=normal, with_class=False):
 def classification(n_rows, n_inputs, method, rng):
     X, log_odds, train, test = linear_truth(n_rows, n_inputs, normal, rng)
     y, truth = log_odds > rng.logistic(size=len(X)), expit(log_odds[test])
-    model = NetworkClassifier(method=method, **options(rng)).fit(X[train], y[train])
+    model = NetworkClassifier(16, method=method, **options(rng)).fit(X[train], y[train])
     lower, upper = np.quantile(model.predict_draws(X[test])[..., 1], [0.05, 0.95], axis=(0, 1))
     line = LogisticRegression().fit(X[train], y[train])
     predicted, line = (fit.predict_proba(X[test])[:, 1] for fit in (model, line))

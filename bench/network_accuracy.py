@@ -99,7 +99,7 @@ def priors(arguments):
     table = []
     options = {"n_chains": 2, "n_draws": 300, "n_threads": 1, "random_state": 0, "progress": False}
     for name, kind, splits in varied_problems(arguments.data):
-        models = [kind(prior=prior, **options) for prior in CANDIDATE_PRIORS.values()]
+        models = [kind(16, prior=prior, **options) for prior in CANDIDATE_PRIORS.values()]
         table.append([np.mean([measure(m, *data)[0] for data in splits]) for m in models])
         print(f"{name:17}", *(f"{score:13.3f}" for score in table[-1]), flush=True)
     shortfall = np.max(table, axis=1, keepdims=True) - table

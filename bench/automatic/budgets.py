@@ -24,7 +24,7 @@ def curves(arguments):
     data = X, y, X_test, y_test = table(arguments.data, "A1")
     points = []
     for seconds in SECONDS:
-        model = fits.estimator("A1", 0, max_time=seconds)
+        model = fits.estimator("A1", 0, n_draws=1000, max_time=seconds)
         spent = fits.fitted(model, X, y)
         points.append((*fits.gaussian_scores(y_test, *model.predict(X_test, True)), spent))
     yield "leapnet", points
