@@ -226,7 +226,7 @@ class TargetEncoding:
     @classmethod
     def from_record(cls, record: Record) -> "TargetEncoding":
         """Return a stored map."""
-        rest = {"noise_rise": LOG_SCALE_FALL} | record
+        rest: Record = {"noise_rise": LOG_SCALE_FALL} | record
         distribution = Distribution(*(rest.pop(name) for name in Distribution._fields))
         return cls(**rest, distribution=distribution)
 
