@@ -27,14 +27,16 @@ extensions = {
   '': ['density'],
   '_core': ['layers', 'likelihood', 'linear', 'openmp', 'simd', 'tiled'],
   '_data': ['passes'],
-  '_families': ['count_tiles', 'family_tiles', 'student_tiles'],
+  '_families': ['count_tiles', 'family_tiles', 'logistic_tiles', 'student_tiles'],
   '_mcmc': [
-    'arrow_split', 'batches', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'groups', 'hmc', 'loop',
+    'arrow_factor', 'arrow_split', 'batches', 'chain', 'collapse', 'conjugate', 'custom', 'dynamics', 'hmc', 'loop',
     'mass', 'nuts', 'prior', 'sections', 'split',
   ],
   '_network/likelihood': ['marginal', 'network_kernel'],
   '_multitask/likelihood': ['shared_density', 'task_kernel', 'task_rows'],
+  '_regression/likelihood': ['row_kernel'],
   '_results': ['ranks'],
+  '_survival/cox': ['cox_kernel'],
   '_survival/likelihood': ['hazard_kernel'],
   '_survival/predicting': ['curves', 'over_draws', 'row_hazard', 'score_moments'],
 }

@@ -1,24 +1,34 @@
 """The priors of a formula's terms, as plain data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from leapnet._additive.design import Design
+from leapnet._additive.linear_prior import term_basis
 from leapnet._additive.span import Span
+from leapnet._additive.terms import Groups
 from leapnet._additive.terms.linear import LinearTerm
 from leapnet._data.contrasts import Contrasts
 from leapnet._data.limits import check_n_wide_inputs
 from leapnet._data.messages import listing
 from leapnet._io.tree import Record, pick
 from leapnet._typing import Floats, Integers
-from leapnet.priors import Gamma, Normal
+from leapnet.priors import Gamma, HalfT, Normal
 
 FIXED = -1
-_RIDGE = Gamma(1.0, 0.01)
+_RIDGE_RATE = 0.01
+# What a dot sweeps in keeps the weak prior down to the first number of events for each column. From
+# the second on, the columns' prior variances add up to about one. The rate is geometric between.
+_ENOUGH_EVENTS, _TOO_FEW_EVENTS, _WEAK_RATE = 1.75, 1.25, 1.5
+# The prior sd of the predictor's mean, where a category's levels stand in for the intercept.
+_LEVEL_SD = 10.0
+
+Prior = Normal | Gamma | HalfT
 
 
 class PriorOptions(NamedTuple):
@@ -26,21 +36,25 @@ class PriorOptions(NamedTuple):
 
     Attributes
     ----------
-    shared : Gamma
-        On the precision of the linear terms.
+    shared : Gamma or Normal
+        On the precision of the linear terms, or with a mean of 0 on their standardised weights.
     is_ard : bool
         Whether each of them has a precision of its own.
     named : mapping
         The priors of single terms.
+    n_events : float
+        The events, or the rows of a real outcome. If they are too few for the columns that a dot
+        sweeps in, those are shrunk. Infinity keeps them under ``shared``.
     """
 
-    shared: Gamma
+    shared: Gamma | Normal
     is_ard: bool
-    named: Mapping[str, Normal | Gamma]
+    named: Mapping[str, Prior]
+    n_events: float = math.inf
 
 
 class PriorBlock(NamedTuple):
-    """Some weights under a Gamma precision of their own.
+    """Some weights under a precision ``t`` of their own.
 
     Attributes
     ----------
@@ -48,6 +62,11 @@ class PriorBlock(NamedTuple):
         "linear", "ard" for one linear term's, or another term's slot.
     size : int
         That term's columns or groups.
+    shape, rate, tail : float
+        ``log t`` has the log density ``shape * log(t) - tail * log1p(rate * t / tail)``. An
+        infinite tail makes that a Gamma.
+    tie : str
+        Shared by the blocks of group effects that are correlated.
     """
 
     name: str
@@ -55,6 +74,8 @@ class PriorBlock(NamedTuple):
     size: int
     shape: float
     rate: float
+    tail: float = math.inf
+    tie: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,35 +115,60 @@ class TermPriors:
         is_wide = np.zeros(len(kept), dtype=bool)
         if span is not None:
             kept, is_wide[span.wide] = span.kept[span.kept < len(kept)], True
+        # How many of the kept columns come before each column.
+        before = np.searchsorted(kept, np.arange(len(is_wide) + 1)).tolist()
         # Each column has a u of its own, until its term says otherwise.
-        basis, mean, is_used = np.eye(len(kept)), np.zeros(len(kept)), ~linear.constant[kept]
+        basis, mean, is_used = np.eye(len(kept)), np.zeros(len(kept)), np.ones(len(kept), bool)
         blocks: dict[tuple[str, str], PriorBlock] = {}
         nodes, places = np.full(len(linear.names), FIXED), dict[tuple[str, str], int]()
-        for term in linear.terms:
-            if isinstance(normal := given.get(term.label), Normal):
-                own = np.searchsorted(kept, np.arange(len(nodes))[term.columns])
-                scale = (linear.scale * ~linear.constant)[term.columns]
-                mean[own], basis[own, own] = normal.mean * scale, normal.sd * scale
+        # Without an intercept, a term with a column for every level stands in for it.
+        may_stand_in = () if design.has_intercept else linear.terms
+        full = next((t for t in may_stand_in if all(t.is_full) and t.label not in fixed), None)
+        if full is not None:
+            means = weight @ inputs[:, : len(linear.names)] / weight.sum()
+            linear = replace(linear, center=means * linear.scale)
+            inputs = inputs[:, : len(linear.names)] - means
+        for term, (key, prior) in zip(linear.terms, _sharing(design, options), strict=True):
+            start, stop = term.columns.start, term.columns.stop
+            own = slice(before[start], before[stop])
+            if not isinstance(prior, Normal):
+                if key not in blocks:
+                    places[key], blocks[key] = (
+                        len(blocks),
+                        _block(key[0], key[1] and "ard", 0, prior),
+                    )
+                nodes[term.columns] = places[key]
+            elif term.label in fixed:
+                mean[own] = prior.mean * linear.scale[term.columns]
+                basis[own, own] *= prior.sd * linear.scale[term.columns]
                 continue
-            if (key := _sharing(term, options)) not in blocks:
-                gamma = given.get("ridge", _RIDGE) if term.is_ridge else options.shared
-                places[key], blocks[key] = len(blocks), _block(key[0], key[1] and "ard", 0, gamma)
-            nodes[term.columns] = places[key]
-            is_simple = len(term.factors) == term.columns.stop - term.columns.start == 1
-            if not (is_simple or is_wide[term.columns.start]):
-                columns, vectors = linear.prior_block(term, inputs, weight, fixed)
-                rows = np.searchsorted(kept, columns)
-                own = rows[np.array(columns) >= term.columns.start]
-                basis[:, own], is_used[own[vectors.shape[1] :]] = 0, False
-                basis[np.ix_(rows, own[: vectors.shape[1]])] = vectors
+            is_simple = len(term.factors) == stop - start == 1 and not term.margins
+            if not (is_simple or is_wide[start]):
+                columns, vectors = term_basis(term, linear, design.variables, inputs, weight, fixed)
+                basis[:, own], is_used[own] = 0, np.arange(stop - start) < vectors.shape[1]
+                basis[[before[j] for j in columns], own.start : own.start + vectors.shape[1]] = (
+                    vectors
+                )
+            if isinstance(prior, Normal):
+                basis[:, own] *= prior.sd
+        owner = nodes[kept]
+        if full is not None:  # The others are centred, as they would be beside an intercept.
+            own = slice(before[full.columns.start], before[full.columns.stop])
+            level, last = linear.scale[full.columns], own.stop - 1
+            basis[own] -= np.outer(level, means[kept] @ basis)
+            mean[own] -= level * (means[kept] @ mean)
+            basis[:, last], is_used[last], owner[last] = 0, True, FIXED
+            basis[own, last] = _LEVEL_SD * level
         others = [
-            _block(term.name, term.slot, term.size, given.get(term.name, term.prior))
+            _block(term.name, term.slot, term.size, given.get(term.name, term.prior))._replace(
+                tie=term.tie if isinstance(term, Groups) else ""
+            )
             for slot in ("inputs", "varying", "groups")
             for term in design.terms
             if term.slot == slot
         ]
         basis = basis if is_used.all() else np.ascontiguousarray(basis[:, is_used])
-        return cls(basis, mean, nodes[kept][is_used], nodes[kept], (*blocks.values(), *others))
+        return cls(basis, mean, owner[is_used], nodes[kept], (*blocks.values(), *others))
 
     def of_kind(self, kind: str) -> list[PriorBlock]:
         """Return the blocks of one kind."""
@@ -149,8 +195,8 @@ def find_span(
     is_alike = np.zeros(inputs.shape[1], dtype=bool)
     for term in alike:
         is_alike[term.columns] = True
-    wide = np.flatnonzero(is_alike[: len(linear.names)] & ~linear.constant)
-    if len(wide) <= n_rows:
+    wide = np.flatnonzero(is_alike)
+    if np.count_nonzero(~linear.constant[wide]) <= n_rows:
         check_n_wide_inputs(len(linear.names), n_rows)
         return None
     check_n_wide_inputs(len(linear.names) - int(is_alike.sum()), n_rows)
@@ -161,25 +207,52 @@ def find_span(
     return Span.of(inputs, wide, np.flatnonzero(~is_alike), entropy, contrasts)
 
 
-def _sharing(term: LinearTerm, options: PriorOptions) -> tuple[str, str]:
-    """Return the name of a linear term's precision, and its label if no other term shares it."""
-    return ("ridge", "") if term.is_ridge else ("coef_precision", term.label * options.is_ard)
+def _sharing(design: Design, options: PriorOptions) -> list[tuple[tuple[str, str], Prior]]:
+    """Return each linear term's prior, after its precision's name and, under ARD, its label."""
+    given, terms = _checked(options.named, design), design.linear.terms
+    before = [0, *np.cumsum(~design.linear.constant).tolist()]
+
+    def n_varying(some: Iterable[LinearTerm]) -> int:
+        return int(sum(before[term.columns.stop] - before[term.columns.start] for term in some))
+
+    n_ridge = n_varying(term for term in terms if term.is_ridge)
+    ridge = ("ridge", ""), given.get("ridge", Gamma(1.0, min(_RIDGE_RATE, 1 / max(n_ridge, 1))))
+    weak = [t for t in terms if not (t.is_ridge or t.label in given)]
+    n_swept, swept = n_varying(term for term in weak if term.is_dotted), None
+    if n_swept and options.n_events < _ENOUGH_EVENTS * n_swept:
+        ends = [_TOO_FEW_EVENTS, _ENOUGH_EVENTS], np.log([1 / n_swept, _WEAK_RATE])
+        name = "coef_precision" if all(term.is_dotted for term in weak) else "dot"
+        swept = (name, ""), Gamma(1.0, np.exp(np.interp(options.n_events / n_swept, *ends)))
+
+    def of(term: LinearTerm) -> tuple[tuple[str, str], Prior]:
+        if term.label in given:
+            return ("", term.label), given[term.label]
+        if term.is_ridge:
+            return ridge
+        if swept and term.is_dotted:
+            return swept
+        return ("coef_precision", term.label * options.is_ard), options.shared
+
+    return list(map(of, terms))
 
 
-def _block(name: str, kind: str, size: int, gamma: Normal | Gamma | None) -> PriorBlock:
-    assert isinstance(gamma, Gamma)
-    return PriorBlock(name, kind or "linear", size, float(gamma.shape), float(gamma.rate))
+def _block(name: str, kind: str, size: int, prior: Prior | None) -> PriorBlock:
+    if isinstance(prior, HalfT):
+        df, tail = float(prior.df), (prior.df + 1) / 2
+        return PriorBlock(name, kind or "linear", size, df / 2, tail * df * prior.scale**2, tail)
+    assert isinstance(prior, Gamma)
+    return PriorBlock(name, kind or "linear", size, float(prior.shape), float(prior.rate))
 
 
 def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
     """Return the most main effects that share one precision, and that no other term involves."""
-    terms, named = design.linear.terms, _checked(options.named, design)
+    terms = design.linear.terms
     margins, smoothed = {k for term in terms for k in term.margins}, set(design.trends.values())
     sharing: dict[tuple[str, str], list[LinearTerm]] = {}
-    for k, term in enumerate(terms):
-        is_tied = k in margins or term.columns.start in smoothed or term.label in named
-        if len(term.factors) == 1 and not (is_tied or _sharing(term, options)[1]):
-            sharing.setdefault(_sharing(term, options), []).append(term)
+    for k, (term, (key, prior)) in enumerate(zip(terms, _sharing(design, options), strict=True)):
+        is_tied = k in margins or term.margins or term.is_full[0] or term.columns.start in smoothed
+        if len(term.factors) == 1 and not (is_tied or key[1] or isinstance(prior, Normal)):
+            sharing.setdefault(key, []).append(term)
     return max(
         sharing.values(),
         key=lambda alike: sum(term.columns.stop - term.columns.start for term in alike),
@@ -187,32 +260,39 @@ def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
     )
 
 
-def _checked(given: Mapping[str, Normal | Gamma], design: Design) -> dict[str, Normal | Gamma]:
+def _checked(given: Mapping[str, Prior], design: Design) -> dict[str, Prior]:
     """Return the priors by the design's own labels, and refuse one that has no term."""
     if not given:
         return {}
-    wants: dict[str, type] = {term.label: Normal for term in design.linear.terms}
-    wants |= {term.name: Gamma for term in design.terms if term.prior is not None}
+    linear = {term.label for term in design.linear.terms}
+    # The terms that each name stands for.
+    meant = {term.label: [term.label] for term in design.linear.terms}
+    meant |= {term.name: [term.name] for term in design.terms if term.prior is not None}
     if any(term.is_ridge for term in design.linear.terms):
-        wants["ridge"] = Gamma
+        meant["ridge"] = ["ridge"]
+    offered = list(meant)
+    for term in design.terms:
+        for alias in set(term.aliases).difference(offered):
+            meant.setdefault(alias, []).append(term.name)
 
     def spelling(label: str) -> tuple[str, ...]:
         return tuple(sorted("".join(label.replace("`", "").split()).split(":")))
 
-    labels, found = {spelling(label): label for label in wants}, {}
+    labels, found = {spelling(label): label for label in reversed(meant)}, dict[str, Prior]()
     for name, prior in given.items():
-        if (label := name if name in wants else labels.get(spelling(name))) is None:
+        if (label := name if name in meant else labels.get(spelling(name))) is None:
             nearest = "".join(
-                f" Did you mean {near!r}?" for near in get_close_matches(name, wants, 1)
+                f" Did you mean {near!r}?" for near in get_close_matches(name, meant, 1)
             )
             raise ValueError(
-                f"The prior names the term {name!r}, but the model has {listing(wants, 12)}."
+                f"The prior names the term {name!r}, but the model has {listing(offered, 12)}."
                 + nearest
             )
-        if not isinstance(prior, wants[label]):
-            kind = (
-                "Normal on its coefficients" if wants[label] is Normal else "Gamma on its precision"
-            )
+        if not isinstance(prior, Normal if label in linear else Gamma | HalfT):
+            kind = "HalfT on its sd or a Gamma on its precision"
+            kind = "Normal on its coefficients" if label in linear else kind
             raise TypeError(f"The term {name!r} takes a {kind}, not {prior!r}.")
-        found[label] = prior
+        # A term's own name outranks one that it shares.
+        shared = dict.fromkeys(meant[label], prior)
+        found = found | shared if label in offered else shared | found
     return found

@@ -27,6 +27,7 @@ class SurvivalOutcome:
 
     Where ``upper`` is finite, ``event`` is false and the event lies in ``(exit, upper]``; ``exit``
     may then equal the entry. ``cause`` is the number of each event's cause, and -1 without one.
+    With ``cluster``, only rows in different clusters are taken as independent.
     """
 
     entry: Floats | None
@@ -36,6 +37,7 @@ class SurvivalOutcome:
     subject: Integers | None = None
     upper: Floats | None = None
     cause: Integers | None = None
+    cluster: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.exit)
@@ -256,9 +258,9 @@ def read_times(times: Any, role: str = "times", in_days: bool = True) -> Floats:
     return read_nonnegative(vector, role)
 
 
-def read_time(time: Any, role: str) -> float:
+def read_time(time: Any, role: str, in_days: bool = True) -> float:
     """Read exactly one time."""
-    times = read_times(time, role)
+    times = read_times(time, role, in_days)
     if len(times) != 1:
         raise ValueError(f"{role} must be one time, not {len(times)}.")
     return float(times[0])

@@ -1,18 +1,17 @@
 """The combinations of terms, outcomes and methods that are refused, and the limits on size."""
 
+import math
+
+from leapnet._additive.limits import check_n_weights
 from leapnet._data.messages import listing
 from leapnet._survival.model import SurvivalModel
 
-# The Bayesian methods factorise a matrix with a row for every log hazard of a stratum, and for
-# every weight that is not a stratum's or one of the largest group term's.
+# The Bayesian methods factorise a matrix with a row for every log hazard of a stratum.
 MAX_LOG_HAZARDS = 5000
-MAX_SHARED_WEIGHTS = 6000
 MAX_STRATIFIED_HAZARDS, MAX_STRATIFIED_HAZARDS_BY_ML = 40_000, 5_000_000
 MAX_VARYING_INTERVALS = 200
 # Some Hessians need each row's expected events in each interval.
-MAX_CELLS = 200_000_000
-# The multiplications that eliminate the groups, in each of up to hundreds of Newton steps.
-MAX_ARROW_WORK = 5_000_000_000
+MAX_CELLS, MAX_COX_CELLS = 200_000_000, 50_000_000
 MAX_CAUSES = 100
 
 
@@ -65,10 +64,10 @@ def _check_size(model: SurvivalModel, method: str) -> None:
     if model.outcome.cause is not None and model.outcome.cause.max() >= MAX_CAUSES:
         raise ValueError(f"The limit is {MAX_CAUSES} causes. Merge the rare ones.")
     most = MAX_STRATIFIED_HAZARDS_BY_ML if model.prior is None else MAX_STRATIFIED_HAZARDS
-    if n_strata > 1 and n_strata * n_intervals > most:
+    if math.prod(model.baseline_shape) > max(most, n_intervals):
         raise ValueError(
             f"{n_strata:,} strata of {n_intervals:,} intervals are too many for "
-            f"method={method!r}, which takes {most:,} in all. {fewer}, or (1 | g) for strata(g)."
+            f"method={method!r}, which takes {most:,} in all. {fewer}, or baseline='cox'."
         )
     if model.prior is None:
         return
@@ -84,22 +83,19 @@ def _check_size(model: SurvivalModel, method: str) -> None:
         )
     # This comes first, since the parameters of many intervals take a second to set up.
     n_cells = len(model.outcome) * n_intervals
-    if n_cells > MAX_CELLS and (model.needs_cells or method == "variational"):
+    if (
+        n_cells > MAX_CELLS
+        and (model.needs_cells or method == "variational")
+        and model.is_sum_over_rows
+    ):
         raise ValueError(
             f"Rows times intervals are limited to {MAX_CELLS:,} under this method and these "
             f"terms, and reach {n_cells:,}. {fewer}."
         )
-    if model.is_linear:
-        return
-    n_weights, n_local = model.parameters.n_weights, model.local_blocks(model.parameters).size
-    if (n_shared := n_weights - n_local) > MAX_SHARED_WEIGHTS:
+    if n_cells > MAX_COX_CELLS and model.rows.varying.size and not model.is_sum_over_rows:
         raise ValueError(
-            f"The terms need {n_shared:,} weights, beside those of the largest set of groups or "
-            f"strata, and the limit is {MAX_SHARED_WEIGHTS:,}. Use fewer terms or levels."
+            f"With tv(), rows times intervals are limited to {MAX_COX_CELLS:,}, and reach "
+            f"{n_cells:,}. Use baseline='cox' with a smaller number of intervals."
         )
-    if n_local * n_shared**2 > MAX_ARROW_WORK:
-        raise ValueError(
-            f"{n_local:,} weights of groups or strata beside {n_shared:,} others are too many: the "
-            f"first number times the square of the second is limited to {MAX_ARROW_WORK:,}. Use "
-            "fewer terms or intervals, or (1 | g) for strata(g)."
-        )
+    if not model.is_linear:
+        check_n_weights(model)

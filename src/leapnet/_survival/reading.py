@@ -1,22 +1,28 @@
 """From a user's table and options to a survival problem, within the stated limits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from leapnet._additive.design import Design
-from leapnet._data.columns import Table, named_columns
+from leapnet._additive.uncertainty.clusters import read_clusters
+from leapnet._data.columns import named_columns
 from leapnet._data.grids import interval_edges
 from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_survival
 from leapnet._data.plausibility import check_outcomes
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
+from leapnet._survival.fitting.adjusting import adjusted, recurs_unmodelled
 from leapnet._survival.limits import check_supported
-from leapnet._survival.posing import make_model, portions
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.posing import is_cox, make_model, portions
 from leapnet._survival.problem import SurvivalProblem
 from leapnet.priors import SurvivalPrior
+
+_LATE_GROUPS = 0.25
 
 
 def read_problem(
@@ -26,21 +32,26 @@ def read_problem(
     *,
     event_value: Any = None,
     causes: Any = None,
+    cluster: Any = None,
     **given: Any,
 ) -> SurvivalProblem:
     """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
     outcome = read_survival(
         X, y, **given, event_value=event_value, causes=causes, fitting=True, trust=options["trust"]
     )
+    reading = X, cluster, options["robust"], outcome.weight, outcome.subject
+    clusters, weight = read_clusters(*reading)
+    outcome = replace(outcome, weight=weight, cluster=clusters)
     uses_prior = options["method"] != "ml"
     prior = snapshot(options["prior"]) if uses_prior and options["prior"] else SurvivalPrior()
     portion = portions(outcome)
     design, rows = Design.fit(
         options["formula"],
         X,
-        exclude=named_columns(*given.values()),
+        exclude=named_columns(cluster, *given.values()),
         weight=outcome.weight,
         portion=portion,
+        draws_gaps=options["n_hidden"] == 1,
         marker=outcome.exit * outcome.event / portion,
         **{name: options[name] for name in ("missing", "unseen", "trust")},
     )
@@ -50,34 +61,46 @@ def read_problem(
     # After late entry, an input such as the age at entry can truly follow the time.
     rounded, trust = outcome.entry is None, options["trust"]
     check_outcomes(design.linear, linear, outcomes, outcome.weight, trust, remedy, rounded=rounded)
-    imputed = _imputed(X, design, outcome.weight > 0)
+    if clusters is None and recurs_unmodelled(outcome, rows.groups, rows.slopes):
+        clusters, weight = read_clusters(*reading, is_needed=True)
+        outcome = replace(outcome, weight=weight, cluster=clusters)
     if not outcome.weight.all():
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
 
-    edges = interval_edges(options["intervals"], outcome)
+    # Under a free baseline the intervals cost only the varying effects, which need no fine tails.
+    is_free = is_cox(outcome, prior, options)
+    stratum = None if is_free else rows.stratum
+    has_tails = not (is_free and rows.varying.size)
+    edges = interval_edges(options["intervals"], outcome, stratum, has_tails=has_tails)
     model = make_model(design, rows, outcome, edges, prior, options)
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
-    problem = SurvivalProblem(model, design, arguments, imputed)
+    arguments = replace(arguments, has_clusters=cluster is not None)
+    problem = SurvivalProblem(model, design, arguments)
     for cause, part in zip(problem.causes, problem.parts, strict=False):
         if not part.outcome.event.any():
             raise ValueError(
                 f"Every event of the cause {cause!r} has a weight of 0, so its hazard cannot be "
                 "estimated. Leave it out of causes=."
             )
-    if (recurrence := problem.unmodelled_recurrence()) is not None:
-        warn(recurrence)
-    return problem
+    _warn_of_late_groups(model)
+    return adjusted(problem, options["random_state"])
 
 
-def _imputed(X: Any, design: Design, counted: Any) -> dict[str, tuple[int, str]]:
-    """Return for each column with gaps their number, and the value that fills them."""
-    reader = design.encoding
-    if reader is None or reader.fill is None:
-        return {}
-    table, imputed = Table(X), {}
-    position = {name: index for index, name in enumerate(table.names)}
-    for column, levels, fill in zip(reader.columns, reader.levels, reader.fill, strict=True):
-        if n_gaps := int(np.count_nonzero(table.column(position[column]).gaps() & counted)):
-            imputed[column] = n_gaps, f"{fill:.6g}" if levels is None else levels[int(fill)]
-    return imputed
+def _warn_of_late_groups(model: SurvivalModel) -> None:
+    """Say so if many whole groups were first seen when the frail had begun to die."""
+    if (entry := model.outcome.entry) is None or not model.rows.groups.size:
+        return
+    early = model.follow_up.event_quantiles([0.1])[0]
+    if (subject := model.outcome.subject) is not None:  # A later spell is no late entry.
+        firsts = np.full(subject.max() + 1, np.inf)
+        np.minimum.at(firsts, subject, entry)
+        entry = firsts[subject]
+    for codes in model.rows.groups.T:
+        if np.mean(np.bincount(codes, entry < early) == 0) > _LATE_GROUPS:
+            warn(
+                "Many groups come under observation only after a late entry. The model takes "
+                "their frailties as those of any group. If they were sampled because their "
+                "members had survived, the frail are missing, and the groups' sd is too small."
+            )
+            return

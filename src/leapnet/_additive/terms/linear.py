@@ -1,4 +1,4 @@
-"""Linear terms: R's treatment coding, and a basis for priors that no coding changes."""
+"""Linear terms: the columns of R's treatment coding."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,7 +14,6 @@ from leapnet._additive.formula.expansion import Call
 from leapnet._additive.formula.variables import Values, Variable
 from leapnet._additive.terms.base import Training
 from leapnet._additive.terms.strata import aliased_within
-from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
 from leapnet._data.messages import is_trusted, listing, warn
 from leapnet._data.moments import aliased_columns, center_and_scale
@@ -23,8 +22,6 @@ from leapnet._data.passes import standardise
 from leapnet._io.tree import Record, pick
 from leapnet._typing import Booleans, Floats, Integers
 
-# The sd, among standardised columns, below which a direction is taken for rounding error.
-_NULL_SD = 1e-7
 # What every main effect has; there may be tens of thousands.
 _AGAINST_REFERENCE: tuple[bool, ...] = (False,)
 _NO_MARGINS: set[int] = set()
@@ -43,6 +40,8 @@ class LinearTerm(NamedTuple):
         Per factor: the reference level has a column too, as no earlier term stands in for it.
     margins : tuple of int
         The earlier terms that it contains, or that stand in for its reference levels.
+    is_dotted : bool
+        Whether only a ``.`` brought it in.
     """
 
     label: str
@@ -52,6 +51,7 @@ class LinearTerm(NamedTuple):
     factors: tuple[int, ...]
     is_full: tuple[bool, ...]
     margins: tuple[int, ...]
+    is_dotted: bool = False
 
     def names(self, variables: Sequence[Variable]) -> list[str]:
         """Label the columns."""
@@ -83,7 +83,7 @@ class Linear:
     ----------
     names, center, scale, constant, aliased
         Per column, as in :class:`Encoding`. A column is also aliased if it is linear in earlier
-        ones and the strata.
+        ones and the strata. A constant one is zero in the training rows, but not in others.
     """
 
     terms: tuple[LinearTerm, ...]
@@ -102,25 +102,37 @@ class Linear:
         weight: Floats,
         stratum: Integers | None,
         trust: Collection[str],
+        has_intercept: bool,
     ) -> tuple[Self, Floats]:
         """Learn the scales, and return the columns too. They may overwrite the ``values``."""
         columns = _columns(terms, values)
         center, scale, constant = center_and_scale(columns, weight)
-        if encoding is not None and columns is values.encoded:
+        if not has_intercept:
+            names = tuple(name for term in terms for name in term.names(values.variables))
+            # Beside their negatives, columns have a mean of zero and keep their dependences.
+            mirrored, twice = np.vstack([columns, -columns]), np.tile(weight, 2)
+            _, size, is_zero = center_and_scale(mirrored, twice)
+            aliased = aliased_columns(mirrored, twice, 0 * size, size, is_zero)
+        elif encoding is not None and columns is values.encoded:
             names, aliased = encoding.names, encoding.aliased
         else:
             names = tuple(name for term in terms for name in term.names(values.variables))
             aliased = aliased_columns(columns, weight, center, scale, constant)
         if stratum is not None:
             aliased = aliased_within(stratum, (columns - center) / scale, weight, constant)
-        _warn_of_redundancy(names, constant | aliased, encoding)
+        _warn_of_redundancy(names, (constant if has_intercept else is_zero) | aliased, encoding)
         checked = [
             None if is_constant or (trust and is_trusted([name], trust)) else name
             for name, is_constant in zip(names, constant.tolist(), strict=True)
         ]
         warn_of_gross_errors(checked, columns, weight, center, scale)
+        if not has_intercept:
+            center, constant = 0 * center, is_zero
+            # A level of each row makes up for the intercept, so that the others' spread counts.
+            scale = scale if any(all(term.is_full) for term in terms) else size
         linear = cls(tuple(terms), names, center, scale, constant, aliased)
-        return linear, linear.standardised(columns)
+        linear.standardised(columns)[:, constant] = 0
+        return linear, columns
 
     def columns(self, values: Values) -> Floats:
         """Make the columns of new rows. They may overwrite the ``values``."""
@@ -129,42 +141,12 @@ class Linear:
     def standardised(self, columns: Floats) -> Floats:
         """Standardise columns in place."""
         standardise(columns, self.center, self.scale)
-        columns[:, self.constant] = 0
         return columns
 
     @cached_property
     def source(self) -> tuple[str, ...]:
         """The label of the term behind each column."""
         return tuple(term.label for term in self.terms for _ in self.names[term.columns])
-
-    def prior_block(
-        self, term: LinearTerm, inputs: Floats, weight: Floats, fixed: Collection[str]
-    ) -> tuple[list[int], Floats]:
-        """Return some columns and ``B``, where the term adds ``B @ u`` to their coefficients.
-
-        With ``u`` iid, no coding, shift or scale changes the prior of the predictions. A category's
-        levels all have one prior. An interaction's ``u`` are the weights of its whitened columns,
-        less their fit on the terms that it contains, but for those labelled in ``fixed``.
-        """
-
-        def varying(each: LinearTerm) -> list[int]:
-            return [j for j in range(each.columns.start, each.columns.stop) if not self.constant[j]]
-
-        own = varying(term)
-        if not own or (len(own) == 1 and len(term.factors) == 1):
-            return own, np.eye(len(own))
-        if len(term.factors) == 1:
-            contrasts = Contrasts.of([term.columns], self.center, self.scale, inputs, weight)
-            return own, contrasts.factors[0].coefficients(np.eye(len(own))).T
-        margins = (self.terms[k] for k in term.margins)
-        lower = [j for margin in margins if margin.label not in fixed for j in varying(margin)]
-        rows = inputs[:, lower + own] * np.sqrt(weight[:, None] / weight.sum())
-        triangle = np.asarray(np.linalg.qr(rows, mode="r"))
-        contained, columns = triangle[:, : len(lower)], triangle[:, len(lower) :]
-        fit = np.linalg.lstsq(contained, columns, rcond=_NULL_SD)[0]
-        _, sds, directions = np.linalg.svd(columns - contained @ fit, full_matrices=False)
-        whitening = directions[sds > _NULL_SD].T / sds[sds > _NULL_SD]
-        return lower + own, np.vstack([-fit @ whitening, whitening])
 
     def record(self) -> Record:
         """Return plain values and arrays, for a file."""
@@ -179,22 +161,24 @@ class Linear:
 
 
 def code_terms(
-    calls: Sequence[Call], data: Training, count: Callable[[int, Call], None]
+    calls: Sequence[Call], data: Training, count: Callable[[int, Call], None], has_intercept: bool
 ) -> list[LinearTerm]:
     """Choose the coding of each term's factors, and ``count`` its columns.
 
-    The terms come in order of degree.
+    The terms come in order of degree. Without an intercept, the first category has all its levels.
     """
     variables, terms, start = data.values.variables, list[LinearTerm](), 0
     all_factors = [data.values.positions(call.symbols) for call in calls]
     crossed = {factor for factors in all_factors if len(factors) > 1 for factor in factors}
     index = {frozenset(own): k for k, own in enumerate(all_factors) if own[0] in crossed}
     # The first term whose columns, with those of its margins, span each set of variables.
-    spanned_by: dict[frozenset[int], int | None] = {frozenset(): None} | {
-        whole: position for whole, position in index.items() if len(whole) == 1
-    }
+    spanned_by: dict[frozenset[int], int | None] = {frozenset(): None} if has_intercept else {}
+    spanned_by |= {whole: position for whole, position in index.items() if len(whole) == 1}
+    # A function of a column contains the column's earlier terms, as a square contains the line.
+    derived: dict[str, list[int]] = {v.column: [] for v in variables if v.computed}
     for position, (call, factors) in enumerate(zip(calls, all_factors, strict=True)):
-        is_full, margins, width = _AGAINST_REFERENCE, _NO_MARGINS, variables[factors[0]].width()
+        first = variables[factors[0]]
+        is_full, margins, width = _AGAINST_REFERENCE, _NO_MARGINS, first.width()
         if len(factors) > 1:
             whole = frozenset(factors)
             categorical = [factor for factor in factors if variables[factor].levels is not None]
@@ -206,9 +190,18 @@ def code_terms(
             for dropped in _subsets(categorical):
                 spanned_by.setdefault(whole - dropped, position)
             width = prod(map(Variable.width, (variables[k] for k in factors), is_full))
+        elif first.column in derived:
+            margins = set(derived[first.column])
+            derived[first.column].append(position)
+        elif first.levels is not None and frozenset() not in spanned_by:
+            is_full, width, spanned_by[frozenset()] = (True,), first.width(True), position
         count(width, call)
         place, coding = slice(start, start := start + width), (is_full, tuple(sorted(margins)))
-        terms.append(LinearTerm(call.label, place, call.columns, call.is_ridge, factors, *coding))
+        terms.append(
+            LinearTerm(
+                call.label, place, call.columns, call.is_ridge, factors, *coding, bool(call.dotted)
+            )
+        )
     labels = Counter(term.label for term in terms)
     for call, term in zip(calls[::-1], terms[::-1], strict=True):
         if labels[term.label] > 1:
@@ -222,7 +215,7 @@ def _columns(terms: Sequence[LinearTerm], values: Values) -> Floats:
     width = terms[-1].columns.stop if terms else 0
     firsts = (values.variables[term.factors[0]] for term in terms)
     if width == values.encoded.shape[1] and all(
-        len(term.factors) == 1 and first.place == term.columns and not first.is_log
+        len(term.factors) == 1 and first.place == term.columns and not first.is_derived
         for term, first in zip(terms, firsts, strict=True)
     ):
         return values.encoded

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from leapnet._additive.rows import Rows
-from leapnet._data.columns import Table
-from leapnet._data.labels import find_labels, label_text, respelled
-from leapnet._data.messages import listing
+from leapnet._data.columns import Table, resolve
+from leapnet._data.outcomes import read_times
+from leapnet._data.targets import read_groups, read_weights
 from leapnet._results.summary import Summary
+from leapnet._survival.follow_up import differ_within
 from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.predicting.predictor import Predictor
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats
 
 QUANTITIES = {
     "rmst": "Difference in restricted mean survival time",
@@ -23,34 +24,28 @@ QUANTITIES = {
 }
 
 
-def with_value(problem: SurvivalProblem, X: Any, column: Any, value: Any) -> Rows:
-    """Return the rows of ``X`` with one column set to a value."""
-    table, used = Table(X), problem.design.columns
-    is_position = isinstance(column, int | np.integer) and not table.is_named
-    (name,) = respelled([f"x{column}" if is_position else str(column)], used)
-    if name not in used:
-        raise ValueError(f"The model does not use a column {name!r}. It uses {listing(used, 12)}.")
-    if np.ndim(value):
-        raise ValueError(f"Give one value of {name!r} for all rows, not {value!r}.")
-    _check_level(problem, name, value)
-    if not table.is_named:
-        changed = np.array(X, dtype=object)
-        changed[:, table.names.index(name) if name in table.names else used.index(name)] = value
-        return problem.rows(changed)
-    columns = {
-        other: table.column(index) if other in used else np.zeros(table.n_rows)
-        for index, other in enumerate(respelled(table.names, used))
-    }
-    return problem.rows(columns | {name: np.full(table.n_rows, value)})
+def population(
+    problem: SurvivalProblem, X: Any, sides: list[Rows], sample_weight: Any
+) -> tuple[Booleans, Floats]:
+    """Mark each subject's first row, and return the rows' weights. The fit's columns tell both.
 
-
-def _check_level(problem: SurvivalProblem, name: str, value: Any) -> None:
-    """Refuse a misspelt category or group, which predictions may average over in silence."""
-    design = problem.design
-    known: dict[str, Any] = {term.column: [*map(label_text, term.levels)] for term in design.groups}
-    known |= {variable.column: variable.levels for variable in design.variables}
-    if (levels := known.get(name)) is not None and find_labels([label_text(value)], levels)[0] < 0:
-        raise ValueError(f"The fit saw no {value!r} in {name!r}. It saw {listing(levels, 12)}.")
+    In each of the ``sides``, a subject's rows must have the same inputs.
+    """
+    table, columns = Table(X), problem.arguments.columns
+    named = {role: name for role, name in columns.items() if table.is_named and table.has(name)}
+    weight = read_weights(named.get("sample_weight") if sample_weight is None else sample_weight, X)
+    is_first = np.ones(table.n_rows, dtype=bool)
+    if "subject" in named and "entry" in named:
+        subject = read_groups(named["subject"], "subject", X)[0]
+        order = np.lexsort((read_times(resolve(X, named["entry"], "entry"), "entry"), subject))
+        is_first[order[1:]] = np.diff(subject[order]) != 0
+        if any(differ_within(rows, subject) for rows in sides):
+            raise ValueError(
+                "Some subjects' inputs change between their rows, so their mean survival would "
+                "need their future inputs. Pass one row for each subject, whose inputs are then "
+                "held fixed, or use predict_path for one subject."
+            )
+    return is_first, weight
 
 
 def standardised(
@@ -65,8 +60,16 @@ def standardised(
     """Return (times, draws) means over the rows of a quantity; of the log hazard, for a ratio."""
     if what == "survival":
         return predictor.mean_over_rows(Curves.survival, rows, weight, times, given)
-    quantity = partial(Curves.hazards, logs=True) if what == "hazard_ratio" else Curves.areas
-    return predictor.mean_over_rows(partial(quantity, cause=cause), rows, weight, times, given)
+    is_ratio = what == "hazard_ratio"
+    quantity = partial(Curves.hazards, logs=True) if is_ratio else Curves.areas
+    return predictor.mean_over_rows(
+        partial(quantity, cause=cause),
+        rows,
+        weight,
+        times,
+        given * (not is_ratio),
+        averaged=is_ratio,
+    )
 
 
 def contrast_table(

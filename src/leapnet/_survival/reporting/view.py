@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._additive.reporting.effects import ColumnEffect
 from leapnet._additive.rows import Rows
 from leapnet._contracts import Fit
 from leapnet._data.columns import Table, is_table
 from leapnet._data.outcomes import SurvivalOutcome
-from leapnet._survival.predicting.contrast import standardised
+from leapnet._survival.predicting.contrast import population, standardised
 from leapnet._survival.predicting.over_draws import Quantiles
 from leapnet._survival.predicting.predictor import Predictor, mean_of_draws
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._survival.reporting.effects import ColumnEffect, Effects
+from leapnet._survival.reporting.effects import log_ratios
 from leapnet._survival.reporting.table import Described, describe_effects
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 
 __all__ = ["ColumnEffect", "SurvivalView"]
 
@@ -42,12 +43,14 @@ class SurvivalView:
         self._model = model = fit.problem.model
         self.design, self.causes = fit.problem.design, fit.problem.causes
         self.follow_up, self.edges, self.n_hidden = model.follow_up, model.edges, model.n_hidden
+        self.in_days, self.readout = fit.problem.in_days, fit.problem.readout
         self.draws, self.has_draws = fit.draws(), fit.posterior is not None
         self.cause_index, self.rows, self.origins = (
             fit.problem.cause_index,
             fit.problem.rows,
             model.origins,
         )
+        self._thinned: dict[int, Predictor] = {}
         columns = fit.problem.arguments.columns
         # Of two columns that bracket the event, neither names the time.
         self.time_column = "time" if "time_upper" in columns else columns.get("time", "time")
@@ -62,19 +65,37 @@ class SurvivalView:
         given = dict.fromkeys(("time", "event", "entry", "subject", "sample_weight"))
         return self._problem.arguments.read(X, y, given, None)
 
+    def subjects(self, X: Any, rows: Rows) -> tuple[Booleans, Floats]:
+        """Mark one row for each subject of a table, and return all rows' weights."""
+        return population(self._problem, X, [rows], None)
+
     def coefficients(self, prob: float) -> Described:
         """Return the summary's rows of log hazard ratios."""
+        self.design.require_effects()
         return describe_effects(self._fit, prob)
 
     def column(self, name: str) -> ColumnEffect:
         """Return the whole effect of an input."""
-        return Effects(self._problem)[name]
+        return self._problem.effects[name]
 
-    def group_effects(self, term: int, cause: int) -> tuple[Floats, Integers]:
-        """Return the estimates of one group term's effects, and their places among the weights."""
-        name = self.design.groups[term].name
-        index = self._model.parameters[name].index + cause * self._model.parameters.n_weights
-        return self._fit.mean_weights()[index], index
+    def log_ratios(
+        self,
+        column: ColumnEffect,
+        values: Floats,
+        reference: float,
+        times: Floats | None,
+        cause: int,
+    ) -> Floats:
+        """Return its (values, times, draws) log hazard ratios; without times, their steady part."""
+        rows = self._model.projected(column.rows(np.append(values, reference)))
+        return log_ratios(self._model, self.draws, rows, times, cause)
+
+    def group_effects(self, term: int, cause: int) -> Floats:
+        """Return the estimates of one group term's effects."""
+        effects = self.readout.read_some(
+            self.design.groups[term].name, self.draws.centre(), slice(None)
+        )
+        return effects.reshape(-1, self.design.groups[term].size)[cause]
 
     def baseline(self, strata: Integers, cause: int | None, prob: float | None) -> Floats:
         """Return (strata, intervals, mean or two ends) hazards where every term adds nothing."""
@@ -83,14 +104,20 @@ class SurvivalView:
         groups = np.zeros((n, model.rows.groups.shape[1]), np.intp)
         rows = Rows(inputs, varying, None, strata, groups, 0.0 * groups)
         reduce = mean_of_draws if prob is None else Quantiles((1 - prob) / 2, (1 + prob) / 2)
-        return self._predictor().hazard(rows, self.edges[1:], reduce, cause)
+        return Predictor.of(self._fit, self._n_threads, rows).hazard(
+            rows, self.edges[1:], reduce, cause
+        )
 
     def risks(self, rows: Rows, time: float, given: float, cause: int | None) -> Floats:
         """Return each row's mean survival to a time, or its incidence of one cause."""
         arguments = rows, np.array([time]), np.full(len(rows), given)
         if cause is None:
-            return self._predictor().survival(*arguments, mean_of_draws)[..., 0]
-        return self._predictor().incidence(*arguments, cause, mean_of_draws)[..., 0]
+            return Predictor.of(self._fit, self._n_threads, rows).survival(
+                *arguments, mean_of_draws
+            )[..., 0]
+        return Predictor.of(self._fit, self._n_threads, rows).incidence(
+            *arguments, cause, mean_of_draws
+        )[..., 0]
 
     def mean_curves(
         self,
@@ -103,10 +130,15 @@ class SurvivalView:
     ) -> Floats:
         """Return (times, draws) means of the same over rows, under ``n_draws`` or a few more."""
         n_chains, length, _ = self.draws.values.shape
-        predictor = self._predictor(max(n_chains * length // n_draws, 1))
+        predictor = Predictor.of(self._fit, self._n_threads, rows)
+        if (step := n_chains * length // n_draws) > 1:
+            predictor = self._thinned.setdefault(
+                step,
+                Predictor(
+                    self._model,
+                    replace(self.draws, values=self.draws.values[:, ::step]),
+                    self._n_threads,
+                ),
+            )
         what = "survival" if cause is None else "incidence"
         return standardised(predictor, rows, weight, what, times, np.full(len(rows), given), cause)
-
-    def _predictor(self, step: int = 1) -> Predictor:
-        draws = replace(self.draws, values=self.draws.values[:, ::step])
-        return Predictor(self._model, draws, self._n_threads)

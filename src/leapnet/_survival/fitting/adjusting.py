@@ -1,0 +1,87 @@
+"""A survival model's allowance for sampling weights, clusters and gaps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leapnet._additive.rows import Rows
+from leapnet._additive.uncertainty.clusters import RowTerms, check_clusters
+from leapnet._additive.uncertainty.imputation import check_imputable, impute
+from leapnet._additive.uncertainty.refitting import adjustment, mode_of
+from leapnet._approx.gaussian import Gaussian
+from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._results.draws import Draws
+from leapnet._survival.cox.model import CoxModel
+from leapnet._survival.fitting.maximum_likelihood import ProfileCost, estimate_by_likelihood
+from leapnet._survival.model import SurvivalModel
+from leapnet._survival.predicting.predictor import Predictor
+from leapnet._survival.problem import SurvivalProblem
+from leapnet._typing import Floats, Integers
+
+
+def recurs_unmodelled(outcome: SurvivalOutcome, groups: Integers, slopes: Floats) -> bool:
+    """Tell whether subjects have several events, and no frailty of their own."""
+    if (subject := outcome.subject) is None:
+        return False
+    # One event of each cause, as a relapse and then a death, is no recurrence.
+    kind = 0 * subject if outcome.cause is None else outcome.cause
+    has_event = (outcome.event | outcome.bracketed) & (outcome.weight > 0)
+    if np.unique([subject[has_event], kind[has_event]], axis=1).shape[1] == has_event.sum():
+        return False
+    n_subjects = len(np.unique(subject))
+    return not any(
+        (own == 1).all()
+        and np.unique([codes, subject], axis=1).shape[1] == len(np.unique(codes)) == n_subjects
+        for codes, own in zip(groups.T, slopes.T, strict=True)
+    )
+
+
+def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
+    """Return the problem with its gaps imputed, and with an adjustment if it needs one."""
+    model, design, n_causes = problem.model, problem.design, len(problem.causes)
+    outcome = model.outcome
+    if outcome.cluster is None and design.gaps is None:
+        return problem
+
+    def refit(rows: Rows, near: list[Gaussian] | None = None) -> list[Gaussian]:
+        parts = replace(model, rows=rows).by_cause(n_causes)
+        if model.prior is None:
+            return [estimate_by_likelihood(part).gaussian for part in parts]
+        return [mode_of(part, near[k] if near else None) for k, part in enumerate(parts)]
+
+    def likelihoods(rows: Rows, draw: Draws) -> Callable[[Rows, Integers], Floats]:
+        predictor = Predictor(replace(model, rows=rows), draw)
+        return lambda tried, own: predictor.log_predictive(tried, outcome.take(own))
+
+    if outcome.cluster is not None:
+        check_clusters(model, outcome.cluster)
+    if design.gaps is None:
+        gaussians = refit(model.rows)
+        modes: Sequence[Floats | None] = [None] * len(gaussians)
+    else:
+        check_imputable(model, outcome.cluster)
+        units = [*model.rows.groups.T, *(u for u in (outcome.subject,) if u is not None)]
+        design, rows, gaussians, modes = impute(design, units, refit, likelihoods, seed)
+        model = replace(model, rows=rows)
+    adjustments = tuple(
+        adjustment(part, _row_terms(part), outcome.cluster, gaussian, own)
+        for part, gaussian, own in zip(model.by_cause(n_causes), gaussians, modes, strict=True)
+    )
+    return replace(problem, model=replace(model, adjustments=adjustments), design=design)
+
+
+def _row_terms(model: SurvivalModel) -> RowTerms:
+    if isinstance(model, CoxModel):
+        return partial(model.row_terms, model.kernel_maker()("float64"))
+    profile = ProfileCost(model, np.eye(model.n_inputs)) if model.prior is None else None
+
+    def terms(points: Floats) -> Floats:
+        if profile is not None:  # Its rates follow the coefficients.
+            points = np.array([profile.weights(point[: model.n_inputs]) for point in points])
+        predictor = Predictor(model, Draws(points[None], points.shape[1], 0))
+        return predictor.pointwise(model.rows, replace(model.outcome, subject=None))
+
+    return terms
