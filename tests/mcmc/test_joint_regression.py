@@ -75,7 +75,10 @@ def functions(model, weights, precisions):
     if effects:
         parts += [np.log(precisions), np.abs(np.log(precisions))]
     for node, own in enumerate(effects):
-        parts += [np.tanh(own[..., :1]), np.mean(own**2 * precisions[..., node, None], -1)[..., None]]
+        parts += [
+            np.tanh(own[..., :1]),
+            np.mean(own**2 * precisions[..., node, None], -1)[..., None],
+        ]
     return np.concatenate(parts, axis=-1)
 
 

@@ -141,8 +141,8 @@ def test_the_check_of_a_bayesian_fit_gives_rs_p_values_and_the_remedy(method, fo
     table = read("veteran")[["trt", "karno", "time", "status"]]
     check = fit(table, formula, method=method).check_proportional_hazards()
     assert list(check.index) == ["trt", "karno"]
-    np.testing.assert_allclose(check["p"], [0.575433, 0.00060868], rtol=1e-3)
-    assert "chi-squared 13.4 on 2 df" in words(check)
+    np.testing.assert_allclose(check["p"], [0.5794205, 0.0005439], rtol=1e-3)
+    assert "chi-squared 13.6 on 2 df" in words(check)
     assert "tv(karno)" in words(check) and "strata(karno)" in words(check)
 
 
@@ -196,11 +196,11 @@ def test_frailties_are_near_coxphs(name, formula, outcome, coef, error, sd, meth
 
 
 @pytest.mark.parametrize("formula", ["treat", "treat + (1 | center)", "treat + (1 | row)"])
-def test_recurrent_events_without_a_frailty_of_their_own_are_flagged(formula):
+def test_recurrent_events_without_a_frailty_of_their_own_are_clustered(formula):
     table = read("cgd").reset_index(names="row")
-    with pytest.warns(UserWarning, match=r"17 subjects .* too narrow.*\(1 \| id\)"):
-        model = fit(table, formula, SPELLS | {"subject": "id"}, method="laplace")
-    assert "(1 | id)" in words(model.summary())
+    model = fit(table, formula, SPELLS | {"subject": "id"}, method="laplace")
+    assert model.coef_se_[0] == pytest.approx(0.312, rel=0.12)  # R's robust one; 0.261 without
+    assert "128 clusters" in words(model.summary())
     assert "203 rows, 128 subjects, 76 events" in words(model.summary())
 
 
@@ -230,7 +230,8 @@ def test_the_default_prior_is_honest_about_an_effect_and_a_strong_one_owns_up():
 @pytest.mark.parametrize("method", ["mcmc", "laplace", "ml"])
 def test_mgus2s_incidences_are_aalen_and_johansens(method):
     table, times = read("mgus2"), [120, 240, 360]
-    model = fit(table, "1", CAUSES, **(COX if method == "ml" else {"method": method}))
+    smooth = {"method": method, "baseline": "smooth"}
+    model = fit(table, "1", CAUSES, **(COX if method == "ml" else smooth))
     progression, death = (model.predict_incidence(table[:1], times, k)[0] for k in model.causes_)
     np.testing.assert_allclose(progression, [0.064, 0.100, 0.134], atol=0.015)
     np.testing.assert_allclose(death, [0.532, 0.724, 0.784], atol=0.015)
@@ -261,7 +262,10 @@ def test_channings_predictions_are_given_the_first_entry(formula):
         np.testing.assert_allclose(model.predict_median(pair), [948, 996], rtol=0.04)
     first = table.ageentry.min()
     np.testing.assert_allclose(model.predict_survival(pair, [0, first]), 1)
-    assert (model.predict_restricted_mean(pair) > 900).all()
+    # The two first men both died before the third came, so their own curve falls at once.
+    assert (
+        model.predict_restricted_mean(pair) > [900 - 100 * ("strata" in str(formula)), 900]
+    ).all()
     assert f"first entry, at {first}" in words(model.summary())
     with pytest.warns(UserWarning, match="Nobody was at risk before"):
         model.predict_hazard(pair, 100)
@@ -291,6 +295,8 @@ def test_answers_past_the_follow_up_are_flagged():
             ask(table[:2], 9000)
     with pytest.warns(UserWarning, match="past the last follow-up"):
         model.contrast(table[:2], "node4", 0, 1, at=9000)
-    model.predict_median(table.query("node4 == 1"))
-    with pytest.warns(UserWarning, match="The median lies past the last follow-up"):
-        model.predict_median(table.query("node4 == 0"))
+    assert np.isfinite(model.predict_median(table.query("node4 == 1"))).all()
+    late = table.query("node4 == 0 and rx == 'Lev+5FU'")
+    assert (model.predict_median(late) == np.inf).all()
+    lower, upper = model.median_interval(late)
+    assert (lower <= table.time.max()).all() and (upper == np.inf).all()

@@ -24,10 +24,11 @@ def outcome(log_risk, rng):
 @pytest.mark.filterwarnings("error::leapnet.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("spread", [3, 4, 5, 6])
-def test_cox_finds_the_effect_of_a_very_skewed_input(seed, spread):
+@pytest.mark.parametrize("intervals", ["auto", "observed"])
+def test_cox_finds_the_effect_of_a_very_skewed_input(seed, spread, intervals):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.lognormal(0, spread, 2000), rng.standard_normal(2000)])
-    model = SurvivalNetwork(method="ml", intervals="observed")
+    model = SurvivalNetwork(method="ml", intervals=intervals)
     model.fit(X, **outcome(X @ [-0.5, 0.3], rng))
     assert (np.abs(model.coef_ - [-0.5, 0.3]) < 4 * model.coef_se_).all()
     assert model.coef_se_.max() < 0.1
@@ -86,6 +87,6 @@ def test_large_curvatures_are_factorised_like_small_ones(monkeypatch):
 def test_many_strata_beside_many_groups_are_refused():
     rng, rows = np.random.default_rng(0), np.arange(20_000)
     table = {"x": rng.normal(size=len(rows)), "g": rows // 2, "s": rows % 100}
-    network = SurvivalNetwork(formula="x + strata(s) + (1 | g)")
+    network = SurvivalNetwork(formula="x + strata(s) + (1 | g)", baseline="smooth", intervals=20)
     with pytest.raises(ValueError, match="10,000 weights of groups or strata beside 2,001 others"):
         network.fit(table, time=rng.exponential(size=len(rows)), event=rows % 3 > 0)

@@ -64,7 +64,7 @@ def test_maximum_likelihood_curves_are_breslow_estimates():
 
 def test_maximum_likelihood_on_a_grid_is_poisson_regression():
     X, y = make_proportional_hazards(200, random_state=2)
-    model = SurvivalNetwork(method="ml").fit(X, y)
+    model = SurvivalNetwork(method="ml", baseline="smooth").fit(X, y)
     exposure = np.diff(np.minimum(model.edges_, y["time"][:, None]))
     rows, intervals = np.nonzero(exposure)
     died = y["event"][rows] & (y["time"][rows] <= model.edges_[intervals + 1])

@@ -240,9 +240,9 @@ def test_a_contrast_with_a_misspelt_level_is_refused_where_predictions_average(f
 def test_an_unseen_group_is_averaged_over_and_an_unseen_stratum_is_refused():
     model = fit("age + strata(site) + (1 | centre)", n_draws=2000)
     patient = NEW[:1].assign(centre=0)
-    hazard = np.log(model.predict_draws(patient, 1, what="hazard")).ravel()
+    hazard = np.log(model.predict_draws(patient, 0, what="hazard")).ravel()
     typical = hazard - model.posterior_["(1 | centre)"][..., 0].ravel()
-    new = np.log(model.predict_draws(patient.assign(centre=99), 1, what="hazard")).ravel()
+    new = np.log(model.predict_draws(patient.assign(centre=99), 0, what="hazard")).ravel()
     scores = (new - typical) / model.posterior_["sd(centre)"].ravel()
     np.testing.assert_allclose([scores.mean(), scores.std()], [0, 1], atol=0.01)
     assert abs(np.corrcoef(scores, typical)[0, 1]) < 0.06

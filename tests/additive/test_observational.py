@@ -1,0 +1,207 @@
+"""Sampling weights, clusters and gaps, against R's survival 3.5.3, mice and statsmodels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+
+import leapnet
+from leapnet import Regression, SurvivalNetwork
+from tests.survival.test_clinical import SPELLS, STATUS, read, words
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+TE = {"time": "t", "event": "e"}
+WEIGHTED = {"time": "dtime", "event": "death", "sample_weight": "sw"}
+ROBUST = {
+    "rotterdam_weights": ("hormon", WEIGHTED, -0.53239160, 0.18904845),
+    "cgd": ("treat", SPELLS | {"cluster": "id"}, -1.09528674, 0.31193658),
+    "diabetic": ("trt", STATUS | {"cluster": "id"}, -0.77663741, 0.14746083),
+    "nwtco_case_cohort": (
+        "C(stage) + age + histol",
+        {"time": "edrel", "event": "rel", "sample_weight": "w"},
+        1.45829267,
+        0.14553560,
+    ),
+}
+
+
+def survival(table, formula, outcome=TE, **options):
+    return SurvivalNetwork(formula=formula, random_state=0, **options).fit(table, **outcome)
+
+
+def confounded(n_rows, seed=0, kind="number"):
+    """The treatment has no effect, and the confounder x is missing as the outcomes say."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n_rows)
+    x = {"binary": 1.0 * (x > 0), "category": 1.0 * np.digitize(x, [-0.5, 0.5])}.get(kind, x)
+    arm = 1 * (rng.random(n_rows) < 1 / (1 + np.exp(-1.5 * (x - x.mean()))))
+    death, end = rng.exponential(np.exp(-0.8 * x)), rng.uniform(0, 2, n_rows)
+    table = pd.DataFrame({"arm": arm, "t": np.minimum(death, end), "e": death < end})
+    table["x"] = {"skewed": np.exp(x), "category": np.array(list("abc"))[x.astype(int) % 3]}.get(
+        kind, x
+    )
+    table["y"] = 0.8 * x + rng.normal(size=n_rows)
+    return table, rng.random(n_rows)
+
+
+@pytest.mark.parametrize("name", ROBUST)
+def test_robust_errors_are_coxphs(name):
+    formula, outcome, coef, se = ROBUST[name]
+    model = survival(read(name), formula, outcome, method="ml")
+    assert_allclose([model.coef_[-1], model.coef_se_[-1]], [coef, se], atol=1e-6)
+    for options in ({}, {"method": "laplace"}, {"method": "variational"}, {"baseline": "smooth"}):
+        model = survival(read(name), formula, outcome, **options)
+        assert model.coef_se_[-1] == pytest.approx(se, rel=0.05)
+        assert "sandwich variance" in words(model.summary())
+
+
+def test_breslows_ties_have_robust_errors_too():
+    model = survival(read("cgd"), *ROBUST["cgd"][:2], method="ml", intervals="observed")
+    assert_allclose([model.coef_[0], model.coef_se_[0]], [-1.097081, 0.311158], atol=1e-6)
+
+
+def test_weighted_curves_have_survfits_robust_errors_at_any_scale_and_in_a_file(tmp_path):
+    table, arms = read("rotterdam_weights"), {"hormon": [0, 1]}
+    model = survival(table, "strata(hormon)", WEIGHTED)
+    draws = model.predict_draws(arms, 1826)
+    assert_allclose(draws.mean(axis=(0, 1, 3)), [0.7294, 0.7980], atol=0.004)
+    assert_allclose(draws.std(axis=(0, 1, 3)), [0.00931, 0.03221], rtol=0.05)
+    scaled = survival(table.assign(sw=1000 * table.sw), "strata(hormon)", WEIGHTED)
+    assert_allclose(scaled.predict_draws(arms, 1826), draws, rtol=1e-5)
+    model.save(tmp_path / "a")
+    assert_array_equal(leapnet.load(tmp_path / "a").predict_draws(arms, 1826), draws)
+
+
+def test_copies_of_rows_in_one_cluster_add_nothing_even_across_strata():
+    table = read("veteran").reset_index(names="id")
+    single = survival(table, "karno", STATUS, robust=True)
+    copies = pd.concat([table.assign(copy=k) for k in range(3)])
+    model = survival(copies, "karno + strata(copy)", STATUS | {"cluster": "id"})
+    assert model.coef_se_[0] == pytest.approx(single.coef_se_[0], rel=0.05)
+    draws = model.predict_draws({"karno": [60, 60], "copy": [0, 2]}, 100).reshape(-1, 2)
+    assert_allclose(draws[:, 0], draws[:, 1], rtol=1e-4)
+    assert draws.std() == pytest.approx(single.predict_draws({"karno": [60]}, 100).std(), rel=0.06)
+
+
+@pytest.mark.parametrize("method", ["mcmc", "laplace"])
+def test_a_regressions_robust_errors_are_statsmodels(method, tmp_path):
+    table = read("rotterdam_weights").assign(ward=lambda t: t.pid // 10)
+    design = sm.add_constant(table.hormon)
+    peer = sm.GLM(table.death, design, sm.families.Binomial(), var_weights=table.sw)
+    model = Regression("death ~ hormon", family="binomial", method=method, random_state=0)
+    assert_allclose(
+        model.fit(table, sample_weight="sw").summary()["sd"],
+        peer.fit(cov_type="HC0").bse,
+        rtol=0.05,
+    )
+    peer = sm.OLS(table.dtime, design).fit(cov_type="cluster", cov_kwds={"groups": table.ward})
+    model = Regression("dtime ~ hormon", method=method, random_state=0).fit(table, cluster="ward")
+    assert_allclose(model.summary()["sd"][:2], peer.bse, rtol=0.05)
+    model.save(tmp_path / "a", data=True)
+    longer = leapnet.load(tmp_path / "a").extend(100).posterior_["coef"]
+    assert_allclose(longer, model.extend(100).posterior_["coef"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "more", "options", "message"),
+    [
+        ("hormon + (1 | pid)", {}, {}, "cannot go with group terms|more than 2,000 weights"),
+        ("hormon + (1 | few)", {}, {}, "cannot go with group terms"),
+        ("hormon", {"cluster": "few"}, {}, "at least 15 clusters"),
+        ("hormon", {"cluster": "pid"}, {"robust": False}, "only serves the robust"),
+        ("hormon", {}, {"n_hidden": 2}, "several hidden units"),
+        ("hormon", {}, {"robust": "yes"}, "robust must be"),
+    ],
+)
+def test_what_has_no_sound_robust_variance_is_refused(formula, more, options, message):
+    table = read("rotterdam_weights").assign(few=lambda t: t.pid % 6)
+    with pytest.raises(ValueError, match=message):
+        survival(table, formula, WEIGHTED | more, **options)
+
+
+def test_pbc_agrees_with_mice(tmp_path):
+    table, outcome = read("pbc"), {"time": "time", "event": "dead"}
+    formula = (
+        "log(copper) + log(bili) + age + edema + albumin + log(protime) + log(ast) + log(chol)"
+    )
+    model, errors = (
+        survival(table, formula, outcome, missing="impute"),
+        np.array([0.153, 0.142, 0.0084]),
+    )
+    assert (np.abs(model.coef_[:3] - [0.361, 0.628, 0.0419]) < errors / 2).all()
+    assert_allclose(model.coef_se_[:3], errors, rtol=0.15)
+    assert "108 in copper (26%)" in words(model.summary())
+    assert "missing at random" in words(model.summary())
+    model.save(tmp_path / "a")
+    curves = model.predict_survival(table[-5:], 1000)
+    assert_array_equal(leapnet.load(tmp_path / "a").predict_survival(table[-5:], 1000), curves)
+    assert_allclose(model.predict_survival(table[-1:], 1000), curves[-1:])
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula"),
+    [
+        ("number", "arm + s(x)"),
+        ("binary", "arm * x"),
+        ("category", "arm + x"),
+        ("skewed", "arm + log(x)"),
+    ],
+)
+@pytest.mark.parametrize("is_survival", [True, False])
+def test_a_confounder_with_gaps_is_adjusted_for(kind, formula, is_survival):
+    table, chance = confounded(2000, kind=kind)
+    gappy = table.assign(
+        x=table.x.mask(chance < 0.25 + 0.3 * (table.e if is_survival else table.y > 0.5))
+    )
+    options = {"method": "laplace", "n_draws": 250, "missing": "impute"}
+    if is_survival:
+        whole, model = (survival(rows, formula, **options) for rows in (table, gappy))
+        asked = {"what": "survival", "at": 0.5}
+    else:
+        whole, model = (
+            Regression(f"y ~ {formula}", random_state=0, **options).fit(rows)
+            for rows in (table, gappy)
+        )
+        asked = {}
+    # The difference from the complete table's estimate has the difference of their variances.
+    assert (np.abs(model.coef_ - whole.coef_) < 2.5 * model.coef_se_).all()
+    assert model.coef_se_[1] > 1.05 * whole.coef_se_[1]
+    effect = model.contrast(gappy, "arm", 0, 1, prob=0.999, **asked)
+    assert effect["lower"][0] < 0 < effect["upper"][0]
+
+
+def test_a_new_rows_gap_is_averaged_over_given_its_other_inputs():
+    table, _ = confounded(2000)
+    model = Regression("y ~ arm + x", method="laplace", missing="impute", random_state=0).fit(table)
+    new = pd.DataFrame({"arm": [0, 1], "x": np.nan})
+    assert_allclose(model.predict(new), table.groupby("arm").y.mean(), atol=0.02)
+    lower, upper = model.predict_interval(new, prob=0.9)
+    assert_allclose(upper - lower, 2 * 1.645 * table.groupby("arm").y.std(), rtol=0.05)
+
+
+def test_an_input_of_a_group_gets_one_value_for_all_its_rows():
+    rng, g = np.random.default_rng(0), np.arange(600) // 6
+    x = rng.normal(size=100)
+    table = pd.DataFrame(
+        {"g": g, "x": np.where(np.arange(100) % 3, x, np.nan)[g], "y": x[g] + rng.normal(size=600)}
+    )
+    table.loc[7, "x"] = np.nan
+    model = Regression("y ~ x + (1 | g)", method="laplace", missing="impute", random_state=0).fit(
+        table
+    )
+    assert np.ptp(model._fit.problem.model.inputs.reshape(100, 6), axis=1).max() == 0
+    assert model.coef_[0] == pytest.approx(1, abs=3 * model.coef_se_[0])
+
+
+def test_a_model_that_cannot_average_over_gaps_only_predicts():
+    table, chance = confounded(200)
+    table["x"] = table.x.mask(chance < 0.3)
+    with pytest.warns(UserWarning, match="typical values"):
+        model = survival(table, "arm + x", n_hidden=2, method="map", missing="impute")
+    assert np.isfinite(model.predict_survival(table.dropna(), 1)).all()
+    with pytest.raises(ValueError, match="Effects would be biased"):
+        model.summary()
+    with pytest.raises(ValueError, match="Repeat the rows"):
+        survival(table, "arm + x", TE | {"sample_weight": 1 + table.arm}, missing="impute")
