@@ -72,7 +72,7 @@ def seeds(_):
         rng = np.random.default_rng(seed)
         X = rng.uniform(-2, 2, (260, 1))
         y = rng.normal(np.sin(2 * X[:, 0]), 0.02)
-        model = NetworkRegressor(n_threads=1, random_state=seed, progress=False)
+        model = NetworkRegressor(16, n_threads=1, random_state=seed, progress=False)
         _, rmse, *_, seconds, warned = measure(model, X[:60], y[:60], X[60:], y[60:])
         n_warned += warned
         print(f"seed {seed}: RMSE {rmse:.3f}, {seconds:.1f} s. {model.convergence_}", flush=True)
@@ -99,7 +99,7 @@ def priors(arguments):
     table = []
     options = {"n_chains": 2, "n_draws": 300, "n_threads": 1, "random_state": 0, "progress": False}
     for name, kind, splits in varied_problems(arguments.data):
-        models = [kind(prior=prior, **options) for prior in CANDIDATE_PRIORS.values()]
+        models = [kind(16, prior=prior, **options) for prior in CANDIDATE_PRIORS.values()]
         table.append([np.mean([measure(m, *data)[0] for data in splits]) for m in models])
         print(f"{name:17}", *(f"{score:13.3f}" for score in table[-1]), flush=True)
     shortfall = np.max(table, axis=1, keepdims=True) - table

@@ -11,15 +11,16 @@ def edges(intervals, time, event=None, **more):
     return interval_edges(intervals, read_survival(time=time, event=event, fitting=True, **more))
 
 
-def test_auto_shares_the_events_evenly():
+def test_auto_shares_the_events_evenly_and_resolves_both_tails_and_a_plateau():
     time, event = np.append(np.arange(1, 201), 500), np.append(np.ones(200), 0)
-    assert edges("auto", time, event).tolist() == [*range(0, 200, 10), 500]
+    assert edges("auto", time, event).tolist() == [0, 5, *range(10, 200, 10), 195, 200, 500]
 
 
 def test_auto_coarsens_for_few_or_tied_events():
-    assert edges("auto", [1, 2, 3, 9], [1, 1, 1, 0]).tolist() == [0, 9]
+    assert edges("auto", [1, 2, 3, 9], [1, 1, 1, 0]).tolist() == [0, 3, 9]
+    assert edges("auto", [1, 2, 3, 4], [1, 1, 1, 0]).tolist() == [0, 4]
     assert edges("auto", np.arange(1, 10)).tolist() == [0, 3, 6, 9]
-    assert edges("auto", [1] * 50 + [2] * 50 + [7], [1] * 100 + [0]).tolist() == [0, 1, 7]
+    assert edges("auto", [1] * 50 + [2] * 50 + [7], [1] * 100 + [0]).tolist() == [0, 1, 2, 7]
 
 
 def test_observed_has_every_entry_and_exit():

@@ -77,6 +77,14 @@ def test_a_spent_budget_leaves_a_model_that_predicts(family):
     assert model.posterior_.provisional and np.isfinite(model.log_predictive(frame)).all()
 
 
+def test_runs_are_shorter_when_asked_or_when_draws_are_large(monkeypatch):
+    frame, model = simulated("gaussian"), Regression("y ~ x + (1 | g)", random_state=0)
+    assert model.fit(frame).posterior_.n_draws == 1000
+    assert model.set_params(target_ess=400).fit(frame).posterior_.n_draws < 500
+    monkeypatch.setattr("leapnet._regression.estimator._USUAL_BYTES", 1)
+    assert model.set_params(target_ess=None).fit(frame).posterior_.n_draws < 1000
+
+
 def test_a_warm_start_takes_more_rows():
     frame = simulated("poisson")
     model = sampler(warm_start=True, n_warmup="auto", n_draws=200).fit(frame[::2]).fit(frame)
@@ -151,3 +159,13 @@ def test_chains_on_dask_workers(tmp_path):
     with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
         remote = sampler("ordinal", n_jobs=2, progress=True).fit(frame)
     np.testing.assert_array_equal(remote.coef_, sampler("ordinal").fit(frame).coef_)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial", "ordinal"])
+def test_a_true_model_is_calibrated(family):
+    frame = simulated(family, size=100)
+    model = quick("y ~ x + arm + (1 | g)", family, n_draws=25).fit(frame[::2])
+    ax = plots.calibration(model, frame[1::2], n_bins=3, ax=axes())
+    assert len(ax.lines) == (5 if family == "ordinal" else 2)
+    for line in ax.lines[1:]:  # Three binomial sds of 200 rows, and the fit's own error.
+        np.testing.assert_allclose(*line.get_data(), atol=0.12)

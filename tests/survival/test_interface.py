@@ -61,7 +61,8 @@ def test_one_script_works_for_every_method(method, n_hidden):
         return
     assert model.posterior_["coef"].shape == (4, 250, n_hidden, 6)
     assert model.posterior_["log_hazard"].shape == (4, 250, n_hidden, len(model.edges_) - 1)
-    assert model.posterior_["smoothness"].shape == model.posterior_["coef_precision"].shape
+    assert model.posterior_["coef_precision"].shape == (4, 250)
+    assert ("smoothness" in model.posterior_) == (n_hidden > 1)
     assert ("r_hat" in model.summary().columns) == (method == "mcmc")
 
 
@@ -183,7 +184,9 @@ def test_hard_data_converges_to_finite_intervals(name, method, kind):
     inputs, y = HARD_DATA[name]
     model = network(method, prior=SurvivalPrior(kind), n_draws=20, trust="x3").fit(inputs, y)
     assert np.isfinite([model.summary()[end] for end in ("lower", "upper")]).all()
-    assert np.isfinite(model.median_interval(inputs)).all()
+    lower, upper = model.median_interval(inputs)
+    assert np.isfinite(lower).all() and (lower <= upper).all()
+    assert np.isfinite(model.restricted_mean_interval(inputs)).all()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")

@@ -33,14 +33,14 @@ def delayed_effect(rng, n_rows=600):
 @pytest.mark.parametrize("method", ["laplace", pytest.param("mcmc", marks=pytest.mark.slow)])
 def test_a_varying_effect_recovers_both_phases_of_a_delayed_one(method):
     rng, found = np.random.default_rng(0), []
-    for _ in range(20):
+    for _ in range(60):
         model = fit(delayed_effect(rng), "tv(arm)", method=method)
         ratios = model.contrast(ARMS, "arm", 0, 1, what="hazard_ratio", at=[2, 12])
         found.append([ratios[column] for column in ("estimate", "lower", "upper")])
     estimate, lower, upper = np.moveaxis(found, 1, 0)
     truth = np.array([1, 0.45])
     covered = ((lower < truth) & (truth < upper)).sum(axis=0)
-    assert (covered >= 17).all()
+    assert (covered >= 52).all()
     # Smoothing blurs the step, but by less than one trial's own error of about 0.2.
     np.testing.assert_allclose(np.log(estimate).mean(axis=0), np.log(truth), atol=0.2)
 

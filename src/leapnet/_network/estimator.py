@@ -13,14 +13,16 @@ from leapnet._contracts import Fit, require_rows
 from leapnet._data.columns import named_columns
 from leapnet._data.counts import check_offset, read_offset
 from leapnet._data.features import Encoding
+from leapnet._data.messages import listing
 from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
 from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
+from leapnet._families.student_tiles import LOG_SCALE_FALL
 from leapnet._network import limits, options
-from leapnet._network.architecture import automatic_layers
+from leapnet._network.automatic import automatic_layers, draws_to_keep, has_copies
 from leapnet._network.layers import Sizes
-from leapnet._network.methods import METHODS
+from leapnet._network.methods import METHODS, is_budgeted
 from leapnet._network.model import NetworkModel
 from leapnet._network.predicting.predictor import (
     DrawPredictor,
@@ -40,9 +42,12 @@ from leapnet._network.smc.fit import ParticleFit, open_ended, warn_of_poor_scali
 from leapnet._options import entropy_from, is_auto, is_word
 from leapnet._results.draws import Draws
 from leapnet._results.summary import Summary
+from leapnet._runs.fit import ChainFit
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.priors._network import NetworkPrior, as_network_prior
+
+_USUAL_DRAWS = 1000
 
 
 def _uses_smc(estimator: "NetworkEstimator") -> bool:
@@ -65,7 +70,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     _fit_classes = (*SamplingEstimator._fit_classes, ParticleFit)
     _has_real_targets: ClassVar[bool] = True
 
-    n_hidden: int | tuple[int, ...] | str = 16
+    n_hidden: int | tuple[int, ...] | str = "auto"
     _: KW_ONLY
     prior: str | NetworkPrior = "auto"
     method: str = "mcmc"
@@ -80,7 +85,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     sampler: Any = "auto"
     n_chains: int = 4
     n_warmup: int | str = "auto"
-    n_draws: int | str = 1000
+    n_draws: int | str | None = None
     thin: int = 1
     max_time: float | None = None
     target_ess: float | None = None
@@ -121,6 +126,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         of the central intervals.
         """
         fit = self._fit
+        if not fit.problem.model.hidden:
+            self._require_effects("A linear model's summary", ValueError)
         labels, columns = summary_table(fit, prob)
         shape = "-".join(map(str, fit.problem.model.sizes))
         shape += " with a direct path" * fit.problem.model.has_direct_path
@@ -176,6 +183,23 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
 
     # Fitting.
 
+    @property
+    def _wanted_draws(self) -> int | str:
+        if self.n_draws is not None:
+            return self.n_draws
+        return "auto" if is_auto(self.n_hidden) else _USUAL_DRAWS
+
+    def _solve(self, *args: Any, **kwargs: Any) -> Self:
+        fit, settings = super()._solve(*args, **kwargs)._fit, self._settings()
+        # A checkpoint holds every draw, and later calls go on from those.
+        if (
+            isinstance(fit, ChainFit)
+            and settings.checkpoint is None
+            and is_budgeted(fit.problem, settings)
+        ):
+            self._adopt(fit.thinned(draws_to_keep(fit.run.width), settings))
+        return self
+
     def _read(
         self,
         X: Any,
@@ -201,6 +225,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             more_to_come=classes is not None,
         )
         targets, values = self._read_targets(X, y, weight, classes, offset)
+        if targets.distribution.noise == "input" and has_copies(inputs, values, weight):
+            targets = replace(targets, noise_rise=LOG_SCALE_FALL)
         outputs, prior = targets.output_layer(), as_network_prior(self.prior)
         hidden, has_direct_path = self._layers(int(np.count_nonzero(weight)), inputs.shape[1])
         layout = outputs.layout(inputs.shape[1], hidden, has_direct_path)
@@ -260,7 +286,9 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             last = self._last_fit.problem.model
             if last.has_direct_path and len(last.inputs) <= n_rows <= 2 * len(last.inputs):
                 return last.hidden, True
-        return automatic_layers(n_rows, n_inputs, self.method)
+        # The other methods take a prior of the user's own to describe the whole network.
+        is_usual = is_auto(as_network_prior(self.prior).input_weights)
+        return automatic_layers(n_rows, n_inputs, self.method), is_usual or self.method == "mcmc"
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, classes: Sequence[Any] | None, offset: Any = None
@@ -271,12 +299,14 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             require_rows(fit.problem, "partial_fit")
             if classes is not None:
                 self._targets.require_classes(classes)
-            rows, weight = open_ended(fit.problem).rows(X, offset), read_weights(sample_weight, X)
-            targets = self._targets.transform(self._new_columns(y, X, weight), rows.offset)
-            if offset is not None and not self._targets.offset:
-                with_offset = replace(self._targets, offset=True)
-                fit = replace(fit, problem=replace(fit.problem, targets=with_offset))
-            return self._conclude(fit.with_rows(rows.inputs, targets, weight, self._settings()))
+            problem, weight = open_ended(fit.problem), read_weights(sample_weight, X)
+            encoding, encoded = problem.encoding.extended(X, weight > 0)
+            known, input_map = problem.targets, replace(problem.input_map, encoding=encoding)
+            targets = known.transform(self._new_columns(y, X, weight), known.offsets(X, offset))
+            known = replace(known, offset=known.offset or offset is not None)
+            fit = replace(fit, problem=replace(problem, input_map=input_map, targets=known))
+            inputs = input_map.inputs(encoded)
+            return self._conclude(fit.with_rows(inputs, targets, weight, self._settings()))
         if fit is not None:
             raise ValueError(
                 "This estimator was fitted by another method, so it has no particles to "
@@ -327,15 +357,15 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         rows, weight = self._rows(X, offset), read_weights(sample_weight, X)
         targets = self._targets.transform(self._new_columns(y, X, weight), rows.offset)
         values = self._predictor().log_predictive(rows.inputs, targets)
-        return (values - self._targets.log_scale) * weight
+        return (values - self._targets.log_scales(targets)) * weight
 
     def _predictor(self) -> NetworkPredictor:
-        fit = self._fit
+        fit, model, targets = self._fit, self._fit.problem.model, self._targets
+        log_unit = targets.scale if targets.distribution.is_logged else None
         if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
-            return TangentPredictor(
-                fit.problem.model, gaussian, fit.posterior is None, self._threads()
-            )
-        return DrawPredictor(fit.problem.model, fit.draws(), self._threads())
+            is_point = fit.posterior is None
+            return TangentPredictor(model, gaussian, is_point, self._threads(), log_unit)
+        return DrawPredictor(model, fit.draws(), self._threads(), log_unit)
 
     def _draws(self) -> Draws:
         """Return the posterior's draws, or make some from a point estimate's Wald Gaussian."""
@@ -367,7 +397,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
     def _pointwise_log_likelihood(self) -> Floats:
         """Return the (chain, draw, row) log-likelihood of each training row, counted once."""
         values = self._predictor().pointwise_log_likelihood(self._draws())
-        values -= self._targets.log_scale
+        values -= self._targets.log_scales(self._fit.problem.model.targets)
         return values
 
     def _observations(self) -> tuple[str, Floats]:
@@ -382,6 +412,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         fit, readout = self._fit, self._fit.problem.readout
         if fit.problem.model.hidden:
             raise AttributeError("Only a linear model, with n_hidden=0, has coefficients.")
+        self._require_effects("The coefficients", AttributeError)
         if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
             values = readout.read(name, gaussian.centre())[0, 0]
             if figure == "sd":
@@ -393,6 +424,14 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
                 readout.read(name, fit.draws()), (0, 1)
             )
         return values.T[0] if self._targets.is_flat and self._targets.real_names else values.T
+
+    def _require_effects(self, what: str, error: type[Exception]) -> None:
+        if imputed := self._fit.problem.encoding.imputed:
+            raise error(
+                f"{what} would give biased effects, because missing='impute' filled the gaps in "
+                f"{listing(imputed)} with one typical value. This fit only predicts. For effects, "
+                "use Regression(missing='impute'), which averages over the gaps."
+            )
 
     def _without_rows(self, fit: Fit[NetworkProblem]) -> Fit[NetworkProblem]:
         # Noise that varies is summarised over the rows, so that is done before they are dropped.
