@@ -9,6 +9,7 @@ from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor, datasets
 from leapnet._network import automatic
 from leapnet._network.automatic import automatic_layers
 from leapnet._network.smc import tempering
+from leapnet.exceptions import DataWarning
 from leapnet.priors import NetworkPrior
 
 pytestmark = pytest.mark.filterwarnings("ignore::leapnet.exceptions.ConvergenceWarning")
@@ -198,6 +199,13 @@ def test_noise_that_varies_300_fold_is_covered_at_both_ends():
         # The 40 training rows at each end and the 300 test rows leave an error of about 0.035.
         assert np.mean((lower < y[own][-300:]) & (y[own][-300:] < upper)) > 0.8
         assert np.median(upper - lower) < 2 * 3.3 * np.median(300 ** X[own] / 30)
+
+
+def test_noise_that_varies_does_not_hide_gross_errors():
+    X, y, _ = curved(100)
+    y[:2] += 2000
+    with pytest.warns(DataWarning, match="gross outliers.*student"):
+        NetworkRegressor(n_chains=1, n_draws=50, random_state=0).fit(X, y - 300)
 
 
 def test_only_copied_rows_hold_the_noise_within_20_fold():

@@ -17,7 +17,7 @@ _DEEP_ROWS, _DEEP_ROWS_PER_INPUT, _LARGE_ROWS = 600, 20, 5000
 # the least, since they pay the square of the weights, or cannot follow a deep posterior.
 _SHALLOW_WEIGHTS, _FEWEST_UNITS, _MOST_UNITS = 1000, 16, 48
 # The operations that a chain may spend on up to so many rows. A core does about 4e10 in a second.
-_BUDGETS = ((500, 3.5e10), (2000, 1.25e11))
+_BUDGETS = ((500, 3e10), (2000, 1.25e11))
 _OPERATIONS_PER_ROOT_ROW = 4e9
 # More draws than these would enlarge the model and slow its predictions, but not improve them.
 _MOST_KEPT, _MOST_KEPT_NUMBERS, _FEWEST_KEPT = 75, 250_000, 10

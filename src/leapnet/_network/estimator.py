@@ -267,16 +267,13 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         limits.check_targets(len(columns))
         for column, name in zip(columns, names, strict=True):
             check_target(column, name, weight, self._trusted)
-        if not (distribution := self._distribution).is_count:
-            is_class = self._which_are_classes(columns, names)
-            return TargetEncoding.fit(
-                columns, names, is_class, is_flat, weight, self.standardize, classes, distribution
-            )
-        logs = None if offset is None else read_offset(offset, X)
-        targets, values = TargetEncoding.fit_counts(
-            columns, names, is_flat, weight, distribution, logs
+        kinds = (names, self._which_are_classes(columns, names), is_flat)
+        logs = 0.0 if offset is None else read_offset(offset, X)
+        targets, values = TargetEncoding.fit(
+            columns, *kinds, weight, self.standardize, classes, self._distribution, logs
         )
-        return replace(targets, offset=offset) if isinstance(offset, str) else targets, values
+        source = offset if isinstance(offset, str) else offset is not None
+        return replace(targets, offset=source), values
 
     def _layers(self, n_rows: int, n_inputs: int) -> tuple[Sizes, bool]:
         """Return the hidden layers, and whether there is a direct path."""

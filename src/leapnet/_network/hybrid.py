@@ -13,6 +13,7 @@ from leapnet._data.text import check_categories
 from leapnet._data.vectors import Vector
 from leapnet._network.docstrings import with_shared_manual
 from leapnet._network.estimator import only_with_smc
+from leapnet._network.predicting.predictor import NetworkRows
 from leapnet._network.regressor import RealTargetEstimator
 from leapnet._typing import Floats
 
@@ -63,22 +64,18 @@ class HybridNetwork(RealTargetEstimator):
 
         The array holds objects if any label is not a number.
         """
-        rows, targets, predictor = self._rows(X), self._targets, self._predictor()
+        rows, targets = self._rows(X), self._targets
         is_numeric = all(classes.dtype.kind in "iuf" for classes in targets.classes)
         result = np.empty((len(rows), len(targets.names)), dtype=float if is_numeric else object)
         is_class = np.array(targets.is_class)
-        result[:, ~is_class] = targets.restore(predictor.mean(rows))
-        shares = self._by_class_target(predictor.probabilities(rows))
-        for column, classes, share in zip(
-            *np.nonzero(is_class), self.classes_, shares, strict=True
-        ):
-            result[:, column] = classes[share.argmax(axis=1)]
+        result[:, ~is_class] = targets.restore(self._predictor().mean(rows))
+        for k, shares in enumerate(self._probabilities(rows)):
+            result[:, np.flatnonzero(is_class)[k]] = targets.classes[k][shares.argmax(axis=1)]
         return result
 
     def predict_proba(self, X: Any) -> list[Floats]:
         """Return the (rows, classes) probabilities of each class target."""
-        rows = self._rows(X)
-        return self._by_class_target(self._predictor().probabilities(rows))
+        return self._probabilities(self._rows(X))
 
     def predict_draws(self, X: Any) -> dict[str, Floats]:
         """Return draws by target name.
@@ -104,10 +101,9 @@ class HybridNetwork(RealTargetEstimator):
         total = self.log_predictive(X, y, sample_weight).sum()
         return float(total / read_weights(sample_weight, X).sum())
 
-    def _by_class_target(self, probabilities: Floats) -> list[Floats]:
-        return np.split(
-            probabilities, np.cumsum([len(classes) for classes in self.classes_])[:-1], axis=-1
-        )
+    def _probabilities(self, rows: NetworkRows) -> list[Floats]:
+        ends = np.cumsum([len(classes) for classes in self.classes_])
+        return np.split(self._predictor().probabilities(rows), ends[:-1], axis=-1)
 
     def _which_are_classes(self, columns: list[Vector], names: tuple[str, ...]) -> tuple[bool, ...]:
         if self.class_targets is None:

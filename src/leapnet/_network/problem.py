@@ -60,9 +60,8 @@ class NetworkProblem:
     @property
     def log_scale(self) -> float:
         """What to subtract from the log density of all the rows to have it in the user's units."""
-        totals = self.totals
-        mean = np.log(self.targets.scale).sum() + totals.mean_log_target
-        return float(mean * (totals.weight or totals.n_rows))
+        mean = np.log(self.targets.scale).sum() + self.totals.mean_log_target
+        return float(mean * (self.totals.weight or self.totals.n_rows))
 
     @cached_property
     def totals(self) -> Totals:

@@ -98,11 +98,19 @@ class TargetEncoding:
         standardize: bool,
         classes: Sequence[Any] | None = None,
         distribution: Distribution = GAUSSIAN,
+        offset: Floats | float = 0.0,
     ) -> tuple["TargetEncoding", Floats]:
         """Learn the map, and return it with the real targets followed by the class numbers.
 
-        ``classes`` gives the labels of each class target, if these rows may lack some.
+        ``classes`` gives the labels of each class target, if these rows may lack some. Counts
+        are followed by their centred offset.
         """
+        if distribution.is_count:
+            counts = np.column_stack([read_counts(column) for column in columns])
+            logs, ones = np.full(len(counts), offset), np.ones(len(names))
+            rate = log_rate(counts, logs, weight)
+            targets = cls(names, is_class, is_flat, rate * ones, ones, [], distribution)
+            return targets, np.column_stack([counts, logs + rate])
         real = _read_real(columns, is_class, distribution.is_logged)
         center: Floats = np.zeros(real.shape[1])
         scale = np.ones_like(center)
@@ -119,24 +127,6 @@ class TargetEncoding:
         labels = [known for _, known in read]
         targets = cls(names, is_class, is_flat, center, scale, labels, distribution)
         return targets, np.column_stack([(real - center) / scale, *(codes for codes, _ in read)])
-
-    @classmethod
-    def fit_counts(
-        cls,
-        columns: Sequence[Vector],
-        names: tuple[str, ...],
-        is_flat: bool,
-        weight: Floats,
-        distribution: Distribution,
-        offset: Floats | None,
-    ) -> tuple["TargetEncoding", Floats]:
-        """Learn the map, and return it with the counts followed by their centred offset."""
-        counts = np.column_stack([read_counts(column) for column in columns])
-        logs = np.zeros(len(counts)) if offset is None else offset
-        center, scale = np.full(len(names), log_rate(counts, logs, weight)), np.ones(len(names))
-        is_class = (False,) * len(names)
-        targets = cls(names, is_class, is_flat, center, scale, [], distribution, offset is not None)
-        return targets, np.column_stack([counts, logs + center[0]])
 
     def offsets(self, X: Any, offset: Any) -> Floats | None:
         """Return what to add to the log means of new counts, which for other targets is None."""

@@ -60,7 +60,9 @@ def misfit(
     residuals = model.real - family.mean(outputs)
     floors = _LEAST_NOISE * model.real.std(axis=0)
     if isinstance(family, StudentNoise):
+        # A noise that varies would otherwise explain away each outlier by a scale of its own.
         scales = family.scales(outputs)
+        scales = np.minimum(scales, 2 * np.quantile(scales, 0.9, axis=0))
         residuals *= np.median(scales, axis=0) / scales
     for name, real, values, floor in zip(names, model.real.T, residuals.T, floors, strict=True):
         if np.isin(real, [real.min(), real.max()]).all():  # the rarer of two values is no outlier
@@ -68,15 +70,16 @@ def misfit(
         deviations = np.abs(values - np.median(values))
         sd, squares = _SD_PER_MEDIAN_DEVIATION * np.median(deviations), model.weight * deviations**2
         gross = deviations > _GROSS * sd * (1 + _FEWEST_ROWS / len(values))  # sd is rough on few
+        gross &= deviations**2 > squares.sum() / model.weight.sum()  # not merely dragged by others
         if sd > floor and squares[gross].sum() > _GROSS_SHARE * squares.sum():
             mask = np.zeros(counted[-1] + 1, dtype=bool)
             mask[counted[gross]] = True
             return (
                 f"{name} has gross outliers {in_rows(mask)}, which make up "
-                f"{squares[gross].sum() / squares.sum():.0%} of the squared error. Under Gaussian "
-                "noise they distort the fit and widen every interval. If they are errors, correct "
-                'them or use NetworkRegressor(likelihood="student"), which discounts them. If they '
-                'are real, that would bias the mean: leave them in, with noise="input".'
+                f"{squares[gross].sum() / squares.sum():.0%} of the squared error. They distort "
+                "the fit and widen its intervals. If they are errors, correct them or use "
+                'likelihood="student", which discounts them. If they are real, that would bias the '
+                'mean, and noise="input" suits them better.'
             )
     return None
 
