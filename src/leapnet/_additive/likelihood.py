@@ -137,7 +137,8 @@ def mean_expansion(expansions: Iterable[Expansion], count: int) -> Expansion:
     for value, gradient, curvature in expansions:
         assert isinstance(curvature, CellCurvature)
         parts = {name: getattr(curvature, name) for name in ("cells", "outer", "of_rows", "among")}
-        for name, part in (parts | {"value": value, "gradient": gradient}).items():
+        parts.update(value=value, gradient=gradient)
+        for name, part in parts.items():
             if part is not None:
                 totals[name] = totals.get(name, 0) + part / count
     assert isinstance(curvature, CellCurvature)

@@ -10,7 +10,7 @@ MAX_ARROW_WORK = 5_000_000_000
 
 
 def check_n_weights(model: AdditiveModel, in_turn: bool = False) -> None:
-    """Refuse terms that are too large to factorise. MCMC can take the sets of groups ``in_turn``."""
+    """Refuse terms too large to factorise. MCMC can take the sets of groups ``in_turn``."""
     n_weights, n_local = model.parameters.n_weights, model.local_blocks(model.parameters).size
     if in_turn:
         n_weights += n_local - sum(blocks.size for blocks in model.factors(model.parameters))

@@ -198,7 +198,7 @@ def joined(estimates: Sequence[Estimate]) -> Estimate:
         gaussian = replace(gaussian, local=places, local_root=stacked("local_root"))
     if parts[0].precision_root is not None:
         logs = block_diag(*(part.precision_root for part in parts))
-        gaussian = replace(gaussian, precision_root=logs, is_sd=stacked("is_sd"))
+        gaussian = replace(gaussian, precision_root=logs, is_sd=stacked("is_sd") > 0)
     combine: dict[str, Any] = {"converged_": all, "n_iter_": max}
     figures = {
         name: combine.get(name, sum)(estimate.figures[name] for estimate in estimates)

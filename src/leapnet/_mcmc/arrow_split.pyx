@@ -39,7 +39,7 @@ cdef class ArrowSplit(Split):
     cdef const Py_ssize_t[::1] scale_weights
     cdef const double[::1] beside, whole_linear, typical
     cdef const double[:, ::1] drift
-    # Each ellipse has a run of the nodes and of their offsets and means, and a square root after the last's.
+    # Each ellipse has a run of the nodes, offsets and means, and a square root after the last's.
     cdef const Py_ssize_t[::1] ellipse_starts, ellipse_nodes
     cdef const double[::1] ellipse_offsets, ellipse_means, ellipse_roots
     cdef double* linear

@@ -40,8 +40,8 @@ def side_by_side(models: Sequence[Parameters], axis: Axes | None = None) -> Para
                 **prior,
             )
         )
-    prior = first.hyperprior
-    hyperprior = (np.tile(part, len(models)) for part in (prior.shape, prior.mean, prior.tails))
+    one = first.hyperprior
+    hyperprior = (np.tile(part, len(models)) for part in (one.shape, one.mean, one.tails))
     shifts = places * first.n_precisions
     ties = [Tie(tie.nodes + shift, tie.odds + shift) for shift in shifts for tie in first.ties]
     precisions = [

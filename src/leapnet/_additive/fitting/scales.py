@@ -88,7 +88,7 @@ def find_peak(cost: Cost, tolerance: float) -> Peak:
         for _ in range(_MOST_HALVINGS):
             fit = here.fit
             trial = marginal.at(here.scales + move, fit.mode.weights, fit.precisions)
-            is_near = np.linalg.norm(scores) < _PEAK_TOLERANCE
+            is_near = bool(np.linalg.norm(scores) < _PEAK_TOLERANCE)
             if is_near or trial.value > here.value:
                 here = trial
                 break

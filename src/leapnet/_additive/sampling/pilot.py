@@ -187,7 +187,8 @@ class _Pilot:
         is_main[: len(self.is_of_groups)] = self.is_of_groups
         for tie in prior.ties:
             is_held[tie.odds], is_main[tie.odds] = is_held[tie.nodes[0]], True
-        moving, sets = self.moving & ~np.pad(is_held, (0, len(self.own))), []
+        moving = self.moving & ~np.pad(is_held, (0, len(self.own)))
+        sets: list[Integers] = []
         for is_chosen, most in (~is_main, _FEW_ON_ELLIPSE), (is_main, _MOST_ON_ELLIPSE):
             if len(nodes := np.flatnonzero(moving & is_chosen)):
                 sets += np.array_split(nodes, math.ceil(len(nodes) / most))
@@ -203,7 +204,8 @@ class _Pilot:
         The same draws are spread as under a larger sd, so that little of the change is noise.
         """
         prior, centre = self.basis.prior, weights.mean(axis=0)
-        typical, nodes, slopes = np.median(precisions, axis=0), [], []
+        typical, slopes = np.median(precisions, axis=0), []
+        nodes: list[int] = []
         noise = self._noise(weights)
         for part in self.parts:
             factor = ArrowFactor(ArrowLayout(self.hint, part, prior), Prior(prior))
@@ -255,7 +257,7 @@ def _convex(cost: Cost, hessian: Hessian) -> Any:
 
 
 def _climbed(cost: Cost, precisions: Floats, held: Integers) -> Floats:
-    """Return a point near the mode, given the weights ``held``, by Newton steps that factorise nothing."""
+    """Return a point near the mode given the weights ``held``, without any factorisation."""
     parameters = cost.coordinates.parameters
     posterior, point = Penalised(cost, parameters, precisions), cost.start()
     prior = sparse.diags_array(parameters.weight_precisions(precisions))

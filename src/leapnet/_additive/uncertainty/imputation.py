@@ -112,12 +112,13 @@ def _cells(
 
     Where one of a unit's rows tells its ``values``, they are copied to the others.
     """
-    is_gap, unit = gaps.is_gap[:, column], np.arange(len(values))
+    is_gap = gaps.is_gap[:, column]
+    unit: Integers = np.arange(len(values))
     for codes in sorted(units, key=np.max, reverse=True):
         told = np.full(codes.max() + 1, -1)
         told[codes[~is_gap]] = np.flatnonzero(~is_gap)
-        n_repeats = np.sum(~is_gap) - np.sum(told >= 0)
-        if n_repeats >= np.sum(told >= 0) / 2 and (values == values[told[codes]])[~is_gap].all():
+        has_repeats = np.count_nonzero(~is_gap) >= 1.5 * np.count_nonzero(told >= 0)
+        if has_repeats and (values == values[told[codes]])[~is_gap].all():
             values[told[codes] >= 0] = values[told[codes][told[codes] >= 0]]
             is_gap, unit = told[codes] < 0, codes
     own = np.flatnonzero(is_gap)

@@ -44,8 +44,8 @@ cdef const void* start_of(array) except NULL:
 cdef class CoxLikelihood(TiledLikelihood):
     """The likelihood of the coefficients, the varying weights, one idle weight and the effects.
 
-    `sets` is the rows' `RiskSets`, and `terms` a filled `KernelTerms`, whose offset includes the log
-    of each row's weight. `transform` maps a chunk of rows of `inputs` to the inputs to use.
+    `sets` is the rows' `RiskSets`, and `terms` a filled `KernelTerms`, whose offset includes the
+    log of each row's weight. `transform` maps a chunk of rows of `inputs` to the inputs to use.
     """
 
     cdef Py_ssize_t p, n_varying, n_functions, n_cells, stride, n_grouped, n_dense
@@ -174,7 +174,7 @@ cdef class CoxLikelihood(TiledLikelihood):
 
     def spread(self, amounts):
         """Return for each place the sum of the terms' amounts, over the risk sets that hold it."""
-        cdef const double[::1] own = np.append(checked(amounts, (self.steps.n_terms,), "amounts"), 0)
+        cdef const double[::1] own = self.padded(amounts)
         cdef double[::1] slots = self.new_slots(), places = np.zeros(self.steps.n_places)
         cdef double* result = spread_risk_sets(&self.steps, &own[0], &slots[0], &places[0])
         return np.array(<double[:self.n_cells, :self.stride]>result)
@@ -188,7 +188,7 @@ cdef class CoxLikelihood(TiledLikelihood):
         cdef const double[:, ::1] r = checked(risk, shape, "risk")
         cdef const double[:, ::1] mean = checked(expected, shape, "expected")
         cdef const double[::1] scale = checked(along, (self.n_cells,), "along")
-        cdef const double[::1] own = np.append(checked(amounts, (self.steps.n_terms,), "amounts"), 0)
+        cdef const double[::1] own = self.padded(amounts)
         cdef Py_ssize_t j, k, i, n = self.tiles.n_rows, stride = self.stride
         if columns.shape[0] != n:
             raise ValueError("The columns must have the kernel's rows.")
@@ -242,6 +242,10 @@ cdef class CoxLikelihood(TiledLikelihood):
                         total += shared.jumps[k]
                     out[row, span] = total
         return np.log(totals) - (np.asarray(points)[:, :self.p] @ np.asarray(self.centre))[:, None]
+
+    cdef padded(self, amounts):
+        # One more, so that the first has an address even if there are no terms.
+        return np.append(checked(amounts, (self.steps.n_terms,), "amounts"), 0)
 
     cdef new_slots(self):
         return np.empty(max(self.steps.n_steps, self.steps.n_places) + 1)
@@ -385,7 +389,8 @@ cdef void sum_gradient(CoxLikelihood model, Py_ssize_t first, Py_ssize_t stop, C
             memset(residual, 0, width * sizeof(floating))
             memset(by_cell, 0, model.n_cells * width * sizeof(floating))
         for k in range(model.n_reached[tile]):
-            own, place = by_cell + k * width if model.n_varying else residual, k * model.stride + row
+            own = by_cell + k * width if model.n_varying else residual
+            place = k * model.stride + row
             for r in range(width):
                 own[r] = events[place + r] - risk[place + r] * <floating>hazard[place + r]
             if model.n_varying:
