@@ -52,7 +52,7 @@ class _Option(NamedTuple):
 
 # Cheapest first. `python -m bench.gate --only counts` holds the result on S1.
 _OPTIONS = (
-    _Option(1, 1.8, True, (100, math.inf), 50, 0.85),
+    _Option(1, 1.8, True, (100, math.inf), 25, 0.85),
     _Option(2, 1.9, True, (20, math.inf), 3, 0.87),
     _Option(2, 1.9, False, (10, 20), 3, 0.855),
     _Option(3, 1.8, False, (5, math.inf), 0, 0.8),
@@ -125,8 +125,10 @@ def rotated_candidates(plan: AdditivePlan, kernels: Kernels) -> list[Candidate]:
     is_large = plan.dtype == "float64" and model.inputs.size >= _MANY_VALUES
     plan = replace(plan, n_warmup=_WARMUP, margin=_margin(plan, kernels) if is_large else 0.0)
     candidates, is_coupled = [], bool(model.n_inputs) and model.baseline_shape[1] > 1
+    # With no baseline in the chain, the Gaussian is as close on half the information.
+    per_input = total / max(model.n_inputs, 1) * (1 if model.is_sum_over_rows else 2)
     for n_steps, angle, fused, (low, high), least_on_rarest, least_acceptance in _OPTIONS:
-        if low <= total / max(model.n_inputs, 1) < high and on_rarest >= least_on_rarest:
+        if low <= per_input < high and on_rarest >= least_on_rarest:
             split = SplitHMC(n_steps, angle, fused, coupled=fused and is_coupled)
             trial = replace(plan, steps=[split] if is_ample and fused else [Gibbs(), split])
             candidates.append(Candidate(trial, least_acceptance, _MOST_AUTOCORRELATION))
