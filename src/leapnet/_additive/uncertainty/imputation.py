@@ -23,7 +23,7 @@ from leapnet._options import entropy_from
 from leapnet._results.draws import Draws
 from leapnet._typing import Floats, Integers
 
-N_TABLES, _WARMUP, _CANDIDATES = 40, 5, 8
+N_TABLES, _WARMUP, _CANDIDATES = 30, 5, 8
 
 # From rows, and the Gaussians of the last ones or None, to the Gaussian of each cause.
 Refit = Callable[[Rows, Any], list[Gaussian]]
