@@ -2,6 +2,7 @@
 #include "primitives.h"
 
 #include "elementary.h"
+#include "markov.h"
 #include "tiles.h"
 
 /* Four vectors at a time, because one evaluation is a long chain of dependent operations. */
@@ -89,4 +90,5 @@ const leapnet_primitives TABLE = {
     .outer = tile_outer,
     .upper_outer = tile_upper_outer,
     .fold = tile_fold,
+    .markov_step = markov_step,
 };

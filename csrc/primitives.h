@@ -12,6 +12,19 @@
 /* A running sum of `outer`. A whole vector for each would crowd the tile out of the cache. */
 #define LEAPNET_SUM_BYTES 16
 
+/* A Markov step takes draws in multiples of this, and leaves those with faster exits alone. */
+#define LEAPNET_MARKOV_RUN 64
+#define LEAPNET_STIFF 4
+
+/* States, of which the first n_live can be left. The moves from into[s] to into[s + 1] lead to s,
+ * each from a source and by a unit's hazard. Tiles have rows of `width`, and `scratch` is a tile of
+ * moves + 3 * n_states rows, of LEAPNET_MARKOV_RUN doubles. */
+typedef struct {
+    ptrdiff_t n_states, n_live, width;
+    const ptrdiff_t *into, *source, *unit;
+    void *scratch;
+} leapnet_graph;
+
 typedef struct {
     /* In place, within 4 units in the last place. log takes positive normal numbers only. */
     void (*exp)(void *x, ptrdiff_t n);
@@ -42,6 +55,13 @@ typedef struct {
                         ptrdiff_t n_out, ptrdiff_t width);
     /* out[k] = the total of running sum k */
     void (*fold)(double *out, const void *lanes, ptrdiff_t n);
+
+    /* Tile p = p exp(length * Q) in n columns, to 1e-8, and any tile of areas += its integral. Move m
+     * has the hazard shares[m] * risks[unit] * rates[unit]. peaks = length times the fastest exit.
+     * Returns whether any is past LEAPNET_STIFF; there Q counts as zero. */
+    int (*markov_step)(const leapnet_graph *graph, void *p, void *areas, const void *risks,
+                       const void *rates, const double *shares, double length, void *peaks,
+                       ptrdiff_t n);
 } leapnet_primitives;
 
 typedef struct {

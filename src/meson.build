@@ -38,7 +38,7 @@ extensions = {
   '_results': ['ranks'],
   '_survival/cox': ['cox_kernel'],
   '_survival/likelihood': ['hazard_kernel'],
-  '_survival/predicting': ['curves', 'over_draws', 'row_hazard', 'score_moments'],
+  '_survival/predicting': ['curves', 'markov', 'over_draws', 'row_hazard', 'score_moments'],
 }
 sources = []
 foreach package, modules : extensions

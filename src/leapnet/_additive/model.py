@@ -309,7 +309,9 @@ class AdditiveModel(ABC):
             fixed = 1.0 * (owner == FIXED)
             return Basis(basis, np.maximum(owner, 0), 1 - fixed, fixed)
         varying = self.varying_inputs()
-        covariance = weighted_gram(self.inputs, self.weight / self.weight.sum())
+        covariance = weighted_gram(self.inputs, share := self.weight / self.weight.sum())
+        if self.coef_prior == "flat":  # Among some of the rows, the baseline may alias an input.
+            covariance -= np.outer(mean := share @ self.inputs, mean)
         variances, vectors = np.linalg.eigh(covariance[np.ix_(varying, varying)])
         kept = variances > _ALIASED_VARIANCE
         basis = np.zeros((self.n_inputs, kept.sum()))

@@ -2,8 +2,17 @@ cdef extern from "primitives.h" nogil:
     enum:
         ALIGNMENT "LEAPNET_ALIGNMENT"
         SUM_BYTES "LEAPNET_SUM_BYTES"
+        MARKOV_RUN "LEAPNET_MARKOV_RUN"
+        STIFF "LEAPNET_STIFF"
 
     # primitives.h documents these.
+    ctypedef struct Graph "leapnet_graph":
+        Py_ssize_t n_states, n_live, width
+        const Py_ssize_t* into
+        const Py_ssize_t* source
+        const Py_ssize_t* unit
+        void* scratch
+
     ctypedef struct Primitives "leapnet_primitives":
         void (*exp)(void*, Py_ssize_t) noexcept nogil
         void (*log)(void*, Py_ssize_t) noexcept nogil
@@ -23,6 +32,8 @@ cdef extern from "primitives.h" nogil:
         void (*upper_outer)(
             void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*fold)(double*, const void*, Py_ssize_t) noexcept nogil
+        int (*markov_step)(const Graph*, void*, void*, const void*, const void*, const double*,
+                           double, void*, Py_ssize_t) noexcept nogil
 
 
 cdef const Primitives* primitives(size_t item_size) noexcept nogil

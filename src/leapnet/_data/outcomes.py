@@ -27,7 +27,8 @@ class SurvivalOutcome:
 
     Where ``upper`` is finite, ``event`` is false and the event lies in ``(exit, upper]``; ``exit``
     may then equal the entry. ``cause`` is the number of each event's cause, and -1 without one.
-    With ``cluster``, only rows in different clusters are taken as independent.
+    With ``cluster``, only rows in different clusters are taken as independent. With ``state``, the
+    number of the state that each row is in, the causes are transitions.
     """
 
     entry: Floats | None
@@ -38,6 +39,7 @@ class SurvivalOutcome:
     upper: Floats | None = None
     cause: Integers | None = None
     cluster: Integers | None = None
+    state: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.exit)
@@ -72,7 +74,7 @@ class SurvivalOutcome:
     def for_cause(self, index: int) -> "SurvivalOutcome":
         """Keep one cause as the event, and censor the others."""
         assert self.cause is not None
-        return replace(self, event=self.cause == index, cause=None)
+        return replace(self, event=self.cause == index, cause=None, state=None)
 
     def snapped_to(self, edges: Floats) -> "SurvivalOutcome":
         """Move the times that differ from an edge only by rounding onto it."""

@@ -7,6 +7,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from leapnet._additive.reporting.changed_rows import with_value
+from leapnet._additive.reporting.subgroups import Subgroups
 from leapnet._data.columns import Table
 from leapnet._data.labels import label_text
 from leapnet._data.targets import read_weights
@@ -127,7 +128,8 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
             The reference value, and the one to compare with it.
         what : {"difference", "ratio"}
         by : array_like or column name, optional
-            Gives a row for each subgroup, with the probability that its effect exceeds the first's.
+            Gives a row for each subgroup, with its rows, any events in ``X``, and the probability
+            that its effect exceeds the first's.
         prob : float
             The probability inside the intervals.
         sample_weight : array_like or column name, optional
@@ -139,12 +141,18 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         if not Table(X).n_rows:
             raise ValueError("X has no rows to average over.")
         weight = read_weights(sample_weight, X)
-        labels, members = contrast.subgroups(X, by, weight)
+
+        def events() -> Floats:
+            if problem.targets.is_real or problem.targets.family == "ordinal":
+                raise ValueError("This family has no events.")
+            return problem.targets.read(X, None, weight).values
+
+        groups = Subgroups(X, by, weight, events)
         sides = (problem.rows(with_value(problem.design, X, column, value), X) for value in (a, b))
-        before, after = (contrast.standardised(predictor, new, weight, members) for new in sides)
+        means = [contrast.standardised(predictor, new, weight, groups.members) for new in sides]
         title = f"{what.title()} of mean outcomes, {column}={label_text(b)} against {label_text(a)}"
-        columns = contrast.contrast_columns(before, after, what, prob)
-        return contrast.contrast_table(title, labels, columns, what, prob, by)
+        notes = groups.notes(problem.design, column)
+        return contrast.contrast_table(title, groups, means, what, prob, notes)
 
     def _rows(self, X: Any) -> NewRows:
         return self._fit.problem.rows(X)

@@ -6,6 +6,7 @@ from typing import Any
 from leapnet._data.columns import Table, is_table, resolve
 from leapnet._data.events import as_values
 from leapnet._data.outcomes import SurvivalOutcome, read_survival
+from leapnet._data.states import States, read_spells
 from leapnet._data.vectors import check_same_kind
 
 _OUTCOME_ROLES = ("time", "event", "entry", "time_upper")
@@ -43,7 +44,9 @@ class OutcomeArguments:
         causes = None if causes is None else as_values(causes)
         return cls(columns, event_values, causes, tuple(trust), is_duration)
 
-    def read(self, X: Any, y: Any, given: dict[str, Any], event_value: Any) -> SurvivalOutcome:
+    def read(
+        self, X: Any, y: Any, given: dict[str, Any], event_value: Any, states: States | None = None
+    ) -> SurvivalOutcome:
         """Read new outcomes, filling in what is not given from what was remembered."""
         table = Table(X) if is_table(X) else None
         defaults: dict[str, Any] = {
@@ -62,9 +65,13 @@ class OutcomeArguments:
         arguments = defaults | {role: value for role, value in given.items() if value is not None}
         if event_value is None and not self._is_decoded(X, y, arguments.get("event")):
             event_value = self.event_values
-        outcome = read_survival(
-            X, y, **arguments, event_value=event_value, causes=self.causes, trust=self.trust
-        )
+        arguments |= {"event_value": event_value, "causes": self.causes, "trust": self.trust}
+        if states is not None:
+            outcome = read_spells(X, y, states, **arguments)[0]
+        elif "state" in arguments:
+            raise ValueError("This model has no states. Leave out state=.")
+        else:
+            outcome = read_survival(X, y, **arguments)
         if self.is_duration is not None and "time" in arguments:
             check_same_kind(resolve(X, arguments["time"], "time"), self.is_duration)
         return outcome

@@ -25,12 +25,12 @@ from leapnet._survival.fitting.methods import METHODS, optimise
 from leapnet._survival.fitting.selection import EliminationPath, candidates
 from leapnet._survival.posing import unreduced
 from leapnet._survival.predicting.baselines import Baselines
-from leapnet._survival.predictions import SurvivalPredictions
 from leapnet._survival.problem import Digest, SurvivalProblem
 from leapnet._survival.reading import read_problem
 from leapnet._survival.reporting import notes, table
 from leapnet._survival.reporting.proportionality import check_proportionality
 from leapnet._survival.reporting.view import SurvivalView
+from leapnet._survival.state_predictions import StatePredictions
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 from leapnet.exceptions import ConvergenceWarning
@@ -38,7 +38,7 @@ from leapnet.metrics import concordance
 from leapnet.priors import SurvivalPrior
 
 
-class SurvivalNetwork(SurvivalPredictions):
+class SurvivalNetwork(StatePredictions):
     """Bayesian Cox regression, and the survival network of Heskes, Bakker and Kappen.
 
     By default it is Cox's proportional hazards model, with a posterior for the coefficients and
@@ -124,6 +124,9 @@ class SurvivalNetwork(SurvivalPredictions):
         or ``"ml"``.
     causes_ : tuple
         After a fit with ``causes``.
+    states_, transitions_ : tuple
+        After a fit with ``state``. The transitions, such as ``"well -> ill"``, take the place of
+        the causes in ``coef_`` and in the posterior.
     convergence_ : Convergence
         The verdict on the chains, for ``"mcmc"``.
     converged_, n_iter_ : bool, int
@@ -206,6 +209,7 @@ class SurvivalNetwork(SurvivalPredictions):
         time_upper: Any = None,
         causes: Any = None,
         cluster: Any = None,
+        state: Any = None,
     ) -> Self:
         """Fit the model to censored outcomes.
 
@@ -232,9 +236,12 @@ class SurvivalNetwork(SurvivalPredictions):
             gets a hazard of its own, with the same terms.
         cluster : array-like or column name, optional
             Labels of rows that are not independent, such as two eyes. Intervals allow for that.
+        state : array-like or column name, optional
+            The state that each start/stop row is in. ``causes`` are then the states that can be
+            entered, and each transition that occurs gets a hazard of its own.
         """
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
-        given |= {"time_upper": time_upper, "cluster": cluster}
+        given |= {"time_upper": time_upper, "cluster": cluster, "state": state}
         return self._solve(
             X, y, event_value=event_value, causes=causes, sample_weight=sample_weight, **given
         )
@@ -257,7 +264,7 @@ class SurvivalNetwork(SurvivalPredictions):
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
         given["time_upper"] = time_upper
         given["sample_weight"] = sample_weight
-        return concordance(self._fit.problem.arguments.read(X, y, given, event_value), risk)
+        return concordance(self._fit.problem.outcome(X, y, event_value, **given), risk)
 
     def log_predictive(
         self,
@@ -271,6 +278,7 @@ class SurvivalNetwork(SurvivalPredictions):
         subject: Any = None,
         sample_weight: Any = None,
         time_upper: Any = None,
+        state: Any = None,
     ) -> Floats:
         """Return the log of each row's posterior mean likelihood, times its weight if given.
 
@@ -282,7 +290,7 @@ class SurvivalNetwork(SurvivalPredictions):
         given = {"time": time, "event": event, "entry": entry, "subject": subject}
         given["time_upper"] = time_upper
         given["sample_weight"] = np.ones(len(rows)) if sample_weight is None else sample_weight
-        outcome = self._fit.problem.arguments.read(X, y, given, event_value)
+        outcome = self._fit.problem.outcome(X, y, event_value, **given, state=state)
         values = self._predictor(rows).log_predictive(rows, outcome.snapped_to(self.edges_))
         return outcome.weight * np.where(outcome.weight > 0, values, 0.0)
 
@@ -291,7 +299,7 @@ class SurvivalNetwork(SurvivalPredictions):
             require_rows(self._fit.problem, "extend")
         return super().extend(n_draws)
 
-    extend.__doc__ = SurvivalPredictions.extend.__doc__
+    extend.__doc__ = StatePredictions.extend.__doc__
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Return a table of hazard ratios, per unit of each input, with intervals on them.

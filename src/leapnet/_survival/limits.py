@@ -61,7 +61,8 @@ def _check_combination(model: SurvivalModel, method: str, covariance: str) -> No
 def _check_size(model: SurvivalModel, method: str) -> None:
     n_intervals, n_strata = model.n_cells, model.n_strata
     fewer = "Use intervals='auto' or a smaller number"
-    if model.outcome.cause is not None and model.outcome.cause.max() >= MAX_CAUSES:
+    cause = model.outcome.cause
+    if cause is not None and model.outcome.state is None and cause.max() >= MAX_CAUSES:
         raise ValueError(f"The limit is {MAX_CAUSES} causes. Merge the rare ones.")
     most = MAX_STRATIFIED_HAZARDS_BY_ML if model.prior is None else MAX_STRATIFIED_HAZARDS
     if math.prod(model.baseline_shape) > max(most, n_intervals):

@@ -13,15 +13,17 @@ from leapnet._additive.likelihood import Baseline, CellCurvature, Expansion, Ker
 from leapnet._additive.model import AdditiveModel
 from leapnet._additive.rows import Rows
 from leapnet._additive.uncertainty.adjustment import Adjustment
+from leapnet._additive.uncertainty.clusters import FEWEST_CLUSTERS
 from leapnet._core.likelihood import Likelihood
 from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._data.states import States
 from leapnet._survival.follow_up import FollowUp
 from leapnet._survival.likelihood.curvature import ProportionalCurvature, with_bracket_curvature
 from leapnet._survival.likelihood.exposure import exposure_window, interval_of
 from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
 from leapnet._survival.likelihood.kernel_terms import KernelTerms
 from leapnet._survival.likelihood.sorted_rows import SortedRows
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 from leapnet.priors import SurvivalPrior
 
 _LOOSEST_TIE = 0.1
@@ -47,6 +49,8 @@ class SurvivalModel(AdditiveModel):
         The log hazards' prior mean, and the follow-up, where the rows cannot give them.
     adjustments : tuple of Adjustment
         None, or one for each cause: for sampling weights, clusters or gaps.
+    states : States, optional
+        If the causes are transitions.
     """
 
     outcome: SurvivalOutcome
@@ -57,16 +61,34 @@ class SurvivalModel(AdditiveModel):
     level: float | None = None
     stored_follow_up: FollowUp | None = None
     adjustments: tuple[Adjustment, ...] = ()
+    states: States | None = None
 
     def by_cause(self, n_causes: int) -> list[Self]:
-        """Return a copy for each cause that counts the others as censored, or else the model."""
-        parts = (
-            replace(
-                self, outcome=self.outcome.for_cause(k), adjustments=self.adjustments[k : k + 1]
+        """Return a copy for each cause, or else the model.
+
+        It has the rows that are at risk of that cause, and counts the others as censored.
+        """
+        parts = []
+        for k in range(n_causes):
+            own = slice(None) if self.states is None else self.at_risk(k)
+            rows = self.rows if self.states is None else self.rows.take(own)
+            outcome, adjustments = self.outcome.take(own).for_cause(k), self.adjustments[k : k + 1]
+            parts.append(
+                replace(self, rows=rows, outcome=outcome, adjustments=adjustments, states=None)
             )
-            for k in range(n_causes)
-        )
-        return list(parts) or [self]
+        return parts or [self]
+
+    def at_risk(self, cause: int) -> Booleans:
+        """Mark the rows in the state that a transition leaves. All are at risk of other causes."""
+        if self.states is None:
+            return np.ones(len(self.outcome), dtype=bool)
+        return np.asarray(self.outcome.state == self.states.sources[cause])
+
+    @property
+    def has_few_clusters(self) -> bool:
+        """Whether too few clusters have events for a sandwich variance alone to be trusted."""
+        cluster = self.outcome.cluster
+        return cluster is not None and len(np.unique(cluster[self.outcome.event])) < FEWEST_CLUSTERS
 
     @property
     def weight(self) -> Floats:

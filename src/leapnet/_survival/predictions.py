@@ -6,17 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from leapnet._additive.reporting.changed_rows import with_value
+from leapnet._additive.reporting.subgroups import Subgroups
 from leapnet._additive.rows import Rows
 from leapnet._data.messages import listing, warn
 from leapnet._estimator.sampling import SamplingEstimator
 from leapnet._options import check_choice
 from leapnet._results.summary import Summary, check_prob
 from leapnet._survival.predicting.contrast import (
+    AREAS,
     QUANTITIES,
     contrast_table,
     population,
+    read_target,
     standardised,
+    subjects_events,
 )
+from leapnet._survival.predicting.occupancy import Occupancy
 from leapnet._survival.predicting.over_draws import Quantiles, Reduction
 from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
 from leapnet._survival.predicting.survival_curve import SurvivalCurve
@@ -27,7 +32,7 @@ from leapnet._survival.predicting.times import (
     warn_if_before_entry,
 )
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 _QUARTILES = [0.25, 0.5, 0.75]
 # The predictions that have draws, with the options of each one's private method.
@@ -38,6 +43,8 @@ _DRAWN = {
     "median": ("given",),
     "rmst": ("given",),
     "path": ("entry", "time"),
+    "states": ("start", "given"),
+    "time_in_state": ("start", "given"),
 }
 
 
@@ -52,6 +59,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         mean survival time.
         """
         problem = self._fit.problem
+        problem.require_no_states()
         model = problem.model
         if model.n_hidden > 1 or problem.causes or model.terms.of_kind("varying"):
             (rows, start), end = self._rows(X), np.array([model.follow_up.last_time])
@@ -87,7 +95,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         self, X: Any, times: ArrayLike, prob: float = 0.9, *, given: Any = None
     ) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of central credible intervals on `predict_survival`."""
-        return _ends(self._survival(X, times, given, self._interval(prob)))
+        return ends_of(self._survival(X, times, given, self._interval(prob)))
 
     def predict_survival_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
         """Return a callable survival curve for each row, as scikit-survival does.
@@ -113,7 +121,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         self, X: Any, times: ArrayLike, prob: float = 0.9, *, cause: Any = None
     ) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of central credible intervals on `predict_hazard`."""
-        return _ends(self._hazard(X, times, cause, self._interval(prob)))
+        return ends_of(self._hazard(X, times, cause, self._interval(prob)))
 
     def predict_incidence(
         self, X: Any, times: ArrayLike, cause: Any = None, *, given: Any = None
@@ -129,7 +137,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         self, X: Any, times: ArrayLike, cause: Any = None, prob: float = 0.9, *, given: Any = None
     ) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of central credible intervals on `predict_incidence`."""
-        return _ends(self._incidence(X, times, cause, given, self._interval(prob)))
+        return ends_of(self._incidence(X, times, cause, given, self._interval(prob)))
 
     def predict_path(
         self, X: Any, times: ArrayLike, *, entry: Any = None, time: Any = None
@@ -146,7 +154,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         self, X: Any, times: ArrayLike, prob: float = 0.9, *, entry: Any = None, time: Any = None
     ) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of central credible intervals on `predict_path`."""
-        return _ends(self._path(X, times, entry, time, self._interval(prob)))
+        return ends_of(self._path(X, times, entry, time, self._interval(prob)))
 
     def predict_median(self, X: Any, *, given: Any = None) -> Floats:
         """Return the posterior median of the time at which each row's survival falls to a half.
@@ -163,7 +171,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
 
         Past the follow-up, the upper end is infinite and the lower one is the last time.
         """
-        return _ends(self._median(X, given, self._interval(prob)))
+        return ends_of(self._median(X, given, self._interval(prob)))
 
     def predict_restricted_mean(self, X: Any, horizon: Any = None, *, given: Any = None) -> Floats:
         """Return each row's posterior mean of the survival time, cut off at ``horizon``.
@@ -177,7 +185,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         self, X: Any, horizon: Any = None, prob: float = 0.9, *, given: Any = None
     ) -> tuple[Floats, Floats]:
         """Return the ends of central credible intervals on `predict_restricted_mean`."""
-        return _ends(self._rmst(X, horizon, given, self._interval(prob)))
+        return ends_of(self._rmst(X, horizon, given, self._interval(prob)))
 
     def predict_draws(
         self, X: Any, times: Any = None, *, what: str = "survival", **options: Any
@@ -188,10 +196,11 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         ----------
         X : array-like or data frame of shape (rows, inputs)
         times : float or array-like, optional
-            For ``"rmst"``, the horizon; ``"median"`` takes none.
-        what : {"survival", "hazard", "incidence", "median", "rmst", "path"}
+            For ``"rmst"`` and ``"time_in_state"``, the horizon. The median takes none.
+        what : str
+            "survival", "hazard", "incidence", "median", "rmst", "path", "states", "time_in_state".
         **options
-            That prediction's own: ``given``, ``cause``, or a path's ``entry`` and ``time``.
+            That prediction's own: ``given``, ``cause``, ``start``, ``entry`` or ``time``.
 
         Returns
         -------
@@ -201,7 +210,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         check_choice("what", what, list(_DRAWN))
         if unknown := options.keys() - _DRAWN[what]:
             raise TypeError(f"what={what!r} takes no {listing(sorted(unknown))}.")
-        if (times is None) != (what == "median") and what != "rmst":
+        if (times is None) != (what == "median") and what not in AREAS:
             raise ValueError(f"what={what!r} {'needs' if times is None else 'takes no'} times.")
         self._require_draws()
         arguments = [times] * (what != "median") + [options.get(name) for name in _DRAWN[what]]
@@ -216,9 +225,11 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         second: Any,
         *,
         what: str = "rmst",
+        by: Any = None,
         at: Any = None,
         prob: float = 0.95,
         cause: Any = None,
+        start: Any = None,
         given: Any = None,
         sample_weight: Any = None,
     ) -> Summary:
@@ -230,15 +241,20 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
             The population to standardise to. The start/stop rows of a subject count once.
         column : str, or int for an array
         first, second : scalar
-        what : {"rmst", "survival", "incidence", "hazard_ratio"}
+        what : {"rmst", "survival", "incidence", "hazard_ratio", "state", "time_in_state"}
             A difference of means over the rows, or the geometric mean of the rows' ratios.
+        by : array-like or column name, optional
+            Each row's subgroup, to standardise within each. A subject is in that of its first row.
         at : float or array-like, optional
-            The times or horizons. By default the last training time for ``"rmst"``, and otherwise
-            the quartiles of the event times.
+            The times or horizons. By default the last training time for ``"rmst"`` and
+            ``"time_in_state"``, and otherwise the quartiles of the event times.
         prob : float
             The probability inside the intervals.
         cause : optional
-            For ``"incidence"``, and for the ratio of one cause's hazard.
+            For ``"incidence"``, and for the ratio of one cause's or transition's hazard. For
+            ``"state"`` and ``"time_in_state"``, the state.
+        start : optional
+            As in `predict_states`.
         given : float, array-like or column name, optional
             As in `predict_survival`.
         sample_weight : array-like or column name, optional
@@ -249,21 +265,19 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         Summary
             A row for each time, with the columns ``estimate`` (the posterior median), ``lower``,
             ``upper`` and ``p_greater``: the probability that it exceeds 0, or 1 for a ratio.
+            With ``by``, a row for each subgroup and time, which also has the subgroup's ``rows``
+            and any ``events`` in ``X``, and ``p_exceeds_first``: the probability that its effect
+            exceeds the first subgroup's.
         """
         check_choice("what", what, list(QUANTITIES))
         check_prob(prob)
         self._require_draws()
         problem, model = self._fit.problem, self._fit.problem.model
         problem.design.require_effects()
-        if cause is not None and what in ("rmst", "survival"):
-            raise ValueError(f"what={what!r} is for all causes together. Use what='incidence'.")
-        index = None if cause is None and what != "incidence" else problem.cause_index(cause)
+        index, place = read_target(problem, what, cause, start)
         if at is None:
-            at = (
-                model.follow_up.last_time
-                if what == "rmst"
-                else model.follow_up.event_quantiles(_QUARTILES)
-            )
+            last = model.follow_up.last_time
+            at = last if what in AREAS else model.follow_up.event_quantiles(_QUARTILES)
         if not len(times := self._times(at, "at")):
             raise ValueError("at must hold at least one time.")
         sides = [
@@ -272,20 +286,36 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         ]
         if not (n_rows := len(sides[0])):
             raise ValueError("X has no rows to average over.")
-        start = np.max(
+        since = np.max(
             [read_given(given, X, n_rows, problem.in_days), *map(model.origins, sides)], axis=0
         )
         if what == "hazard_ratio":
             warn_if_before_entry(times, np.concatenate([model.origins(rows) for rows in sides]))
         is_first, weight = population(problem, X, sides * (what != "hazard_ratio"), sample_weight)
-        sides, weight, start = [s.take(is_first) for s in sides], weight[is_first], start[is_first]
-        predictor = self._predictor()
-        means = [standardised(predictor, rows, weight, what, times, start, index) for rows in sides]
-        notes = [f"Standardised over {len(weight):,} {'rows' if is_first.all() else 'subjects'}."]
-        if start.any() and what != "hazard_ratio":
-            notes.append(f"Given survival to {start.min():.6g}{' or later' * bool(np.ptp(start))}.")
+        weight, predictor = weight * is_first, self._predictor()
+        groups = Subgroups(
+            X, by, weight, lambda: subjects_events(problem, X, is_first, what, index)
+        )
+
+        def mean(rows: Rows, own: Integers) -> Floats:
+            arguments = rows.take(own), weight[own]
+            if place is None:
+                return standardised(predictor, *arguments, what, times, since[own], index)
+            occupancy = Occupancy(model, predictor, times, place, what in AREAS)
+            return occupancy.mean(*arguments, since[own])[:, index]
+
+        change = np.array([mean(sides[1], own) - mean(sides[0], own) for own in groups.members])
+        notes = [
+            f"Standardised over {is_first.sum():,} {'rows' if is_first.all() else 'subjects'}."
+        ]
+        when = f"{since[is_first].min():.6g}{' or later' * bool(np.ptp(since[is_first]))}"
+        if model.states is not None and place is not None:
+            notes.append(f"All are in {model.states.labels[place]} at {when}.")
+        elif since[is_first].any() and what != "hazard_ratio":
+            notes.append(f"Given survival to {when}.")
+        notes = groups.notes(problem.design, column, model.n_hidden > 1) + notes
         comparison = f"{column}={second} against {first}" + f", for {cause}" * (cause is not None)
-        return contrast_table(what, comparison, times, means[1] - means[0], prob, notes)
+        return contrast_table(what, comparison, times, change, prob, notes, groups)
 
     @property
     def unique_times_(self) -> Floats:
@@ -301,7 +331,8 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         return self._predictor(rows).survival(rows, self._times(times), start, reduce)
 
     def _hazard(self, X: Any, times: ArrayLike, cause: Any, reduce: Reduction) -> Floats:
-        index = None if cause is None else self._fit.problem.cause_index(cause)
+        is_whole = cause is None and self._fit.problem.model.states is None
+        index = None if is_whole else self._fit.problem.cause_index(cause)
         (rows, origins), grid = self._rows(X), self._times(times)
         warn_if_before_entry(grid, origins)
         return self._predictor(rows).hazard(rows, grid, reduce, index)
@@ -309,7 +340,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
     def _incidence(
         self, X: Any, times: ArrayLike, cause: Any, given: Any, reduce: Reduction
     ) -> Floats:
-        index, (rows, start) = self._fit.problem.cause_index(cause), self._forecast_rows(X, given)
+        (rows, start), index = self._forecast_rows(X, given), self._fit.problem.cause_index(cause)
         return self._predictor(rows).incidence(rows, self._times(times), start, index, reduce)
 
     def _median(self, X: Any, given: Any, reduce: Reduction) -> Floats:
@@ -323,13 +354,17 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
 
     def _rmst(self, X: Any, horizon: Any, given: Any, reduce: Reduction) -> Floats:
         rows, start = self._forecast_rows(X, given)
-        last = self._fit.problem.model.follow_up.last_time
-        end = self._times(last if horizon is None else horizon, "horizon")
-        if len(end) != 1:
-            raise ValueError(f"horizon must be one time, not {len(end)}.")
+        end = self._horizon(horizon)
         return self._predictor(rows).restricted_means(rows, end, start, reduce)[:, 0]
 
+    def _horizon(self, horizon: Any) -> Floats:
+        last = self._fit.problem.model.follow_up.last_time
+        if len(end := self._times(last if horizon is None else horizon, "horizon")) != 1:
+            raise ValueError(f"horizon must be one time, not {len(end)}.")
+        return end
+
     def _path(self, X: Any, times: ArrayLike, entry: Any, time: Any, reduce: Reduction) -> Floats:
+        self._fit.problem.require_no_states()
         (rows, origins), named = self._rows(X), self._fit.problem.arguments.columns
         entry = named.get("entry") if entry is None else entry
         time = named.get("time") if time is None else time
@@ -344,13 +379,17 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         origins = self._fit.problem.model.origins(rows)
         return rows, np.maximum(read_given(given, X, len(rows), self._fit.problem.in_days), origins)
 
-    def _forecast_rows(self, X: Any, given: Any = None) -> tuple[Rows, Floats]:
+    def _forecast_rows(
+        self, X: Any, given: Any = None, of_states: bool = False
+    ) -> tuple[Rows, Floats]:
         """Return the same, for a prediction that holds their inputs fixed."""
+        if not of_states:
+            self._fit.problem.require_no_states()
         if self._fit.problem.model.follow_up.inputs_change:
             warn(
                 "At fit, inputs changed within subjects, but this forecast holds them fixed. If "
-                "they tend to worsen, it is too hopeful. Use predict_path for a known course, or "
-                "fit on the inputs at the start."
+                "they tend to worsen, it is too hopeful. Fit on the inputs at the start"
+                + ("." if of_states else ", or use predict_path for a known course.")
             )
         return self._rows(X, given)
 
@@ -373,5 +412,6 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         return Quantiles((1 - prob) / 2, (1 + prob) / 2)
 
 
-def _ends(bounds: Floats) -> tuple[Floats, Floats]:
+def ends_of(bounds: Floats) -> tuple[Floats, Floats]:
+    """Split an interval's two statistics."""
     return bounds[..., 0], bounds[..., 1]

@@ -17,6 +17,7 @@ from leapnet._contracts import Carried, Plan
 from leapnet._data.labels import find_labels, label_text
 from leapnet._data.messages import listing
 from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._data.states import States
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
 from leapnet._model.joining import side_by_side
@@ -70,7 +71,9 @@ class SurvivalProblem:
 
     @property
     def causes(self) -> list[str]:
-        """The competing risks, as text."""
+        """The competing risks or the transitions, as text."""
+        if self.model.states is not None:
+            return self.model.states.transitions
         return [label_text(cause) for cause in self.arguments.causes or ()]
 
     @cached_property
@@ -99,9 +102,34 @@ class SurvivalProblem:
                 "This model has one kind of event, whose incidence is 1 - survival. For competing "
                 "risks, fit with causes=[...]."
             )
+        if self.model.states is not None and isinstance(cause, tuple):
+            cause = " -> ".join(map(label_text, cause))
         if cause is None or (index := find_labels([label_text(cause)], self.causes)[0]) < 0:
             raise ValueError(f"cause must be one of {listing(self.causes, 12)}, not {cause!r}.")
         return int(index)
+
+    def start_index(self, start: Any) -> int:
+        """Return the position of the state that a prediction starts from."""
+        if (states := self.model.states) is None:
+            raise ValueError(
+                "This model has no states. Fit it with state=, the state that each row is in."
+            )
+        return states.start if start is None else states.position(start, "start")
+
+    def require_no_states(self) -> None:
+        """Refuse what is only defined for the time to one first event."""
+        if self.model.states is not None:
+            raise ValueError(
+                "With several states there is no one survival time, risk or incidence. Use "
+                "predict_states, predict_time_in_state, plots.states, log_predictive, or a "
+                "contrast of what='state', 'time_in_state' or 'hazard_ratio'."
+            )
+
+    def outcome(
+        self, X: Any, y: Any = None, event_value: Any = None, **given: Any
+    ) -> SurvivalOutcome:
+        """Read new outcomes; by default from the columns that the fit named."""
+        return self.arguments.read(X, y, {"time": None} | given, event_value, self.model.states)
 
     @property
     def grams(self) -> list[Floats]:
@@ -118,6 +146,8 @@ class SurvivalProblem:
     def fitted_attributes(self) -> dict[str, Any]:
         own = {"input_names_": self.design.names, "edges_": self.model.edges.copy()}
         causes = {"causes_": tuple(self.arguments.causes)} if self.arguments.causes else {}
+        if (states := self.model.states) is not None:
+            causes |= {"states_": tuple(states.labels), "transitions_": tuple(self.causes)}
         return self.design.fitted_attributes() | own | causes
 
     def plan(self, sampler: Any, dtype: str, seed: np.random.SeedSequence, n_threads: int) -> Plan:
@@ -158,7 +188,9 @@ class SurvivalProblem:
         return replace(self, model=self.model.without_rows())
 
     def identity(self) -> Record:
-        data = {key: part for key, part in self._data().items() if key != "cluster"}
+        data = {key: part for key, part in self._data().items() if key not in ("cluster", "state")}
+        if self.model.states is not None:
+            data["state"] = [self.model.outcome.state, self.causes]
         if (data["weight"] % 1).any():  # Their scale was once part of the model.
             data["weight"] = data["weight"] / data["weight"].mean()
         # Versions differ in how they weigh a subject's rows.
@@ -172,6 +204,7 @@ class SurvivalProblem:
         own = {
             "stored_follow_up": model.stored_follow_up and model.stored_follow_up._asdict(),
             "cox": pick(model, "ties", "stored_baselines") if isinstance(model, CoxModel) else None,
+            "states": model.states and model.states._asdict(),
             "adjustments": [tuple(adjustment) for adjustment in model.adjustments],
         }
         return {
@@ -187,6 +220,8 @@ class SurvivalProblem:
         design, options, data = storage.restored(record)
         if options["stored_follow_up"]:
             options["stored_follow_up"] = FollowUp(**options["stored_follow_up"])
+        if options.get("states"):
+            options["states"] = States(**options["states"])
         options["adjustments"] = tuple(Adjustment(*parts) for parts in options["adjustments"])
         kind = CoxModel if (own := options.pop("cox")) else SurvivalModel
         model = kind(outcome=SurvivalOutcome(**data), **options, **own or {})

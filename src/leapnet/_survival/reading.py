@@ -13,8 +13,11 @@ from leapnet._data.grids import interval_edges
 from leapnet._data.messages import warn
 from leapnet._data.outcomes import read_survival
 from leapnet._data.plausibility import check_outcomes
+from leapnet._data.states import read_spells
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
+from leapnet._survival.cox.baseline import with_shared_times
+from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.adjusting import adjusted, recurs_unmodelled
 from leapnet._survival.limits import check_supported
 from leapnet._survival.model import SurvivalModel
@@ -33,12 +36,16 @@ def read_problem(
     event_value: Any = None,
     causes: Any = None,
     cluster: Any = None,
+    state: Any = None,
     **given: Any,
 ) -> SurvivalProblem:
     """Return the problem that the arguments of ``fit`` pose under the estimator's options."""
-    outcome = read_survival(
-        X, y, **given, event_value=event_value, causes=causes, fitting=True, trust=options["trust"]
-    )
+    coding = {"event_value": event_value, "causes": causes, "trust": options["trust"]}
+    if state is None:
+        outcome, states = read_survival(X, y, **given, **coding, fitting=True), None
+    else:
+        given["state"] = state
+        outcome, states = read_spells(X, y, **given, **coding, fitting=True)
     reading = X, cluster, options["robust"], outcome.weight, outcome.subject
     clusters, weight = read_clusters(*reading)
     outcome = replace(outcome, weight=weight, cluster=clusters)
@@ -73,6 +80,9 @@ def read_problem(
     has_tails = not (is_free and rows.varying.size)
     edges = interval_edges(options["intervals"], outcome, stratum, has_tails=has_tails)
     model = make_model(design, rows, outcome, edges, prior, options)
+    if states is not None:
+        model = replace(model, states=states)
+        model = with_shared_times(model) if isinstance(model, CoxModel) else model
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
     arguments = replace(arguments, has_clusters=cluster is not None)

@@ -13,6 +13,8 @@ from leapnet.plots._effect import effect
 from leapnet.plots._forest import hazard_ratios, relevance
 from leapnet.plots._paths import elimination_path, pruning_path
 from leapnet.plots._regression import predictive_bands
+from leapnet.plots._states import states
+from leapnet.plots._subgroups import subgroups
 from leapnet.plots._survival import incidence, survival_curves
 from leapnet.plots._tasks import task_effects
 
@@ -29,6 +31,8 @@ __all__ = [
     "predictive_check",
     "pruning_path",
     "relevance",
+    "states",
+    "subgroups",
     "survival_curves",
     "task_effects",
     "trace",

@@ -64,6 +64,19 @@ def add_column_beside(
     _make_room(ax, right=size * width)
 
 
+def add_table_beside(ax: "Axes", heights: Sequence[float], columns: dict[str, list[str]]) -> None:
+    """Write columns to the right of the Axes, each aligned on its right, under bold headings."""
+    shift, style = 0.0, {"ha": "right", **_OFFSET}
+    for heading, texts in columns.items():
+        shift += _font_size() * (_CHARACTER * max(map(len, [*heading.split("\n"), *texts])) + 1.2)
+        ax.annotate(heading, (1, 1), (shift, 2), "axes fraction", fontweight="bold", **style)
+        for height, text in zip(heights, texts, strict=True):
+            ax.annotate(
+                text, (1, height), (shift, 0), ("axes fraction", "data"), va="center", **style
+            )
+    _make_room(ax, right=shift)
+
+
 def _shortened(name: str) -> str:
     """Drop the column from a long ``column=level``, and then the middle of the level."""
     if len(name) > _LONGEST_NAME:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from leapnet._data.outcomes import SurvivalOutcome
+from leapnet._data.states import States
 from leapnet._typing import Floats, Integers
 from leapnet.metrics._arguments import from_landmark, read_cause
 from leapnet.metrics._risk_sets import aalen_johansen, weight_at_risk
@@ -26,6 +27,26 @@ def observed_incidence(
     start = start if outcome.entry is None else max(start, outcome.entry.min())
     corners = _within(times, start, min(stop, outcome.exit.max()))
     return corners, np.append(0.0, incidence)[np.searchsorted(times, corners, "right")]
+
+
+def observed_states(
+    outcome: SurvivalOutcome, states: States, start: int, given: float, stop: float
+) -> tuple[Floats, Floats]:
+    """Return the corners of Aalen and Johansen's (times, states) chances, from a state and time."""
+    assert outcome.cause is not None
+    moved = outcome.take(outcome.event & (given < outcome.exit) & (outcome.exit <= stop))
+    times, which = np.unique(moved.exit, return_inverse=True)
+    jumps = np.zeros((len(times), len(states.sources)))
+    np.add.at(jumps, (which, moved.cause), moved.weight)
+    for jump, source in zip(jumps.T, states.sources, strict=True):
+        own = outcome.take(outcome.state == source)
+        jump /= np.maximum(weight_at_risk(own, times, just_after=False), 1e-300)
+    unit = np.eye(len(states.labels))
+    chances, moves = [unit[start]], unit[states.targets] - unit[states.sources]
+    for jump in jumps:
+        chances.append(chances[-1] + (chances[-1][states.sources] * jump) @ moves)
+    end = max(min(stop, outcome.exit.max()), given)
+    return np.concatenate([[given], times, [end]]), np.array([*chances, chances[-1]])
 
 
 def turnbull_incidence(

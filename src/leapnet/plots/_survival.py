@@ -153,7 +153,7 @@ def _draw_curves(
     landmark = 0 if given is None else read_time(given, "given", view.in_days)
     origins = np.maximum(view.origins(inputs), landmark)
     starts = [float(origins[rows].max()) for _, rows in groups]
-    grids = [_grid(view, times, start) for start in starts]
+    grids = [time_grid(view, times, start) for start in starts]
     marks = (
         None
         if isinstance(at_risk, bool | np.bool_)
@@ -222,7 +222,7 @@ def _read_by(by: Any, X: Any, weight: Floats) -> list[tuple[str, Booleans]]:
     return [(f"{prefix}{level}", codes == number) for number, level in enumerate(levels)]
 
 
-def _grid(view: SurvivalView, times: Any, start: float) -> Floats:
+def time_grid(view: SurvivalView, times: Any, start: float) -> Floats:
     """Return the times from ``start``."""
     grid = view.follow_up.grid() if times is None else read_times(times, in_days=view.in_days)
     if not (grid >= start).any():

@@ -46,6 +46,11 @@ class Adjustment(NamedTuple):
         values, axes = np.linalg.eigh(variance)
         return cls(centre, root, shift, axes * np.sqrt(np.maximum(values, 1e-12)) @ axes.T)
 
+    def never_narrower(self) -> Self:
+        """Return the map that widens the posterior where this one does, and nowhere narrows it."""
+        values, axes = np.linalg.eigh(self.stretch)
+        return self._replace(stretch=axes * np.maximum(values, 1) @ axes.T)
+
     @property
     def matrix(self) -> Floats:
         """What multiplies the weights less the centre, from the right."""

@@ -82,7 +82,7 @@ def cluster_sums(cluster: Integers, coef_prior: str) -> Any:
     A posterior's sums are scaled up a little, much as Student's t would widen its intervals.
     """
     labels, codes = np.unique(cluster, return_inverse=True)
-    factor = 1.0 if coef_prior == "flat" else np.sqrt(len(labels) / (len(labels) - 3))
+    factor = 1.0 if coef_prior == "flat" else np.sqrt(len(labels) / max(len(labels) - 3, 1))
     return sparse.csr_array((np.full(len(codes), factor), (codes, np.arange(len(codes)))))
 
 

@@ -19,11 +19,13 @@ from leapnet._results.draws import Draws
 from leapnet._survival.cox.cox_kernel import CoxLikelihood
 from leapnet._survival.cox.model import CoxModel, RiskSetCurvature
 from leapnet._survival.cox.multipliers import Multipliers
-from leapnet._survival.likelihood.exposure import interval_of
+from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
 from leapnet._threads import map_on_threads
 from leapnet._typing import Booleans, Floats, Integers
 
 _MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
+# The most times that the transitions between states share, and that number times theirs.
+_MOST_SHARED, _MOST_RATES = 112, 4096
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
 _EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
 _LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
@@ -48,28 +50,68 @@ class FreeBaseline:
         self._points = list(units.transpose(1, 0, 2))
         self._seeds = [int(abs(x) * 1e6) for x in draws.weights[:, 0, model.layout.baseline.start]]
         self._multipliers: list[Multipliers | None] = [None] * len(self._points)
-        if model.outcome.cluster is not None and len(units) > 1:
-            parts = model.by_cause(len(self._points) * (model.outcome.cause is not None))
-            self._multipliers = [
-                Multipliers(part, points, _Noise(self._seeds, self._n_draws).generators(3))
-                for part, points in zip(parts, self._points, strict=True)
-            ]
+        if (cluster := model.outcome.cluster) is not None and len(units) > 1:
+            n_causes = len(self._points) * (model.outcome.cause is not None)
+            for k, part in enumerate(model.by_cause(n_causes)):
+                if not (n_causes and part.has_few_clusters):
+                    chains = _Noise(self._seeds, self._n_draws).generators(3)
+                    arguments = self._points[k], chains, cluster, model.at_risk(k)
+                    self._multipliers[k] = Multipliers(part, *arguments)
 
     def of(self, stratum: int) -> Steps:
         """Return one stratum's."""
-        model, own = self._model, self._model.members[stratum]
+        model, parts = self._model, []
+        members = np.arange(len(model.rows))[model.members[stratum]]
         # The draws count the coefficients from zero, not from their prior mean.
         terms = replace(model.terms, mean=0 * model.terms.mean)
-        outcome = model.outcome.take(own)
-        model, parts = replace(model, rows=model.rows.take(own), outcome=outcome, terms=terms), []
         for unit, (points, shared) in enumerate(zip(self._points, self._multipliers, strict=True)):
+            own = members if model.states is None else members[model.at_risk(unit)[members]]
+            # A stratum in which nobody reached a state borrows the rows of all the others.
+            own = own if len(own) else np.flatnonzero(model.at_risk(unit))
+            rows, outcome = model.rows.take(own), model.outcome.take(own)
+            part = replace(model, rows=replace(rows, stratum=None), outcome=outcome, terms=terms)
             noise = _Noise(self._seeds, self._n_draws, (stratum, unit))
             has_event = outcome.event if outcome.cause is None else outcome.cause == unit
             robust = None if shared is None else partial(shared.noise, own)
-            parts.append(_draw_cause(model, has_event, points, noise, robust, self._n_threads))
-        edges = [part.edges for part in parts] + [model.edges] * bool(model.rows.varying.size)
-        joint = np.unique(np.concatenate(edges))
+            parts.append(_draw_cause(part, has_event, points, noise, robust, self._n_threads))
+        edges = [part.edges for part in parts] if model.states is None else [_shared_edges(model)]
+        joint = np.unique(np.concatenate(edges + [model.edges] * bool(model.rows.varying.size)))
+        if model.states is not None:
+            return Steps(joint, np.stack([_log_means(part, joint) for part in parts]))
         return Steps(joint, np.stack([p.log_rates[interval_of(joint[1:], p.edges)] for p in parts]))
+
+
+def with_shared_times(model: CoxModel) -> CoxModel:
+    """Choose the times between which all transitions' hazards are averaged, and count their ties.
+
+    Every time is a step of the product for each row and draw, so their number must not grow with
+    the transitions. A rare transition gets more than its share of them.
+    """
+    states, outcome, counts = model.states, model.outcome.take(model.outcome.event), model.counts
+    assert states is not None and outcome.cause is not None
+    counts, most = counts[model.outcome.event], _MOST_RATES // len(states.sources)
+    distinct, which = np.unique(outcome.exit, return_inverse=True)
+    say = np.bincount(which, counts / np.sqrt(np.bincount(outcome.cause, counts))[outcome.cause])
+    times = distinct[_crowded(np.cumsum(say), int(np.clip(most, 24, _MOST_SHARED)))]
+    times, tied = np.union1d(times, distinct[-1]), np.bincount(which, counts)
+    pairs, total = (np.bincount(np.searchsorted(times, distinct), n) for n in (tied**2, tied))
+    tied = (pairs - total) / np.maximum(total * (total - 1), 1)
+    return replace(model, states=states._replace(times=times, tied=tied))
+
+
+def _shared_edges(model: CoxModel) -> Floats:
+    assert model.states is not None
+    start, times = model.follow_up.first_entries.min(), model.states.times
+    early = start + _EARLY[:-1:2] * (times[0] - start)
+    return np.concatenate([[0], early, times, start + _LATE * (model.follow_up.last_time - start)])
+
+
+@np.errstate(divide="ignore")
+def _log_means(steps: Steps, edges: Floats) -> Floats:
+    """Return one cause's log mean hazards between other edges."""
+    level = np.maximum(steps.log_rates.max(axis=0), -1e300)
+    shares = dense_exposure(edges[:-1], edges[1:], steps.edges) / np.diff(edges)[:, None]
+    return np.log(shares @ np.exp(steps.log_rates - level)) + level
 
 
 class _Noise:
@@ -136,26 +178,33 @@ def _draw_cause(
     recent = len(ends) - 1 - min(int(np.searchsorted(n_later, _RECENT_EVENTS)), len(ends) - 1)
     late = _beyond(log_jumps[recent:], cuts[recent] - start, last - start, noise)
     early = _first_span((times[times < ends[0]] - start) / (ends[0] - start), noise)
+    before = log_jumps[0] - np.log(ends[0] - start)
     log_jumps = np.vstack([log_jumps[0] + early, log_jumps[1:]])
     cuts = np.concatenate([[start], start + _EARLY[:-1] * (ends[0] - start), ends])
     is_real = np.diff(cuts) > 0  # A very short first span may have no room for its cuts.
     log_rates = log_jumps[is_real] - np.log(np.diff(cuts)[is_real, None])
     edges = np.concatenate([[0.0], cuts[1:][is_real], start + _LATE[1:] * (last - start)])
+    if start and outcome.state is not None:  # A state may be reached before anyone was seen in it.
+        edges, log_rates = np.insert(edges, 1, start), np.vstack([before, log_rates])
     return Steps(edges, np.vstack([log_rates, late]))
 
 
 def _span_ends(times: Floats, counts: Floats) -> Floats:
     """Return the event times at which spans end. They crowd where the bands are narrow."""
-    total, candidates = np.cumsum(counts), np.arange(len(times))
-    if len(times) > _MOST_SPANS:
-        shares = np.sin(np.linspace(0, np.pi / 2, _MOST_SPANS + 1)[1:-1]) ** 2
-        candidates = np.unique(np.searchsorted(total, shares * total[-1]))
-    ends, done = [], 0.0
-    for k in candidates:
+    total, ends, done = np.cumsum(counts), [], 0.0
+    for k in _crowded(total, _MOST_SPANS):
         if min(total[k] - done, total[-1] - total[k]) >= _EVENTS_PER_SPAN:
             ends.append(times[k])
             done = total[k]
     return np.append(ends, times[-1:])
+
+
+def _crowded(total: Floats, most: int) -> Integers:
+    """Return all places in a running total, or at most so many, which crowd at its two ends."""
+    if len(total) <= most:
+        return np.arange(len(total))
+    shares = np.sin(np.linspace(0, np.pi / 2, most + 1)[1:-1]) ** 2
+    return np.unique(np.searchsorted(total, shares * total[-1]))
 
 
 def _span_sums(kernel: CoxLikelihood, points: Floats, span: Integers, n_threads: int) -> Floats:

@@ -13,19 +13,27 @@ from scipy import sparse
 
 from leapnet._additive.uncertainty.clusters import cluster_scores, cluster_sums
 from leapnet._survival.cox.model import CoxModel
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats, Integers
 
 # More clusters share multipliers, with random signs. That errs by 1% in an sd.
 _MOST_CLUSTERS = 4000
 
 
 class Multipliers:
-    """Those of one cause's model, given (draws, weights) and a generator for each chain."""
+    """Those of one cause's model, given (draws, weights) and a generator for each chain.
 
-    def __init__(self, model: CoxModel, points: Floats, chains: list[np.random.Generator]) -> None:
-        (adjustment,), cluster = model.adjustments, model.outcome.cluster
-        assert cluster is not None
-        sums = cluster_sums(cluster, model.coef_prior)
+    ``cluster`` is of all the fit's rows, of which the model has those ``at_risk``.
+    """
+
+    def __init__(
+        self,
+        model: CoxModel,
+        points: Floats,
+        chains: list[np.random.Generator],
+        cluster: Integers,
+        at_risk: Booleans,
+    ) -> None:
+        (adjustment,), sums = model.adjustments, cluster_sums(cluster, model.coef_prior)
         if (count := sums.shape[0]) > _MOST_CLUSTERS:
             signs, own = np.random.default_rng(0).choice([-1.0, 1.0], count), np.arange(count)
             sums = sparse.csr_array((signs, (own % _MOST_CLUSTERS, own))) @ sums
@@ -33,7 +41,7 @@ class Multipliers:
         size = len(points) // len(chains), sums.shape[0]
         self._free = np.vstack([rng.standard_normal(size, np.float32) for rng in chains])
         terms = partial(model.row_terms, model.kernel_maker()("float64"))
-        scores = cluster_scores(terms, sums, adjustment.centre, adjustment.root)
+        scores = cluster_scores(terms, self._sums[:, at_risk], adjustment.centre, adjustment.root)
         whitened = np.linalg.solve(adjustment.stretch, scores.T).T
         self._axes, shares, directions = np.linalg.svd(whitened, full_matrices=False)
         shares = np.minimum(shares, 1)

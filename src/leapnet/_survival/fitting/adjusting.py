@@ -26,7 +26,7 @@ def recurs_unmodelled(outcome: SurvivalOutcome, groups: Integers, slopes: Floats
     """Tell whether subjects have several events, and no frailty of their own."""
     if (subject := outcome.subject) is None:
         return False
-    # One event of each cause, as a relapse and then a death, is no recurrence.
+    # One event of each cause or transition, as a relapse and then a death, is no recurrence.
     kind = 0 * subject if outcome.cause is None else outcome.cause
     has_event = (outcome.event | outcome.bracketed) & (outcome.weight > 0)
     if np.unique([subject[has_event], kind[has_event]], axis=1).shape[1] == has_event.sum():
@@ -67,9 +67,12 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
         design, rows, gaussians, modes = impute(design, units, refit, likelihoods, seed)
         model = replace(model, rows=rows)
     adjustments = tuple(
-        adjustment(part, _row_terms(part), outcome.cluster, gaussian, own)
+        adjustment(part, _row_terms(part), part.outcome.cluster, gaussian, own)
         for part, gaussian, own in zip(model.by_cause(n_causes), gaussians, modes, strict=True)
     )
+    if n_causes and model.prior is not None:
+        pairs = zip(adjustments, model.by_cause(n_causes), strict=True)
+        adjustments = tuple(a.never_narrower() if part.has_few_clusters else a for a, part in pairs)
     return replace(problem, model=replace(model, adjustments=adjustments), design=design)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from leapnet._additive.reporting.subgroups import Subgroups
 from leapnet._additive.rows import Rows
 from leapnet._data.columns import Table, resolve
 from leapnet._data.outcomes import read_times
@@ -21,7 +22,42 @@ QUANTITIES = {
     "survival": "Difference in survival",
     "incidence": "Difference in cumulative incidence",
     "hazard_ratio": "Hazard ratio",
+    "state": "Difference in the probability of a state",
+    "time_in_state": "Difference in the time in a state",
 }
+AREAS, OF_STATES = ("rmst", "time_in_state"), ("state", "time_in_state")
+
+
+def read_target(
+    problem: SurvivalProblem, what: str, cause: Any, start: Any
+) -> tuple[int | None, int | None]:
+    """Return the position of the cause or state in question, and of any state to start from."""
+    states = problem.model.states
+    if what in OF_STATES:
+        place = problem.start_index(start)
+        return states and states.position(cause, "cause"), place  # type: ignore[return-value]
+    if start is not None:
+        raise ValueError(f"start is for what='state' or 'time_in_state', not {what!r}.")
+    if what != "hazard_ratio":
+        problem.require_no_states()
+    if cause is not None and what in ("rmst", "survival"):
+        raise ValueError(f"what={what!r} is for all causes together. Use what='incidence'.")
+    is_whole = cause is None and what != "incidence" and states is None
+    return None if is_whole else problem.cause_index(cause), None
+
+
+def subjects_events(
+    problem: SurvivalProblem, X: Any, is_first: Booleans, what: str, index: int | None
+) -> Floats:
+    """Return at each subject's first row its events: all, those of a cause, or into a state."""
+    outcome, states = problem.outcome(X), problem.model.states
+    events = outcome.event | outcome.bracketed
+    if index is not None:
+        kind = states.targets[outcome.cause] if states and what in OF_STATES else outcome.cause
+        events = events & (kind == index)
+    if outcome.subject is None or is_first.all():
+        return events.astype(float)
+    return np.bincount(outcome.subject, events)[outcome.subject].astype(float)
 
 
 def population(
@@ -73,20 +109,29 @@ def standardised(
 
 
 def contrast_table(
-    what: str, comparison: str, times: Floats, difference: Floats, prob: float, notes: list[str]
+    what: str,
+    comparison: str,
+    times: Floats,
+    change: Floats,
+    prob: float,
+    notes: list[str],
+    groups: Subgroups,
 ) -> Summary:
-    """Describe (times, draws) differences, which for a hazard ratio are on the log scale."""
-    is_ratio = what == "hazard_ratio"
-    ends = np.quantile(difference, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
-    columns = dict(
-        zip(("estimate", "lower", "upper"), np.exp(ends) if is_ratio else ends, strict=True)
-    )
-    columns["p_greater"] = (difference > 0).mean(axis=1)
+    """Describe (subgroups, times, draws) differences; for a hazard ratio, of its log."""
+    is_ratio, columns = what == "hazard_ratio", groups.describe(change, prob)
+    columns |= {name: np.exp(columns[name]) for name in ("estimate", "lower", "upper") if is_ratio}
     benefit = "p_greater" if what in ("rmst", "survival") else "1 - p_greater"
     legend = (
         f"The estimate is the posterior median, in a {100 * prob:.10g}% credible interval. "
-        f"p_greater is the probability that it exceeds {int(is_ratio)}; if the event is harmful, "
-        f"the probability of benefit is {benefit}."
+        f"p_greater is the probability that it exceeds {int(is_ratio)}"
     )
-    index = [int(time) if time.is_integer() else time for time in times.tolist()]
-    return Summary(f"{QUANTITIES[what]}, {comparison}", index, columns, [legend, *notes], "time")
+    if what not in OF_STATES:
+        legend += f"; if the event is harmful, the probability of benefit is {benefit}"
+    index, name = [int(time) if time.is_integer() else time for time in times.tolist()], "time"
+    if "rows" in columns:
+        columns = {"time": np.tile(index, len(change))} | columns
+        ends = [f", t={time:.6g}" * (len(times) > 1) for time in times]
+        index, name = [label + end for label in groups.labels for end in ends], groups.name
+    return Summary(
+        f"{QUANTITIES[what]}, {comparison}", index, columns, [f"{legend}.", *notes], name
+    )

@@ -53,10 +53,18 @@ class HazardDraws:
         table = self.baselines.averaged if averaged else self.baselines.table
         return self._curves(rows, log_risk, table(int(rows.stratum_codes[0])), given)
 
+    def log_risks(self, rows: Rows, given: Floats) -> Floats:
+        """Return (cells, rows, units, draws) log relative risks; one cell, unless effects vary."""
+        logs = (self._terms.of(rows) + self.survivors_shift(rows, given)).swapaxes(0, 1)[None]
+        if not len(functions := self._model.time_basis):
+            return logs
+        return logs + np.tensordot(functions, self._by_function(rows), (0, 2)).swapaxes(1, 2)
+
     def survivors_shift(self, rows: Rows, given: Floats) -> Floats:
         """Return the (units, rows, draws) change in new groups' effects, given the survival.
 
         The frail die first. Each effect keeps its rank, in the distribution of those who are left.
+        In a state that can be entered, a row is taken to have just arrived.
         """
         origins = self._model.origins(rows)
         if not (is_asked := (rows.groups < 0).any(axis=1) & (given > origins)).any():
@@ -68,7 +76,9 @@ class HazardDraws:
         until, none = given[is_asked], np.zeros(len(some), dtype=bool)
         ranks = ndtr(np.divide(effects, sds, out=np.zeros_like(sds), where=sds > 0))
         middles, widths = (_SCORES[1:] + _SCORES[:-1])[:, None] / 2, np.diff(_SCORES)
-        for unit in range(self.n_units):  # Causes are independent, and so is what each one tells.
+        units, states = np.arange(self.n_units), self._model.states
+        # Causes are independent, and so is what each one tells.
+        for unit in units if states is None else units[~np.isin(states.sources, states.targets)]:
             alone = np.where(np.arange(self.n_units)[:, None, None] == unit, known, -np.inf)
             curves = self._curves(some, alone, table, origins[is_asked])
             log_alive = curves.log_likelihoods(until, until, none, None, None, Reduction())
@@ -91,10 +101,13 @@ class HazardDraws:
         shares = softmax(np.maximum(log_rates, _LEAST_LOG), axis=0)
         return np.einsum("jtd,jkd->ktd", shares, self.coef)
 
+    def _by_function(self, rows: Rows) -> Floats:
+        shape = len(self._model.time_basis), self.n_draws
+        weights = self._varying.reshape(self.n_units, rows.varying.shape[1], shape[0] * shape[1])
+        return (rows.varying @ weights).reshape(self.n_units, len(rows), *shape)
+
     def _curves(self, rows: Rows, log_risk: Floats, table: HazardTable, given: Floats) -> Curves:
-        functions, n = self._model.time_basis, self.n_draws
-        weights = self._varying.reshape(self.n_units, rows.varying.shape[1], len(functions) * n)
-        by_function = (rows.varying @ weights).reshape(self.n_units, len(rows), len(functions), n)
+        functions, n, by_function = self._model.time_basis, self.n_draws, self._by_function(rows)
         edges, *tables = table
         if tables[0].shape[1] < n:  # One baseline serves all copies of a point estimate.
             tables = [np.repeat(part, n, axis=-1) for part in tables]

@@ -63,7 +63,7 @@ class Predictor:
         n_threads: int = 1,
         baselines: Baselines | None = None,
     ) -> None:
-        self._model, self._n_threads = model, n_threads
+        self._model, self.n_threads = model, n_threads
         self.hazards = HazardDraws(model, draws, baselines or Baselines(model, draws, n_threads))
         self.n_draws = self.hazards.n_draws
 
@@ -82,7 +82,7 @@ class Predictor:
         if reduce is not mean_of_draws or self.n_draws == 1:
             return self._at_times(Curves.survival, rows, times, given, reduce)
         ordered, positions = np.unique(times, return_inverse=True)
-        means = close_means(self.hazards, rows, ordered, given, self._n_threads)[..., None]
+        means = close_means(self.hazards, rows, ordered, given, self.n_threads)[..., None]
         left = np.flatnonzero(np.isnan(means).any(axis=(1, 2)))
 
         def complete(part: Integers) -> None:
@@ -224,6 +224,9 @@ class Predictor:
         model, hazards, exit = self._model, self.hazards, outcome.exit
         start, stop = exposure_window(outcome.entry, exit, model.edges, model.exposure)
         shift, ending = hazards.survivors_shift(rows, start), (outcome.cause, outcome.upper)
+        if model.states is not None:  # Only the transitions out of a row's state have a hazard.
+            is_open = model.states.sources[:, None] == outcome.state
+            shift = shift + np.where(is_open, 0, -np.inf)[..., None]
         curves = hazards.curves(rows, start, shift=shift)
         if model.is_sum_over_rows:
             return curves.log_likelihoods(stop, exit, outcome.event, *ending, reduce)
@@ -246,4 +249,4 @@ class Predictor:
         if len(rows) and len(strata := np.unique(rows.stratum_codes)) <= _FEW_STRATA:
             for stratum in strata.tolist():  # Or every thread would draw it.
                 self.hazards.baselines.table(stratum)
-        return map_on_threads(np.errstate(over="ignore")(work), parts, self._n_threads)
+        return map_on_threads(np.errstate(over="ignore")(work), parts, self.n_threads)

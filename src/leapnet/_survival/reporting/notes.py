@@ -55,7 +55,9 @@ def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> 
             + " Each of these inputs shows the worst R-hat and ESS of any direction."
             * fit.has_chains
         )
-    if problem.causes:
+    if problem.model.states is not None:
+        notes.append("Ratios are of each transition's hazard. For risks, see predict_states.")
+    elif problem.causes:
         notes.append("Ratios are of cause-specific hazards. For risks, see predict_incidence.")
     if terms := by_cause(problem, [term.label for term in problem.design.flexible]):
         sizes = term_sizes(problem.design, problem.model, problem.grams, fit.draws())

@@ -26,9 +26,9 @@ def coef_sds(fit: Fit[SurvivalProblem]) -> Floats:
         return wide_sds(fit) / scale
     if (trend := readout.trend) is None:
         sds = fit.weight_sds()[readout.input_index[:, : len(scale)]] / scale
-        # Without a prior, nothing is known of an input that was constant.
-        is_unknown = fit.problem.design.linear.constant & (fit.problem.model.prior is None)
-        return np.where(is_unknown, np.nan, sds)
+        # Without a prior, nothing is known of an input that was constant among those at risk.
+        is_unknown = fit.problem.design.linear.constant | (sds * scale < 1e-10)
+        return np.where(is_unknown & (fit.problem.model.prior is None), np.nan, sds)
     return np.array([fit.sds_of(index, trend) for index in readout.input_index]) / scale
 
 

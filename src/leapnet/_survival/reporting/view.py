@@ -11,6 +11,7 @@ from leapnet._contracts import Fit
 from leapnet._data.columns import Table, is_table
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._survival.predicting.contrast import population, standardised
+from leapnet._survival.predicting.occupancy import Occupancy
 from leapnet._survival.predicting.over_draws import Quantiles
 from leapnet._survival.predicting.predictor import Predictor, mean_of_draws
 from leapnet._survival.problem import SurvivalProblem
@@ -28,6 +29,7 @@ class SurvivalView:
     ----------
     design : Design
     causes : list of str
+    states : States or None
     follow_up : FollowUp
     edges : (intervals + 1,) float
     draws : Draws
@@ -50,6 +52,7 @@ class SurvivalView:
             fit.problem.rows,
             model.origins,
         )
+        self.states, self.start_index = model.states, fit.problem.start_index
         self._thinned: dict[int, Predictor] = {}
         columns = fit.problem.arguments.columns
         # Of two columns that bracket the event, neither names the time.
@@ -62,8 +65,7 @@ class SurvivalView:
 
     def outcome(self, X: Any, y: Any) -> SurvivalOutcome:
         """Read outcomes from ``y``, or from the columns of ``X`` that the fit named."""
-        given = dict.fromkeys(("time", "event", "entry", "subject", "sample_weight"))
-        return self._problem.arguments.read(X, y, given, None)
+        return self._problem.outcome(X, y)
 
     def subjects(self, X: Any, rows: Rows) -> tuple[Booleans, Floats]:
         """Mark one row for each subject of a table, and return all rows' weights."""
@@ -110,6 +112,7 @@ class SurvivalView:
 
     def risks(self, rows: Rows, time: float, given: float, cause: int | None) -> Floats:
         """Return each row's mean survival to a time, or its incidence of one cause."""
+        self._problem.require_no_states()
         arguments = rows, np.array([time]), np.full(len(rows), given)
         if cause is None:
             return Predictor.of(self._fit, self._n_threads, rows).survival(
@@ -129,6 +132,7 @@ class SurvivalView:
         n_draws: int,
     ) -> Floats:
         """Return (times, draws) means of the same over rows, under ``n_draws`` or a few more."""
+        self._problem.require_no_states()
         n_chains, length, _ = self.draws.values.shape
         predictor = Predictor.of(self._fit, self._n_threads, rows)
         if (step := n_chains * length // n_draws) > 1:
@@ -142,3 +146,12 @@ class SurvivalView:
             )
         what = "survival" if cause is None else "incidence"
         return standardised(predictor, rows, weight, what, times, np.full(len(rows), given), cause)
+
+    def mean_states(
+        self, rows: Rows, weight: Floats, times: Floats, start: int, given: float, n_draws: int
+    ) -> Floats:
+        """Return the (times, states) mean chances, under ``n_draws`` or a few more."""
+        predictor = Predictor.of(self._fit, self._n_threads, rows)
+        thin = max(predictor.n_draws // n_draws, 1)
+        occupancy = Occupancy(self._model, predictor, times, start, thin=thin)
+        return occupancy.mean(rows, weight, np.full(len(rows), given)).mean(axis=-1)
