@@ -10,55 +10,66 @@ INLINE vector larger(vector a, vector b) {
     return (vector)((is_first & (words)a) | (~is_first & (words)b));
 }
 
-static int markov_step(const leapnet_graph *graph, void *chances, void *areas, const void *risks,
-                       const void *rates, const double *shares, double length, void *peaks,
-                       ptrdiff_t n) {
+/* p = p exp(part * Q), by Horner's rule. Its last term but one is the mean of p on the way. */
+INLINE void series(const leapnet_graph *graph, vector *p, vector *areas, real part, real length,
+                   int order) {
     const ptrdiff_t n_live = graph->n_live, n_states = graph->n_states, *into = graph->into;
-    const ptrdiff_t stride = graph->width / LANES, n_moves = into[n_states];
+    const ptrdiff_t stride = graph->width / LANES, *source = graph->source;
+    vector *hazard = graph->scratch, *exits = hazard + into[n_states] * RUN;
+    vector *term = exits + n_live * RUN, *next = term + n_states * RUN, *spent, sum[RUN];
+    for (ptrdiff_t s = 0; s < n_live; s++) EACH term[s * RUN + k] = p[s * stride + k];
+    for (int j = order; j > 0; j--, spent = term, term = next, next = spent) {
+        const vector share = splat(part / j);
+        for (ptrdiff_t s = 0; s < (j > 1 + !!areas ? n_live : n_states); s++) {
+            EACH sum[k] = s < n_live ? -exits[s * RUN + k] * term[s * RUN + k] : splat(0);
+            for (ptrdiff_t m = into[s]; m < into[s + 1]; m++)
+                EACH sum[k] += hazard[m * RUN + k] * term[source[m] * RUN + k];
+            EACH sum[k] = p[s * stride + k] + share * sum[k];
+            if (j > 1) EACH next[s * RUN + k] = sum[k];
+            else EACH p[s * stride + k] = at_least(sum[k], 0);
+            if (j == 2 && areas) EACH areas[s * stride + k] += part * length * sum[k];
+        }
+    }
+}
+
+static int markov_step(const leapnet_graph *graph, void *p, void *areas, const void *risks,
+                       const void *rates, const double *shares, double length, void *norms,
+                       ptrdiff_t n) {
+    const ptrdiff_t n_live = graph->n_live, n_moves = graph->into[graph->n_states];
     vector *hazard = graph->scratch, *exits = hazard + n_moves * RUN;
     int is_stiff = 0;
     for (ptrdiff_t at = 0; at < n / LANES; at += RUN) {
-        vector *p = (vector *)chances + at, *peak = (vector *)peaks + at, top = {0};
-        vector *term = exits + n_live * RUN, *next = term + n_states * RUN, sum[RUN];
-        for (ptrdiff_t s = 0; s < n_live; s++)
-            EACH exits[s * RUN + k] = splat(0), term[s * RUN + k] = p[s * stride + k];
+        vector *norm = (vector *)norms + at, top = {0}, first[RUN], second[RUN];
+        for (ptrdiff_t s = 0; s < n_live; s++) EACH exits[s * RUN + k] = splat(0);
         for (ptrdiff_t m = 0; m < n_moves; m++) {
-            const vector *risk = (const vector *)risks + graph->unit[m] * stride + at;
-            const vector *rate = (const vector *)rates + graph->unit[m] * stride + at;
+            const ptrdiff_t own = graph->unit[m] * (graph->width / LANES) + at;
+            const vector *risk = (const vector *)risks + own, *rate = (const vector *)rates + own;
             vector *out = exits + graph->source[m] * RUN, factor = splat(shares[m] * length);
-            EACH sum[k] = risk[k] * rate[k] * factor;
-            EACH hazard[m * RUN + k] = sum[k], out[k] += sum[k];
+            EACH first[k] = risk[k] * rate[k] * factor;
+            EACH hazard[m * RUN + k] = first[k], out[k] += first[k];
         }
-        EACH sum[k] = exits[k];
-        for (ptrdiff_t s = 1; s < n_live; s++) EACH sum[k] = larger(sum[k], exits[s * RUN + k]);
-        EACH peak[k] = sum[k], top = larger(top, sum[k]);
-        real norm = 0;
-        UNROLL for (int i = 0; i < LANES; i++) norm = top[i] > norm ? top[i] : norm;
-        if (norm > LEAPNET_STIFF) {
-            is_stiff = 1, norm = LEAPNET_STIFF;
-            for (ptrdiff_t m = 0; m < (n_moves + n_live) * RUN; m++)
-                hazard[m] = (vector)((words)hazard[m] & (words)(peak[m % RUN] <= norm));
-        }
-        /* No eigenvalue exceeds twice the fastest exit. */
-        int order = 2;
-        for (real rest = norm * norm * norm * 8, bound = 6e-8; rest > bound; rest *= 2 * norm)
+        /* No eigenvalue exceeds the sum of the two fastest exits (Brauer's ovals). */
+        EACH first[k] = second[k] = exits[k];
+        for (ptrdiff_t s = 1; s < n_live; s++)
+            EACH second[k] = larger(second[k], first[k] + exits[s * RUN + k]),
+                 first[k] = larger(first[k], exits[s * RUN + k]);
+        EACH norm[k] = second[k];
+        EACH top = larger(top, (vector)((words)second[k] & (words)(second[k] <= LEAPNET_STIFF)));
+        EACH first[0] = larger(first[0], second[k]);
+        real x = 0, most = 0;
+        UNROLL for (int i = 0; i < LANES; i++)
+            x = top[i] > x ? top[i] : x, most = first[0][i] > most ? first[0][i] : most;
+        is_stiff |= most > x;
+        for (ptrdiff_t m = 0; m < (most > x) * (n_moves + n_live) * RUN; m++)
+            hazard[m] = (vector)((words)hazard[m] & (words)(norm[m % RUN] <= LEAPNET_STIFF));
+        /* A longer series would lose digits by cancellation. */
+        int n_parts = 1 + (int)(x / 4), order = 2;
+        x /= n_parts;
+        for (real rest = x * x * x, bound = 6 * BY_TYPE(1e-10, 1e-6); rest > bound; rest *= x)
             bound *= ++order + 1;
-        /* Horner's rule. Its last term but one is the mean of p over the step. */
-        for (int j = order; j > 0; j--) {
-            const vector share = splat(1 / (real)j);
-            for (ptrdiff_t s = 0; s < (j > 1 + !!areas ? n_live : n_states); s++) {
-                if (s < n_live) EACH sum[k] = -exits[s * RUN + k] * term[s * RUN + k];
-                else EACH sum[k] = splat(0);
-                for (ptrdiff_t m = into[s]; m < into[s + 1]; m++)
-                    EACH sum[k] += hazard[m * RUN + k] * term[graph->source[m] * RUN + k];
-                EACH sum[k] = p[s * stride + k] + share * sum[k];
-                if (j > 1) EACH next[s * RUN + k] = sum[k];
-                else EACH p[s * stride + k] = at_least(sum[k], 0);
-                if (j == 2 && areas) EACH ((vector *)areas)[s * stride + at + k] += (real)length * sum[k];
-            }
-            vector *spent = term;
-            term = next, next = spent;
-        }
+        for (int part = 0; part < n_parts; part++)
+            series(graph, (vector *)p + at, areas ? (vector *)areas + at : NULL, (real)1 / n_parts,
+                   length, order);
     }
     return is_stiff;
 }

@@ -12,13 +12,13 @@
 /* A running sum of `outer`. A whole vector for each would crowd the tile out of the cache. */
 #define LEAPNET_SUM_BYTES 16
 
-/* A Markov step takes draws in multiples of this, and leaves those with faster exits alone. */
-#define LEAPNET_MARKOV_RUN 64
-#define LEAPNET_STIFF 4
+/* A Markov step takes draws in multiples of this, and leaves those with a larger norm alone. */
+#define LEAPNET_MARKOV_RUN 128
+#define LEAPNET_STIFF 64
 
 /* States, of which the first n_live can be left. The moves from into[s] to into[s + 1] lead to s,
  * each from a source and by a unit's hazard. Tiles have rows of `width`, and `scratch` is a tile of
- * moves + 3 * n_states rows, of LEAPNET_MARKOV_RUN doubles. */
+ * moves + 3 * n_states rows, of LEAPNET_MARKOV_RUN floats. */
 typedef struct {
     ptrdiff_t n_states, n_live, width;
     const ptrdiff_t *into, *source, *unit;
@@ -56,11 +56,11 @@ typedef struct {
     /* out[k] = the total of running sum k */
     void (*fold)(double *out, const void *lanes, ptrdiff_t n);
 
-    /* Tile p = p exp(length * Q) in n columns, to 1e-8, and any tile of areas += its integral. Move m
-     * has the hazard shares[m] * risks[unit] * rates[unit]. peaks = length times the fastest exit.
-     * Returns whether any is past LEAPNET_STIFF; there Q counts as zero. */
+    /* Tile p = p exp(length * Q) in n columns, to 1e-10 or 1e-6, and any tile of areas += its
+     * integral. Move m has the hazard shares[m] * risks[unit] * rates[unit]. `norms` get bounds on
+     * length * Q. Returns whether any is past LEAPNET_STIFF; there Q counts as zero. */
     int (*markov_step)(const leapnet_graph *graph, void *p, void *areas, const void *risks,
-                       const void *rates, const double *shares, double length, void *peaks,
+                       const void *rates, const double *shares, double length, void *norms,
                        ptrdiff_t n);
 } leapnet_primitives;
 

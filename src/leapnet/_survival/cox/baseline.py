@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leapnet._data.states import States
 from leapnet._memory import row_blocks
 from leapnet._results.draws import Draws
 from leapnet._survival.cox.cox_kernel import CoxLikelihood
@@ -25,7 +26,7 @@ from leapnet._typing import Booleans, Floats, Integers
 
 _MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
 # The most times that the transitions between states share, and that number times theirs.
-_MOST_SHARED, _MOST_RATES = 112, 4096
+_MOST_SHARED, _MOST_RATES = 96, 4096
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
 _EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
 _LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
@@ -84,19 +85,29 @@ class FreeBaseline:
 def with_shared_times(model: CoxModel) -> CoxModel:
     """Choose the times between which all transitions' hazards are averaged, and count their ties.
 
-    Every time is a step of the product for each row and draw, so their number must not grow with
-    the transitions. A rare transition gets more than its share of them.
+    Each is a step of the product for every row and draw, so they are few. Half are spread as spans
+    are, with more than their share for rare transitions. The rest go where events are least even.
     """
-    states, outcome, counts = model.states, model.outcome.take(model.outcome.event), model.counts
+    states, outcome = model.states, model.outcome
     assert states is not None and outcome.cause is not None
-    counts, most = counts[model.outcome.event], _MOST_RATES // len(states.sources)
-    distinct, which = np.unique(outcome.exit, return_inverse=True)
-    say = np.bincount(which, counts / np.sqrt(np.bincount(outcome.cause, counts))[outcome.cause])
-    times = distinct[_crowded(np.cumsum(say), int(np.clip(most, 24, _MOST_SHARED)))]
-    times, tied = np.union1d(times, distinct[-1]), np.bincount(which, counts)
-    pairs, total = (np.bincount(np.searchsorted(times, distinct), n) for n in (tied**2, tied))
-    tied = (pairs - total) / np.maximum(total * (total - 1), 1)
-    return replace(model, states=states._replace(times=times, tied=tied))
+    most = int(np.clip(_MOST_RATES // len(states.sources), 24, _MOST_SHARED))
+    counts, (clock, which) = (
+        model.counts * outcome.event,
+        np.unique(outcome.exit, return_inverse=True),
+    )
+    sizes = np.maximum(np.bincount(outcome.cause + 1, counts), 1)[outcome.cause + 1]
+    say, events = np.bincount(which, counts / np.sqrt(sizes)), np.bincount(which, counts)
+    busy, total = np.flatnonzero(events), np.cumsum(events)
+    knots = np.union1d(busy[_crowded(np.cumsum(say[busy]), most // 2)], busy[[0, -1]])
+    for _ in range(most - len(knots)):
+        errors = np.abs(np.interp(clock, clock[knots], total[knots], left=0) - total)
+        if errors.max() < 1:
+            break
+        knots = np.union1d(knots, errors.argmax())
+    piece = np.searchsorted(knots, busy)
+    pairs, sums = (np.bincount(piece, events[busy] ** power) for power in (2, 1))
+    tied = (pairs - sums) / np.maximum(sums * (sums - 1), 1)
+    return replace(model, states=states._replace(times=clock[knots], tied=tied))
 
 
 def _shared_edges(model: CoxModel) -> Floats:
@@ -152,7 +163,7 @@ def _draw_cause(
     start, last = 0.0 if outcome.entry is None else outcome.entry.min(), outcome.exit.max()
     times, which = np.unique(outcome.exit[has_event], return_inverse=True)
     counts = np.bincount(which, model.counts[has_event]).astype(float)
-    ends, events = _span_ends(times, counts), model.weight * has_event
+    ends, events = _span_ends(times, counts, model.states), model.weight * has_event
     if has_tail := last > (quiet := times.max(initial=start)):
         # The half event is shared by those who leave next after the middle of that time.
         is_later = outcome.exit >= (quiet + last) / 2
@@ -184,13 +195,17 @@ def _draw_cause(
     is_real = np.diff(cuts) > 0  # A very short first span may have no room for its cuts.
     log_rates = log_jumps[is_real] - np.log(np.diff(cuts)[is_real, None])
     edges = np.concatenate([[0.0], cuts[1:][is_real], start + _LATE[1:] * (last - start)])
-    if start and outcome.state is not None:  # A state may be reached before anyone was seen in it.
+    if start and model.states:  # A state may be reached before anyone was seen in it.
         edges, log_rates = np.insert(edges, 1, start), np.vstack([before, log_rates])
     return Steps(edges, np.vstack([log_rates, late]))
 
 
-def _span_ends(times: Floats, counts: Floats) -> Floats:
+def _span_ends(times: Floats, counts: Floats, states: States | None) -> Floats:
     """Return the event times at which spans end. They crowd where the bands are narrow."""
+    if states is not None:  # They end at the times that the transitions share.
+        shared = np.minimum(states.times[np.searchsorted(states.times, times)], times[-1:])
+        times, which = np.unique(shared, return_inverse=True)
+        counts = np.bincount(which, counts).astype(float)
     total, ends, done = np.cumsum(counts), [], 0.0
     for k in _crowded(total, _MOST_SPANS):
         if min(total[k] - done, total[-1] - total[k]) >= _EVENTS_PER_SPAN:

@@ -3,7 +3,7 @@ from typing import Any
 from leapnet._survival.predicting.over_draws import Reduction
 from leapnet._typing import Floats
 
-def aligned(values: Floats) -> Floats: ...
+def aligned(values: Floats, dtype: str) -> Floats: ...
 def occupancy(
     moves: Any,
     steps: Any,

@@ -2,26 +2,28 @@
 
 import numpy as np
 
+from cython cimport floating
 from libc.math cimport frexp, ldexp
+from libc.string cimport memset
 
 from leapnet._core.simd cimport MARKOV_RUN, STIFF, Buffer, Graph, Primitives, primitives
 from leapnet._survival.predicting.over_draws cimport Reduction
 
 cdef enum:
-    CHUNK = 256  # draws that go through several steps while they are in the first cache
-    HALVINGS = 16  # of a stiff step's fastest exit, below one
+    CHUNK = 512  # draws that go through several steps while they are in the first cache
+    HALVINGS = 16  # of a stiff step's norm, below one
 
 
-def aligned(values):
+def aligned(values, dtype):
     """Return a copy whose last axis, the draws, is padded as the product needs it."""
     *shape, n = values.shape
     shape.append(-(-n // MARKOV_RUN) * MARKOV_RUN)
-    padded = Buffer(8 * np.prod(shape)).bytes.view(float).reshape(shape)
+    padded = Buffer(np.dtype(dtype).itemsize * np.prod(shape)).bytes.view(dtype).reshape(shape)
     padded[..., :n] = values
     return padded
 
 
-def occupancy(moves, steps, const double[:, :, :, ::1] risks, const double[:, :, ::1] rates,
+def occupancy(moves, steps, floating[:, :, :, ::1] risks, floating[:, :, ::1] rates,
               const double[::1] given, Py_ssize_t start, Py_ssize_t n, bint is_area,
               Reduction reduction not None):
     """Return the (rows, reports, states, statistics) chances of each state, or the times in it.
@@ -36,19 +38,24 @@ def occupancy(moves, steps, const double[:, :, :, ::1] risks, const double[:, :,
     cdef const double[::1] cuts = steps.cuts
     cdef const double[:, ::1] shares = steps.shares
     cdef Py_ssize_t n_rows = risks.shape[1], width = risks.shape[3], size = into.shape[0] - 1
-    cdef double[:, :, :, ::1] totals = aligned(np.zeros((1 + is_area, n_rows, size, n)))
-    cdef double[:, ::1] work = aligned(np.zeros((3, n)))
+    chances = aligned(np.zeros((1 + is_area, n_rows, size, n), np.int8), np.asarray(risks).dtype)
+    chances[0, :, place[start], :n] = 1
+    cdef floating[:, :, :, ::1] totals = chances
+    cdef floating[::1] norms = aligned(np.zeros(CHUNK), chances.dtype)
+    cdef double[::1] work = np.empty(3 * n)
     cdef double[:, :, ::1] matrices = np.empty((3, size, size))
     result = np.empty((n_rows, stops.shape[0] - 1, place.shape[0], reduction.width(n)))
     cdef double[:, :, :, ::1] out = result
-    cdef Buffer scratch = Buffer(8 * MARKOV_RUN * (unit.shape[0] + 3 * size))
-    cdef Graph graph = Graph(size, moves.n_live, width, &into[0], &source[0], &unit[0], scratch.data)
-    cdef const Primitives* simd = primitives(sizeof(double))
+    cdef Buffer scratch = Buffer(4 * MARKOV_RUN * (unit.shape[0] + 3 * size))
+    cdef Graph graph = Graph(size, moves.n_live, width, &into[0], &source[0], &unit[0],
+                             scratch.data)
+    cdef const Primitives* simd = primitives(sizeof(floating))
     cdef Py_ssize_t report, chunk, at, count, row, k, s, d
     cdef double length
-    cdef double* p
-    cdef double* area
-    totals[0, :, place[start], :] = 1
+    cdef floating share
+    cdef floating* p
+    cdef floating* area
+    cdef floating* waiting
     with nogil:
         for report in range(out.shape[1]):
             for chunk in range((width + CHUNK - 1) // CHUNK * n_rows):
@@ -59,34 +66,33 @@ def occupancy(moves, steps, const double[:, :, :, ::1] risks, const double[:, :,
                     length = cuts[k + 1] - max(cuts[k], given[row])
                     if length > 0 and simd.markov_step(
                         &graph, p, area, &risks[cell[k], row, 0, at], &rates[interval[k], 0, at],
-                        &shares[k, 0], length, &work[0, 0], count
+                        &shares[k, 0], length, &norms[0], count
                     ):
                         for d in range(count):
-                            if work[0, d] > STIFF:
-                                by_squaring(&graph, p + d, area + d if is_area else NULL,
+                            if norms[d] > STIFF:
+                                by_squaring(&graph, p + d, area + d if is_area else area,
                                             &risks[cell[k], row, 0, at + d],
                                             &rates[interval[k], 0, at + d], &shares[k, 0], length,
-                                            work[0, d], matrices)
+                                            norms[d], matrices)
                     for s in range(place.shape[0] * releases[k]):
                         if held[s] != place[s]:
-                            release(simd, p + place[s] * width, p + held[s] * width, count)
+                            waiting = p + held[s] * width
+                            simd.add_scaled(p + place[s] * width, p + place[s] * width, 1, waiting,
+                                            count)
+                            memset(waiting, 0, count * sizeof(floating))
             for row in range(n_rows):
-                p = &totals[is_area, row, 0, 0]
                 for s in range(place.shape[0]):
-                    simd.add_scaled(&work[0, 0], p + place[s] * width, held[s] != place[s],
-                                    p + held[s] * width, n)
-                    reduction.take(simd, &work[0, 0], n, &out[row, report, s, 0], &work[1, 0])
+                    p = &totals[is_area, row, place[s], 0]
+                    waiting, share = &totals[is_area, row, held[s], 0], held[s] != place[s]
+                    for d in range(n):
+                        work[d] = p[d] + share * waiting[d]
+                    reduction.take(primitives(sizeof(double)), &work[0], n,
+                                   &out[row, report, s, 0], &work[n])
     return result
 
 
-cdef inline void release(const Primitives* simd, double* free, double* held,
-                         Py_ssize_t n) noexcept nogil:
-    simd.add_scaled(free, free, 1, held, n)
-    simd.add_scaled(held, held, -1, held, n)
-
-
-cdef void by_squaring(const Graph* graph, double* p, double* area, const double* risk,
-                      const double* rate, const double* shares, double length, double peak,
+cdef void by_squaring(const Graph* graph, floating* p, floating* area, floating* risk,
+                      floating* rate, const double* shares, double length, double norm,
                       double[:, :, ::1] matrices) noexcept nogil:
     """Take one draw's stiff step, which the series has left standing still."""
     cdef Py_ssize_t size = graph.n_states, width = graph.width, i, j, m
@@ -96,12 +102,12 @@ cdef void by_squaring(const Graph* graph, double* p, double* area, const double*
     cdef double* later = mean + size
     cdef double hazard, total
     cdef int exponent
-    frexp(peak, &exponent)
+    frexp(norm, &exponent)
     for i in range(size * size):
         step[i] = i % (size + 1) == 0
     for j in range(size):
         for m in range(graph.into[j], graph.into[j + 1]):
-            hazard = risk[graph.unit[m] * width] * rate[graph.unit[m] * width] * shares[m] * length
+            hazard = shares[m] * length * risk[graph.unit[m] * width] * rate[graph.unit[m] * width]
             hazard = ldexp(hazard, -exponent - HALVINGS)
             step[graph.source[m] * size + j] += hazard
             step[graph.source[m] * (size + 1)] -= hazard

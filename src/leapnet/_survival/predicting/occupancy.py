@@ -17,12 +17,15 @@ from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.markov import aligned, occupancy
 from leapnet._survival.predicting.over_draws import Reduction
-from leapnet._survival.predicting.predictor import Predictor, all_draws
+from leapnet._survival.predicting.predictor import Predictor, all_draws, mean_of_draws
 from leapnet._threads import map_on_threads
 from leapnet._typing import Booleans, Floats, Integers
 
 # A block's risks and chances fit the second cache, and a share is a thread's part of a sum.
-_BLOCK_VALUES, _SHARES, _LARGEST_LOG = 1 << 17, 8, 300
+_BLOCK_VALUES, _SHARES = 1 << 17, 8
+# From so many rows times draws on, single precision serves. It errs by about 1e-6.
+_MANY_VALUES = 400_000
+_LARGEST_LOG = {"float64": 300, "float32": 55}
 
 
 class Moves(NamedTuple):
@@ -101,7 +104,11 @@ class Occupancy:
 
         for blocks, product in self._strata(rows, given, reduce):
             map_on_threads(partial(store, product), blocks, self._n_threads)
-        return result if self._is_area else np.minimum(result, 1, out=result)
+        if self._is_area:
+            return result
+        if reduce in (all_draws, mean_of_draws):
+            result /= result.sum(axis=2, keepdims=True)
+        return np.minimum(result, 1, out=result)
 
     def mean(self, rows: Rows, weight: Floats, given: Floats) -> Floats:
         """Return their (times, states, draws) weighted means."""
@@ -120,15 +127,16 @@ class Occupancy:
     ) -> Iterator[tuple[list[Integers], Callable[[Integers], Floats]]]:
         """Yield each stratum's blocks of rows, and what computes one."""
         hazards, thinned = self._hazards, np.s_[..., :: self._thin]
+        dtype = "float32" if len(rows) * self._n_draws >= _MANY_VALUES else "float64"
         hazards.prepare(rows)
 
         def product(level: Floats, rates: Floats, steps: Steps, own: Integers) -> Floats:
             logs = hazards.log_risks(rows.take(own), given[own])[thinned] + level
-            risks = aligned(np.exp(np.minimum(logs, _LARGEST_LOG)))
+            risks = aligned(np.exp(np.minimum(logs, _LARGEST_LOG[dtype])), dtype)
             options = given[own], self._start, self._n_draws, self._is_area, reduce
             return occupancy(self._moves, steps, risks, rates, *options)[:, self._positions]
 
-        width = (hazards.n_units + len(self._moves.into)) * max(self._n_draws, 64)
+        width = (hazards.n_units + len(self._moves.into)) * max(self._n_draws, 128)
         for stratum in np.unique(rows.stratum_codes).tolist():
             own = np.flatnonzero(rows.stratum_codes == stratum)
             edges, level, rates, _ = hazards.baselines.table(stratum)
@@ -136,7 +144,7 @@ class Occupancy:
             # One baseline serves all copies of a point estimate.
             level, rates = (np.broadcast_to(t, (*t.shape[:-1], self._n_draws)) for t in tables)
             blocks = [own[part] for part in row_blocks(len(own), width, size=_BLOCK_VALUES)]
-            yield blocks, partial(product, level, aligned(rates), self._steps(edges))
+            yield blocks, partial(product, level, aligned(rates, dtype), self._steps(edges))
 
     def _steps(self, edges: Floats) -> Steps:
         states, moves, model = self._states, self._moves, self._model
