@@ -6,8 +6,24 @@
 #define EACH UNROLL for (int k = 0; k < RUN; k++)
 
 INLINE vector larger(vector a, vector b) {
+#ifdef X86
+    return BY_TYPE(X86(max_pd), X86(max_ps))(a, b);
+#else
     words is_first = (words)(a > b);
     return (vector)((is_first & (words)a) | (~is_first & (words)b));
+#endif
+}
+
+INLINE real largest(const vector *run) {
+    vector top = run[0];
+    EACH top = larger(top, run[k]);
+#ifdef __AVX512F__
+    return BY_TYPE(_mm512_reduce_max_pd, _mm512_reduce_max_ps)(top);
+#else
+    real most = 0;
+    UNROLL for (int i = 0; i < LANES; i++) most = top[i] > most ? top[i] : most;
+    return most;
+#endif
 }
 
 /* p = p exp(part * Q), by Horner's rule. Its last term but one is the mean of p on the way. */
@@ -39,7 +55,7 @@ static int markov_step(const leapnet_graph *graph, void *p, void *areas, const v
     vector *hazard = graph->scratch, *exits = hazard + n_moves * RUN;
     int is_stiff = 0;
     for (ptrdiff_t at = 0; at < n / LANES; at += RUN) {
-        vector *norm = (vector *)norms + at, top = {0}, first[RUN], second[RUN];
+        vector *norm = (vector *)norms + at, first[RUN], second[RUN];
         for (ptrdiff_t s = 0; s < n_live; s++) EACH exits[s * RUN + k] = splat(0);
         for (ptrdiff_t m = 0; m < n_moves; m++) {
             const ptrdiff_t own = graph->unit[m] * (graph->width / LANES) + at;
@@ -54,18 +70,17 @@ static int markov_step(const leapnet_graph *graph, void *p, void *areas, const v
             EACH second[k] = larger(second[k], first[k] + exits[s * RUN + k]),
                  first[k] = larger(first[k], exits[s * RUN + k]);
         EACH norm[k] = second[k];
-        EACH top = larger(top, (vector)((words)second[k] & (words)(second[k] <= LEAPNET_STIFF)));
-        EACH first[0] = larger(first[0], second[k]);
-        real x = 0, most = 0;
-        UNROLL for (int i = 0; i < LANES; i++)
-            x = top[i] > x ? top[i] : x, most = first[0][i] > most ? first[0][i] : most;
-        is_stiff |= most > x;
-        for (ptrdiff_t m = 0; m < (most > x) * (n_moves + n_live) * RUN; m++)
-            hazard[m] = (vector)((words)hazard[m] & (words)(norm[m % RUN] <= LEAPNET_STIFF));
+        real x = largest(second);
+        if (x > LEAPNET_STIFF) {
+            for (ptrdiff_t m = 0; m < (n_moves + n_live) * RUN; m++)
+                hazard[m] = (vector)((words)hazard[m] & (words)(norm[m % RUN] <= LEAPNET_STIFF));
+            EACH second[k] = (vector)((words)norm[k] & (words)(norm[k] <= LEAPNET_STIFF));
+            is_stiff = 1, x = largest(second);
+        }
         /* A longer series would lose digits by cancellation. */
         int n_parts = 1 + (int)(x / 4), order = 2;
         x /= n_parts;
-        for (real rest = x * x * x, bound = 6 * BY_TYPE(1e-10, 1e-6); rest > bound; rest *= x)
+        for (real rest = x * x * x, bound = 6 * BY_TYPE(1e-10, 1e-5); rest > bound; rest *= x)
             bound *= ++order + 1;
         for (int part = 0; part < n_parts; part++)
             series(graph, (vector *)p + at, areas ? (vector *)areas + at : NULL, (real)1 / n_parts,

@@ -56,7 +56,7 @@ typedef struct {
     /* out[k] = the total of running sum k */
     void (*fold)(double *out, const void *lanes, ptrdiff_t n);
 
-    /* Tile p = p exp(length * Q) in n columns, to 1e-10 or 1e-6, and any tile of areas += its
+    /* Tile p = p exp(length * Q) in n columns, to 1e-10 or 1e-5, and any tile of areas += its
      * integral. Move m has the hazard shares[m] * risks[unit] * rates[unit]. `norms` get bounds on
      * length * Q. Returns whether any is past LEAPNET_STIFF; there Q counts as zero. */
     int (*markov_step)(const leapnet_graph *graph, void *p, void *areas, const void *risks,

@@ -93,8 +93,8 @@ def subgroups(
     }
     share = [*counts.values()][-1] / max([*counts.values()][-1][0], 1)
     ax.hlines(heights, x[1], x[2], color="0.1", linewidth=1)
-    ax.scatter(x[0, 1:], heights[1:], 10 + 70 * share[1:], "0.1", "s", zorder=3)
-    ax.scatter(x[0, :1], [0], 50, "0.1", "D", zorder=3)
+    ax.scatter(x[0, 1:], heights[1:], 10 + 70 * share[1:], "0.1", marker="s", zorder=3)
+    ax.scatter(x[0, :1], [0], 50, "0.1", marker="D", zorder=3)
     ax.axvline(int(is_ratio), color="0.3", linewidth=0.8)
     ax.axvline(x[0, 0], **GUIDE)
     if is_ratio:

@@ -117,7 +117,8 @@ def _cells(
     for codes in sorted(units, key=np.max, reverse=True):
         told = np.full(codes.max() + 1, -1)
         told[codes[~is_gap]] = np.flatnonzero(~is_gap)
-        has_repeats = np.count_nonzero(~is_gap) >= 1.5 * np.count_nonzero(told >= 0)
+        n_told = np.count_nonzero(told >= 0)
+        has_repeats = np.count_nonzero(~is_gap) - n_told >= min(n_told / 2, _ENOUGH_REPEATS)
         if has_repeats and (values == values[told[codes]])[~is_gap].all():
             values[told[codes] >= 0] = values[told[codes][told[codes] >= 0]]
             is_gap, unit = told[codes] < 0, codes

@@ -22,7 +22,7 @@ from leapnet._threads import map_on_threads
 from leapnet._typing import Booleans, Floats, Integers
 
 # A block's risks and chances fit the second cache, and a share is a thread's part of a sum.
-_BLOCK_VALUES, _SHARES = 1 << 17, 8
+_BLOCK_VALUES, _SHARES = 1 << 18, 8
 # From so many rows times draws on, single precision serves. It errs by about 1e-6.
 _MANY_VALUES = 400_000
 _LARGEST_LOG = {"float64": 300, "float32": 55}
