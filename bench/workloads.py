@@ -4,7 +4,7 @@ The gate also runs this file against an older leapnet, so it imports no internal
 """
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -79,14 +79,15 @@ class SurvivalWorkload(Workload):
 
 @dataclass(frozen=True, eq=False)
 class FormulaWorkload(Workload):
-    """A formula, a table, and the arguments of ``fit`` that name its outcome."""
+    """A formula, a table, the arguments of ``fit`` that name its outcome, and any options."""
 
     formula: str
     X: pd.DataFrame
     outcome: dict
+    options: dict = field(default_factory=dict)
 
     def estimator(self, **options):
-        return SurvivalNetwork(formula=self.formula, **options)
+        return SurvivalNetwork(formula=self.formula, **self.options | options)
 
     def fit_arguments(self):
         return self.outcome
@@ -143,7 +144,10 @@ def load(name, folder=None):
         "T2": ("trt + age + risk + (1 | id)", "diabetic.csv", {"time": "time", "event": "status"}),
         "I1-bcdeter": ("treat", "bcdeter.csv", _BRACKETED),
     }[name]
-    return FormulaWorkload(formula, pd.read_csv(CLINICAL / file), outcome)
+    # The peers' programs have the smooth baseline, and a Gamma on every precision.
+    prior = SurvivalPrior(terms={"(1 | id)": Gamma(0.5, 0.02)}) if name == "T2" else None
+    options = {"baseline": "smooth", "prior": prior}
+    return FormulaWorkload(formula, pd.read_csv(CLINICAL / file), outcome, options)
 
 
 def _load_network(name, folder):

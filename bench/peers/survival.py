@@ -37,8 +37,7 @@ class Survival:
     def _read_prior(self, model):
         """Give weight j the precision ``penalty[j] * precisions[owner[j]] + fixed[j]``."""
         prior, n, linear = model.prior, model.n_cells, model.coef_basis
-        ties = np.exp(-(np.subtract.outer(np.arange(n), np.arange(n)) ** 2) / prior.width)
-        roughness, self.shapes = np.linalg.eigh(np.diag(ties.sum(axis=1)) - ties)
+        roughness, self.shapes = np.linalg.eigh(model.roughness())
         roughness[0] = 0.0  # The first eigenvector is constant.
         hyperprior = model.parameters.hyperprior
         self.rate = hyperprior.shape / hyperprior.mean

@@ -205,3 +205,22 @@ def test_a_model_that_cannot_average_over_gaps_only_predicts():
         model.summary()
     with pytest.raises(ValueError, match="Repeat the rows"):
         survival(table, "arm + x", TE | {"sample_weight": 1 + table.arm}, missing="impute")
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student", "negative_binomial"])
+@pytest.mark.parametrize("groups", ["", " + (1 | g)"])
+def test_a_familys_own_parameters_keep_their_size_under_clusters_and_gaps(family, groups):
+    rng, g = np.random.default_rng(0), np.arange(600) // 2
+    x = rng.normal(size=600)
+    mean = 1.5 + 0.5 * x + bool(groups) * rng.normal(0, 0.5, 300)[g]
+    y = rng.poisson(np.exp(mean) * rng.gamma(3, 1 / 3, 600))
+    y = y if family == "negative_binomial" else mean + 0.5 * rng.standard_t(8, 600)
+    table = pd.DataFrame({"y": y, "x": x, "g": g})
+    model = Regression(f"y ~ x{groups}", family=family, method="laplace", random_state=0)
+    name = "dispersion" if family == "negative_binomial" else "sigma"
+    plain = model.fit(table).summary()
+    clustered = model.fit(table, cluster="g").summary()
+    gappy = table.assign(x=table.x.mask(rng.random(600) < 0.25))
+    for found in clustered, model.set_params(missing="impute").fit(gappy).summary():
+        assert found[name, "coef"] == pytest.approx(plain[name, "coef"], abs=2 * plain[name, "sd"])
+        assert 0.7 < found[name, "sd"] / plain[name, "sd"] < 1.7

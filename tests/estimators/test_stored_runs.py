@@ -295,7 +295,7 @@ def test_other_units_or_labels_of_targets_and_tasks_are_another_run(name, change
 
 
 def test_numpy_and_json_alone_can_read_named_draws(tmp_path):
-    model = SurvivalNetwork(n_draws=5).fit(
+    model = SurvivalNetwork(baseline="smooth", n_draws=5).fit(
         TABLE[["dose"]], time=TABLE["time"], event=TABLE["event"]
     )
     model.save(tmp_path / "model")

@@ -14,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 
 from leapnet import NetworkRegressor, SurvivalNetwork, load, plots, survival_target
 from leapnet.datasets import make_neal_regression, make_proportional_hazards
-from leapnet.exceptions import DataWarning
 from leapnet.priors import NetworkPrior
 from leapnet.samplers import HMC
 
@@ -58,8 +57,8 @@ def test_each_error_leads_from_a_file_to_hazard_ratios(trial_file, read_csv):
         model.fit(trial, time="time", event="status", event_value=2)
 
     model = SurvivalNetwork(missing="impute", random_state=0)
-    with pytest.warns(DataWarning, match="imputed"):
-        model.fit(trial, time="time", event="status", event_value=2)
+    model.fit(trial, time="time", event="status", event_value=2)
+    assert "Missing values" in str(model.summary())
     assert abs(model.coef_[0] - np.log(0.5)) < 3 * model.coef_se_[0] < 0.5
     assert "Converged" in str(model.summary())
     axes = plots.hazard_ratios(model, ax=Figure().subplots())

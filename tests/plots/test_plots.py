@@ -251,7 +251,7 @@ def test_refusals_say_what_to_pass_and_open_no_figure(survival, data, regression
         (ValueError, "qcut", lambda: plots.survival_curves(survival, data, by="age")),
         (ValueError, "prob must", lambda: plots.hazard_ratios(survival, prob=95)),
         (ValueError, r"coef\[age\]", lambda: plots.trace(survival, "coef")),
-        (ValueError, "smoothness", lambda: plots.trace(survival, "beta")),
+        (ValueError, "coef_precision", lambda: plots.trace(survival, "beta")),
         (ValueError, "chain, draw", lambda: plots.trace(survival, np.zeros(5))),
         (ValueError, "no draws", lambda: plots.trace(fit_survival(data, method="ml"))),
         (ValueError, "along=", lambda: plots.predictive_bands(model, X)),

@@ -132,8 +132,8 @@ def test_many_groups_are_thinned_and_keep_their_extremes(ax):
     plots.effect(model, "pair", cause="death", ax=ax)
     ratios, ranks = ax.lines[0].get_data()
     hazards = np.sort(model.predict_hazard(rows[::2], 9, cause="death")[:, 0])
-    typical = model.predict_hazard({"pair": [-1]}, 9, cause="death")[0]
-    np.testing.assert_allclose(ratios, hazards[ranks - 1] / typical)
+    np.testing.assert_allclose(ratios / ratios[0], hazards[ranks - 1] / hazards[0])
+    assert ratios[0] < 1 < ratios[-1]
     assert list(ranks[[0, -1]]) == [1, 692] and "200 of 692" in ax.get_ylabel()
 
 

@@ -86,12 +86,14 @@ def efron(model, weights):
         {},
         {"entry": "entry"},
         {"sample_weight": "count"},
-        {"sample_weight": "dose", "entry": "entry"},
+        {"sample_weight": "share", "entry": "entry"},
     ],
 )
 def test_the_kernel_and_the_hessian_are_those_of_efrons_formula(formula, more):
     table = trial(140)
-    table = table.assign(time=np.ceil(table.time), entry=np.floor(table.entry))
+    table = table.assign(
+        time=np.ceil(table.time), entry=np.floor(table.entry), share=table.dose / 3
+    )
     model = problem_of(table, EXACT | more, formula=formula, robust=False).model
     cost, rng = Cost(model), np.random.default_rng(0)
     point = rng.normal(0, 0.3, cost.coordinates.parameters.n_weights)
@@ -105,7 +107,7 @@ def test_the_kernel_and_the_hessian_are_those_of_efrons_formula(formula, more):
 
 
 def test_threads_change_no_bit_and_late_rows_of_huge_risk_leave_no_trace():
-    rng, n = np.random.default_rng(0), 20_000
+    rng, n = np.random.default_rng(0), 40_000
     start = rng.integers(10, size=n) * 1.0
     table = censored(
         start + rng.exponential(size=n), start + 1, start=start, x=start + rng.random(n)
@@ -159,10 +161,12 @@ def test_counts_are_repeated_rows_even_in_millions():
     )
     model = fit(table, "sex + ecog", YEARS | {"sample_weight": "n"}, method="ml")
     assert_allclose([model.coef_, model.coef_se_], COXPH["lung_years"][2:4], atol=1e-6)
-    some, many = (
-        fit(table.assign(n=k * table.n), "sex + ecog", YEARS | {"sample_weight": "n"}, method="ml")
-        for k in (100, 10**6)
-    )
+    counted = YEARS | {"sample_weight": "n"}
+    with pytest.warns(UserWarning, match="sample_weight counts rows"):
+        some, many = (
+            fit(table.assign(n=k * table.n), "sex + ecog", counted, method="ml")
+            for k in (100, 10**6)
+        )
     assert_allclose(some.coef_, many.coef_, atol=2e-4)
 
 

@@ -111,7 +111,7 @@ def test_predictions_and_contrasts_follow_from_the_drawn_coefficients(method):
     np.testing.assert_allclose(logs, coef @ (rows - X.mean(axis=0)).T + level, atol=1e-8)
     ratio = fit.contrast(new, 20, 0, 1, what="hazard_ratio", at=0.5)
     np.testing.assert_allclose(np.log(ratio["estimate"]), np.median(coef[..., 20]), atol=1e-8)
-    plotted = fit._view().column("x50").log_ratios(fit._fit.draws(), np.ones(1), 0.0, None, 0)
+    plotted = (view := fit._view()).log_ratios(view.column("x50"), np.ones(1), 0.0, None, 0)
     np.testing.assert_allclose(plotted.ravel(), coef[..., 50].ravel(), atol=1e-8)
     assert coef[..., 7].std() > 0.5 * np.median(coef.std(axis=(0, 1)))  # constant, so unknown
 

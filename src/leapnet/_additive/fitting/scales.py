@@ -61,8 +61,11 @@ class Peak(NamedTuple):
         return replace(gaussian, root=root, precision_shape=shape, precision_root=logs, is_sd=is_sd)
 
 
-def find_peak(cost: Cost, tolerance: float) -> Peak:
-    """Climb by Newton's method on differences. ``tolerance`` is for the mode, in posterior sds."""
+def find_peak(cost: Cost, tolerance: float, near: tuple[Floats, Floats] | None = None) -> Peak:
+    """Climb by Newton's method on differences, from any weights and precisions that are ``near``.
+
+    ``tolerance`` is for the mode, in posterior sds.
+    """
     if cost.model.needs_pilot:
         check_n_weights(cost.model)
     marginal = _Marginal(cost)
@@ -72,6 +75,7 @@ def find_peak(cost: Cost, tolerance: float) -> Peak:
         return Peak(fit, fit, nodes, held, np.zeros((0, 0)), np.zeros((0, len(start))))
     precisions = cost.first_precisions()
     precisions[nodes] = np.maximum(precisions[nodes], 1.0)
+    start, precisions = near or (start, precisions)
     here = marginal.at(np.append(np.log(precisions[nodes]), start[held]), start, precisions)
     root, converged, n_moves = np.eye(size), False, 0
     while not converged and n_moves < _MOST_MOVES:

@@ -1,5 +1,9 @@
 """The Gaussian at a model's mode, found again as its rows change, and its adjustment."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.laplace import LOOSE
 from leapnet._additive.fitting.scales import find_peak
@@ -15,11 +19,19 @@ _MOST_ROUNDS = 50
 def mode_of(model: AdditiveModel, near: Gaussian | None = None) -> Gaussian:
     """Return Laplace's Gaussian. One that is ``near`` saves most of the search."""
     cost = Cost(model)
-    if near is None:
-        fit = find_peak(cost, LOOSE).fit
-    else:
-        fit = cost.climb(cost.coordinates.locate(near.mean), near.precisions, LOOSE, _MOST_ROUNDS)
-    return cost.gaussian(fit.mode.weights, fit.mode.curvature, fit.precisions)
+    start = None if near is None else (cost.coordinates.locate(near.mean), near.precisions)
+    # Beside many groups, the joint mode's noise is too small.
+    if start and not (model.scale_cells and model.rows.groups.size):
+        fit = cost.climb(*start, LOOSE, _MOST_ROUNDS)
+        return cost.gaussian(fit.mode.weights, fit.mode.curvature, fit.precisions)
+    peak = find_peak(cost, LOOSE, start)
+    gaussian = cost.gaussian(peak.fit.mode.weights, peak.fit.mode.curvature, peak.fit.precisions)
+    # That search holds the family's scales, which leaves them the spread of their priors.
+    root = gaussian.require_root().copy()
+    if scales := [model.layout.baseline.start + cell for cell in model.scale_cells]:
+        spread = np.linalg.qr(peak.root[:, len(peak.nodes) :], mode="r")
+        root[:, scales] = root[:, scales] / np.linalg.norm(root[:, scales], axis=0) @ spread
+    return replace(gaussian, root=root)
 
 
 def adjustment(

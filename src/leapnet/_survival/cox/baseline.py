@@ -20,10 +20,10 @@ from leapnet._survival.cox.cox_kernel import CoxLikelihood
 from leapnet._survival.cox.model import CoxModel, RiskSetCurvature
 from leapnet._survival.cox.multipliers import Multipliers
 from leapnet._survival.likelihood.exposure import interval_of
-from leapnet._threads import map_on_threads
+from leapnet._threads import map_on_threads, one_blas_thread
 from leapnet._typing import Booleans, Floats, Integers
 
-_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
+_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS, _SHARED_TIME = 128, 3, 10, 5
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
 _EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
 _LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
@@ -41,6 +41,7 @@ class Steps(NamedTuple):
 class FreeBaseline:
     """The hazards at the mean input of a model's strata, for each cause."""
 
+    @one_blas_thread()
     def __init__(self, model: CoxModel, draws: Draws, n_threads: int) -> None:
         self._model, self._n_threads = model, n_threads
         n_chains, self._n_draws, _ = draws.values.shape
@@ -55,6 +56,7 @@ class FreeBaseline:
                 for part, points in zip(parts, self._points, strict=True)
             ]
 
+    @one_blas_thread()
     def of(self, stratum: int) -> Steps:
         """Return one stratum's."""
         model, own = self._model, self._model.members[stratum]
@@ -110,7 +112,7 @@ def _draw_cause(
     start, last = 0.0 if outcome.entry is None else outcome.entry.min(), outcome.exit.max()
     times, which = np.unique(outcome.exit[has_event], return_inverse=True)
     counts = np.bincount(which, model.counts[has_event]).astype(float)
-    ends, events = _span_ends(times, counts), model.weight * has_event
+    ends, events = _span_ends(times, counts, start, last), model.weight * has_event
     if has_tail := last > (quiet := times.max(initial=start)):
         # The half event is shared by those who leave next after the middle of that time.
         is_later = outcome.exit >= (quiet + last) / 2
@@ -144,18 +146,24 @@ def _draw_cause(
     return Steps(edges, np.vstack([log_rates, late]))
 
 
-def _span_ends(times: Floats, counts: Floats) -> Floats:
-    """Return the event times at which spans end. They crowd where the bands are narrow."""
+def _span_ends(times: Floats, counts: Floats, start: float, last: float) -> Floats:
+    """Return the times at which spans end. They crowd where the bands are narrow.
+
+    Saved files hold them, so each lies a little past its last event, unless many share that time.
+    """
     total, candidates = np.cumsum(counts), np.arange(len(times))
     if len(times) > _MOST_SPANS:
         shares = np.sin(np.linspace(0, np.pi / 2, _MOST_SPANS + 1)[1:-1]) ** 2
         candidates = np.unique(np.searchsorted(total, shares * total[-1]))
-    ends, done = [], 0.0
+    chosen, done = [], 0.0
     for k in candidates:
         if min(total[k] - done, total[-1] - total[k]) >= _EVENTS_PER_SPAN:
-            ends.append(times[k])
+            chosen.append(k)
             done = total[k]
-    return np.append(ends, times[-1:])
+    ends = np.array([*chosen, len(times) - 1][: len(times)], np.intp)
+    spacing = np.diff(times[ends], prepend=start) / np.diff(total[ends], prepend=0)
+    room = np.minimum(spacing, np.diff(times, append=last)[ends])
+    return times[ends] + room / 3 * (counts[ends] < _SHARED_TIME)
 
 
 def _span_sums(kernel: CoxLikelihood, points: Floats, span: Integers, n_threads: int) -> Floats:

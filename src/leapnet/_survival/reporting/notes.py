@@ -12,6 +12,8 @@ from leapnet._survival.reporting.prior_influence import unshrunk_coefficients
 from leapnet._survival.reporting.table import Described, by_cause
 from leapnet.priors import Normal
 
+_SHRUNK = {"ridge": "ridge(...)", "dot": "'.'"}
+
 
 def data_notes(problem: SurvivalProblem) -> list[str]:
     """Say what was fitted."""
@@ -84,7 +86,7 @@ def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     if prior is None:
         return []
     linear = [block for block in problem.model.terms.blocks if block.kind in ("linear", "ard")]
-    gammas = {"ridge(...)" * (b.name == "ridge"): (b.shape, b.rate) for b in linear}
+    gammas = {_SHRUNK.get(b.name, ""): (b.shape, b.rate) for b in linear}
     spread = {"ridge": "one learnt sd", "ard": "a learnt sd each", "covariance": "one learnt sd"}
     subject = "whitened input" if prior.coef == "covariance" else "input"
     words = []
