@@ -16,7 +16,7 @@ from leapnet._data.plausibility import check_outcomes
 from leapnet._data.states import read_spells
 from leapnet._options import snapshot
 from leapnet._survival.arguments import OutcomeArguments
-from leapnet._survival.cox.baseline import with_shared_times
+from leapnet._survival.cox.common_times import with_common_times
 from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.adjusting import adjusted, recurs_unmodelled
 from leapnet._survival.limits import check_supported
@@ -82,7 +82,7 @@ def read_problem(
     model = make_model(design, rows, outcome, edges, prior, options)
     if states is not None:
         model = replace(model, states=states)
-        model = with_shared_times(model) if isinstance(model, CoxModel) else model
+        model = with_common_times(model) if isinstance(model, CoxModel) else model
     check_supported(model, options["method"], options["covariance"])
     arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
     arguments = replace(arguments, has_clusters=cluster is not None)

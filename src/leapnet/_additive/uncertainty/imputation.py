@@ -24,6 +24,8 @@ from leapnet._results.draws import Draws
 from leapnet._typing import Floats, Integers
 
 N_TABLES, _WARMUP, _CANDIDATES = 30, 5, 8
+# An input that never changes in so many later rows of its units is taken as constant within them.
+_ENOUGH_REPEATS = 20
 
 # From rows, and the Gaussians of the last ones or None, to the Gaussian of each cause.
 Refit = Callable[[Rows, Any], list[Gaussian]]

@@ -21,12 +21,10 @@ from leapnet._survival.cox.cox_kernel import CoxLikelihood
 from leapnet._survival.cox.model import CoxModel, RiskSetCurvature
 from leapnet._survival.cox.multipliers import Multipliers
 from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
-from leapnet._threads import map_on_threads
+from leapnet._threads import map_on_threads, one_blas_thread
 from leapnet._typing import Booleans, Floats, Integers
 
-_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
-# The most times that the transitions between states share, and that number times theirs.
-_MOST_SHARED, _MOST_RATES = 96, 4096
+_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS, SHARED_TIME = 128, 3, 10, 5
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
 _EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
 _LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
@@ -44,6 +42,7 @@ class Steps(NamedTuple):
 class FreeBaseline:
     """The hazards at the mean input of a model's strata, for each cause."""
 
+    @one_blas_thread()
     def __init__(self, model: CoxModel, draws: Draws, n_threads: int) -> None:
         self._model, self._n_threads = model, n_threads
         n_chains, self._n_draws, _ = draws.values.shape
@@ -59,6 +58,7 @@ class FreeBaseline:
                     arguments = self._points[k], chains, cluster, model.at_risk(k)
                     self._multipliers[k] = Multipliers(part, *arguments)
 
+    @one_blas_thread()
     def of(self, stratum: int) -> Steps:
         """Return one stratum's."""
         model, parts = self._model, []
@@ -75,42 +75,14 @@ class FreeBaseline:
             has_event = outcome.event if outcome.cause is None else outcome.cause == unit
             robust = None if shared is None else partial(shared.noise, own)
             parts.append(_draw_cause(part, has_event, points, noise, robust, self._n_threads))
-        edges = [part.edges for part in parts] if model.states is None else [_shared_edges(model)]
+        edges = [part.edges for part in parts] if model.states is None else [_common_edges(model)]
         joint = np.unique(np.concatenate(edges + [model.edges] * bool(model.rows.varying.size)))
         if model.states is not None:
             return Steps(joint, np.stack([_log_means(part, joint) for part in parts]))
         return Steps(joint, np.stack([p.log_rates[interval_of(joint[1:], p.edges)] for p in parts]))
 
 
-def with_shared_times(model: CoxModel) -> CoxModel:
-    """Choose the times between which all transitions' hazards are averaged, and count their ties.
-
-    Each is a step of the product for every row and draw, so they are few. Half are spread as spans
-    are, with more than their share for rare transitions. The rest go where events are least even.
-    """
-    states, outcome = model.states, model.outcome
-    assert states is not None and outcome.cause is not None
-    most = int(np.clip(_MOST_RATES // len(states.sources), 24, _MOST_SHARED))
-    counts, (clock, which) = (
-        model.counts * outcome.event,
-        np.unique(outcome.exit, return_inverse=True),
-    )
-    sizes = np.maximum(np.bincount(outcome.cause + 1, counts), 1)[outcome.cause + 1]
-    say, events = np.bincount(which, counts / np.sqrt(sizes)), np.bincount(which, counts)
-    busy, total = np.flatnonzero(events), np.cumsum(events)
-    knots = np.union1d(busy[_crowded(np.cumsum(say[busy]), most // 2)], busy[[0, -1]])
-    for _ in range(most - len(knots)):
-        errors = np.abs(np.interp(clock, clock[knots], total[knots], left=0) - total)
-        if errors.max() < 1:
-            break
-        knots = np.union1d(knots, errors.argmax())
-    piece = np.searchsorted(knots, busy)
-    pairs, sums = (np.bincount(piece, events[busy] ** power) for power in (2, 1))
-    tied = (pairs - sums) / np.maximum(sums * (sums - 1), 1)
-    return replace(model, states=states._replace(times=clock[knots], tied=tied))
-
-
-def _shared_edges(model: CoxModel) -> Floats:
+def _common_edges(model: CoxModel) -> Floats:
     assert model.states is not None
     start, times = model.follow_up.first_entries.min(), model.states.times
     early = start + _EARLY[:-1:2] * (times[0] - start)
@@ -163,7 +135,7 @@ def _draw_cause(
     start, last = 0.0 if outcome.entry is None else outcome.entry.min(), outcome.exit.max()
     times, which = np.unique(outcome.exit[has_event], return_inverse=True)
     counts = np.bincount(which, model.counts[has_event]).astype(float)
-    ends, events = _span_ends(times, counts, model.states), model.weight * has_event
+    ends, events = _span_ends(times, counts, start, last, model.states), model.weight * has_event
     if has_tail := last > (quiet := times.max(initial=start)):
         # The half event is shared by those who leave next after the middle of that time.
         is_later = outcome.exit >= (quiet + last) / 2
@@ -200,21 +172,29 @@ def _draw_cause(
     return Steps(edges, np.vstack([log_rates, late]))
 
 
-def _span_ends(times: Floats, counts: Floats, states: States | None) -> Floats:
-    """Return the event times at which spans end. They crowd where the bands are narrow."""
-    if states is not None:  # They end at the times that the transitions share.
-        shared = np.minimum(states.times[np.searchsorted(states.times, times)], times[-1:])
-        times, which = np.unique(shared, return_inverse=True)
+def _span_ends(
+    times: Floats, counts: Floats, start: float, last: float, states: States | None
+) -> Floats:
+    """Return the times at which spans end. They crowd where the bands are narrow.
+
+    Saved files hold them, so each lies a little past its last event, unless many share that time.
+    """
+    if states is not None:  # Transitions have such times in common.
+        common = np.minimum(states.times[np.searchsorted(states.times, times)], times[-1:])
+        times, which = np.unique(common, return_inverse=True)
         counts = np.bincount(which, counts).astype(float)
-    total, ends, done = np.cumsum(counts), [], 0.0
-    for k in _crowded(total, _MOST_SPANS):
+    total, chosen, done = np.cumsum(counts), [], 0.0
+    for k in crowded(total, _MOST_SPANS):
         if min(total[k] - done, total[-1] - total[k]) >= _EVENTS_PER_SPAN:
-            ends.append(times[k])
+            chosen.append(k)
             done = total[k]
-    return np.append(ends, times[-1:])
+    ends = np.array([*chosen, len(times) - 1][: len(times)], np.intp)
+    spacing = np.diff(times[ends], prepend=start) / np.diff(total[ends], prepend=0)
+    room = np.minimum(spacing, np.diff(times, append=last)[ends])
+    return times[ends] + room / 3 * (counts[ends] < SHARED_TIME) * (states is None)
 
 
-def _crowded(total: Floats, most: int) -> Integers:
+def crowded(total: Floats, most: int) -> Integers:
     """Return all places in a running total, or at most so many, which crowd at its two ends."""
     if len(total) <= most:
         return np.arange(len(total))
