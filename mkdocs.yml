@@ -35,7 +35,7 @@ nav:
   - index.md
   - Starting: [choosing.md, coming-from.md]
   - Guides: [trial.md, observational.md, prognosis.md, mixed.md, regression.md, multitask.md, long-runs.md, density.md]
-  - Survival: [survival.md, formulas.md, outcomes.md, metrics.md]
+  - Survival: [survival.md, formulas.md, outcomes.md, states.md, metrics.md]
   - Networks: [networks.md, smc.md]
   - Every model: [data.md, saving.md, priors.md, diagnostics.md, plots.md, sweep.md]
   - Figures: [performance.md, accuracy.md]

@@ -214,6 +214,19 @@ def test_sampling_weights_and_gaps(mgus, model):
 
 
 @pytest.mark.parametrize("baseline", ["cox", "smooth"])
+def test_copies_in_a_cluster_add_nothing(mgus, baseline):
+    copies = pd.concat([mgus.assign(id=mgus.id + 5000 * k, family=mgus.id) for k in range(3)])
+    sds = [
+        quick("age + sex", baseline=baseline, n_draws=1000)
+        .fit(rows, **MGUS, cluster=cluster)
+        .predict_draws(MAN, [60, 120], what="states")
+        .std(axis=(0, 1))
+        for rows, cluster in ((mgus, None), (copies, "family"))
+    ]
+    assert_allclose(sds[1][..., ::2], sds[0][..., ::2], rtol=0.15)
+
+
+@pytest.mark.parametrize("baseline", ["cox", "smooth"])
 @pytest.mark.parametrize("cluster", [None, "id"])
 def test_a_rare_transition_has_wide_intervals(mgus, baseline, cluster):
     ill = mgus.id[mgus["from"] == "pcm"]

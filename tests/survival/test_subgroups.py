@@ -43,8 +43,9 @@ def test_hazard_ratios_differ_as_the_interaction_does(model, colon):
     coef = dict(zip(model.input_names_, model.posterior_["coef"].T, strict=True))
     assert table["1", "p_exceeds_first"] == np.mean(coef["rx=Lev+5FU:sex"] > coef["rx=Obs:sex"])
     assert "no interaction" not in " ".join(table.notes)
-    table = model.contrast(colon, *ARMS, what="hazard_ratio", at=365, by="age")
-    assert "no interaction" in " ".join(table.notes)
+    for by, is_assumed in ((colon.age > 60, True), (colon.sex.map({0: "f", 1: "m"}), False)):
+        table = model.contrast(colon, *ARMS, what="hazard_ratio", at=365, by=by)
+        assert ("no interaction" in " ".join(table.notes)) == is_assumed
 
 
 def test_a_subject_counts_once_with_all_its_events():

@@ -56,11 +56,11 @@ def subgroups(
     """
     require_fitted(model, (SurvivalNetwork, Regression), "a SurvivalNetwork or a Regression")
     names, view, when = [by] if isinstance(by, str) else list(by), model._view(), ""
-    if not all(isinstance(name, str) for name in names) or len(names) > _MOST_ROWS:
-        raise TypeError("by must name one or more columns of X.")
-    what, is_free = what or "hazard_ratio" if isinstance(model, SurvivalNetwork) else what, False
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError("by must be the name of a column of X, or a list of names.")
+    is_free = False
     if isinstance(model, SurvivalNetwork):
-        is_free = model._view().n_hidden > 1
+        what, is_free = what or "hazard_ratio", model._view().n_hidden > 1
         if options.get("at") is None:
             options["at"] = model._view().follow_up.event_quantiles([0.5])
         if np.size(options["at"]) != 1:
@@ -75,7 +75,7 @@ def subgroups(
         when = f", at {tables[0]['time'][0]:.6g}"
 
     labels, heights, headings = ["All"], [0], [0]
-    stars = [not (is_free or may_differ(view.design, column, name)) for name in names]
+    stars = [not (is_free or may_differ(view.design, X, column, name)) for name in names]
     for name, table, star in zip(names, tables[1:], stars, strict=True):
         headings.append(len(labels))
         heights += range(len(labels) + 1, len(labels) + 1 + len(table))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from leapnet._additive.design import Design
-from leapnet._data.labels import label_text
+from leapnet._data.columns import Table
+from leapnet._data.labels import find_labels, label_text
 from leapnet._data.targets import read_groups
 from leapnet._typing import Floats
 
@@ -21,10 +22,8 @@ class Subgroups:
     """
 
     def __init__(self, X: Any, by: Any, weight: Floats, events: Callable[[], Floats]) -> None:
-        self._by, self.name = (
-            by,
-            by if isinstance(by, str) else "rows" if by is None else "subgroup",
-        )
+        self._X, self._by = X, by
+        self.name = by if isinstance(by, str) else "rows" if by is None else "subgroup"
         self.labels, self.members = ["all"], [np.flatnonzero(weight)]
         self._counts: dict[str, Any] = {}
         if by is None:
@@ -60,21 +59,31 @@ class Subgroups:
 
     def notes(self, design: Design, column: Any, is_free: bool = False) -> list[str]:
         """Explain any comparison of subgroups. If the model ``is_free``, all inputs interact."""
+        if len(self.labels) == 1:
+            return []
         note = (
             "p_exceeds_first is the probability that a subgroup's estimate exceeds the first's. "
             "Near 0 or 1, the two differ."
         )
-        if not (is_free or may_differ(design, column, self._by)):
+        if not (is_free or may_differ(design, self._X, column, self._by)):
             note += (
                 f" But the formula has no interaction of {column} with these subgroups. It assumes "
                 "one effect on the predictor in all, so they can differ only by their other terms."
             )
-        return [note] * (len(self.labels) > 1)
+        return [note]
 
 
-def may_differ(design: Design, column: Any, by: Any) -> bool:
-    """Tell whether a term joins a column to ``by``; to any other, if that is no input."""
+def may_differ(design: Design, X: Any, column: Any, by: Any) -> bool:
+    """Tell whether a term joins a column to ``by``, or to a column that ``by`` was cut from."""
     name = str(column) if str(column) in design.columns else f"x{column}"
     terms = [*design.linear.terms, *(t for t in design.terms if t.slot != "varying")]
     partners = {v for term in terms if name in term.variables for v in term.variables} - {name}
-    return by in partners if isinstance(by, str) and by in design.columns else bool(partners)
+    table, codes = Table(X), read_groups(by, "by", X)[0]
+    for k in np.flatnonzero(find_labels(table.names, partners) >= 0):
+        own = np.unique(table.column(k).values, return_inverse=True)[1]
+        order = np.lexsort((codes, own))
+        changes, is_same = np.diff(codes[order]) != 0, np.diff(own[order]) == 0
+        # Where most values are distinct, any subgroups would follow from them; only ranges count.
+        if not (changes & is_same).any() and (is_same.mean() > 0.5 or changes.sum() <= codes.max()):
+            return True
+    return False
