@@ -19,7 +19,7 @@ from leapnet._additive.terms.groups import GroupSet
 from leapnet._additive.terms.linear import Linear, LinearTerm, code_terms
 from leapnet._additive.terms.smooth import FEWEST_DOTTED_VALUES
 from leapnet._additive.uncertainty.gaps import N_COMPLETIONS, Gaps, completions, vectors_of
-from leapnet._additive.uncertainty.input_model import MOST_INPUTS, InputModel
+from leapnet._additive.uncertainty.input_model import MOST_INPUTS, Conditional, Score
 from leapnet._data.columns import Table, check_aligned
 from leapnet._data.features import Encoding
 from leapnet._data.labels import respelled
@@ -28,7 +28,7 @@ from leapnet._data.messages import listing, warn
 from leapnet._data.vectors import Vector
 from leapnet._io.tree import Record, pick
 from leapnet._threads import one_blas_thread
-from leapnet._typing import Booleans, Floats
+from leapnet._typing import Booleans, Floats, Integers
 
 # Beyond one for each variable: those of levels, interactions and the other terms.
 MAX_COLUMNS = 6000
@@ -71,8 +71,8 @@ class Design:
         Without one, the linear columns are not centred.
     n_gaps : dict
         In the training rows, by column.
-    input_model : InputModel or None
-        Draws the gaps. Without one, they get typical values.
+    input_model : tuple of Conditional, or None
+        Draws each column's gaps. Without one, they get typical values.
     gaps : Gaps or None
         The training rows, until they are imputed.
     """
@@ -86,7 +86,7 @@ class Design:
     has_text_names: bool
     has_intercept: bool = True
     n_gaps: dict[str, int] = field(default_factory=dict)
-    input_model: InputModel | None = None
+    input_model: tuple[Conditional, ...] | None = None
     gaps: Gaps | None = None
 
     @classmethod
@@ -98,6 +98,7 @@ class Design:
         *,
         response: bool = False,
         exclude: Collection[str] = (),
+        unswept: Collection[str] = (),
         weight: Floats | None = None,
         portion: Floats | float = 1.0,
         marker: Floats | None = None,
@@ -108,8 +109,8 @@ class Design:
         """Learn the design, and return it with the training rows.
 
         ``exclude`` names the outcome's columns, beside those of a left side, which ``response``
-        allows. Rows of weight 0 have no say, and are zeros. A row
-        that is only a ``portion`` of a subject has that much say. ``marker`` is as in
+        allows. No dot takes those or the ``unswept``. Rows of weight 0 have no say, and are zeros.
+        A row that is only a ``portion`` of a subject has that much say. ``marker`` is as in
         :class:`Training`, and the rest goes to :meth:`Encoding.fit`.
         """
         parsed, table = parse_formula(formula, response), Table(X)
@@ -122,7 +123,8 @@ class Design:
         check_names(parsed, table.names, [*exclude, *left[:1]])
         weight = np.ones(table.n_rows) if weight is None else weight
         source = Source(parsed, X, table, weight)
-        inputs = [table.names[position] for position in table.others([*exclude, *left])]
+        unswept = [*exclude, *left, *respelled(unswept, table.names)]
+        inputs = [table.names[position] for position in table.others(unswept)]
         calls = expand(parsed, inputs, source.n_numbers, FEWEST_DOTTED_VALUES)
         with one_blas_thread():
             encoding, values = source.read(calls, MAX_COLUMNS, trust, is_final=False, **reading)
@@ -152,7 +154,7 @@ class Design:
         rows = _joined(columns, rest)
         for part in (rows.inputs, rows.varying) if values.counted is not None else ():
             part[weight == 0] = 0
-        return design, rows
+        return design if design.gaps is None else design._with_input_model(rows), rows
 
     def transform(self, X: Any, *, needs_groups: bool = True, seen: Any = None) -> Rows:
         """Make new rows. Columns are matched by name, and others are ignored.
@@ -180,10 +182,16 @@ class Design:
             known = self._encoded(
                 seen, other, dict(zip(present, self._locate(other, present), strict=True))
             )
-        drawn = completions(self.input_model, known[0][own], known[1][own])
-        is_drawn = np.repeat(is_gap[own], np.diff(self.input_model.starts), axis=1)[:, None]
+
+        def rows_of(values: Floats, some: Integers) -> Rows:
+            return self.rows_of(values, vectors_of(vector, own[some]), absent)
+
+        assert self.encoding is not None
+        places = self.encoding.places
+        drawn = completions(self.input_model, places, known[0][own], known[1][own], rows_of)
+        is_drawn = np.repeat(is_gap[own], [p.stop - p.start for p in places], axis=1)[:, None]
         drawn = np.where(is_drawn, drawn, encoded[own, None]).reshape(-1, encoded.shape[1])
-        each = self.rows_of(drawn, vectors_of(vector, np.repeat(own, N_COMPLETIONS)), absent)
+        each = rows_of(drawn, np.arange(len(drawn)) // N_COMPLETIONS)
         rows, deviations = self.rows_of(encoded, vector, absent), np.empty(len(encoded), object)
         for name in ("varying", "slopes", "inputs"):
             values = getattr(each, name).reshape(len(own), N_COMPLETIONS, -1)
@@ -259,7 +267,7 @@ class Design:
     def record(self) -> Record:
         """Return plain values and arrays, for a file."""
         return pick(self, "columns", "array_width", "has_text_names", "has_intercept", "n_gaps") | {
-            "input_model": self.input_model and asdict(self.input_model),
+            "input_model": self.input_model and list(map(asdict, self.input_model)),
             "encoding": self.encoding and self.encoding.record(),
             "variables": [tuple(variable) for variable in self.variables],
             "linear": self.linear.record(),
@@ -270,15 +278,31 @@ class Design:
     def from_record(cls, record: Record) -> Self:
         """Rebuild a design, without reading its formula again."""
         terms = [dict(term) for term in record["terms"]]
-        model = record.get("input_model")
+        model = [own | {"score": Score(**own["score"])} for own in record.get("input_model") or ()]
         fields: Record = record | {
-            "input_model": model and InputModel(**model),
+            "input_model": tuple(Conditional(**own) for own in model) or None,
             "encoding": record["encoding"] and Encoding(**record["encoding"]),
             "variables": tuple(Variable(*variable) for variable in record["variables"]),
             "linear": Linear.from_record(record["linear"]),
             "terms": tuple(TERMS[term.pop("kind")].from_record(term) for term in terms),
         }
         return cls(**fields)
+
+    @one_blas_thread()
+    def _with_input_model(self, rows: Rows) -> Self:
+        """Choose the form of each column's distribution, and fit it unless there are gaps."""
+        assert self.gaps is not None and self.encoding is not None
+        index = {name: k for k, name in enumerate(self.encoding.columns)}
+        is_own = np.zeros((len(index), rows.inputs.shape[1]), dtype=bool)
+        places = [(term.variables, term.columns) for term in self.linear.terms]
+        places += [(t.variables, place) for t, place in self.flexible.items() if t.slot == "inputs"]
+        for names, place in places:
+            is_own[[index[name] for name in names], place] = True
+        is_bounded = np.isin(list(index), [v.column for v in self.variables if v.is_derived])
+        forms = self.gaps.forms(rows := rows.take(self.gaps.positions), is_own, is_bounded)
+        if self.gaps.columns:
+            return replace(self, input_model=forms)
+        return replace(self, input_model=self.gaps.fitted(forms, rows), gaps=None)
 
     def _encoded(self, X: Any, table: Table, positions: dict[str, int]) -> tuple[Floats, Booleans]:
         """Return a table's variables, and where it has gaps to draw."""
@@ -319,15 +343,9 @@ def _read_gaps(
                 "this model cannot average over them. It predicts, but its effects are not shown."
             )
         return found | {"encoding": replace(encoding, is_final=True)}
-    positive = {variable.column for variable in values.variables if variable.is_log}
-    gaps = Gaps(values.encoded[rows], is_gap, weight[rows], rows, values.vector)
-    gaps, model = gaps.roughly_filled(InputModel.of(encoding, gaps.encoded, is_gap, positive))
-    values.encoded[rows] = gaps.encoded
-    return found | {
-        "encoding": encoding,
-        "input_model": model,
-        "gaps": gaps if gaps.columns else None,
-    }
+    gaps = Gaps(values.encoded[rows], encoding.places, is_gap, weight[rows], rows, values.vector)
+    values.encoded[rows] = (gaps := gaps.roughly_filled()).encoded
+    return found | {"encoding": encoding, "gaps": gaps}
 
 
 def _learn(calls: Sequence[Call], data: Training) -> tuple[list[LinearTerm], tuple[Term, ...]]:

@@ -1,14 +1,13 @@
 """A regression's allowance for sampling weights, clusters and gaps."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from leapnet._additive.rows import Rows
-from leapnet._additive.uncertainty.clusters import check_clusters
-from leapnet._additive.uncertainty.imputation import check_imputable, impute
+from leapnet._additive.uncertainty.clusters import check_clusters, design_effect
+from leapnet._additive.uncertainty.imputation import Context, RowLikelihood, check_imputable, impute
 from leapnet._additive.uncertainty.refitting import adjustment, mode_of
 from leapnet._approx.gaussian import Gaussian
 from leapnet._regression.predicting.predictor import NewRows, Predictor
@@ -32,7 +31,7 @@ def adjusted(problem: RegressionProblem, seed: Any) -> RegressionProblem:
         new = NewRows.complete(replace(rows, offset=None if offset is None else offset[own]))
         return Predictor(problem.readout, draws).log_likelihood(new, values[own], trials[own])[0]
 
-    def likelihoods(rows: Rows, draw: Draws) -> Callable[[Rows, Integers], Floats]:
+    def likelihoods(rows: Rows, draw: Draws, rng: np.random.Generator) -> RowLikelihood:
         return lambda tried, own: densities(draw, tried, own)[0]
 
     def terms(points: Floats) -> Floats:
@@ -42,12 +41,15 @@ def adjusted(problem: RegressionProblem, seed: Any) -> RegressionProblem:
 
     if cluster is not None:
         check_clusters(model, cluster)
-    if design.gaps is None:
         (mode,) = refit(model.rows)
-    else:
+        if (effect := design_effect(model, terms, cluster, mode.mean)) > 1:
+            model = replace(model, row_weight=model.weight / effect)
+            (mode,) = refit(model.rows)
+    if design.gaps is not None:
         check_imputable(model, cluster)
-        units = list(model.rows.groups.T)
-        design, rows, (mode,), (modes,) = impute(design, units, refit, likelihoods, seed)
+        design, rows, (mode,), (modes,) = impute(
+            design, Context([cluster]), refit, likelihoods, seed
+        )
         model = replace(model, rows=replace(rows, offset=model.rows.offset))
     own = adjustment(model, terms, cluster, mode, modes)
     return replace(problem, model=model, design=design, adjustments=(own,))

@@ -252,7 +252,8 @@ class Regression(RegressionPredictions):
         return self._predictor().log_likelihood(new, *problem.observed)
 
     def _observations(self) -> tuple[str, Floats]:
-        return "row", self._fit.problem.model.weight
+        weight = (problem := self._fit.problem).model.weight
+        return "row", weight if problem.cluster is None else weight / weight.mean()
 
     def _groups(self, log_likelihood: bool, needs: str) -> dict[str, Any]:
         groups = super()._groups(log_likelihood, needs)

@@ -447,6 +447,7 @@ class SurvivalNetwork(SurvivalPredictions):
         """Return the weighted log-likelihood, of shape (chain, draw, training row or subject)."""
         model = self._fit.problem.model
         values = self._predictor().pointwise(model.rows, model.outcome)
+        values /= 1 if model.outcome.cluster is None else model.weight.mean()
         return values.reshape(self.posterior_.n_chains, self.posterior_.n_draws, -1)
 
     def _observations(self) -> tuple[str, Floats]:

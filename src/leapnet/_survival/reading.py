@@ -48,7 +48,8 @@ def read_problem(
     design, rows = Design.fit(
         options["formula"],
         X,
-        exclude=named_columns(cluster, *given.values()),
+        exclude=named_columns(*given.values()),
+        unswept=named_columns(cluster),
         weight=outcome.weight,
         portion=portion,
         draws_gaps=options["n_hidden"] == 1,

@@ -17,6 +17,8 @@ from leapnet._typing import Floats, Integers
 FEWEST_CLUSTERS = 15
 # In posterior sds. Scores are differences of the rows' log-likelihoods over twice this.
 _STEP = 1e-4
+# A curved term's design effect is that of its first columns. Two terms' may differ so much.
+_PROBES, _UNLIKE = 4, 4
 
 # From (points, weights) to the (points, rows) weighted log-likelihoods.
 RowTerms = Callable[[Floats], Floats]
@@ -101,16 +103,91 @@ def sandwich(
     """Return the variance of z in ``centre + z @ root``, where a posterior's own would be one.
 
     That is the prior's curvature, plus the variance of the scores in place of the likelihood's.
+    Maximum likelihood has the plain sandwich of R's ``coxph``.
     """
     scores = cluster_scores(terms, cluster_sums(cluster, model.coef_prior), centre, root)
     if model.coef_prior == "flat":
         return scores.T @ scores
-    kernel, origin = model.kernel_maker()("float64"), centre.copy()
-    origin[: model.n_linear] -= model.terms.mean
-    slopes = np.array([kernel.evaluate(origin + _STEP * step)[1] for step in root])
-    bend = (slopes - kernel.evaluate(origin)[1]) @ root.T / _STEP
-    values, axes = np.linalg.eigh(np.eye(len(root)) + (bend + bend.T) / 2)
-    return scores.T @ scores + axes * np.maximum(values, 0) @ axes.T
+    seen, prior = scores.T @ scores, np.eye(len(root)) - _curvature(model, centre, root)
+    lacking = _least_variance(model, cluster, centre, root, seen) - seen
+    return seen + _spectral(lacking, lambda x: x.clip(0)) + _spectral(prior, lambda x: x.clip(0))
+
+
+def design_effect(
+    model: AdditiveModel, terms: RowTerms, cluster: Integers, centre: Floats
+) -> float:
+    """Return how many times the likelihood overstates what the rows say of its curved terms.
+
+    Their smoothness is learnt, so it would follow the clusters' noise unless the weights shrink.
+    """
+    blocks = model.terms.of_kind("inputs") + model.terms.of_kind("varying")
+    sums, effects = cluster_sums(cluster, "flat"), {}
+    for block in blocks * (not model.rows.groups.size):  # Group terms take up that noise.
+        directions = np.eye(len(centre))[model.parameters[block.name].index.ravel()[:_PROBES]]
+        if (information := np.trace(_curvature(model, centre, directions))) > 0:
+            effect = np.square(cluster_scores(terms, sums, centre, directions)).sum() / information
+            effects[block.name] = max(float(effect), 1.0)
+    most, least = (pick(effects, key=effects.__getitem__, default="") for pick in (max, min))
+    if effects and effects[most] > _UNLIKE * effects[least]:
+        raise ValueError(
+            f"The clusters leave {most} {effects[most]:.0f} times less information than "
+            f"independent rows would, but not {least}. No one robust fit smooths both rightly. "
+            "Give the clusters a term (1 | g) in place of cluster=, or make one of these linear."
+        )
+    return effects.get(most, 1.0)
+
+
+def _origin(model: AdditiveModel, centre: Floats) -> Floats:
+    """The kernel counts the coefficients from their prior mean."""
+    return centre - np.pad(model.terms.mean, (0, len(centre) - model.n_linear))
+
+
+def _curvature(model: AdditiveModel, centre: Floats, directions: Floats) -> Floats:
+    kernel, origin = model.kernel_maker()("float64"), _origin(model, centre)
+    slopes = np.array([kernel.evaluate(origin + _STEP * step)[1] for step in directions])
+    bend = (kernel.evaluate(origin)[1] - slopes) @ directions.T / _STEP
+    return (bend + bend.T) / 2
+
+
+def _least_variance(
+    model: AdditiveModel, cluster: Integers, centre: Floats, root: Floats, seen: Floats
+) -> Floats:
+    """Return a floor for the scores' variance: the model's own, where few clusters decide.
+
+    The fit follows those, so their scores are small. For a level of one row they are zero.
+    """
+    kernel = model.kernel_maker()("float64", by_cell=model.needs_cells)
+    curvature: Any = model.expand(kernel, _origin(model, centre), None, 1).curvature
+    by_row = np.maximum(curvature.by_row, 1e-300)
+    by_row = by_row if model.is_sum_over_rows else by_row[np.argsort(curvature.order)]
+    axes, triangle = np.linalg.qr(root[:, model.layout.inputs])
+    rows, stratum = model.inputs @ triangle.T, model.rows.stratum_codes
+    shares = sparse.csr_array(
+        (by_row / np.bincount(stratum, by_row)[stratum], (stratum, np.arange(len(rows))))
+    )
+    rows = (rows - (shares @ rows)[stratum]) * np.sqrt(by_row[:, None])
+    # Risk sets and groups take up more than those means, and no leverage is above one.
+    rows = rows @ _spectral(rows.T @ rows, lambda x: x.clip(1) ** -0.5)
+    order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
+    leverage = np.zeros((len(triangle),) * 2)  # One over the number of clusters that decide.
+    for size in np.unique(sizes[sizes > 0]):
+        own = rows[order[sizes[cluster[order]] == size]].reshape(np.sum(sizes == size), size, -1)
+        cubes = own @ own.mT @ own if size < len(leverage) else own @ (own.mT @ own)
+        leverage += np.tensordot(own, cubes, ([0, 1], [0, 1]))
+    # The clusters' dependence is taken to be the largest that any direction shows.
+    excess = np.linalg.eigvalsh(seen)[-1] / np.average(model.weight, weights=by_row)
+
+    def root_of_share(leverage: Floats) -> Floats:
+        share = np.clip(4 * (leverage - 1 / FEWEST_CLUSTERS), 0, 1)
+        return np.sqrt(share + max(excess - 1, 0) * share**3)
+
+    rows = rows @ _spectral(leverage, root_of_share)
+    return axes @ (rows.T * model.weight @ rows) @ axes.T
+
+
+def _spectral(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    values, axes = np.linalg.eigh(matrix)
+    return axes * function(values) @ axes.T
 
 
 def robust_note(cluster: Integers, weight: Floats, has_prior: bool) -> str:

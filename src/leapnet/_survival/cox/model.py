@@ -1,11 +1,13 @@
 """One unit under Cox's partial likelihood: the baseline is free, and integrated out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from leapnet._additive.likelihood import Baseline, Expansion, KernelMaker
+from leapnet._additive.rows import Rows
 from leapnet._core.likelihood import Likelihood
 from leapnet._io.tree import Record
 from leapnet._survival.cox.cox_kernel import CoxLikelihood
@@ -93,6 +95,31 @@ class CoxModel(SurvivalModel):
             own[at.order] -= at.by_row
         return terms
 
+    def row_likelihood(
+        self, weights: Floats, rng: np.random.Generator
+    ) -> Callable[[Rows, Integers], Floats]:
+        """Draw the jumps, and return the log-likelihood of other values of some rows, given them.
+
+        It is unweighted, and relative to that of the rows as they are.
+        """
+        kernel, point = self.kernel_maker()("float64"), weights.copy()
+        assert isinstance(kernel, CoxLikelihood)
+        point[: self.n_linear] -= self.terms.mean
+        noise = rng.exponential(size=len(kernel.sets.weight))
+        at = RiskSetCurvature(kernel, kernel.expand(point)[2], noise)
+        place, present = np.argsort(at.order), self.predictor(self.rows, weights)
+        timed = weights[self.layout.varying].reshape(-1, len(self.time_basis) or 1)
+        timed = timed @ self.time_basis if timed.size else np.zeros((0, 1))
+
+        def likelihood(tried: Rows, own: Integers) -> Floats:
+            change = (tried.varying - self.rows.varying[own]) @ timed
+            change += (self.predictor(tried, weights) - present[own])[:, None]
+            events, expected = (part[:, place[own]].T for part in (kernel.sets.events, at.expected))
+            logs = events * change - expected * np.exp(np.minimum(change, 300))
+            return logs.sum(axis=1) / self.weight[own]
+
+        return likelihood
+
 
 class RiskSetCurvature:
     """The covariance of the predictor in each risk set, summed over the events.
@@ -124,6 +151,16 @@ class RiskSetCurvature:
         along = np.ones(len(self.risk)) if along is None else along
         amounts = self.jumps / self.sums
         return self.kernel.covariances(self.risk, self.expected, amounts, columns, along)
+
+    def score_residuals(self, columns: Floats, timing: Floats | float) -> Floats:
+        """Return the sorted rows' shares of each column's score, without varying effects."""
+        kernel, n, found = self.kernel, len(columns), np.empty(columns.shape)
+        residuals = self.over_events(timing * np.ones(len(self.sums))) - self.expected[0, :n]
+        for own, column in zip(found.T, columns.T, strict=True):
+            means = kernel.sums(self.risk * np.pad(column, (0, self.risk.size - n))) / self.sums
+            own[:] = column * residuals - self.over_events(timing * means)
+            own += (self.risk * kernel.spread(self.jumps * means))[0, :n]
+        return found
 
     def over_events(self, of_terms: Floats, of_places: Floats | float = 0.0) -> Floats:
         """Return each row's event weight, times its place's value plus the mean of its terms'."""

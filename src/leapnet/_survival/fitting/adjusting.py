@@ -1,6 +1,6 @@
 """A survival model's allowance for sampling weights, clusters and gaps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from leapnet._additive.rows import Rows
-from leapnet._additive.uncertainty.clusters import RowTerms, check_clusters
-from leapnet._additive.uncertainty.imputation import check_imputable, impute
+from leapnet._additive.uncertainty.clusters import RowTerms, check_clusters, design_effect
+from leapnet._additive.uncertainty.imputation import Context, RowLikelihood, check_imputable, impute
 from leapnet._additive.uncertainty.refitting import adjustment, mode_of
 from leapnet._approx.gaussian import Gaussian
 from leapnet._data.outcomes import SurvivalOutcome
@@ -52,25 +52,38 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
             return [estimate_by_likelihood(part).gaussian for part in parts]
         return [mode_of(part, near[k] if near else None) for k, part in enumerate(parts)]
 
-    def likelihoods(rows: Rows, draw: Draws) -> Callable[[Rows, Integers], Floats]:
-        predictor = Predictor(replace(model, rows=rows), draw)
+    def likelihoods(rows: Rows, draw: Draws, rng: np.random.Generator) -> RowLikelihood:
+        if isinstance(whole := replace(model, rows=rows), CoxModel):
+            parts = whole.by_cause(n_causes)
+            points = np.split(draw.weights[0, 0], len(parts))
+            each = [part.row_likelihood(w, rng) for part, w in zip(parts, points, strict=True)]
+            return lambda tried, own: np.sum([one(tried, own) for one in each], axis=0)
+        predictor = Predictor(whole, draw)
         return lambda tried, own: predictor.log_predictive(tried, outcome.take(own))
 
+    modes: Sequence[Floats | None] = [None] * max(n_causes, 1)
     if outcome.cluster is not None:
         check_clusters(model, outcome.cluster)
-    if design.gaps is None:
         gaussians = refit(model.rows)
-        modes: Sequence[Floats | None] = [None] * len(gaussians)
-    else:
+        pairs = zip(model.by_cause(n_causes), gaussians, strict=True)
+        if (effect := max(_design_effect(part, own.mean) for part, own in pairs)) > 1:
+            model = replace(model, outcome=replace(outcome, weight=outcome.weight / effect))
+            gaussians = refit(model.rows)
+    if design.gaps is not None:
         check_imputable(model, outcome.cluster)
-        units = [*model.rows.groups.T, *(u for u in (outcome.subject,) if u is not None)]
-        design, rows, gaussians, modes = impute(design, units, refit, likelihoods, seed)
+        context = Context([outcome.subject, outcome.cluster], outcome.entry)
+        design, rows, gaussians, modes = impute(design, context, refit, likelihoods, seed)
         model = replace(model, rows=rows)
     adjustments = tuple(
         adjustment(part, _row_terms(part), outcome.cluster, gaussian, own)
         for part, gaussian, own in zip(model.by_cause(n_causes), gaussians, modes, strict=True)
     )
     return replace(problem, model=replace(model, adjustments=adjustments), design=design)
+
+
+def _design_effect(model: SurvivalModel, mode: Floats) -> float:
+    assert model.outcome.cluster is not None
+    return design_effect(model, _row_terms(model), model.outcome.cluster, mode)
 
 
 def _row_terms(model: SurvivalModel) -> RowTerms:

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from leapnet._additive.fitting.products import by_products
 from leapnet._additive.formula.syntax import spelled
 from leapnet._additive.rows import Rows
+from leapnet._additive.uncertainty.clusters import cluster_sums
 from leapnet._contracts import Fit, require_rows
 from leapnet._data.messages import listing
 from leapnet._data.outcomes import SurvivalOutcome
@@ -55,9 +56,14 @@ def check_proportionality(fit: Fit[SurvivalProblem]) -> Summary:
         notes.append(
             f"{prefix}All terms together: chi-squared {statistic:.3g} on {df} df, p = {p:.2g}."
         )
+    if problem.model.outcome.cluster is not None:
+        notes.append("The scores' variance is robust to the sampling weights and clusters.")
     if varying:
         notes.append(f"The model already lets the effects of {listing(varying, 12)} change.")
-    notes.append(_advice(list(dict.fromkeys(suspects)), problem))
+    if any(df for _, df, _ in tests):
+        notes.append(_advice(list(dict.fromkeys(suspects)), problem))
+    else:
+        notes.append("Nothing can be tested without a linear term, and events at several times.")
     columns = dict(zip(("chi_squared", "df", "p"), np.reshape(tests, (-1, 3)).T, strict=True))
     columns["df"] = columns["df"].astype(int)
     return Summary("Check of proportional hazards", labels, columns, notes, "term")
@@ -89,6 +95,13 @@ class _ScoreTest:
         adjustment = cross @ pinvh(plain)
         self._score = score - adjustment @ (gradient[:-1] @ basis)
         self._information = square - adjustment @ cross
+        if (cluster := cox.outcome.cluster) is not None:
+            columns = cox.inputs[sets.order] @ basis
+            steady = curvatures[0].score_residuals(columns, 1.0)
+            residuals = curvatures[1].score_residuals(columns, timing) - steady @ adjustment.T
+            scores = cluster_sums(cluster[sets.order], "flat") @ residuals
+            scores -= scores.mean(axis=0)
+            self._information = scores.T @ scores
         self._floor = _NEGLIGIBLE * cox.information.sum()
 
     def of(self, terms: list[Integers], allowing: list[Integers]) -> tuple[float, int, float]:
