@@ -65,13 +65,13 @@ class Predictors:
         used = np.flatnonzero(~np.pad(is_own, (0, len(gram) - len(is_own))))
         inverse, share = np.linalg.inv(gram[np.ix_(used, used)]), self.weight / self.weight.sum()
         coef, level = np.zeros((len(gram), targets.shape[1])), share @ targets
-        effects, variances = [np.zeros((1, len(level)))] * self.groupings.shape[1], []
+        effects: list[Floats] = [np.zeros((1, len(level)))] * self.groupings.shape[1]
         added = np.zeros((len(effects), *targets.shape))
         for _ in range(_SWEEPS if effects else 1):
             rest = targets - added.sum(axis=0)
             coef[used] = inverse @ (centred.T @ (self.weight[:, None] * rest))[used]
             rest -= centred @ coef + (level := share @ rest)
-            variances = []
+            variances: list[float] = []
             for k, codes in enumerate(self.groupings.T):
                 rest += added[k]
                 effects[k], variance = _draw_effects(rest, codes, rng)
