@@ -33,8 +33,8 @@ def observed_states(
     outcome: SurvivalOutcome, states: States, start: int, given: float, stop: float
 ) -> tuple[Floats, Floats]:
     """Return the corners of Aalen and Johansen's (times, states) chances, from a state and time."""
-    assert outcome.cause is not None
     moved = outcome.take(outcome.event & (given < outcome.exit) & (outcome.exit <= stop))
+    assert moved.cause is not None
     times, which = np.unique(moved.exit, return_inverse=True)
     jumps = np.zeros((len(times), len(states.sources)))
     np.add.at(jumps, (which, moved.cause), moved.weight)

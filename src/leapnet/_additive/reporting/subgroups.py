@@ -10,7 +10,7 @@ from leapnet._additive.design import Design
 from leapnet._data.columns import Table
 from leapnet._data.labels import find_labels, label_text
 from leapnet._data.targets import read_groups
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 MOST_SUBGROUPS = 10_000
 
@@ -24,7 +24,8 @@ class Subgroups:
     def __init__(self, X: Any, by: Any, weight: Floats, events: Callable[[], Floats]) -> None:
         self._X, self._by = X, by
         self.name = by if isinstance(by, str) else "rows" if by is None else "subgroup"
-        self.labels, self.members = ["all"], [np.flatnonzero(weight)]
+        self.labels = ["all"]
+        self.members: list[Integers] = [np.flatnonzero(weight)]
         self._counts: dict[str, Any] = {}
         if by is None:
             return
@@ -76,10 +77,10 @@ class Subgroups:
 def may_differ(design: Design, X: Any, column: Any, by: Any) -> bool:
     """Tell whether a term joins a column to ``by``, or to a column that ``by`` was cut from."""
     name = str(column) if str(column) in design.columns else f"x{column}"
-    terms = [*design.linear.terms, *(t for t in design.terms if t.slot != "varying")]
+    terms: list[Any] = [*design.linear.terms, *(t for t in design.terms if t.slot != "varying")]
     partners = {v for term in terms if name in term.variables for v in term.variables} - {name}
     table, codes = Table(X), read_groups(by, "by", X)[0]
-    for k in np.flatnonzero(find_labels(table.names, partners) >= 0):
+    for k in np.flatnonzero(find_labels(table.names, partners) >= 0).tolist():
         own = np.unique(table.column(k).values, return_inverse=True)[1]
         order = np.lexsort((codes, own))
         changes, is_same = np.diff(codes[order]) != 0, np.diff(own[order]) == 0

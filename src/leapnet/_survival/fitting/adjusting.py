@@ -82,8 +82,8 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
         for part, gaussian, own in zip(model.by_cause(n_causes), gaussians, modes, strict=True)
     )
     if n_causes and model.prior is not None:
-        pairs = zip(adjustments, model.by_cause(n_causes), strict=True)
-        adjustments = tuple(a.never_narrower() if part.has_few_clusters else a for a, part in pairs)
+        each = zip(adjustments, model.by_cause(n_causes), strict=True)
+        adjustments = tuple(a.never_narrower() if part.has_few_clusters else a for a, part in each)
     return replace(problem, model=replace(model, adjustments=adjustments), design=design)
 
 
@@ -100,6 +100,8 @@ def _over_causes(
 
 def _design_effect(model: SurvivalModel, mode: Floats) -> float:
     assert model.outcome.cluster is not None
+    if model.has_few_clusters:  # Their scores are too noisy to tell.
+        return 1.0
     return design_effect(model, _row_terms(model), model.outcome.cluster, mode)
 
 

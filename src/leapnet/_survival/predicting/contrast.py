@@ -35,7 +35,7 @@ def read_target(
     states = problem.model.states
     if what in OF_STATES:
         place = problem.start_index(start)
-        return states and states.position(cause, "cause"), place  # type: ignore[return-value]
+        return states and states.position(cause, "cause"), place
     if start is not None:
         raise ValueError(f"start is for what='state' or 'time_in_state', not {what!r}.")
     if what != "hazard_ratio":

@@ -143,7 +143,9 @@ class Occupancy:
             tables = level[thinned], rates.swapaxes(0, 1)[thinned]
             # One baseline serves all copies of a point estimate.
             level, rates = (np.broadcast_to(t, (*t.shape[:-1], self._n_draws)) for t in tables)
-            blocks = [own[part] for part in row_blocks(len(own), width, size=_BLOCK_VALUES)]
+            blocks: list[Integers] = [
+                own[part] for part in row_blocks(len(own), width, size=_BLOCK_VALUES)
+            ]
             yield blocks, partial(product, level, aligned(rates, dtype), self._steps(edges))
 
     def _steps(self, edges: Floats) -> Steps:
