@@ -12,13 +12,15 @@ import time
 import tracemalloc
 import warnings
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bench.timing import against_target, timed, use_one_core
+from bench.timing import against_target, best_time, timed, use_one_core
 from leapnet import Regression
+from leapnet._results.diagnostics import diagnose
 
 WORKLOADS = {
     "M1": ("verbagg", "binomial", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
@@ -35,6 +37,9 @@ WORKLOADS = {
     ),
     "M5": ("insteval", "gaussian", "y ~ service + (1 | s) + (1 | d) + (1 | dept)"),
 }
+PEER_TARGETS = {"M1": 50, "M2": 50, "M3": 20, "M4": 20}
+PEER_FORMS = [(form, "diagonal") for form in ("centred", "non-centred", "partial")]
+PEER_DRAWS, PILOT_SECONDS = 1000, 8
 cpu_timed = partial(timed, clock=time.process_time)
 
 
@@ -77,13 +82,82 @@ def lme4_seconds(path, formula, family):
     return float(subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout)
 
 
+def glmm_seconds(formula, family, table):
+    """Word the time of PyPI's glmm, which gives a point estimate, if it is installed."""
+    if not find_spec("glmm"):
+        return ""
+    import glmm
+
+    target = formula.split()[0]
+    if family == "binomial":
+        table = table.assign(**{target: pd.factorize(table[target], sort=True)[0]})
+    formula = formula.replace("C(YEAR)", "year").replace("I(age^2)", "square")
+    table = table.assign(
+        year=table["YEAR"].astype(str) if "YEAR" in table else "", square=table.get("age", 0) ** 2
+    )
+    return f"glmm {best_time(lambda: glmm.fit(table, formula, family), 2)[0]:.2f} s; "
+
+
 def workloads(data, names):
     for name in names or WORKLOADS:
         path, *problem = workload(data, name)
         runs = sorted((fitted(*problem, seed) for seed in range(3)), key=lambda run: run[0])
         peer, most = lme4_seconds(path, *problem[:2]), 0.25 if name == "M1" else 1.0
-        detail = f"lme4 {peer:.2f} s; {described(*runs[1])[1]}"
+        detail = f"lme4 {peer:.2f} s; {glmm_seconds(*problem)}{described(*runs[1])[1]}"
         against_target(f"{name}: time over lme4's", runs[1][0] / peer, most=most, detail=detail)
+
+
+def samplers(data, names):
+    """Time NumPyro in the form that a pilot finds best, and compare its posterior with ours."""
+    from bench.peers.mixed import Mixed
+    from bench.peers.samplers import Peer, Settings
+
+    for name in names or PEER_TARGETS:
+        name, *chosen = name.split(":")  # as in M3:partial:diagonal, which skips the pilots
+        problem = workload(data, name)[1:]
+        runs = [fitted(*problem, seed) for seed in range(5)]
+        ours = np.median([summary.ess_bulk.min() / seconds for seconds, _, summary, _ in runs])
+        model, rates = Mixed(runs[0][1]), {}
+        for choice in [tuple(chosen)] if chosen else PEER_FORMS:
+            peer = Peer(model, Settings("numpyro", *choice), PEER_DRAWS)
+            rates[peer] = (
+                0 if chosen else ess_per_second(peer.run(peer.chains(0, PILOT_SECONDS, 1)))
+            )
+        peer = max(rates, key=rates.get)
+        run = peer.run(peer.chains(1))
+        rate = ess_per_second(run)
+        detail = f"{ours:.0f} against {rate:.1f} by {peer.settings}, in {run.seconds:.0f} s"
+        against_target(
+            f"{name}: ESS/s over NumPyro's", ours / rate, least=PEER_TARGETS[name], detail=detail
+        )
+        summary, ess = fitted(*problem, n_draws=5000)[2], diagnose(run.draws).ess_bulk
+        gap = (summary.coef - run.draws.mean(axis=(0, 1))) / summary.sd
+        errors = (gap / np.sqrt(1 / ess + 1 / summary.ess_bulk)).abs().max()
+        ratios = summary.sd / run.draws.std(axis=(0, 1))
+        print(
+            f"    means within {gap.abs().max():.3f} sds and {errors:.1f} Monte Carlo errors; "
+            f"sds {ratios.min():.2f} to {ratios.max():.2f} of NumPyro's, whose ESS is "
+            f"{ess.min():.0f} with {run.n_divergences} divergences"
+        )
+
+
+def ess_per_second(run):
+    return np.nan_to_num(diagnose(run.draws).ess_bulk.min()) / run.seconds
+
+
+def against_stored(summary, peer):
+    """Word the largest gap from the stored coefficients, and count the sds outside our intervals.
+
+    A stored sd under a hundredth of its interval's top is a singular fit, and is not counted.
+    """
+    if not peer:
+        return ""
+    coef = pd.Series(peer["coef"], dtype=float)
+    gap = ((summary.coef - coef) / summary.sd)[coef.index].abs().max()
+    stored = {f"sd({group})": sds[0] for group, sds in peer["sd"].items()}
+    rows = summary.loc[list(stored)].assign(peer=stored.values()).query("peer > upper / 100")
+    n_outside = (~rows.peer.between(rows.lower, rows.upper)).sum()
+    return f"; gap {np.nan_to_num(gap):.2f} sds, {n_outside} sds outside"
 
 
 def suite(data, names):
@@ -95,10 +169,8 @@ def suite(data, names):
         run = fitted(problem["formula"], problem["family"], table)
         is_met, line = described(*run)
         results.append((is_met, run[0]))
-        print(
-            f"{problem['name']:32}{problem['family']:9}{line}{'' if is_met else '  MISSED'}",
-            flush=True,
-        )
+        line += against_stored(run[2], problem.get("peer") or {}) + "  MISSED" * (not is_met)
+        print(f"{problem['name']:34}{problem['family']:9}{line}", flush=True)
     against_target("Problems that meet the bar", sum(r[0] for r in results), least=82, style="d")
     against_target("Median seconds", np.median([r[1] for r in results]), most=0.3)
 
@@ -123,7 +195,7 @@ def large(_, methods):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (workloads, suite, large)}
+    parts = {part.__name__: part for part in (workloads, suite, large, samplers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("part", choices=parts)

@@ -75,6 +75,24 @@ static void sum_and_scale(void *values, const void *covariate, double intercept,
     sums[1] = sum_lanes(moment);
 }
 
+static double softplus(void *slopes, const void *values, const void *weights, ptrdiff_t width) {
+    const vector *x = values, *weight = weights;
+    vector *out = slopes, sum = {0};
+    ptrdiff_t n = width / LANES;
+    /* Two loops, each short enough for its rounds to overlap. Odds fainter than exp(-40) are lost
+     * in rounding, and would be slow subnormal numbers in float32. */
+    for (ptrdiff_t i = 0; i < n; i++)
+        out[i] = vector_exp(at_least((vector)((words)x[i] | (words)splat(-0.0)), -40));
+    for (ptrdiff_t i = 0; i < n; i++) {
+        vector total = 1 + out[i];
+        words is_negative = (words)(x[i] < 0);
+        vector odds = (vector)((is_negative & (words)out[i]) | (~is_negative & (words)splat(1)));
+        out[i] = weight[i] * odds / total;
+        sum += weight[i] * (vector_log(total) + at_least(x[i], 0));
+    }
+    return sum_lanes(sum);
+}
+
 const leapnet_primitives TABLE = {
     .exp = array_exp,
     .log = array_log,
@@ -89,4 +107,5 @@ const leapnet_primitives TABLE = {
     .outer = tile_outer,
     .upper_outer = tile_upper_outer,
     .fold = tile_fold,
+    .softplus = softplus,
 };

@@ -42,6 +42,8 @@ typedef struct {
                         ptrdiff_t n_out, ptrdiff_t width);
     /* out[k] = the total of running sum k */
     void (*fold)(double *out, const void *lanes, ptrdiff_t n);
+    /* Return the sum of weight * log(1 + exp(x)) over a tile's row, and write its slopes. */
+    double (*softplus)(void *slopes, const void *x, const void *weight, ptrdiff_t width);
 } leapnet_primitives;
 
 typedef struct {

@@ -23,6 +23,7 @@ cdef extern from "primitives.h" nogil:
         void (*upper_outer)(
             void*, const void*, const void*, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*fold)(double*, const void*, Py_ssize_t) noexcept nogil
+        double (*softplus)(void*, const void*, const void*, Py_ssize_t) noexcept nogil
 
 
 cdef const Primitives* primitives(size_t item_size) noexcept nogil

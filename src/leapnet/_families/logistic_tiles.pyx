@@ -4,18 +4,16 @@ import numpy as np
 from scipy import special
 
 from cython cimport floating
-from libc.math cimport copysign, copysignf, exp, expm1, log
+from libc.math cimport exp, expm1, log
 from libc.string cimport memset
 
 from leapnet._core.simd cimport Primitives
-from leapnet._families.family_tiles cimport MOST_CASES, OutputTile, TileFamily
+from leapnet._families.family_tiles cimport OutputTile, TileFamily
 
 cdef enum:
     LEVEL_ROOM = 256
 
 MOST_LEVELS = LEVEL_ROOM
-# Odds fainter than this are lost in rounding, and would be slow subnormal numbers in float32.
-cdef double FAINTEST = -40
 
 
 cdef class BinomialTiles(TileFamily):
@@ -39,9 +37,14 @@ cdef class BinomialTiles(TileFamily):
         return self.log_choices
 
     cdef double add_tile(self, OutputTile* tile) noexcept nogil:
-        if tile.item_size == 8:
-            return add_binomial(tile, <double*>tile.outputs)
-        return add_binomial(tile, <float*>tile.outputs)
+        cdef const Primitives* simd = tile.simd
+        cdef Py_ssize_t width = tile.width
+        cdef const char* trials = <char*>tile.targets + width * tile.item_size
+        simd.multiply(tile.work, tile.weight, trials, width)
+        cdef double loss = simd.softplus(tile.delta, tile.outputs, tile.work, width)
+        simd.multiply(tile.work, tile.weight, tile.targets, width)
+        simd.add_scaled(tile.delta, tile.work, -1, tile.delta, width)
+        return simd.dot(tile.work, tile.outputs, width) - loss
 
 
 cdef class OrdinalTiles(TileFamily):
@@ -82,49 +85,13 @@ cdef class OrdinalTiles(TileFamily):
         return add_ordinal(tile, <float*>tile.outputs, self.n_constants)
 
 
-cdef inline void logistic(const Primitives* simd, const floating* x, floating* chance,
-                          floating* softplus, Py_ssize_t size) noexcept nogil:
-    """Write 1 / (1 + exp(-x)) and log(1 + exp(x))."""
-    cdef Py_ssize_t r
-    cdef floating one = 1, half = 0.5, faintest = FAINTEST, value
-    for r in range(size):
-        value = -abs(x[r])
-        softplus[r] = value if value > faintest else faintest
-    simd.exp(softplus, size)
-    for r in range(size):
-        softplus[r] += one
-        if floating is float:
-            chance[r] = half + copysignf(one / softplus[r] - half, x[r])
-        else:
-            chance[r] = half + copysign(one / softplus[r] - half, x[r])
-    simd.log(softplus, size)
-    for r in range(size):
-        softplus[r] += half * (x[r] + abs(x[r]))
-
-
-cdef double add_binomial(OutputTile* tile, floating* output) noexcept nogil:
-    cdef Py_ssize_t r, width = tile.width
-    cdef const floating* successes = <floating*>tile.targets
-    cdef const floating* trials = successes + width
-    cdef const floating* weight = <floating*>tile.weight
-    cdef floating* delta = <floating*>tile.delta
-    cdef floating[MOST_CASES] chance, work
-    logistic(tile.simd, output, &chance[0], &work[0], width)
-    for r in range(width):
-        work[r] = successes[r] * output[r] - trials[r] * work[r]
-    for r in range(width):
-        delta[r] = weight[r] * (successes[r] - trials[r] * chance[r])
-    return tile.simd.dot(weight, work, width)
-
-
 cdef double add_ordinal(OutputTile* tile, floating* output, Py_ssize_t n_gaps) noexcept nogil:
     cdef Py_ssize_t r, k, width = tile.width, middle = 1 + n_gaps // 2
     cdef const floating* levels = <floating*>tile.targets
-    cdef const floating* weight = <floating*>tile.weight
     cdef floating* delta = <floating*>tile.delta
-    cdef floating[2 * MOST_CASES] beyond, chance, loss  # the upper cut's, then the lower cut's
+    cdef floating* beyond = <floating*>tile.work  # the upper cut, and then the lower one
     cdef double[LEVEL_ROOM + 1] gaps, cuts, slopes  # level k lies between cuts k and k + 1
-    cdef double total = 0
+    cdef double loss, total = 0
     cuts[0], cuts[middle], cuts[n_gaps + 2] = -1e30, 0, 1e30
     for k in range(1, n_gaps + 1):
         gaps[k] = exp(tile.constants[k - 1])
@@ -135,14 +102,14 @@ cdef double add_ordinal(OutputTile* tile, floating* output, Py_ssize_t n_gaps) n
     for r in range(width):
         k = <Py_ssize_t>levels[r]
         beyond[r], beyond[width + r] = output[r] - cuts[k + 1], cuts[k] - output[r]
-    logistic(tile.simd, &beyond[0], &chance[0], &loss[0], 2 * width)
-    for r in range(width):
-        delta[r] = weight[r] * (chance[width + r] - chance[r])
+    loss = tile.simd.softplus(delta, beyond, tile.weight, width)
+    loss += tile.simd.softplus(output, beyond + width, tile.weight, width)
     memset(slopes, 0, (n_gaps + 3) * sizeof(double))
     for r in range(width):
         k = <Py_ssize_t>levels[r]
-        slopes[k + 1] += weight[r] * chance[r]
-        slopes[k] -= weight[r] * chance[width + r]
+        slopes[k + 1] += delta[r]
+        slopes[k] -= output[r]
+    tile.simd.add_scaled(delta, output, -1, delta, width)
     for k in range(n_gaps, middle - 1, -1):
         total += slopes[k + 1]
         tile.constant_slopes[k - 1] += gaps[k] * total
@@ -150,4 +117,4 @@ cdef double add_ordinal(OutputTile* tile, floating* output, Py_ssize_t n_gaps) n
     for k in range(1, middle):
         total += slopes[k]
         tile.constant_slopes[k - 1] -= gaps[k] * total
-    return -tile.simd.dot(weight, loss, width) - tile.simd.dot(weight, &loss[width], width)
+    return -loss

@@ -6,18 +6,21 @@ cdef class ArrowFactor:
     cdef Prior prior
     cdef const Primitives* simd
     cdef Py_ssize_t d, n_local, size
+    cdef Py_ssize_t width  # of a row of `cross`, which is a tile
     cdef Py_ssize_t n_free  # leading local weights, which meet no earlier one
     cdef const Py_ssize_t[::1] order, starts, columns, tie_places, tie_sources
     cdef const double[::1] matrix
     cdef Buffer memory
     # The factor, laid out as the matrix is. The corner has a row for each column of its triangle.
     cdef double* corner
-    cdef double* cross  # (d, n_local)
+    cdef double* cross  # (d, width)
     cdef double* within  # the local rows' entries before the diagonal
     cdef double* inverse_diagonal
     cdef double* panels
     cdef double* multipliers
     cdef double* work
+    cdef double* lanes
+    cdef double* products
     cdef double* excess
     # What it was made for.
     cdef double* precisions
@@ -34,6 +37,9 @@ cdef class ArrowFactor:
     cdef void factorise_local(self) noexcept nogil
     cdef void factorise_corner(self) noexcept nogil
     cdef void finish_column(self, Py_ssize_t j, Py_ssize_t start) noexcept nogil
+    cdef void cross_products(self, Py_ssize_t first, const double* rows,
+                             Py_ssize_t n_rows) noexcept nogil
+    cdef void add_cross_rows(self, double* values, double sign) noexcept nogil
     cdef void solve_local(self, double* values) noexcept nogil
     cdef void solve(self, double* values) noexcept nogil
     cdef void solve_transposed(self, double* values) noexcept nogil

@@ -10,7 +10,7 @@ from scipy import sparse
 from libc.math cimport sqrt
 from libc.string cimport memcmp, memcpy, memset
 
-from leapnet._core.simd cimport aligned_bytes, primitives
+from leapnet._core.simd cimport SUM_BYTES, aligned_bytes, primitives
 
 from leapnet._core.likelihood import checked
 
@@ -50,6 +50,10 @@ def filled(matrix, double most_work=np.inf):
             return None, work
     entries = np.ones(count), np.asarray(found)[:count], np.asarray(ends)
     return sparse.csr_array(entries, shape=lower.shape).sorted_indices(), work
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    return aligned_bytes(count * sizeof(double)) // sizeof(double)
 
 
 cdef class ArrowLayout:
@@ -96,9 +100,11 @@ cdef class ArrowLayout:
         self.starts, self.columns = pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
         row_of = np.repeat(np.arange(n_local), np.diff(self.starts))
         entries = within[row_of, self.columns] if len(row_of) else []
-        parts = [border[:, self.order[:d]], border[:, self.order[d:]], entries, np.zeros(d)]
+        corner = np.pad(border[:, self.order[:d]].ravel(), (0, padded(d * d) - d * d))
+        cross = np.pad(border[:, self.order[d:]], [(0, 0), (0, padded(n_local) - n_local)])
+        parts = [corner, cross, entries, np.zeros(d)]
         self.matrix = np.concatenate([*parts, within.diagonal()], axis=None)
-        before = d * (d + n_local)
+        before = corner.size + cross.size
         entry = np.searchsorted(row_of * n_local + self.columns, (high - d) * n_local + low - d)
         self.tie_places = np.select(
             [high == low, is_local], [before + len(row_of) + low, before + entry], low * d + high
@@ -116,17 +122,21 @@ cdef class ArrowFactor:
         cdef Py_ssize_t d = layout.d
         self.d, self.size, self.n_local = d, len(layout.order), len(layout.order) - d
         self.n_free = np.count_nonzero(layout.starts[1:] == 0)
+        self.width = padded(self.n_local)
         sizes = [len(layout.matrix), (d + PANEL) * (d + GROUP), (d + 1) * GROUP, self.size,
-                 prior.n_excess, prior.n_precisions, prior.n_weights, self.size]
-        cdef Py_ssize_t[::1] at = np.cumsum([0, *[aligned_bytes(8 * n) // 8 for n in sizes]])
-        self.memory = Buffer(at[8] * sizeof(double))
+                 prior.n_excess, prior.n_precisions, prior.n_weights, self.size,
+                 d * GROUP * SUM_BYTES // sizeof(double), d * GROUP]
+        cdef Py_ssize_t[::1] at = np.cumsum([0, *[padded(n) for n in sizes]])
+        self.memory = Buffer(at[10] * sizeof(double))
         self.corner = <double*>self.memory.data
-        self.cross, self.within = self.corner + d * d, self.corner + d * self.size
+        self.cross = self.corner + padded(d * d)
+        self.within = self.cross + d * self.width
         self.inverse_diagonal = self.within + self.columns.shape[0]
         self.panels, self.multipliers = self.corner + at[1], self.corner + at[2]
         self.work, self.excess = self.corner + at[3], self.corner + at[4]
         self.precisions, self.weight_precision = self.corner + at[5], self.corner + at[6]
         self.shift = self.corner + at[7]
+        self.lanes, self.products = self.corner + at[8], self.corner + at[9]
 
     def rescaled(self, changes, precisions, new_precisions, double noise):
         """Return rows of changes in the weights, with the same scores under new precisions."""
@@ -171,8 +181,8 @@ cdef class ArrowFactor:
         memcpy(self.precisions, precisions, self.prior.n_precisions * sizeof(double))
         self.noise = noise
         self.prior.expand(self.weight_precision, precisions)
-        for i in range(self.matrix.shape[0]):
-            self.corner[i] = noise * self.matrix[i]
+        memset(self.corner, 0, self.matrix.shape[0] * sizeof(double))
+        self.simd.add_scaled(self.corner, self.corner, noise, &self.matrix[0], self.matrix.shape[0])
         for i in range(self.size):
             self.inverse_diagonal[i] += self.weight_precision[self.order[i]]
         for i in range(self.prior.n_ties):
@@ -182,7 +192,7 @@ cdef class ArrowFactor:
             self.corner[self.tie_places[i]] += self.excess[self.tie_sources[i]]
         self.factorise_local()
         for i in range(self.d):
-            self.solve_local(self.cross + i * self.n_local)
+            self.solve_local(self.cross + i * self.width)
         self.factorise_corner()
         for i in range(self.size):
             self.work[i] = self.inverse_diagonal[i]
@@ -217,7 +227,7 @@ cdef class ArrowFactor:
 
         `panels` has the finished columns as rows of tiles, and the sums go straight after them.
         """
-        cdef Py_ssize_t j, k, first, start = 0, d = self.d
+        cdef Py_ssize_t j, k, first, count, start = 0, d = self.d
         cdef const double* beside
         while start < d:
             first = start - start % PANEL
@@ -229,14 +239,18 @@ cdef class ArrowFactor:
                 self.simd.affine(panel(self, first) + start * PANEL, panel(self, first),
                                  self.multipliers, start, GROUP, PANEL)
                 first += PANEL
-            for j in range(start, min(start + GROUP, d)):
+            count = min(GROUP, d - start)
+            self.cross_products(start, self.cross + start * self.width, count)
+            for j in range(start, start + count):
+                for k in range(j, d):
+                    self.corner[j * d + k] -= self.products[(k - start) * count + j - start]
                 self.finish_column(j, start)
             start += GROUP
 
     cdef void finish_column(self, Py_ssize_t j, Py_ssize_t start) noexcept nogil:
         """Complete a column whose panels hold its sums over the columns before `start`."""
         cdef const Primitives* simd = self.simd
-        cdef Py_ssize_t i, k, low, count, d = self.d, n_local = self.n_local
+        cdef Py_ssize_t i, k, low, count, d = self.d
         cdef Py_ssize_t first = j - j % PANEL
         cdef double* column = self.corner + j * d
         cdef double* tile
@@ -248,9 +262,6 @@ cdef class ArrowFactor:
         for k in range(start, j):
             simd.add_scaled(column + j, column + j, -self.corner[k * d + j],
                             self.corner + k * d + j, d - j)
-        if n_local:
-            for i in range(j, d):
-                column[i] -= simd.dot(self.cross + i * n_local, self.cross + j * n_local, n_local)
         column[j] = sqrt(column[j] + self.inverse_diagonal[j])
         cdef double scale = 1 / column[j]
         for i in range(j + 1, d):
@@ -264,6 +275,22 @@ cdef class ArrowFactor:
             memcpy(panel(self, first) + j * PANEL + low - first, column + low,
                    count * sizeof(double))
             first += PANEL
+
+    cdef void cross_products(self, Py_ssize_t first, const double* rows,
+                             Py_ssize_t n_rows) noexcept nogil:
+        """Set `products` to the rows of `cross` from `first` on, times those of a tile."""
+        cdef Py_ssize_t count = self.d - first
+        memset(self.lanes, 0, count * n_rows * SUM_BYTES)
+        self.simd.outer(self.lanes, self.cross + first * self.width, rows, count, n_rows,
+                        self.width)
+        self.simd.fold(self.products, self.lanes, count * n_rows)
+
+    cdef void add_cross_rows(self, double* values, double sign) noexcept nogil:
+        """Add to the local values the rows of `cross`, times the corner's values."""
+        memcpy(self.multipliers, values, self.d * sizeof(double))
+        self.multipliers[self.d] = 0  # the bias
+        self.simd.affine(self.work, self.cross, self.multipliers, self.d, 1, self.width)
+        self.simd.add_scaled(values + self.d, values + self.d, sign, self.work, self.n_local)
 
     cdef void solve_local(self, double* values) noexcept nogil:
         cdef const double* inverse = self.inverse_diagonal + self.d
@@ -280,10 +307,11 @@ cdef class ArrowFactor:
         """Multiply by the factor's inverse."""
         cdef Py_ssize_t i, d = self.d, n_local = self.n_local
         self.solve_local(values + d)
+        memcpy(self.work, values + d, n_local * sizeof(double))
+        memset(self.work + n_local, 0, (self.width - n_local) * sizeof(double))
+        self.cross_products(0, self.work, 1)
         for i in range(d):
-            if n_local:
-                values[i] -= self.simd.dot(self.cross + i * n_local, values + d, n_local)
-            values[i] *= self.inverse_diagonal[i]
+            values[i] = (values[i] - self.products[i]) * self.inverse_diagonal[i]
             self.simd.add_scaled(values + i + 1, values + i + 1, -values[i],
                                  self.corner + i * d + i + 1, d - i - 1)
 
@@ -294,8 +322,7 @@ cdef class ArrowFactor:
         for i in range(d - 1, -1, -1):
             values[i] -= self.simd.dot(self.corner + i * d + i + 1, values + i + 1, d - i - 1)
             values[i] *= self.inverse_diagonal[i]
-            if n_local:
-                self.simd.add_scaled(local, local, -values[i], self.cross + i * n_local, n_local)
+        self.add_cross_rows(values, -1)
         for i in range(n_local - 1, self.n_free - 1, -1):
             value = local[i] = local[i] * self.inverse_diagonal[d + i]
             for entry in range(self.starts[i], self.starts[i + 1]):
@@ -311,9 +338,8 @@ cdef class ArrowFactor:
             for entry in range(self.starts[i], self.starts[i + 1]):
                 local[self.columns[entry]] += self.within[entry] * local[i]
             local[i] /= self.inverse_diagonal[d + i]
+        self.add_cross_rows(values, 1)
         for i in range(d):
-            if n_local:
-                self.simd.add_scaled(local, local, values[i], self.cross + i * n_local, n_local)
             values[i] = self.simd.dot(self.corner + i * d + i, values + i, d - i)
 
 

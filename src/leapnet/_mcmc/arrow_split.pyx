@@ -213,7 +213,7 @@ cdef class ArrowSplit(Split):
         cdef double* here = self.ellipse_work
         cdef double* other = here + size
         cdef double* trial = other + size
-        cdef double sd, value, gain, spread, power = 0.5 * (FREEDOM + size)
+        cdef double sd, value, gain, spread = 0, power = 0.5 * (FREEDOM + size)
         cdef double least = density - exponential(rng), angle = 0, low = 0, high = 0
         for i in range(size):
             if nodes[i] < last:

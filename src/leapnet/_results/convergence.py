@@ -229,13 +229,17 @@ def smallest_ess(quantities: Mapping[str, Floats]) -> float:
     return float(np.fmin.reduce(_diagnose_all(quantities)[1:], axis=None, initial=np.nan))
 
 
-def mixes_well(quantities: Mapping[str, Floats], reported: Collection[str] = ()) -> bool:
-    """Say whether every R-hat and ESS would pass, with no allowance for the ``reported`` ones."""
-    if (_diagnose_all({name: quantities[name] for name in reported})[0] >= LIMITS.r_hat).any():
-        return False
+def mixing(quantities: Mapping[str, Floats], reported: Collection[str] = ()) -> tuple[float, bool]:
+    """Return the smallest ESS, and whether every R-hat and ESS would pass.
+
+    The R-hats of the ``reported`` quantities get no allowance for chance.
+    """
     r_hat, bulk, tail = _diagnose_all(quantities)
-    n_chains = len(next(iter(quantities.values())))
-    return not _poor_mixing(r_hat, np.fmin(bulk, tail), n_chains, str)
+    sizes = [math.prod(values.shape[2:]) for values in quantities.values()]
+    is_reported = np.repeat([name in reported for name in quantities], sizes)
+    ess, n_chains = np.fmin(bulk, tail), len(next(iter(quantities.values())))
+    is_poor = (r_hat[is_reported] >= LIMITS.r_hat).any() or _poor_mixing(r_hat, ess, n_chains, str)
+    return float(np.fmin.reduce(ess, initial=np.nan)), not is_poor
 
 
 def _by_predictions(verdict: Convergence, monitored: Monitored) -> Convergence:

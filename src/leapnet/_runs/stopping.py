@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leapnet._contracts import Settings
-from leapnet._results.convergence import LIMITS, mixes_well, smallest_ess
+from leapnet._results.convergence import LIMITS, mixing, smallest_ess
 from leapnet._results.monitoring import Monitored
 from leapnet._typing import Floats
 
@@ -82,13 +82,13 @@ def _share_for_predictions(monitored: Monitored, n_draws: int) -> float:
 def _share_for_summaries(monitored: Monitored, n_draws: int) -> float:
     """Aim at the customary ESS of 400, which leaves a mean an error of 5% of its posterior sd."""
     quantities = monitored.quantities
-    ess = smallest_ess(quantities)
+    ess, mixes_well = mixing(quantities, monitored.reported)
     if n_draws >= _FIRST_ESS_STALL and not monitored.reported:
         half = {name: values[:, : values.shape[1] // 2] for name, values in quantities.items()}
         if not smallest_ess(half) < _STALLED**2 * ess:
             return 1.0
     share = ess / (2 * LIMITS.ess)
-    return share if share < 1 else float(mixes_well(quantities, monitored.reported))
+    return share if share < 1 else float(mixes_well)
 
 
 def _is_climbing(log_likelihood: Floats) -> bool:

@@ -18,6 +18,10 @@ cdef double FLOOR = LEAST_VARIANCE
 # Each block of rows has its own sum for every group, and so needs this many rows for each.
 cdef Py_ssize_t ROWS_PER_SUM = 8
 
+# Without slopes, a tile's rows may share one effect, or take consecutive ones.
+cdef enum:
+    SCATTERED, SHARED, CONSECUTIVE
+
 
 cdef class RowLikelihood(TiledLikelihood):
     """The weights are those of the inputs, any intercept, log sigma if the family has noise, the
@@ -30,7 +34,7 @@ cdef class RowLikelihood(TiledLikelihood):
     cdef Py_ssize_t offset_column, weight_column  # the former is -1 if there is none
     cdef const Py_ssize_t[::1] slope_columns  # -1 where every slope is one
     cdef const int[:, ::1] places  # of each term's effect in each row, among the weights
-    cdef const unsigned char[:, ::1] is_uniform  # whether a tile's rows share one plain effect
+    cdef const unsigned char[:, ::1] patterns  # of each term's places in each tile
 
     def __cinit__(self, inputs, targets, TileFamily family not None, weight, offset, groups, slopes,
                   sizes, bint has_intercept, dtype, transform=np.asarray):
@@ -76,8 +80,10 @@ cdef class RowLikelihood(TiledLikelihood):
         )
         width = self.tiles.width
         whole = places[:, :n_rows // width * width].reshape(self.n_terms, n_rows // width, width)
-        is_uniform = (whole.min(axis=2) == whole.max(axis=2)) & ~has_slope[:, None]
-        self.is_uniform = np.pad(is_uniform, [(0, 0), (0, 1)]).astype(np.uint8, order="C")
+        steps = np.diff(whole)
+        patterns = SHARED * (steps == 0).all(axis=2) + CONSECUTIVE * (steps == 1).all(axis=2)
+        patterns[has_slope] = SCATTERED
+        self.patterns = np.pad(patterns, [(0, 0), (0, 1)]).astype(np.uint8, order="C")
         self.n_blocks = max(min(self.n_blocks, n_rows // (ROWS_PER_SUM * self.n_weights + 1)), 1)
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
@@ -136,6 +142,8 @@ cdef void pass_over_tiles(RowLikelihood model, Py_ssize_t first, Py_ssize_t stop
     cdef floating* rows
     cdef const floating* values
     cdef const int* places
+    cdef const double* effects
+    cdef double* own_sums
     cdef double total, noise = model.noise(weights)
     cdef bint has_intercept = model.first_own > p
     cdef OutputTile part
@@ -153,8 +161,12 @@ cdef void pass_over_tiles(RowLikelihood model, Py_ssize_t first, Py_ssize_t stop
             simd.add_scaled(output, output, 1, rows + model.offset_column * width, width)
         for term in range(model.n_terms):
             places, column = &model.places[term, tile * full], model.slope_columns[term]
-            if model.is_uniform[term, tile]:
+            if model.patterns[term, tile] == SHARED:
                 simd.add_scaled(output, output, weights[places[0]], ones, width)
+            elif model.patterns[term, tile] == CONSECUTIVE:
+                effects = weights + places[0]
+                for r in range(width):
+                    output[r] += <floating>effects[r]
             elif column < 0:
                 for r in range(width):
                     output[r] += <floating>weights[places[r]]
@@ -174,14 +186,18 @@ cdef void pass_over_tiles(RowLikelihood model, Py_ssize_t first, Py_ssize_t stop
         if has_intercept:
             sums[p] += total
         for term in range(model.n_terms):
-            values, column = delta, model.slope_columns[term]
-            if model.is_uniform[term, tile]:
-                sums[model.places[term, tile * full]] += total
-                continue
-            if column >= 0:
+            places, column = &model.places[term, tile * full], model.slope_columns[term]
+            if model.patterns[term, tile] == SHARED:
+                sums[places[0]] += total
+            elif model.patterns[term, tile] == CONSECUTIVE:
+                own_sums = sums + places[0]
+                for r in range(width):
+                    own_sums[r] += delta[r]
+            elif column < 0:
+                scatter(sums, places, delta, width // 4)
+            else:
                 simd.multiply(work, delta, rows + column * width, width)
-                values = work
-            scatter(sums, &model.places[term, tile * full], values, width // 4)
+                scatter(sums, places, work, width // 4)
     simd.fold(sums, lanes, p)
 
 
