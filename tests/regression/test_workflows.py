@@ -81,7 +81,7 @@ def test_runs_are_shorter_when_asked_or_when_draws_are_large(monkeypatch):
     frame, model = simulated("gaussian"), Regression("y ~ x + (1 | g)", random_state=0)
     assert model.fit(frame).posterior_.n_draws == 1000
     assert model.set_params(target_ess=400).fit(frame).posterior_.n_draws < 500
-    monkeypatch.setattr("leapnet._regression.estimator._USUAL_BYTES", 1)
+    monkeypatch.setattr("leapnet._runs.stopping._CHEAP_VALUES", 1)
     assert model.set_params(target_ess=None).fit(frame).posterior_.n_draws < 1000
 
 

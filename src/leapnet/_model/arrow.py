@@ -70,7 +70,8 @@ class Arrow:
 
     def sparse(self) -> Any:
         """Return the matrix in the order of the weights."""
-        side, places = self.cross.reshape(-1, len(self.dense)), np.arange(len(self.blocks) + 1)
+        side = self.cross.reshape(self.local.size, len(self.dense))
+        places = np.arange(len(self.blocks) + 1)
         blocks = sparse.bsr_array((self.blocks, places[:-1], places), shape=(len(side),) * 2)
         order = np.argsort(np.append(self.dense, self.local))
         return bordered(self.corner, side, blocks)[order][:, order]

@@ -17,7 +17,7 @@ from leapnet._typing import Floats, Integers
 
 # Precisions start no higher than this: the data then set them from above, in a step or two.
 _WEAK_PRECISION = 10.0
-_PAIRS, _SKEW_STEP = 32, 0.1
+_PAIRS, _SKEW_STEP = 32, 0.02
 
 
 class Cost:
@@ -91,12 +91,13 @@ class Cost:
 
     def skew(self, mode: Floats, gaussian: Factorised, held: Integers) -> Floats:
         """Return the way from the mode to the mean, to first order in the third derivatives."""
-        bends = -2 * _PAIRS * self.evaluate(mode)[1]
-        for step in self._steps(gaussian):
+        gradient, bends = self.evaluate(mode)[1], np.zeros(len(mode))
+        for share, step in self._axes(gaussian):
             step[held] = 0
-            bends += sum(self.evaluate(mode + sign * _SKEW_STEP * step)[1] for sign in (-1, 1))
+            ends = sum(self.evaluate(mode + sign * _SKEW_STEP * step)[1] for sign in (-1, 1))
+            bends += share * (ends - 2 * gradient)
         bends[held] = 0
-        return -gaussian.solve(bends) / (2 * _PAIRS * _SKEW_STEP**2)
+        return -gaussian.solve(bends) / (2 * _SKEW_STEP**2)
 
     def matrix(self, hessian: Hessian) -> Matrix:
         """Return a Hessian in the form that is quickest to factorise."""
@@ -183,6 +184,20 @@ class Cost:
                 scores = rng.standard_normal(self.local.shape)
                 step[self.local] += np.einsum("gi,gij->gj", scores, gaussian.local_root)
             yield step
+
+    def _axes(self, gaussian: Factorised) -> Iterator[tuple[float, Floats]]:
+        """Yield steps whose outer products, each times its share, stand for the covariance.
+
+        An arrow's blocks all step at once. Where rows meet, random signs cancel their products.
+        """
+        yield from ((1.0, step.copy()) for step in gaussian.inverse_root)
+        if isinstance(gaussian, ArrowCurvature) and self.local.size:
+            rng, count = np.random.default_rng(0), 1 if self.model.is_sum_over_rows else _PAIRS
+            for signs in rng.choice([-1.0, 1.0], (count, len(self.local), 1)):
+                for axes in gaussian.local_root.transpose(1, 0, 2):
+                    step = np.zeros(self.coordinates.parameters.n_weights)
+                    step[self.local] = signs * axes
+                    yield 1 / count, step
 
     def _kernel(self, by_cell: bool) -> Likelihood:
         if (by_cell := by_cell or self._needs_cells) not in self._kernels:

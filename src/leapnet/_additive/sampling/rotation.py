@@ -31,6 +31,8 @@ _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 # A Gibbs draw frees a precision where the Gaussian is off, but dilutes the negative correlation of
 # its other move. From so much information for each weight there is none.
 _AMPLE_INFORMATION = 50
+# With fewer events than both of these, a split update sticks under weak priors after its trial.
+_FEW_EVENTS, _FEW_PER_INPUT = 30, 2
 # From so many inputs in all, a pass waits for memory, and float32 is over twice as fast.
 _MANY_VALUES = 100_000
 # The margin for close tests is a multiple of the spread of float32's errors over some draws. Past
@@ -118,7 +120,8 @@ def rotated_plan(model: AdditiveModel, cost: Cost, fit: Laplace, dtype: str) -> 
 def rotated_candidates(plan: AdditivePlan, kernels: Kernels) -> list[Candidate]:
     """Return the split sweeps that are worth a trial here, cheapest first."""
     model = plan.basis.model
-    total = model.information.sum()
+    if (total := model.information.sum()) < min(_FEW_EVENTS, _FEW_PER_INPUT * model.n_inputs):
+        return []
     # An input's fourth moment is, for a rare category, about one over its share.
     on_rarest = total / column_moment(model.inputs, model.weight, 4).max(initial=1.0)
     is_ample = total >= _AMPLE_INFORMATION * model.parameters.n_weights

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import gammainccinv, ndtr, ndtri
 
 from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit
@@ -69,7 +69,14 @@ def describe_group_sds(fit: Fit[SurvivalProblem], prob: float) -> Described:
 
     if not isinstance(fit, PointFit):
         return by_cause(fit.problem, names), describe(values(draws), prob, chains=fit.has_chains)
-    gaussian = replace(fit.estimate.gaussian, root=np.zeros((0, draws.n_weights)), local_root=None)
+    if (gaussian := fit.estimate.gaussian).precision_root is None:  # Format 2 has Gamma factors.
+        sd, named = values(gaussian.centre()).ravel(), readout.parameters.named_precisions
+        nodes = [named[f"{term.name}_precision"] for term in readout.design.groups]
+        shape = np.stack([node.take(gaussian.precision_shape) for node in nodes], axis=-1).ravel()
+        low, high = (sd * np.sqrt(shape / gammainccinv(shape, (1 + s * prob) / 2)) for s in (-1, 1))
+        columns = {"mean": sd, "sd": sd / (2 * np.sqrt(shape)), "lower": low, "upper": high}
+        return by_cause(fit.problem, names), columns
+    gaussian = replace(gaussian, root=np.zeros((0, draws.n_weights)), local_root=None)
     columns = describe(values(gaussian.draws(0, 1, _SD_DRAWS)), prob, chains=False)
     return by_cause(fit.problem, names), columns | {"mean": values(gaussian.centre()).ravel()}
 
