@@ -101,7 +101,9 @@ def test_new_groups_are_averaged_over(family):
     error = truth.mean().std(axis=-1) / np.sqrt(n)
     scores = (model.predict_draws(row)[..., 0] - means) / error
     assert abs(np.median(scores)) < 0.2 and scores.std() < 1.3
-    centre = np.median(means) if family in ("poisson", "negative_binomial") else means.mean()
+    centre = means.mean()
+    if family in ("poisson", "negative_binomial"):
+        centre = min(centre, np.quantile(means, 0.75))
     y = np.full(n, row.y.iloc[0])
     logs = (truth.logpdf if family in ("gaussian", "student") else truth.logpmf)(y)
     for rows in (row, row.assign(g=99)):

@@ -101,6 +101,7 @@ class Design:
         weight: Floats | None = None,
         portion: Floats | float = 1.0,
         marker: Floats | None = None,
+        n_events: float = 0.0,
         trust: Collection[str] = (),
         draws_gaps: bool = True,
         **reading: Any,
@@ -109,8 +110,8 @@ class Design:
 
         ``exclude`` names the outcome's columns, beside those of a left side, which ``response``
         allows. Rows of weight 0 have no say, and are zeros. A row
-        that is only a ``portion`` of a subject has that much say. ``marker`` is as in
-        :class:`Training`, and the rest goes to :meth:`Encoding.fit`.
+        that is only a ``portion`` of a subject has that much say. ``marker`` and ``n_events``
+        are as in :class:`Training`, and the rest goes to :meth:`Encoding.fit`.
         """
         parsed, table = parse_formula(formula, response), Table(X)
         if not table.n_rows:
@@ -130,7 +131,7 @@ class Design:
             say = weight * portion
             size = float(say.sum())
             marker = np.zeros(table.n_rows) if marker is None else marker
-            data = Training(parsed, source, values, say / size, size, marker, trust)
+            data = Training(parsed, source, values, say / size, size, marker, trust, n_events)
             coded, terms = _learn(calls, data)
             rest = _evaluate(terms, values)
             used = {v.column for v in values.variables}.union(*(t.variables for t in terms))

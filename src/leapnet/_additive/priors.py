@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from leapnet._additive.design import Design
-from leapnet._additive.linear_prior import term_basis
+from leapnet._additive.linear_prior import Steps, term_basis
 from leapnet._additive.span import Span
 from leapnet._additive.terms import Groups
 from leapnet._additive.terms.linear import LinearTerm
@@ -45,12 +45,15 @@ class PriorOptions(NamedTuple):
     n_events : float
         The events, or the rows of a real outcome. If they are too few for the columns that a dot
         sweeps in, those are shrunk. Infinity keeps them under ``shared``.
+    steps : Steps, optional
+        What a shared Normal is stated for, in place of the columns' sds.
     """
 
     shared: Gamma | Normal
     is_ard: bool
     named: Mapping[str, Prior]
     n_events: float = math.inf
+    steps: Steps | None = None
 
 
 class PriorBlock(NamedTuple):
@@ -143,8 +146,10 @@ class TermPriors:
                 basis[own, own] *= prior.sd * linear.scale[term.columns]
                 continue
             is_simple = len(term.factors) == stop - start == 1 and not term.margins
-            if not (is_simple or is_wide[start]):
-                columns, vectors = term_basis(term, linear, design.variables, inputs, weight, fixed)
+            steps = options.steps if isinstance(prior, Normal) else None
+            if steps or not (is_simple or is_wide[start]):
+                find = steps.basis if steps else term_basis
+                columns, vectors = find(term, linear, design.variables, inputs, weight, fixed)
                 basis[:, own], is_used[own] = 0, np.arange(stop - start) < vectors.shape[1]
                 basis[[before[j] for j in columns], own.start : own.start + vectors.shape[1]] = (
                     vectors
@@ -219,9 +224,11 @@ def _sharing(design: Design, options: PriorOptions) -> list[tuple[tuple[str, str
     ridge = ("ridge", ""), given.get("ridge", Gamma(1.0, min(_RIDGE_RATE, 1 / max(n_ridge, 1))))
     weak = [t for t in terms if not (t.is_ridge or t.label in given)]
     n_swept, swept = n_varying(term for term in weak if term.is_dotted), None
-    if n_swept and options.n_events < _ENOUGH_EVENTS * n_swept:
+    name = "coef_precision" if all(term.is_dotted for term in weak) else "dot"
+    if "." in given:
+        swept = (name, ""), given["."]
+    elif n_swept and options.n_events < _ENOUGH_EVENTS * n_swept:
         ends = [_TOO_FEW_EVENTS, _ENOUGH_EVENTS], np.log([1 / n_swept, _WEAK_RATE])
-        name = "coef_precision" if all(term.is_dotted for term in weak) else "dot"
         swept = (name, ""), Gamma(1.0, np.exp(np.interp(options.n_events / n_swept, *ends)))
 
     def of(term: LinearTerm) -> tuple[tuple[str, str], Prior]:
@@ -270,6 +277,8 @@ def _checked(given: Mapping[str, Prior], design: Design) -> dict[str, Prior]:
     meant |= {term.name: [term.name] for term in design.terms if term.prior is not None}
     if any(term.is_ridge for term in design.linear.terms):
         meant["ridge"] = ["ridge"]
+    if any(term.is_dotted for term in design.linear.terms):
+        meant.setdefault(".", ["."])
     offered = list(meant)
     for term in design.terms:
         for alias in set(term.aliases).difference(offered):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 from uuid import UUID
 
@@ -244,7 +245,7 @@ def _from_objects(items: list[Any], title: str) -> Vector:
     levels = sorted(set(labels.values()), key=lambda label: (isinstance(label, str), label))
     position = {label: index for index, label in enumerate(levels)}
     code = {item: position[label] for item, label in labels.items()}
-    codes = np.fromiter((code.get(item, -1) for item in items), np.intp, len(items))
+    codes = np.fromiter(map(code.get, items, repeat(-1)), np.intp, len(items))
     return Vector(title, codes, _label_array(levels))
 
 

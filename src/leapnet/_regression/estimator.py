@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.utils import RegressorTags, Tags
 
 from leapnet._additive.design import parse_formula
@@ -31,7 +32,14 @@ from leapnet._runs.fit import sample
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
-_USUAL_DRAWS = 1000
+# The draws before a chain's first check. Between these, they add up to so many rows read.
+_USUAL_DRAWS, _CHEAP_ROWS = (500, 1000), 4_000_000
+
+
+def _sample(problem: RegressionProblem, settings: Settings) -> Fit[RegressionProblem]:
+    # An ESS of 400 settles a mean, but leaves the ends of an interval to vary with the seed.
+    least = int(np.clip(_CHEAP_ROWS // len(problem.model.rows), *_USUAL_DRAWS))
+    return sample(problem, replace(settings, least_auto_draws=least))
 
 
 def _laplace(problem: RegressionProblem, settings: Settings) -> Fit[RegressionProblem]:
@@ -65,7 +73,7 @@ class Regression(RegressionPredictions):
     n_warmup : "auto" or int
     n_draws : "auto" or int
         The draws kept in each chain, one from every ``thin`` sweeps. "auto" takes 1,000, or fewer
-        with thousands of groups, and goes on until the chains have converged with an ESS of 400 or
+        with thousands of rows, and goes on until the chains have converged with an ESS of 400 or
         have stopped gaining. To "laplace" it is 1,000.
     max_time : float, optional
         Seconds for one call of ``fit`` or ``extend``, which always ends with a model that predicts.
@@ -114,7 +122,7 @@ class Regression(RegressionPredictions):
     """
 
     _methods: ClassVar = {
-        "mcmc": Method("MCMC", sample, ("sampler", "checkpoint")),
+        "mcmc": Method("MCMC", _sample, ("sampler", "checkpoint")),
         "laplace": Method("Laplace approximation", _laplace),
     }
     _problem_class = RegressionProblem
@@ -232,10 +240,6 @@ class Regression(RegressionPredictions):
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
         return problem
-
-    def _settings(self) -> Settings:
-        # An ESS of 400 settles a mean, but leaves the ends of an interval to vary with the seed.
-        return replace(super()._settings(), least_auto_draws=_USUAL_DRAWS)
 
     def _view(self) -> RegressionView:
         return RegressionView(self._fit, self._threads())

@@ -20,8 +20,8 @@ from leapnet._regression.likelihood.row_kernel import RowLikelihood
 from leapnet._typing import Floats
 
 _STUDENT, _DISPERSED = StudentNoise(1, is_student=True), Counts(1, is_dispersed=True)
-# The prior sds of the likelihood's own weights. All but the intercept are logarithms.
-_PRIOR_SDS = {"intercept": 2.5, "sigma": 2.0, "df": 1.0, "dispersion": 2.5, "gap": 1.5}
+# The prior sds of the likelihood's own logarithms.
+_PRIOR_SDS = {"sigma": 2.0, "df": 1.0, "dispersion": 2.5, "gap": 1.5}
 # Curvatures are differences of slopes over this step.
 _STEP = 1e-4
 
@@ -39,6 +39,8 @@ class RegressionModel(AdditiveModel):
         None is one trial in each row.
     n_levels : int
         Of an ordinal target. Its thresholds always have a free level, so it has an intercept.
+    level_sd : float
+        The prior sd of the intercept.
     own_mean : float array, optional
         The baseline's prior mean, where the rows cannot give it.
     """
@@ -49,6 +51,7 @@ class RegressionModel(AdditiveModel):
     trials: Floats | None = None
     n_levels: int = 0
     has_intercept: bool = True
+    level_sd: float = 2.5
     own_mean: Floats | None = None
     time_basis: Floats = field(default_factory=lambda: np.zeros((0, 1)))
 
@@ -64,7 +67,7 @@ class RegressionModel(AdditiveModel):
     def baseline(self) -> Baseline:
         mean = self._typical() if self.own_mean is None else self.own_mean
         labels = [f"gap {k}" if kind == "gap" else kind for k, kind in enumerate(self._kinds)]
-        return Baseline("own", "parameter", labels, mean, _PRIOR_SDS["intercept"])
+        return Baseline("own", "parameter", labels, mean, self.level_sd)
 
     @property
     def baseline_shape(self) -> tuple[int, int]:
@@ -72,7 +75,7 @@ class RegressionModel(AdditiveModel):
 
     @cached_property
     def baseline_basis(self) -> Basis:
-        sds = np.array([_PRIOR_SDS[kind] for kind in self._kinds])
+        sds = np.array([_PRIOR_SDS.get(kind, self.level_sd) for kind in self._kinds])
         return Basis(np.eye(len(sds)), 0, 0.0, sds**-2.0)
 
     @property

@@ -36,8 +36,8 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         """Return each row's mean target and, if asked, the sd of a new one.
 
         For a binomial that is the probability of success in one trial, and under ``log(y)`` the
-        mean of the log. Ordinal levels count as their own numbers, or else as 1, 2, ... For counts
-        in new groups it is the posterior median of the mean, which a few vast draws would swamp.
+        mean of the log. Ordinal levels count as their own numbers, or else as 1, 2, ... A mean
+        count is capped at the upper quartile of its draws, lest a few vast ones swamp it.
         """
         predictor, new = self._predictor(), self._rows(X)
         return (predictor.mean(new), predictor.sd(new)) if return_std else predictor.mean(new)

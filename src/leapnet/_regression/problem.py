@@ -159,7 +159,7 @@ class RegressionProblem:
         return identity
 
     def record(self) -> Record:
-        own = pick(self.model, "family", "n_levels", "has_intercept", "own_mean")
+        own = pick(self.model, "family", "n_levels", "has_intercept", "level_sd", "own_mean")
         own["adjustments"] = [tuple(adjustment) for adjustment in self.adjustments]
         return {
             "encoding": self.design.record(),

@@ -1,5 +1,6 @@
 """From a user's table and options to a regression problem, within the stated limits."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from leapnet._additive.design import Design, parse_formula
 from leapnet._additive.limits import check_n_weights
+from leapnet._additive.linear_prior import Steps
 from leapnet._additive.priors import Prior, PriorOptions, TermPriors, find_span
 from leapnet._additive.terms import Offset
 from leapnet._additive.uncertainty.clusters import read_clusters
@@ -26,6 +28,8 @@ from leapnet._typing import Floats
 from leapnet.priors import Gamma, HalfT, Normal
 
 _COEF_SD = 2.5
+# A measurement may tell as much of a curve as so many events do.
+_EVENTS_PER_NUMBER = 10
 
 
 def check_prior(prior: Any) -> None:
@@ -59,6 +63,7 @@ def read_problem(
     if options["family"] == "ordinal" and not formula.has_intercept:
         raise ValueError("An ordinal model has thresholds, and no intercept to remove. Drop the 0.")
     targets, observed = Targets.fit(options["family"], formula.left, X, y, weight, trust)
+    n_events = _n_events(targets, observed, weight)
     design, rows = Design.fit(
         options["formula"],
         X,
@@ -66,6 +71,7 @@ def read_problem(
         exclude=named_columns(y, sample_weight, cluster),
         weight=weight,
         marker=observed.values,
+        n_events=_EVENTS_PER_NUMBER * weight.sum() if targets.is_real else n_events,
         missing=options["missing"],
         unseen=options["unseen"],
         # A real target's offset is in its own units, so it may be of any size.
@@ -90,13 +96,23 @@ def read_problem(
 
     given = options["prior"] or {}
     named = {name: _on_scale(prior, targets.scale) for name, prior in given.items()}
-    priors = PriorOptions(Normal(0.0, _COEF_SD), False, named, _n_events(targets, observed, weight))
+    # A Gaussian target's own sd bounds every effect per sd of its input.
+    steps = None
+    if targets.family != "gaussian":
+        steps = Steps.of(design.linear, rows.inputs, weight, may_narrow=not targets.is_real)
+    n_events = n_events if targets.levels is not None else min(n_events, weight.sum())
+    priors = PriorOptions(Normal(0.0, _COEF_SD), False, named, n_events, steps)
     arguments, span = (design, rows.inputs, weight, priors), None
     if len(design.names) > len(rows):
         span = find_span(*arguments, entropy_from(options["random_state"]))
+    terms = TermPriors.of(*arguments, span)
+    # The intercept is the predictor at the mean input, which a long tail takes far from most rows.
+    reach = 0.0
+    if steps and span is None:
+        reach = float(np.linalg.norm(steps.excess[:, None] * terms.basis))
     model = RegressionModel(
         rows=rows if span is None else replace(rows, inputs=span.narrow(rows.inputs)),
-        terms=TermPriors.of(*arguments, span),
+        terms=terms,
         input_names=design.names if span is None else span.names(design.names),
         span=span,
         family=targets.family,
@@ -105,11 +121,12 @@ def read_problem(
         row_weight=weight,
         n_levels=len(targets.scores) if targets.family == "ordinal" else 0,
         has_intercept=design.has_intercept,
+        level_sd=math.hypot(_COEF_SD, reach),
     )
     if not model.layout.groups.stop:
         raise ValueError("The formula leaves nothing to estimate. The model with no inputs is '1'.")
     check_n_weights(model, in_turn=True)
-    note = prior_note(design, model.terms, targets.scale, given, _COEF_SD)
+    note = prior_note(design, model, targets.scale, given, _COEF_SD, steps)
     problem = RegressionProblem(model, design, targets, note)
     clusters = None if clusters is None else clusters[counted]
     return adjusted(replace(problem, cluster=clusters), options["random_state"])
@@ -122,7 +139,7 @@ def _n_events(targets: Targets, observed: Observed, weight: Floats) -> float:
         return float(min(weight @ values, weight @ (trials - values)))
     if targets.family == "ordinal":
         return float(weight.sum() - np.bincount(targets.to_model(values).astype(int), weight).max())
-    return float(weight.sum() if targets.is_real else min(weight @ values, weight.sum()))
+    return float(weight.sum() if targets.is_real else weight @ values)
 
 
 def _on_scale(prior: Prior, scale: float) -> Prior:

@@ -57,7 +57,7 @@ class Targets:
     center, scale : float
         The model sees a real target as ``(y - center) / scale``.
     log_scale : float
-        What that adds to the training rows' log-likelihood.
+        What that, and any logarithm, add to the training rows' log-likelihood.
     """
 
     family: str
@@ -111,7 +111,8 @@ class Targets:
         center, scale = (float(x[0]) for x in center_and_scale(bulk, weight)[:2])
         if not has_intercept:
             center, scale = 0.0, float(np.hypot(center, scale))
-        return replace(self, center=center, scale=scale, log_scale=weight.sum() * np.log(scale))
+        log_scale = weight @ (np.log(scale) + self.is_log * values)
+        return replace(self, center=center, scale=scale, log_scale=float(log_scale))
 
     def trials(self, X: Any, trials: Any) -> Floats:
         """Return the new rows' numbers of trials: as given, or as the left side implies."""
@@ -150,7 +151,12 @@ class Targets:
     @property
     def is_logarithmic(self) -> bool:
         """Whether the exponential of a coefficient is a ratio."""
-        return not self.is_real or (self.left is not None and self.left.kind == "log")
+        return not self.is_real or self.is_log
+
+    @property
+    def is_log(self) -> bool:
+        """Whether the left side is ``log(y)``."""
+        return self.left is not None and self.left.kind == "log"
 
     @property
     def scores(self) -> Floats:
@@ -210,9 +216,9 @@ class Targets:
             given = self._observed(_columns(self.family, None, X, y, weight), weight)
         except ValueError:
             given = Observed(np.full(len(weight), np.nan), observed.trials)
-        if not np.allclose(
-            np.array(given)[:, weight > 0], np.array(observed)[:, weight > 0], 1e-9, 0
-        ):
+        found, wanted = np.array(given)[:, weight > 0], np.array(observed)[:, weight > 0]
+        is_column = self.is_log and np.allclose(found[0], np.exp(wanted[0]), 1e-9, 0)
+        if not (is_column or np.allclose(found, wanted, 1e-9, 0)):
             raise ValueError(
                 f"The formula takes its targets from X, as {self.name}, and y differs from them. "
                 "Leave out y, or the formula's left side."

@@ -49,7 +49,7 @@ class Call(NamedTuple):
     """One term as written: ``kind`` is ``linear``, ``|`` or a function's name, at the place ``at``.
 
     ``dotted`` holds the symbols that only a ``.`` named. ``by`` holds a group term's groups, or
-    what a smooth varies by. The first three fields tell terms apart.
+    what a smooth varies by, and ``k`` its size. The first three fields tell terms apart.
     """
 
     kind: str
@@ -59,6 +59,7 @@ class Call(NamedTuple):
     is_ridge: bool = False
     dotted: tuple[Symbol, ...] = ()
     text: str = ""
+    k: int | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -182,7 +183,7 @@ class _Expander:
         if node.kind == "ridge":
             return [term._replace(is_ridge=True) for term in linear]
         if node.kind == "s":
-            return linear + [term._replace(kind="s") for term in linear]
+            return linear + [term._replace(kind="s", k=node.k) for term in linear]
         symbols = tuple(term.symbols[0] for term in linear)
         dotted = tuple(symbol for term in linear for symbol in term.dotted)
         return [*linear, Call(node.kind, symbols, at=node.at, dotted=dotted)]
@@ -212,7 +213,7 @@ class _Expander:
             raise self.formula.error(node.at, "The columns of a smooth must differ.")
         by = mains.pop() if node.parts[-1].kind == "by" else None
         symbols = tuple(term.symbols[0] for term in mains)
-        smooth = Call("s*", symbols, by and by.symbols[0], node.at, text=node.text)
+        smooth = Call("s*", symbols, by and by.symbols[0], node.at, text=node.text, k=node.k)
         if by is None:
             return [*mains, smooth]
         crossed = [self.interaction(term, by) for term in mains]
@@ -273,7 +274,7 @@ def _merge(kept: dict[Any, Call], terms: Iterable[Call]) -> None:
         if (first := kept.setdefault(term[:3], term)) is not term:
             is_ridge = first.is_ridge or term.is_ridge
             dotted = tuple(filter(set(term.dotted).__contains__, first.dotted))
-            kept[term[:3]] = first._replace(is_ridge=is_ridge, dotted=dotted)
+            kept[term[:3]] = first._replace(is_ridge=is_ridge, dotted=dotted, k=term.k or first.k)
 
 
 def _merged(terms: Iterable[Call]) -> list[Call]:

@@ -59,6 +59,7 @@ _TOKEN = re.compile(
     rf"(?P<name>{_NAME})|`(?P<quoted>[^`]*)`|(?P<text>\"[^\"]*\"|'[^']*')"
     r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<mark>\|\||\*\*|\S)"
 )
+_FEWEST_BASIS, _MOST_BASIS = 3, 100
 _BACKQUOTE = "Put a name with spaces or signs in backquotes, as in `blood pressure`."
 
 
@@ -68,7 +69,7 @@ class Node(NamedTuple):
     ``kind`` is a function's name, one of ``+ - * : . 1 0 | ||``, ``name``, ``group``, ``by``, or
     ``s*`` for a smooth of several columns. ``column`` is set for the ``VARIABLES`` and ``group``.
     A ``-`` is a part of a sum, and holds what it removes. A bar holds its effects and then its
-    groups. ``text`` is as the user wrote it.
+    groups. ``text`` is as the user wrote it, and ``k`` the size that a smooth is given.
     """
 
     kind: str
@@ -78,6 +79,7 @@ class Node(NamedTuple):
     level: str | None = None
     text: str = ""
     tree: Tree = None
+    k: int | None = None
 
     def walk(self) -> Iterator["Node"]:
         """Yield this node and all below it, from left to right."""
@@ -397,14 +399,18 @@ class _Parser:
             level = self.level() if self.accept(",") else None
             return Node(kind, name.at, column=name.column, level=level)
         read = self.name if kind == "strata" else self.sum
-        parts, by = [read()], list[Node]()
-        while not by and (comma := self.accept(",")):
+        parts, by, k = [read()], list[Node](), None
+        while comma := self.accept(","):
             is_option = self.next.kind == "name" and self.tokens[self.position + 1].kind == "="
-            if is_option and (kind, self.next.text) == ("s", "by"):
+            option = self.next.text if is_option and kind == "s" else None
+            if option == "by" and not by:
                 self.position += 2
                 by = [self.atom()]
-            elif is_option or kind == "offset":
-                advice = " Its smoothness is learnt, and by= is its only option." * (kind == "s")
+            elif option == "k" and not k:
+                self.position += 2
+                k = self.size()
+            elif is_option or by or k or kind == "offset":
+                advice = " It takes by= and k=, each once, after its columns." * (kind == "s")
                 raise self.error(comma, f"{kind}(...) takes no such argument.{advice}")
             else:
                 parts.append(read())
@@ -420,7 +426,16 @@ class _Parser:
                 raise self.error(parts[-1], message)
             parts += [Node("by", part.at, (part,)) for part in by]
             kind = "s*"
-        return Node(kind, at, tuple(parts), text=f"{self.since(function, self.next)})")
+        return Node(kind, at, tuple(parts), text=f"{self.since(function, self.next)})", k=k)
+
+    def size(self) -> int:
+        """Read the number of a smooth's basis functions."""
+        token = self.expect("number", "the number of basis functions, as in k=40")
+        if not (token.text.isdigit() and _FEWEST_BASIS <= float(token.text) <= _MOST_BASIS):
+            raise self.error(
+                token, f"k must be a whole number from {_FEWEST_BASIS} to {_MOST_BASIS}."
+            )
+        return int(float(token.text))
 
     def computed(self, function: _Token) -> Node:
         """Read the argument of ``log`` or ``I``."""

@@ -35,6 +35,8 @@ class Training:
         Its mean orders levels of equal shares, so that neither names nor the rows' order matter.
     trust : collection of str
         The columns that are meant as they are.
+    n_events : float
+        What the outcome tells, as a number of events. More of them resolve finer curves.
     """
 
     formula: Formula
@@ -44,6 +46,7 @@ class Training:
     size: float
     marker: Floats
     trust: Collection[str]
+    n_events: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from leapnet._additive.formula.expansion import Call, Symbol
 from leapnet._additive.formula.variables import Values
 from leapnet._additive.terms.base import Term, Training
 from leapnet._additive.terms.features import Feature, with_features
-from leapnet._additive.terms.smooth import DECAY, N_COSINES, SMOOTH_PRIOR, Smooth, cosine_feature
+from leapnet._additive.terms.smooth import DECAY, SMOOTH_PRIOR, Smooth, cosine_feature, n_cosines
 from leapnet._data.moments import center_and_scale
 from leapnet._io.tree import Record
 from leapnet._typing import Floats, Integers
@@ -53,7 +53,10 @@ class JointSmooth(Term, kind="s*"):
     @classmethod
     def learn(cls, call: Call, data: Training) -> list[Self] | None:
         values, variables = data.values, data.values.positions(call.symbols)
-        highest = N_COSINES if len(variables) == 1 else _HIGHEST_FREQUENCY
+        highest = round(((call.k or 0) / 0.8) ** 0.5) or _HIGHEST_FREQUENCY
+        if len(variables) == 1 and isinstance(call.by, Symbol):
+            by = values.variables[values.positions([call.by])[0]]
+            highest = n_cosines(call, data, len(by.levels or [1]))
         features = tuple(filter(None, (cosine_feature(data, k, highest) for k in variables)))
         if len(features) < len(variables):
             return None

@@ -175,7 +175,7 @@ def code_terms(
     spanned_by: dict[frozenset[int], int | None] = {frozenset(): None} if has_intercept else {}
     spanned_by |= {whole: position for whole, position in index.items() if len(whole) == 1}
     # A function of a column contains the column's earlier terms, as a square contains the line.
-    derived: dict[str, list[int]] = {v.column: [] for v in variables if v.computed}
+    derived: dict[str, list[int]] = {v.column: [] for v in variables if v.computed or v.is_log}
     for position, (call, factors) in enumerate(zip(calls, all_factors, strict=True)):
         first = variables[factors[0]]
         is_full, margins, width = _AGAINST_REFERENCE, _NO_MARGINS, first.width()

@@ -21,6 +21,10 @@ FEWEST_VALUES, FEWEST_DOTTED_VALUES = 3, 5
 _TAIL_SHARE, _THINNEST_TAIL = 0.7, 0.001
 # The sd of cosine j is j ** -decay.
 N_COSINES, DECAY = 10, 1.5
+# By default a curve has a cosine for so many events, up to a limit.
+_EVENTS_PER_COSINE, _MOST_COSINES = 50, 30
+# One value, such as a dose of zero, counts as no more of the rows than this.
+_LARGEST_TIE = 0.25
 # The bounds are rounded outwards to such steps in an sd, so that they are nobody's own values.
 _STEPS_PER_SD = 20
 SMOOTH_PRIOR = Gamma(0.5, 0.002)
@@ -38,7 +42,7 @@ class Smooth(Term, kind="s"):
     @classmethod
     def learn(cls, call: Call, data: Training) -> Self | None:
         (variable,) = data.values.positions(call.symbols)
-        if (feature := cosine_feature(data, variable, N_COSINES)) is None:
+        if (feature := cosine_feature(data, variable, n_cosines(call, data))) is None:
             return None
         cosines, own = feature.expanded(data.values), data.values[variable]
         center, sd, constant = center_and_scale(cosines, data.share)
@@ -69,18 +73,36 @@ class Smooth(Term, kind="s"):
         return cls(**fields)
 
 
+def n_cosines(call: Call, data: Training, n_curves: int = 1) -> int:
+    """Return the cosines that each of a term's curves may have."""
+    supported = 0 if call.dotted else min(data.n_events / _EVENTS_PER_COSINE, _MOST_COSINES)
+    return call.k or max(int(supported / n_curves + 1e-9), N_COSINES)
+
+
 def cosine_feature(data: Training, variable: int, most: int) -> Feature | None:
-    """Return a variable's cosines and ramps, not yet mixed, or None if it has too few values."""
+    """Return a variable's cosines and ramps, not yet mixed, or None if it has too few values.
+
+    Ranks have the usual cosines' share of the axis. The rest is the variable itself, which gives
+    tails and gaps their room.
+    """
     if data.source.n_numbers(data.values.variables[variable].column) < FEWEST_VALUES:
         return None
-    knots, ranks = rank_map(data, variable)
+    own = data.values[variable]
+    codes = np.unique(own[:, 0], return_inverse=True)[1]
+    ties = np.bincount(codes, data.share)[codes]
+    room = np.maximum(1 - ties, 1e-9) * _LARGEST_TIE / (1 - _LARGEST_TIE)
+    knots, ranks = rank_map(
+        replace(data, share=data.share * room / np.maximum(ties, room)), variable
+    )
     if len(knots) < 2:
         return None
     scores = ndtri(np.clip(ranks, _THINNEST_TAIL, 1 - _THINNEST_TAIL)) / -ndtri(_THINNEST_TAIL)
     ranks = (1 - _TAIL_SHARE) * ranks + _TAIL_SHARE * (1 + scores) / 2
-    own = data.values[variable]
     mean, sd, _ = center_and_scale(own, data.share)
     steps = (own[data.share > 0] - mean) / sd * _STEPS_PER_SD
     ends = np.array([np.floor(steps.min() - 1e-3), np.ceil(steps.max() + 1e-3)])
     none, bounds = np.zeros(0), mean + sd * ends / _STEPS_PER_SD
-    return Feature(variable, knots, ranks, min(most, len(knots) - 1), none, none[:, None], bounds)
+    if (count := min(most, len(knots) - 1)) > N_COSINES:
+        knots, ranks = np.insert(bounds, 1, knots), np.pad(ranks, 1, "edge")
+        ranks += (1 - N_COSINES / count) * ((knots - bounds[0]) / np.ptp(bounds) - ranks)
+    return Feature(variable, knots, ranks, count, none, none[:, None], bounds)

@@ -22,6 +22,8 @@ from leapnet._threads import map_on_threads
 from leapnet._typing import Booleans, Floats
 
 _BLOCK_VALUES = 1 << 17
+# The quantile of its draws that a predicted count cannot pass.
+_HIGHEST_MEAN = 0.75
 
 
 class NewRows(NamedTuple):
@@ -57,12 +59,13 @@ class Predictor:
             return Predictor(self._readout, self._draws.centre(), self._n_threads).mean(new)
 
         def some(rows: Rows, _: slice) -> Floats:
-            spread = self._spread(rows)
-            draws = self.distribution.mean(self._predictor(rows, False), spread)
-            if spread is None or not isinstance(self.distribution, Counts):
-                return draws.mean(axis=0)
-            # The mean over groups grows as exp(sd^2 / 2), whose posterior mean is infinite.
-            return np.where(spread.any(axis=0), np.median(draws, axis=0), draws.mean(axis=0))
+            draws = self.distribution.mean(self._predictor(rows, False), self._spread(rows))
+            means = draws.mean(axis=0)
+            if isinstance(self.distribution, Counts):
+                # Where a log mean is very uncertain, a few vast draws swamp the others.
+                is_swamped = (draws >= means).mean(axis=0) < 1 - _HIGHEST_MEAN
+                means[is_swamped] = np.quantile(draws[:, is_swamped], _HIGHEST_MEAN, axis=0)
+            return means
 
         return self._by_block(some, new)
 
@@ -159,7 +162,8 @@ class Predictor:
 
     def _log_density(self, rows: Rows, targets: Floats, trials: Floats) -> Floats:
         distribution, predictor = self._marginal(rows)
-        return distribution.log_density(predictor, targets, trials)
+        # Under log(y) it is the density of y, so that it can be compared with other models'.
+        return distribution.log_density(predictor, targets, trials) - self._targets.is_log * targets
 
     def _map(self, function: Callable[[Rows, slice], Floats | None], new: NewRows) -> list[Floats]:
         rows = new.rows
