@@ -135,3 +135,10 @@ def test_hard_cases_give_finite_and_wide_posteriors():
     assert summary["sd(g)", "lower"] < 7 < summary["sd(g)", "upper"] < 200
     summary = Regression("Yield ~ (1 | Batch)", random_state=0).fit(table("dyestuff2")).summary()
     assert summary["sd(Batch)", "lower"] < 0.2  # lme4's is singular.
+    # With one row for each group, only the sum of the two variances is known.
+    frame = simulated("gaussian").assign(row=range(180))
+    draws = Regression("y ~ 1 + (1 | row)", random_state=0).fit(frame).posterior_
+    total, sd = np.hypot(draws["sd(row)"], draws["sigma"]), frame.y.std()
+    assert total.mean() == pytest.approx(sd, rel=0.03)
+    low, high = np.quantile(draws["sd(row)"], [0.025, 0.975])
+    assert low < 0.2 * sd and high > 0.9 * sd
