@@ -8,6 +8,7 @@ DATA holds the folders ``mixed`` and ``mixedbench``. Times are CPU seconds on on
 import argparse
 import json
 import subprocess
+import tempfile
 import time
 import tracemalloc
 import warnings
@@ -45,7 +46,9 @@ cpu_timed = partial(timed, clock=time.process_time)
 
 def fitted(formula, family, table, seed=0, **options):
     """Return the seconds, the model, its summary's table and the warnings."""
-    model = Regression(formula, family=family, random_state=seed, n_threads=1, **options)
+    model = Regression(
+        formula, family=family, random_state=seed, n_threads=1, progress=False, **options
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         seconds, _ = cpu_timed(lambda: model.fit(table))
@@ -175,8 +178,9 @@ def suite(data, names):
     against_target("Median seconds", np.median([r[1] for r in results]), most=0.3)
 
 
-def large(_, methods):
-    for method in methods or ("laplace", "mcmc"):
+def large(_, ways):
+    """Count all that is allocated, of which the draws of the groups' effects are the most."""
+    for way in ways or ("laplace", "mcmc", "checkpoint"):
         for n_rows in 100_000, 1_000_000:
             rng = np.random.default_rng(0)
             table = pd.DataFrame(rng.standard_normal((n_rows, 4)), columns=list("abcd"))
@@ -184,13 +188,15 @@ def large(_, methods):
             predictor = table.a / 2 + rng.standard_normal(n_rows // 10)[table.g]
             table["y"] = 1 * (rng.logistic(size=n_rows) < predictor)
             tracemalloc.start()
-            seconds, _, summary, _ = fitted(
-                "y ~ a + b + c + d + (1 | g)", "binomial", table, method=method
-            )
+            with tempfile.TemporaryDirectory() as folder:
+                options = {"checkpoint": folder} if way == "checkpoint" else {"method": way}
+                run = fitted("y ~ a + b + c + d + (1 | g)", "binomial", table, **options)
             share = tracemalloc.get_traced_memory()[1] / table.memory_usage().sum()
             tracemalloc.stop()
-            detail = f"{seconds:.1f} s; a {summary.coef['a']:.3f}, sd {summary.coef['sd(g)']:.3f}"
-            label = f"{method}, {n_rows:,} rows: memory over the table's"
+            coef = run[2].coef
+            detail = f"{run[0]:.1f} s" if way == "laplace" else described(*run)[1]
+            detail += f"; a {coef['a']:.3f}, sd {coef['sd(g)']:.3f}"
+            label = f"{way}, {n_rows:,} rows: memory over the table's"
             against_target(label, share, most=4, detail=detail)
 
 

@@ -19,7 +19,7 @@ FAMILIES = ("gaussian", "student", "binomial", "poisson", "negative_binomial", "
 
 def simulate(family: str, n_groups: int, sd: float, slopes: bool, seed: int) -> dict:
     """Return groups of 10 to 30 rows."""
-    rng = np.random.default_rng([n_groups, seed])
+    rng = np.random.default_rng([FAMILIES.index(family), n_groups, round(100 * sd), seed])
     g = np.repeat(np.arange(n_groups), rng.integers(10, 31, n_groups))
     within, between = rng.normal(size=len(g)), g % 2
     level, other = sd * rng.normal(size=(2, n_groups))
@@ -47,6 +47,7 @@ def main() -> None:
     options = parser.parse_args()
     formula = f"y ~ within + between + (1{' + within' * options.slopes} | g)"
     print("family, groups, sd: bias and coverage of within, between and sd(g); fits that warned")
+    pooled = {n_groups: [] for n_groups in options.groups}
     for family, n_groups, sd in itertools.product(options.families, options.groups, options.sds):
         truth, errors, hits, n_warned = TRUTH | {"sd(g)": sd}, [], [], 0
         for seed in range(options.replicates):
@@ -60,6 +61,10 @@ def main() -> None:
         pairs = zip(np.mean(errors, axis=0), np.mean(hits, axis=0), strict=True)
         cells = "   ".join(f"{bias:+.2f} {share:4.0%}" for bias, share in pairs)
         print(f"{family:18} {n_groups:3} {sd:4}   {cells}   {n_warned}", flush=True)
+        pooled[n_groups] += hits
+    for n_groups, hits in pooled.items():
+        shares = ", ".join(f"{share:.1%}" for share in np.mean(hits, axis=0))
+        print(f"{n_groups} groups, {len(hits):,} fits: {shares}")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ from leapnet._results import arviz
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
 from leapnet._runs.fit import sample
+from leapnet._runs.stopping import affordable
 from leapnet._threads import one_blas_thread
 from leapnet._typing import Floats
 
@@ -47,6 +48,9 @@ def _laplace(problem: RegressionProblem, settings: Settings) -> Fit[RegressionPr
         estimate = estimate_by_laplace(Cost(problem.model, settings.n_threads))
     for adjustment in problem.adjustments:
         estimate = adjustment.of_estimate(estimate)
+    if settings.auto_draws:
+        n_draws = affordable(settings.n_draws, settings, problem.parameters.n_weights)
+        settings = replace(settings, n_draws=n_draws)
     evidence = {"log_evidence_": estimate.figures["log_evidence_"] - problem.log_scale}
     return GaussianFit.of(problem, replace(estimate, figures=estimate.figures | evidence), settings)
 
@@ -74,7 +78,7 @@ class Regression(RegressionPredictions):
     n_draws : "auto" or int
         The draws kept in each chain, one from every ``thin`` sweeps. "auto" takes 1,000, or fewer
         with thousands of rows, and goes on until the chains have converged with an ESS of 400 or
-        have stopped gaining. To "laplace" it is 1,000.
+        have stopped gaining. To "laplace" it is 1,000, or fewer with thousands of groups.
     max_time : float, optional
         Seconds for one call of ``fit`` or ``extend``, which always ends with a model that predicts.
     target_ess : float, optional

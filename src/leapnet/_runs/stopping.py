@@ -39,13 +39,17 @@ def most_draws(settings: Settings) -> int:
     return max(settings.most_auto_draws, needed)
 
 
+def affordable(n_draws: int, settings: Settings, width: int) -> int:
+    """Return so many draws for each chain, or fewer if each has very many numbers."""
+    return max(_FIRST_CHECK, min(n_draws, _CHEAP_VALUES // (settings.n_chains * width)))
+
+
 def stops(settings: Settings, most: int, width: int) -> Iterator[int]:
     """Yield the numbers of draws at which to check, the last of which is ``most``.
 
     A draw has ``width`` numbers.
     """
-    affordable = _CHEAP_VALUES // (settings.n_chains * width) * (settings.target_ess is None)
-    n_draws = max(_FIRST_CHECK, min(settings.least_auto_draws, affordable))
+    n_draws = affordable(settings.least_auto_draws * (settings.target_ess is None), settings, width)
     while is_open_ended(settings) and n_draws < most:
         yield n_draws
         n_draws = math.ceil(n_draws * _CHECK_GROWTH)
