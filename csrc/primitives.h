@@ -62,6 +62,8 @@ typedef struct {
     int (*markov_step)(const leapnet_graph *graph, void *p, void *areas, const void *risks,
                        const void *rates, const double *shares, double length, void *norms,
                        ptrdiff_t n);
+    /* Return the sum of weight * log(1 + exp(x)) over a tile's row, and write its slopes. */
+    double (*softplus)(void *slopes, const void *x, const void *weight, ptrdiff_t width);
 } leapnet_primitives;
 
 typedef struct {

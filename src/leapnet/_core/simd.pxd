@@ -34,6 +34,7 @@ cdef extern from "primitives.h" nogil:
         void (*fold)(double*, const void*, Py_ssize_t) noexcept nogil
         int (*markov_step)(const Graph*, void*, void*, const void*, const void*, const double*,
                            double, void*, Py_ssize_t) noexcept nogil
+        double (*softplus)(void*, const void*, const void*, Py_ssize_t) noexcept nogil
 
 
 cdef const Primitives* primitives(size_t item_size) noexcept nogil
