@@ -30,7 +30,8 @@ def test_rows_are_named_by_position_and_never_by_label(kind, category, tmp_path)
     rows = re.findall(r"fitted row (\d+)", str(warning.message))
     assert rows and max(map(int, rows)) < 60 and not re.search(r"id\d", str(warning.message))
     model.save(tmp_path / "model")
-    assert str(load(tmp_path / "model").convergence_) == str(warning.message)
+    assert str(load(tmp_path / "model").convergence_) == str(model.convergence_)
+    assert model.convergence_.headline in str(warning.message)
 
 
 def test_the_stated_error_is_that_of_the_models_own_predictions():

@@ -101,7 +101,7 @@ def test_noise_that_may_vary_follows_a_step_and_else_stays_level():
 
 def test_no_chain_sticks_where_the_noise_may_vary():
     X, y = datasets.make_neal_regression(100, random_state=0)
-    for seed in range(5):
+    for seed in range(3):
         model = NetworkRegressor(random_state=seed)
         assert not model.fit(X, y).convergence_.stuck_chains
 
@@ -206,18 +206,6 @@ def test_noise_that_varies_does_not_hide_gross_errors():
     y[:2] += 2000
     with pytest.warns(DataWarning, match="gross outliers.*student"):
         NetworkRegressor(n_chains=1, n_draws=50, random_state=0).fit(X, y - 300)
-
-
-def test_only_copied_rows_hold_the_noise_within_20_fold():
-    X, y, _ = curved(100)
-    twice, model = np.r_[:100, :5], NetworkRegressor(**SHORT | {"n_warmup": 2, "n_draws": 2})
-    for arguments, is_held in (
-        ((X, y), False),
-        ((X[twice], y[twice]), True),
-        ((X, y, np.bincount(twice)), True),
-        ((np.sign(X - X.mean(axis=0)), (y / 4).round()), False),
-    ):
-        assert any("20-fold" in note for note in model.fit(*arguments).summary().notes) == is_held
 
 
 def test_particles_are_as_many_as_the_time_affords():

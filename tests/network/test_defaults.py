@@ -78,7 +78,8 @@ def test_a_warm_start_carries_the_function_to_other_contrasts(standardize):
     rows = np.r_[np.arange(60), np.tile(np.flatnonzero(CODES == 0), 9)]
     new = model._read(X.iloc[rows], Y.iloc[rows])
     carried = carry_over(old.problem, new, old.draws())
-    means = DrawPredictor(new.model, carried.draws).mean(NetworkRows(new.input_map.read(X)))
+    predictor = DrawPredictor(new.model, carried.draws, noise_mean=old.problem.targets.noise_mean)
+    means = predictor.mean(NetworkRows(new.input_map.read(X)))
     assert_allclose(new.targets.restore(means), model.predict(X))
     assert carried.n_common == 60
 

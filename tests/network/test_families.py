@@ -6,7 +6,7 @@ import arviz
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import leapnet
 from leapnet import HybridNetwork, NetworkClassifier, NetworkRegressor
@@ -44,6 +44,26 @@ def test_the_kernel_and_the_family_equal_scipy_and_its_differences(options):
     expected = differences(lambda w: model.forward(w[None], model.inputs)[0].T, weights)
     jacobian = Linearisation(weights, model.inputs, model.layout).jacobian()
     np.testing.assert_allclose(jacobian, expected, atol=1e-8)
+
+
+def test_noise_that_varies_beside_classes_equals_scipy_and_its_differences():
+    rng = np.random.default_rng(0)
+    y = pd.DataFrame({"u": rng.normal(size=70), "k": rng.choice(list("abc"), 70)})
+    model = HybridNetwork()._read(rng.normal(size=(70, 2)), y).model
+    weights, noise = rng.normal(size=model.n_weights) / 9, np.array([[2.0]])
+
+    def twin(weights):
+        mean, *logits, raw = model.forward(weights[None], model.inputs)[0].T
+        reach, (real, codes) = np.where(raw < 0, 1.5, 8), model.targets.T
+        each = stats.t.logpdf(real, 20, mean, np.exp(reach * np.tanh(raw / reach)) / 2**0.5)
+        return np.sum(each + np.choose(codes.astype(int), special.log_softmax(logits, axis=0)))
+
+    value, gradient = model.likelihood().evaluate(weights, noise)
+    assert value == pytest.approx(twin(weights), rel=1e-11)
+    np.testing.assert_allclose(gradient, differences(twin, weights), atol=2e-5)
+    outputs = model.forward(weights[None], model.inputs)
+    each = model.outputs.log_likelihood(outputs, model.targets, noise[None])
+    assert each.sum() == pytest.approx(value, rel=1e-11)
 
 
 @pytest.mark.parametrize("options", DISTRIBUTIONS.values(), ids=DISTRIBUTIONS)

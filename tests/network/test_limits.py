@@ -2,6 +2,7 @@
 
 import time
 import tracemalloc
+import warnings
 from contextlib import contextmanager
 
 import numpy as np
@@ -110,7 +111,11 @@ def test_the_time_limit_holds_with_thousands_of_inputs(method):
     wide = np.random.default_rng(0).normal(size=(200, 5000))
     model = NetworkRegressor(4, method=method, max_time=1, n_draws=200, n_threads=1)
     started = time.thread_time(), time.process_time()
-    with pytest.warns(ConvergenceWarning, match="max_time=1"):
+    # On a busy machine the particles cannot even be weighed, which is an error.
+    with (
+        warnings.catch_warnings(action="error", category=ConvergenceWarning),
+        pytest.raises((ConvergenceWarning, TimeoutError), match="max_time"),
+    ):
         model.fit(wide, wide[:, 0] + wide[:, 1])
     # What the chains' threads used, which a busy machine cannot raise.
     assert time.process_time() - started[1] - (time.thread_time() - started[0]) < 2.5

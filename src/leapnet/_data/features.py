@@ -107,12 +107,14 @@ class Encoding:
         standardize: bool = True,
         more_to_come: bool = False,
         is_final: bool = True,
+        only_predicts: bool = False,
     ) -> tuple["Encoding", Floats]:
         """Learn the encoding, and return it with a new C-ordered float64 matrix.
 
         ``weight`` comes from ``read_weights``. Rows of weight 0 have no say, and are zeros in
         the matrix. With ``more_to_come`` these rows are only the first: a categorical column keeps
-        all its declared levels, and no input is reported as redundant.
+        all its declared levels, and no input is reported as redundant. Nor are aliased ones
+        if the model ``only_predicts``, since they do predictions no harm.
         """
         check_policies(missing, unseen)
         table = Table(X)
@@ -175,7 +177,7 @@ class Encoding:
             is_final=is_final,
         )
         if not more_to_come:
-            encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)))
+            encoding._warn_of_redundancy(int(np.count_nonzero(row_weight)), only_predicts)
         encoding._rescale(matrix)
         matrix[~counted] = 0
         return encoding, matrix
@@ -261,21 +263,22 @@ class Encoding:
             standardise(matrix, self.center, self.scale)
             matrix[:, self.constant] = 0
 
-    def _warn_of_redundancy(self, n_rows: int) -> None:
-        if not (self.constant.any() or self.aliased.any()):
+    def _warn_of_redundancy(self, n_rows: int, only_predicts: bool) -> None:
+        has_aliases = self.aliased.any() and not only_predicts
+        if not (self.constant.any() or has_aliases):
             return
         names = np.array(self.names, dtype=object)
         findings = []
         if self.constant.any():
             findings.append(f"Constant inputs: {listing(names[self.constant], 12)}.")
-        if self.aliased.any():
+        if has_aliases:
             cause = f", as {len(names)} inputs on {n_rows} rows must be" * (len(names) >= n_rows)
             findings.append(
                 f"Aliased inputs (linear in earlier ones{cause}): "
                 f"{listing(names[self.aliased], 12)}."
             )
         advice = "The data cannot tell their own effects; you can drop them."
-        if self.aliased.any() and len(names) >= n_rows:
+        if has_aliases and len(names) >= n_rows:
             advice = "Only a prior can tell the inputs' effects apart: keep them, and use one."
         warn(f"{' '.join(findings)} {advice}")
 

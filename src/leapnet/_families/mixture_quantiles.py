@@ -9,10 +9,12 @@ from leapnet._typing import Floats
 
 _TOLERANCE = 1e-6
 _MOST_ITERATIONS = 100
+# Below this level the series for Student's t loses too many digits.
+_LEAST_SERIES_LEVEL = 1e-6
 
 
 def mixture_quantile(
-    means: Floats, scales: Floats, level: float, freedom: Floats | None = None
+    means: Floats, scales: Floats, level: float, freedom: Floats | float | None = None
 ) -> Floats:
     """Return the quantiles of mixtures of Gaussians or, given degrees of freedom, of Student's t.
 
@@ -22,12 +24,13 @@ def mixture_quantile(
     if level > 0.5:  # the lower tail is where the distribution function is accurate
         return -mixture_quantile(-means, scales, 1 - level, freedom)
     shape = means.shape
+    is_even = isinstance(freedom, float) and freedom % 2 == 0 and level > _LEAST_SERIES_LEVEL
     score = ndtri(level) if freedom is None else stdtrit(freedom, level)
     each = _columns(means + score * scales, shape)
     means, scales = _columns(means, shape), _columns(scales, shape)
     if freedom is not None:
         peak = np.exp(gammaln((freedom + 1) / 2) - gammaln(freedom / 2)) / np.sqrt(np.pi * freedom)
-        freedom, peak = _columns(freedom, shape), _columns(peak, shape)
+        degrees, peak = _columns(freedom, shape), _columns(peak, shape)
     lower, upper = each.min(axis=0), each.max(axis=0)
     spread = np.sqrt(means.var(axis=0) + (scales**2).mean(axis=0))
     quantile = np.clip(means.mean(axis=0) + np.mean(score) * spread, lower, upper)
@@ -41,9 +44,10 @@ def mixture_quantile(
         if freedom is None:
             below, density = ndtr(z), np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
         else:
-            degrees = freedom[:, active]
-            below = stdtr(degrees, z)
-            density = peak[:, active] * (1 + z**2 / degrees) ** (-(degrees + 1) / 2)
+            own = freedom if is_even else degrees[:, active]
+            base = own / (own + z**2)
+            below = _even_student(int(own), z, base) if is_even else stdtr(own, z)
+            density = peak[:, active] * base ** ((own + 1) / 2)
         excess = below.mean(axis=0) - level
         low = lower[active] = np.where(excess < 0, point, lower[active])
         high = upper[active] = np.where(excess < 0, upper[active], point)
@@ -84,5 +88,15 @@ def count_quantile(means: Floats, level: float, size: Floats | None = None) -> F
     return enough.reshape(shape[1:])
 
 
-def _columns(values: Floats, shape: tuple[int, ...]) -> Floats:
+def _even_student(freedom: int, z: Floats, base: Floats) -> Floats:
+    """Return Student's distribution function by its finite series, which is far quicker."""
+    series = np.ones_like(z)
+    for k in range(freedom // 2 - 1, 0, -1):
+        series *= base
+        series *= 1 - 0.5 / k
+        series += 1
+    return 0.5 + series * z * np.sqrt(base / (4 * freedom))
+
+
+def _columns(values: Floats | float, shape: tuple[int, ...]) -> Floats:
     return np.broadcast_to(values, shape).reshape(shape[0], -1)

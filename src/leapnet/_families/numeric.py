@@ -98,14 +98,15 @@ class StudentNoise(Numeric):
     varies: bool = False
     rise: float = LOG_SCALE_RISE
 
-    def compiled(self) -> TileFamily:
-        return ScaledTiles(self.n_targets, self.is_student, self.varies, self.rise)
+    def compiled(self, gap: int = 0) -> TileFamily:
+        """``gap`` outputs of other families lie between the means and the log scales."""
+        return ScaledTiles(self.n_targets, self.is_student, self.varies, self.rise, gap)
 
     def scales(self, outputs: Floats) -> Floats:
-        """Return what the noise is multiplied by in each row."""
+        """Return what the noise is multiplied by, from outputs that end in any constants."""
         if not self.varies:
             return np.ones(1)
-        raw = outputs[..., self.n_targets : 2 * self.n_targets]
+        raw = outputs[..., -self.n_targets * (1 + self.is_student) :][..., : self.n_targets]
         reach = np.where(raw < 0, LOG_SCALE_FALL, self.rise)
         return np.exp(reach * np.tanh(raw / reach))
 
@@ -144,7 +145,8 @@ class StudentNoise(Numeric):
 
     def quantile(self, outputs: Floats, variances: Floats, level: float) -> Floats:
         sds = np.sqrt(variances) * self.scales(outputs)
-        return mixture_quantile(self.mean(outputs), sds, level, self.freedom(outputs[:, :1]))
+        freedom = self.freedom(outputs[:, :1]) if self.is_student else SCATTER_FREEDOM
+        return mixture_quantile(self.mean(outputs), sds, level, freedom)
 
     def sample(self, outputs: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
         scores = rng.standard_t(self.freedom(outputs))

@@ -28,24 +28,25 @@ cdef double EXCESS_CENTRE = LOG_EXCESS_FREEDOM[0], EXCESS_LIMIT = LOG_EXCESS_FRE
 
 
 cdef class ScaledTiles(TileFamily):
-    """The outputs are the means and then, if the noise varies, the log scales.
+    """The outputs are the means and, if the noise varies, `gap` others and then the log scales.
 
     Each squared residual enters the residual products over its squared scale, times the expected
     precision of its Gaussian in the scale mixture.
     """
 
     cdef bint varies
+    cdef Py_ssize_t gap
     cdef double total_weight, rise
 
     def __cinit__(self, Py_ssize_t n_targets, bint is_student, bint varies,
-                  double rise=LOG_SCALE_RISE):
+                  double rise=LOG_SCALE_RISE, Py_ssize_t gap=0):
         self.n_columns = self.n_noisy = max(n_targets, 1)
         self.n_outputs, self.n_constants = self.n_noisy * (1 + varies), self.n_noisy * is_student
-        self.varies, self.rise = varies, rise
+        self.varies, self.rise, self.gap = varies, rise, gap
 
     def on(self, targets, weight):
         cdef ScaledTiles bound = ScaledTiles(
-            self.n_noisy, self.n_constants > 0, self.varies, self.rise
+            self.n_noisy, self.n_constants > 0, self.varies, self.rise, self.gap
         )
         bound.total_weight = weight.sum()
         return bound
@@ -79,7 +80,7 @@ cdef class ScaledTiles(TileFamily):
             read_row(residual, tile, tile.targets, target)
             read_row(work, tile, tile.outputs, target)
             if self.varies:
-                read_row(squashed, tile, tile.outputs, size + target)
+                read_row(squashed, tile, tile.outputs, size + self.gap + target)
                 for r in range(width):
                     squashed[r] *= per_fall if squashed[r] < 0 else per_rise
                 simd.tanh(squashed, width)
@@ -111,7 +112,7 @@ cdef class ScaledTiles(TileFamily):
                     work[r] = (noise * trust[r] * square[r] - weight[r]) * (
                         1 - squashed[r] * squashed[r]
                     )
-                write_row(tile, tile.delta, size + target, work)
+                write_row(tile, tile.delta, size + self.gap + target, work)
         return value
 
 

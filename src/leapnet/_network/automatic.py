@@ -1,4 +1,4 @@
-"""The network that ``n_hidden="auto"`` stands for, and what it may cost.
+"""The network that ``n_hidden="auto"`` stands for, how it reads ties, and what it may cost.
 
 Depth pays once there are rows enough to pin down its features, and is cheaper than width.
 ``bench/automatic`` has the comparison.
@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from leapnet._network.layers import Sizes
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats
 
 _DEEP, _LARGE = (24,) * 5, (32,) * 4
 _DEEP_ROWS, _DEEP_ROWS_PER_INPUT, _LARGE_ROWS = 600, 20, 5000
@@ -22,7 +22,7 @@ _OPERATIONS_PER_ROOT_ROW = 4e9
 # More draws than these would enlarge the model and slow its predictions, but not improve them.
 _MOST_KEPT, _MOST_KEPT_NUMBERS, _FEWEST_KEPT = 75, 250_000, 10
 
-_FEW_COPIES = 0.01
+_FEW_COPIES, _MANY_COPIES, _MANY_TIES = 0.01, 0.1, 0.4
 
 
 def automatic_layers(n_rows: int, n_inputs: int, method: str) -> Sizes:
@@ -34,17 +34,37 @@ def automatic_layers(n_rows: int, n_inputs: int, method: str) -> Sizes:
     return _DEEP if n_rows < _LARGE_ROWS else _LARGE
 
 
-def has_copies(inputs: Floats, targets: Floats, weight: Floats) -> bool:
-    """Tell whether rows that repeat their inputs are common, and mostly repeat their targets too.
+def distinct_share(inputs: Floats, targets: Floats, weight: Floats) -> float:
+    """Return the share of the rows' weight that is no mere copy, or 1 if copies are rare.
 
-    They seem to have no noise, so a noise that is free to vary would vanish around them.
+    Rows are copies if repeated inputs mostly come with the same targets too. They seem to have no
+    noise, so a network would pass through every one.
     """
-    rng, n_repeats, keys = np.random.default_rng(0), [], np.zeros(len(weight))
-    for columns in (inputs, targets):
-        keys += np.einsum("rk,k->r", columns, rng.uniform(1, 2, columns.shape[1]))
-        totals = np.bincount(np.unique(keys, return_inverse=True)[1], weight)
-        n_repeats.append(np.maximum(totals - 1, 0).sum())
-    return bool(n_repeats[1] > max(_FEW_COPIES * weight.sum(), n_repeats[0] / 2))
+    rng, counted = np.random.default_rng(0), weight > 0
+    cell, target = (
+        np.einsum("rk,k->r", columns, rng.uniform(1, 2, columns.shape[1]))[counted]
+        for columns in (inputs, targets)
+    )
+    _, first, cell = np.unique(cell, return_index=True, return_inverse=True)
+    surplus = np.maximum(np.bincount(cell, weight[counted]) - 1, 0)
+    is_copied = (surplus > 0) & (np.bincount(cell, target != target[first][cell]) == 0)
+    share = float(surplus[is_copied].sum() / weight.sum())
+    return 1 - share if share > _FEW_COPIES and is_copied.sum() > np.sum(surplus > 0) / 2 else 1.0
+
+
+def point_mass(target: Floats, weight: Floats) -> Booleans:
+    """Mark the rows of a value, such as zero, that makes up much of a target."""
+    codes = np.unique(target, return_inverse=True)[1]
+    totals = np.bincount(codes, weight)
+    return (codes == totals.argmax()) & (totals.max() > _MANY_TIES * weight.sum())
+
+
+def has_many_ties(real: Floats, weight: Floats, share: float) -> bool:
+    """Tell whether a noise that is free to vary would vanish on some rows, and ignore the rest.
+
+    ``share`` is from :func:`distinct_share`.
+    """
+    return share < 1 - _MANY_COPIES or any(point_mass(each, weight).any() for each in real.T)
 
 
 def chain_budget(n_rows: int) -> float:

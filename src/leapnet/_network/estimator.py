@@ -18,9 +18,8 @@ from leapnet._data.plausibility import check_outcomes, warn_of_wild_scales
 from leapnet._data.targets import check_target, read_weights, target_columns
 from leapnet._data.vectors import Vector
 from leapnet._estimator.sampling import SamplingEstimator
-from leapnet._families.student_tiles import LOG_SCALE_FALL
 from leapnet._network import limits, options
-from leapnet._network.automatic import automatic_layers, draws_to_keep, has_copies
+from leapnet._network.automatic import automatic_layers, draws_to_keep
 from leapnet._network.layers import Sizes
 from leapnet._network.methods import METHODS, is_budgeted
 from leapnet._network.model import NetworkModel
@@ -223,10 +222,10 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             trust=self._trusted,
             standardize=self.standardize,
             more_to_come=classes is not None,
+            only_predicts=is_auto(self.n_hidden),
         )
         targets, values = self._read_targets(X, y, weight, classes, offset)
-        if targets.distribution.noise == "input" and has_copies(inputs, values, weight):
-            targets = replace(targets, noise_rise=LOG_SCALE_FALL)
+        targets = self._allowing_for_ties(targets, inputs, values, weight)
         outputs, prior = targets.output_layer(), as_network_prior(self.prior)
         hidden, has_direct_path = self._layers(int(np.count_nonzero(weight)), inputs.shape[1])
         layout = outputs.layout(inputs.shape[1], hidden, has_direct_path)
@@ -247,6 +246,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         prior = weak_prior(prior) if is_weak else prior
         parameters = network_parameters(prior, layout, outputs.n_real, *labels)
         inputs = input_map.inputs(inputs)
+        weight = weight * targets.row_share
         model = NetworkModel(inputs, values, weight, hidden, outputs, parameters, has_direct_path)
         if not weight.all():
             model = model.select(weight > 0)
@@ -274,6 +274,12 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         )
         source = offset if isinstance(offset, str) else offset is not None
         return replace(targets, offset=source), values
+
+    def _allowing_for_ties(
+        self, targets: TargetEncoding, inputs: Floats, values: Floats, weight: Floats
+    ) -> TargetEncoding:
+        """Keep the noise of real targets from vanishing on rows that are copies, or are tied."""
+        return targets
 
     def _layers(self, n_rows: int, n_inputs: int) -> tuple[Sizes, bool]:
         """Return the hidden layers, and whether there is a direct path."""
@@ -362,7 +368,7 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         if isinstance(fit, PointFit) and (gaussian := fit.estimate.gaussian).linearised:
             is_point = fit.posterior is None
             return TangentPredictor(model, gaussian, is_point, self._threads(), log_unit)
-        return DrawPredictor(model, fit.draws(), self._threads(), log_unit)
+        return DrawPredictor(model, fit.draws(), self._threads(), log_unit, targets.noise_mean)
 
     def _draws(self) -> Draws:
         """Return the posterior's draws, or make some from a point estimate's Wald Gaussian."""

@@ -15,6 +15,7 @@ from leapnet._network.docstrings import with_shared_manual
 from leapnet._network.estimator import only_with_smc
 from leapnet._network.predicting.predictor import NetworkRows
 from leapnet._network.regressor import RealTargetEstimator
+from leapnet._options import check_choice
 from leapnet._typing import Floats
 
 
@@ -30,6 +31,9 @@ class HybridNetwork(RealTargetEstimator):
     class_targets : sequence of str or int, optional
         The names or positions of the columns of y that hold classes. By default, those of text,
         categorical or boolean type.
+    likelihood : {"gaussian", "lognormal"}
+    noise : {"auto", "constant", "input"}
+        Of the real targets, as in :class:`NetworkRegressor`.
     {shared}
     classes_ : list of ndarray
         The sorted labels of each class target.
@@ -42,6 +46,12 @@ class HybridNetwork(RealTargetEstimator):
     def classes_(self) -> list[np.ndarray]:
         """The sorted labels of each class target."""
         return list(self._targets.classes)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._solve(X, y, sample_weight)
+        return self._warn_of_misfit(np.flatnonzero(read_weights(sample_weight, X)))
+
+    fit.__doc__ = RealTargetEstimator.fit.__doc__
 
     @only_with_smc
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -68,7 +78,7 @@ class HybridNetwork(RealTargetEstimator):
         is_numeric = all(classes.dtype.kind in "iuf" for classes in targets.classes)
         result = np.empty((len(rows), len(targets.names)), dtype=float if is_numeric else object)
         is_class = np.array(targets.is_class)
-        result[:, ~is_class] = targets.restore(self._predictor().mean(rows))
+        result[:, ~is_class] = self._mean(rows)
         for k, shares in enumerate(self._probabilities(rows)):
             result[:, np.flatnonzero(is_class)[k]] = targets.classes[k][shares.argmax(axis=1)]
         return result
@@ -100,6 +110,10 @@ class HybridNetwork(RealTargetEstimator):
         """Return the mean log predictive density, which weighs both kinds of target alike."""
         total = self.log_predictive(X, y, sample_weight).sum()
         return float(total / read_weights(sample_weight, X).sum())
+
+    def _check_options(self) -> None:
+        check_choice("likelihood", self.likelihood, ("gaussian", "lognormal"))
+        super()._check_options()
 
     def _probabilities(self, rows: NetworkRows) -> list[Floats]:
         ends = np.cumsum([len(classes) for classes in self.classes_])

@@ -78,8 +78,7 @@ class NetworkModel:
 
     def likelihood(self, dtype: str = "float64") -> NetworkLikelihood:
         """Return the compiled log-likelihood of the training rows."""
-        families = [family.compiled() for family in self.outputs.families]
-        data = (self.inputs, self.targets, families, self.hidden, self.weight)
+        data = (self.inputs, self.targets, self.outputs.compiled(), self.hidden, self.weight)
         return NetworkLikelihood(*data, dtype, self.parameters.noise.full, self.layout.n_direct)
 
     def forward(self, weights: Floats, inputs: Floats, n_threads: int = 1) -> Floats:

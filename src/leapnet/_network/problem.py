@@ -117,6 +117,8 @@ class NetworkProblem:
     def identity(self) -> Record:
         data = {"inputs": self.input_map.encoded(self.model.inputs)}
         data |= pick(self.model, "targets", "weight")
+        if self.targets.row_share < 1:
+            data["weight"] = (data["weight"] / self.targets.row_share).round(12)
         return {"encoding": [self.encoding.identity(), self.targets.identity()], "data": data}
 
     def record(self) -> Record:

@@ -1,6 +1,6 @@
 """Networks for real targets and counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,16 +8,25 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from leapnet._approx.fit import PointFit
+from leapnet._contracts import Fit
 from leapnet._data.messages import warn
 from leapnet._data.targets import read_weights
+from leapnet._families.student_tiles import LOG_SCALE_FALL
+from leapnet._network.automatic import distinct_share, has_many_ties
 from leapnet._network.docstrings import with_shared_manual
 from leapnet._network.estimator import NetworkEstimator, only_with_smc
-from leapnet._network.reading.targets import Distribution
-from leapnet._network.reporting.misfit import misfit
+from leapnet._network.predicting.predictor import DrawPredictor, NetworkRows
+from leapnet._network.problem import NetworkProblem
+from leapnet._network.reading.targets import GAUSSIAN, Distribution, TargetEncoding
+from leapnet._network.reporting.misfit import misfit, wild_means
 from leapnet._options import is_auto, is_word
+from leapnet._results.paging import thinned
 from leapnet._results.summary import check_prob
 from leapnet._typing import Floats, Integers
 from leapnet.priors._network import as_network_prior
+
+# The noise's mean is taken over so many draws of each chain, or so many outputs in all.
+_SMEARED_DRAWS, _SMEARED_OUTPUTS = 25, 2_000_000
 
 
 class Variances(NamedTuple):
@@ -27,8 +36,12 @@ class Variances(NamedTuple):
     noise: Floats
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RealTargetEstimator(NetworkEstimator):
     """The base of the networks that have real targets."""
+
+    likelihood: str = "gaussian"
+    noise: str = "auto"
 
     def predict_interval(
         self, X: Any, prob: float = 0.9, *, noise: bool = True, offset: Any = None
@@ -53,7 +66,7 @@ class RealTargetEstimator(NetworkEstimator):
 
     def predict_variance(self, X: Any, *, offset: Any = None) -> Variances:
         """Return the named pair (model, noise), whose sum is the numeric targets' variance."""
-        return self._moments(X, offset)[1]
+        return self._moments(self._rows(X, offset))[1]
 
     @property
     def noise_sd_(self) -> Floats:
@@ -78,12 +91,69 @@ class RealTargetEstimator(NetworkEstimator):
             raise AttributeError(f"A fit with likelihood={likelihood!r} has no {name}_.")
         return np.mean(readout.read(name, self._fit.draws()) ** power, axis=(0, 1))
 
-    def _moments(self, X: Any, offset: Any) -> tuple[Floats, Variances]:
-        rows, targets = self._rows(X, offset), self._targets
+    def _moments(self, rows: NetworkRows) -> tuple[Floats, Variances]:
+        targets = self._targets
         mean, *parts = self._predictor().moments(rows)
         mean = targets.in_units(mean)
         unit = mean if targets.distribution.is_logged else targets.scale
-        return targets.shaped(mean), Variances(*(targets.shaped(part * unit**2) for part in parts))
+        variances = [part * unit**2 for part in parts]
+        if self._means_may_be_wild:
+            typical = np.exp(targets.center if rows.offset is None else rows.offset[:, None])
+            if finding := wild_means(mean, variances[0], typical):
+                warn(finding)
+        return targets.shaped(mean), Variances(*map(targets.shaped, variances))
+
+    def _mean(self, rows: NetworkRows) -> Floats:
+        if self._means_may_be_wild:
+            return self._moments(rows)[0]
+        return self._targets.restore(self._predictor().mean(rows))
+
+    @property
+    def _means_may_be_wild(self) -> bool:
+        return self._targets.distribution.has_log_link and self._fit.posterior is not None
+
+    def _allowing_for_ties(
+        self, targets: TargetEncoding, inputs: Floats, values: Floats, weight: Floats
+    ) -> TargetEncoding:
+        varies, real = targets.distribution.noise == "input", values[:, : len(targets.real_names)]
+        # Particles may meet more rows, which must count as these do.
+        is_free = is_auto(self.n_hidden) and self.method != "smc"
+        if not real.size:
+            return replace(targets, distribution=GAUSSIAN)
+        if targets.distribution.is_count or not (varies or is_free):
+            return targets
+        if (share := distinct_share(inputs, values, weight)) < 1:
+            targets = replace(targets, noise_rise=LOG_SCALE_FALL, row_share=share if is_free else 1)
+        if is_auto(self.noise) and has_many_ties(real, weight, share):
+            targets = replace(targets, distribution=Distribution(self.likelihood))
+        return targets
+
+    def _conclude(self, fit: Fit[NetworkProblem]) -> Self:
+        problem, draws = fit.problem, fit.draws()
+        if problem.targets.distribution == Distribution("gaussian", "input") and draws.values.size:
+            n_draws = _SMEARED_OUTPUTS // (len(draws.values) * len(problem.model.inputs))
+            some = thinned(draws, min(max(n_draws, 1), _SMEARED_DRAWS))
+            noise_mean = DrawPredictor(problem.model, some, self._threads()).noise_mean()
+            problem = replace(problem, targets=replace(problem.targets, noise_mean=noise_mean))
+            fit = replace(fit, problem=problem)  # type: ignore[type-var]
+        return super()._conclude(fit)
+
+    def _warn_of_misfit(self, counted: Integers) -> Self:
+        fit = self._fit
+        arguments = (fit.problem, self._predictor(), fit.draws(), counted)
+        if finding := misfit(*arguments, is_gaussian=isinstance(fit, PointFit)):
+            warn(finding)
+        return self
+
+    @property
+    def _distribution(self) -> Distribution:
+        if not is_auto(self.noise):
+            return Distribution(self.likelihood, self.noise)
+        prior = as_network_prior(self.prior)
+        is_free = is_auto(self.n_hidden) and is_auto(prior.noise) and not prior.full_noise
+        may_vary = any(is_word(self.likelihood, word) for word in ("gaussian", "student"))
+        varies = is_free and may_vary and is_word(self.method, "mcmc")
+        return Distribution(self.likelihood, "input" if varies else "constant")
 
 
 @with_shared_manual
@@ -102,16 +172,14 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         With "input" the network also gives the log of a real target's noise scale, shrunk towards
         constant, and Student's t with 20 degrees of freedom takes the Gaussian's place. It needs
         ``method="mcmc"``, ``"smc"`` or ``"variational"``. "auto" is "input" for "gaussian" and
-        "student" by "mcmc" with ``n_hidden="auto"``, unless the prior describes the noise.
+        "student" by "mcmc" with ``n_hidden="auto"``, unless the prior describes the noise, over 40%
+        of a target is one value, or over 10% of the rows are copies.
     {shared}
     noise_sd_ : float or (targets,) ndarray
         For real targets.
     df_, dispersion_ : float or (targets,) ndarray
         For "student" and for "negative_binomial".
     """
-
-    likelihood: str = "gaussian"
-    noise: str = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit the network, and warn if its residuals belie the likelihood.
@@ -153,10 +221,9 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         Each has shape (rows,), or (rows, targets) if y was 2-D. ``offset`` is as for ``fit``.
         """
         if return_std:
-            mean, variances = self._moments(X, offset)
+            mean, variances = self._moments(self._rows(X, offset))
             return mean, np.sqrt(variances.model + variances.noise)
-        rows = self._rows(X, offset)
-        return self._targets.restore(self._predictor().mean(rows))
+        return self._mean(self._rows(X, offset))
 
     def predict_draws(self, X: Any, *, offset: Any = None) -> Floats:
         """Return draws of the mean function: (chain, draw, rows), and targets if y was 2-D."""
@@ -191,23 +258,6 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
     def dispersion_(self) -> Floats:
         """The negative binomial's dispersion: the variance is mean + dispersion * mean**2."""
         return self._spread("dispersion")
-
-    def _warn_of_misfit(self, counted: Integers) -> Self:
-        fit = self._fit
-        arguments = (fit.problem, self._predictor(), fit.draws(), counted)
-        if finding := misfit(*arguments, is_gaussian=isinstance(fit, PointFit)):
-            warn(finding)
-        return self
-
-    @property
-    def _distribution(self) -> Distribution:
-        if not is_auto(self.noise):
-            return Distribution(self.likelihood, self.noise)
-        prior = as_network_prior(self.prior)
-        is_free = is_auto(self.n_hidden) and is_auto(prior.noise) and not prior.full_noise
-        may_vary = any(is_word(self.likelihood, word) for word in ("gaussian", "student"))
-        varies = is_free and may_vary and is_word(self.method, "mcmc")
-        return Distribution(self.likelihood, "input" if varies else "constant")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -58,7 +58,8 @@ class DrawsFit(Fit[P]):
 
     @property
     def figures(self) -> dict[str, Any]:
-        return {"n_iter_": 0 if self.provisional else self.posterior.n_draws * self.thin}
+        n_draws = self.n_thinned_from or self.posterior.n_draws
+        return {"n_iter_": 0 if self.provisional else n_draws * self.thin}
 
     def convergence(self, settings: Settings) -> Convergence:
         return self.verdict or self._judge(settings)[0]

@@ -140,7 +140,7 @@ cdef void pass_over_tiles(NetworkLikelihood model, Py_ssize_t first, Py_ssize_t 
                           double* sums) noexcept nogil:
     """Sum the gradient, the families' log-likelihoods and the residual products."""
     cdef const Primitives* simd = model.simd
-    cdef Py_ssize_t tile, width, index
+    cdef Py_ssize_t tile, width, index, taken
     cdef floating* delta = activations + model.layers.n_activations * model.tiles.width
     cdef floating* work = delta + model.layers.n_outputs * model.tiles.width
     cdef char* lanes = <char*>(work + 2 * model.tiles.width)
@@ -164,8 +164,10 @@ cdef void pass_over_tiles(NetworkLikelihood model, Py_ssize_t first, Py_ssize_t 
                           sums + first_constant)
         for index in range(model.n_families):
             value[0] += (<TileFamily>families[index]).add_tile(&part)
-            part.outputs = <floating*>part.outputs + (<TileFamily>families[index]).n_outputs * width
-            part.delta = <floating*>part.delta + (<TileFamily>families[index]).n_outputs * width
+            # The logs of a noise's scale come after all the other outputs.
+            taken = (<TileFamily>families[index]).n_noisy or (<TileFamily>families[index]).n_outputs
+            part.outputs = <floating*>part.outputs + taken * width
+            part.delta = <floating*>part.delta + taken * width
             part.targets = <floating*>part.targets + (<TileFamily>families[index]).n_columns * width
         if model.n_direct:
             simd.outer(lanes + first_direct * SUM_BYTES, rows, delta, model.layers.size[0],

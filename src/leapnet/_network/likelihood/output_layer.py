@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from leapnet._families.families import Binary, Family, Softmax
+from leapnet._families.family_tiles import TileFamily
 from leapnet._families.numeric import GaussianNoise, Numeric, StudentNoise
 from leapnet._network.layers import Layout, Sizes
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 
 class OutputLayer:
     """Families that each take the next outputs and the next columns of the targets.
 
-    One with constants must stand alone, so that those follow its outputs.
+    The logs of a noise's scale come after all the other outputs. A family with constants must
+    stand alone, so that those follow its outputs.
 
     Attributes
     ----------
-    n_outputs, n_constants : int
+    n_outputs, n_scales, n_constants : int
     n_real : int
         The targets with a noise precision, which come first.
     numeric : Numeric or None
@@ -27,20 +29,30 @@ class OutputLayer:
     def __init__(self, families: Sequence[Family]) -> None:
         self.families = tuple(families)
         self.numeric = next((each for each in families if isinstance(each, Numeric)), None)
+        tiles = [family.compiled() for family in families]
+        self.n_outputs, self.n_constants, self.n_real = (
+            sum(getattr(each, name) for each in tiles)
+            for name in ("n_outputs", "n_constants", "n_noisy")
+        )
+        self.n_scales = tiles[0].n_outputs - self.n_real if self.n_real else 0
         self._parts: list[tuple[Family, slice, slice]] = []
-        self.n_outputs = self.n_constants = self.n_real = n_columns = 0
-        for family in families:
-            tiles = family.compiled()
-            outputs = slice(self.n_outputs, self.n_outputs + tiles.n_outputs + tiles.n_constants)
-            columns = slice(n_columns, n_columns + tiles.n_columns)
+        n_outputs = n_columns = 0
+        for family, each in zip(families, tiles, strict=True):
+            outputs = slice(n_outputs, n_outputs + (each.n_noisy or each.n_outputs))
+            columns = slice(n_columns, n_columns + each.n_columns)
             self._parts.append((family, outputs, columns))
-            self.n_outputs, n_columns = self.n_outputs + tiles.n_outputs, columns.stop
-            self.n_constants += tiles.n_constants
-            self.n_real += tiles.n_noisy
+            n_outputs, n_columns = outputs.stop, columns.stop
 
     def __iter__(self) -> Iterator[tuple[Family, slice]]:
-        """Yield each family with its outputs."""
+        """Yield each family with its outputs, log scales aside."""
         return ((family, outputs) for family, outputs, _ in self._parts)
+
+    def compiled(self) -> list[TileFamily]:
+        """Return the families as the kernel takes them."""
+        tiles = [family.compiled() for family in self.families]
+        if isinstance(self.numeric, StudentNoise) and self.n_scales:
+            tiles[0] = self.numeric.compiled(self.n_outputs - self.n_scales - self.n_real)
+        return tiles
 
     @property
     def classes(self) -> "OutputLayer":
@@ -54,16 +66,14 @@ class OutputLayer:
 
     def layout(self, n_inputs: int, hidden: Sizes, has_direct_path: bool = False) -> Layout:
         """Return the order of the weights of a network that ends in this layer."""
-        n_scales = (
-            self.n_real if isinstance(self.numeric, StudentNoise) and self.numeric.varies else 0
-        )
-        n_direct = has_direct_path * (self.n_outputs - n_scales)
-        return Layout((n_inputs, *hidden, self.n_outputs), n_direct, n_scales, self.n_constants)
+        n_direct = has_direct_path * (self.n_outputs - self.n_scales)
+        sizes = (n_inputs, *hidden, self.n_outputs)
+        return Layout(sizes, n_direct, self.n_scales, self.n_constants)
 
     def log_likelihood(self, outputs: Floats, targets: Floats, noise: Floats) -> Floats:
         """Return the (draws, rows) log density of all the targets."""
         total = np.zeros(outputs.shape[:2])
-        for family, own, columns in self._parts:
+        for family, own, columns in self._whole_parts():
             total += family.log_likelihood(outputs[..., own], targets[:, columns], noise)
         return total
 
@@ -73,7 +83,7 @@ class OutputLayer:
 
     def sample(self, outputs: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
         """Return the families' new targets side by side."""
-        parts = [family.sample(outputs[..., own], noise, rng) for family, own in self]
+        parts = [each.sample(outputs[..., own], noise, rng) for each, own, _ in self._whole_parts()]
         return np.concatenate(parts, axis=-1)
 
     def residuals(self, outputs: Floats, real: Floats, noise: Floats) -> Floats:
@@ -88,10 +98,17 @@ class OutputLayer:
         """Return the families' block-diagonal root (outputs, outputs, rows), times any mixing."""
         mixing = np.eye(outputs.shape[1])[..., None] if mixing is None else mixing
         root = np.empty((*mixing.shape[:2], len(outputs)))
-        for family, own, columns in self._parts:
+        for family, own, columns in self._whole_parts():
             data = (outputs[:, own], targets[:, columns])
             root[own] = family.curvature_root(*data, noise, mixing[own])
         return root
+
+    def _whole_parts(self) -> Iterator[tuple[Family, slice | Integers, slice]]:
+        """Yield each family with all its outputs and constants, and with its columns."""
+        last = np.arange(self.n_outputs - self.n_scales, self.n_outputs + self.n_constants)
+        for family, own, columns in self._parts:
+            has_more = family is self.numeric and last.size
+            yield family, np.r_[own, last] if has_more else own, columns
 
 
 def output_layer(n_real: int, n_classes: Sequence[int]) -> OutputLayer:

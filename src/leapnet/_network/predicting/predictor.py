@@ -114,7 +114,8 @@ class NetworkPredictor(ABC):
         def means(some: slice) -> Floats:
             outputs = self.outputs(rows.inputs[some], draws)
             if self._log_unit is not None:
-                return self._log_means(outputs, _pooled(draws._noise_variances())[:, None])
+                variances = _pooled(draws._noise_variances())[:, None]
+                outputs[..., : self._n_numbers] = self._log_means(outputs, variances)
             return self.model.outputs.means(self._shifted(outputs, rows[some]))
 
         return self._by_draws(means, len(rows), draws, (self._n_means,))
@@ -125,7 +126,7 @@ class NetworkPredictor(ABC):
         def targets(some: slice) -> Floats:
             outputs = self._shifted(self.outputs(rows.inputs[some], draws), rows[some])
             own = np.random.default_rng([entropy, some.start])
-            return layer.sample(outputs, _pooled(draws._stored_noise), own)
+            return layer.sample(outputs, self._noise_of(draws), own)
 
         layer, entropy = self.model.outputs, int(rng.integers(2**63))
         shape = (self._n_numbers + len(layer.classes.families),)
@@ -144,7 +145,7 @@ class NetworkPredictor(ABC):
             outputs = self.outputs(model.inputs[some], draws)
             return model.outputs.log_likelihood(outputs, model.targets[some], noise)
 
-        model, noise = self.model, _pooled(draws._stored_noise)
+        model, noise = self.model, self._noise_of(draws)
         return self._by_draws(values, len(model.inputs), draws, ())
 
     @abstractmethod
@@ -154,6 +155,9 @@ class NetworkPredictor(ABC):
     @abstractmethod
     def points(self, inputs: Floats) -> Floats:
         """Return (points, rows, outputs) outputs that stand for their distribution."""
+
+    def _noise_of(self, draws: Draws) -> Floats:
+        return _pooled(draws._stored_noise)
 
     def _centres(self, inputs: Floats) -> Floats:
         """Return the points over which means, probabilities and densities are averaged."""
@@ -250,18 +254,60 @@ class NetworkPredictor(ABC):
 
 
 class DrawPredictor(NetworkPredictor):
-    """The equal-weight mixture over draws of the network."""
+    """The equal-weight mixture over draws of the network.
+
+    Given ``noise_mean``, each t moves by so many of its scales, and widens to hold where it was.
+    """
 
     def __init__(
-        self, model: NetworkModel, draws: Draws, n_threads: int = 1, log_unit: Floats | None = None
+        self,
+        model: NetworkModel,
+        draws: Draws,
+        n_threads: int = 1,
+        log_unit: Floats | None = None,
+        noise_mean: Floats | None = None,
     ) -> None:
         self.model, self._draws, self._n_threads = model, draws, n_threads
-        self._noise, self._log_unit = _pooled(draws._stored_noise), log_unit
-        self._variances = _pooled(draws._noise_variances())[:, None]
+        self._log_unit, self._noise_mean = log_unit, noise_mean
+        self._widening = 1.0 if noise_mean is None else 1 + noise_mean**2
+        self._noise = self._noise_of(draws)
+        self._variances = _pooled(draws._noise_variances())[:, None] * self._widening
         self._elements_per_row = len(self._noise) * model.layout.width
 
     def outputs(self, inputs: Floats, draws: Draws) -> Floats:
-        return np.concatenate([self.model.forward(chain, inputs) for chain in draws.weights])
+        outputs = np.concatenate([self.model.forward(chain, inputs) for chain in draws.weights])
+        if self._noise_mean is not None:
+            outputs[..., : self._n_numbers] += self._noise_mean * self._scales(outputs, draws)
+        return outputs
+
+    def noise_mean(self) -> Floats | None:
+        """Return the training rows' mean residual over their mean scale, or None if it is chance.
+
+        Student's t with a scale that varies discounts the far rows, so on a skewed target its
+        centre falls short of the mean. This is Duan's smearing for a model of location and scale.
+        """
+
+        def centres_and_scales(rows: NetworkRows) -> Floats:
+            outputs = self.points(rows.inputs)
+            parts = (self._numeric.mean(outputs), self._scales(outputs, self._draws))
+            return np.stack([part.mean(axis=0) for part in parts], axis=1)
+
+        model, weight = self.model, self.model.weight
+        both = self._by_rows(centres_and_scales, training_rows(model), (2, model.n_real))
+        centres, scales = both.swapaxes(0, 1)
+        excess, chance = weight @ (model.real - centres), weight @ scales**2
+        if not (is_clear := excess**2 > chance).any():
+            return None
+        # Shrunk as by James and Stein, so that what is left is under one standard error.
+        return (excess - chance / np.where(is_clear, excess, np.inf)) * is_clear / (weight @ scales)
+
+    def _scales(self, outputs: Floats, draws: Draws) -> Floats:
+        family = self._numeric
+        assert isinstance(family, StudentNoise)
+        return np.sqrt(_pooled(draws._noise_variances()))[:, None] * family.scales(outputs)
+
+    def _noise_of(self, draws: Draws) -> Floats:
+        return super()._noise_of(draws) / self._widening
 
     def points(self, inputs: Floats) -> Floats:
         return self.outputs(inputs, self._draws)

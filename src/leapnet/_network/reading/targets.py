@@ -22,7 +22,7 @@ NOISES = ("auto", "constant", "input")
 
 
 class Distribution(NamedTuple):
-    """A regressor's ``likelihood`` and ``noise``."""
+    """An estimator's ``likelihood`` and ``noise``."""
 
     likelihood: str = "gaussian"
     noise: str = "constant"
@@ -41,6 +41,11 @@ class Distribution(NamedTuple):
     def is_gaussian(self) -> bool:
         """Whether the network's own targets have Gaussian noise of constant size."""
         return self.likelihood in ("gaussian", "lognormal") and self.noise != "input"
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the means are exponentials of the network's outputs."""
+        return self.is_count or self.is_logged
 
     def check_offset_is_used(self, offset: Any) -> None:
         """Refuse an offset for real targets."""
@@ -75,6 +80,10 @@ class TargetEncoding:
         Whether the fit had an offset, or the column of X that held it.
     noise_rise : float
         How far the log of a noise scale that varies can rise.
+    noise_mean : (numeric targets,) float or None
+        The mean of such a noise, in units of its scale, where skew keeps it from zero.
+    row_share : float
+        What the rows' weights were multiplied by, so that copies add no information.
     """
 
     names: tuple[str, ...]
@@ -86,6 +95,8 @@ class TargetEncoding:
     distribution: Distribution = GAUSSIAN
     offset: bool | str = False
     noise_rise: float = LOG_SCALE_RISE
+    noise_mean: Floats | None = None
+    row_share: float = 1.0
 
     @classmethod
     def fit(
@@ -188,10 +199,11 @@ class TargetEncoding:
         (likelihood, noise), size = self.distribution, len(self.center)
         if self.distribution.is_count:
             return OutputLayer([Counts(size, likelihood == "negative_binomial")])
-        if not self.distribution.is_gaussian:
-            kinds = (likelihood == "student", noise == "input")
-            return OutputLayer([StudentNoise(size, *kinds, self.noise_rise)])
-        return output_layer(size, [len(classes) for classes in self.classes])
+        n_classes = [len(classes) for classes in self.classes]
+        if self.distribution.is_gaussian or not size:
+            return output_layer(size, n_classes)
+        real = StudentNoise(size, likelihood == "student", noise == "input", self.noise_rise)
+        return OutputLayer([real, *output_layer(0, n_classes).families])
 
     def output_names(self) -> list[str]:
         """Label the network's outputs."""
@@ -204,14 +216,14 @@ class TargetEncoding:
 
     def record(self) -> Record:
         """Return the map, for a file."""
-        record = pick(self, "names", "is_class", "is_flat", "center", "scale", "classes")
-        return record | self.distribution._asdict() | pick(self, "offset", "noise_rise")
+        learnt = pick(self, "noise_rise", "noise_mean", "row_share")
+        return self.identity() | self.distribution._asdict() | learnt
 
     def identity(self) -> Record:
         """Return the map without the form of the noise, which may be left to a default."""
-        record = self.record() | {"noise": GAUSSIAN.noise}
-        del record["noise_rise"]
-        return record
+        record = pick(self, "names", "is_class", "is_flat", "center", "scale", "classes")
+        plain = Distribution(self.distribution.likelihood)
+        return record | plain._asdict() | pick(self, "offset")
 
     @classmethod
     def from_record(cls, record: Record) -> "TargetEncoding":
@@ -225,7 +237,7 @@ class TargetEncoding:
         constant = np.full(len(targets), np.log(self.scale).sum())
         if not self.distribution.is_logged:
             return constant
-        return constant + targets @ self.scale + self.center.sum()
+        return constant + targets[:, : len(self.scale)] @ self.scale + self.center.sum()
 
     def restore(self, real: Floats) -> Floats:
         """Return values (..., numeric targets) in the user's units and shape."""
@@ -233,10 +245,13 @@ class TargetEncoding:
 
     def in_units(self, values: Floats) -> Floats:
         """Put the first columns, those of the numeric targets, in the user's units, in place."""
+        numbers = values[..., : len(self.scale)]
         if not self.distribution.is_count:
-            values[..., : len(self.scale)] *= self.scale
-            values[..., : len(self.scale)] += self.center
-        return np.exp(values, out=values) if self.distribution.is_logged else values
+            numbers *= self.scale
+            numbers += self.center
+        if self.distribution.is_logged:
+            np.exp(numbers, out=numbers)
+        return values
 
     def by_name(self, means: Floats) -> dict[str, Floats]:
         """Split means and probabilities along the last axis, into each target's own."""

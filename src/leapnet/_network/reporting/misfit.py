@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from leapnet._data.messages import in_rows
+from leapnet._data.messages import in_rows, listing
 from leapnet._families.numeric import Counts, StudentNoise
+from leapnet._network.automatic import distinct_share, point_mass
 from leapnet._network.model import NetworkModel
 from leapnet._network.predicting.predictor import NetworkPredictor, training_rows
 from leapnet._network.problem import NetworkProblem
@@ -27,6 +28,8 @@ _LEAST_NOISE = 1e-3
 _OVERDISPERSION, _ERRORS = 0.5, 5.0
 # Or if the fit spends more than this share of a parameter on each row, as judged on so many.
 _MOST_LEVERAGE, _PROBED_ROWS = 0.5, 200
+# A mean is wild if its posterior sd is so many times its size. An input is far if so many sds out.
+_WILD, _FAR = 3.0, 4.0
 
 
 def misfit(
@@ -48,6 +51,11 @@ def misfit(
     some = thinned(replace(draws, values=draws.values[:_CHAINS]), _DRAWS)
     if model.n_real and (finding := _below_zero(problem, predictor, some)):
         return finding
+    is_probed = bool(model.hidden) and not is_gaussian
+    if is_probed and (
+        finding := _interpolation(problem, predictor) or _overshoot(problem, predictor)
+    ):
+        return finding
     if family is None or not (is_checked or isinstance(family, Counts)):
         return None
     if len(model.inputs) > _MANY_ROWS:
@@ -65,10 +73,12 @@ def misfit(
         scales = np.minimum(scales, 2 * np.quantile(scales, 0.9, axis=0))
         residuals *= np.median(scales, axis=0) / scales
     for name, real, values, floor in zip(names, model.real.T, residuals.T, floors, strict=True):
-        if np.isin(real, [real.min(), real.max()]).all():  # the rarer of two values is no outlier
+        # Beside one common value, such as zero, the other rows set the scale.
+        if (is_common := point_mass(real, model.weight)).all():
             continue
         deviations = np.abs(values - np.median(values))
-        sd, squares = _SD_PER_MEDIAN_DEVIATION * np.median(deviations), model.weight * deviations**2
+        sd = _SD_PER_MEDIAN_DEVIATION * np.median(deviations[~is_common])
+        squares = model.weight * deviations**2
         gross = deviations > _GROSS * sd * (1 + _FEWEST_ROWS / len(values))  # sd is rough on few
         gross &= deviations**2 > squares.sum() / model.weight.sum()  # not merely dragged by others
         if sd > floor and squares[gross].sum() > _GROSS_SHARE * squares.sum():
@@ -77,11 +87,77 @@ def misfit(
             return (
                 f"{name} has gross outliers {in_rows(mask)}, which make up "
                 f"{squares[gross].sum() / squares.sum():.0%} of the squared error. They distort "
-                "the fit and widen its intervals. If they are errors, correct them or use "
-                'likelihood="student", which discounts them. If they are real, that would bias the '
-                'mean, and noise="input" suits them better.'
+                f"the fit and widen its intervals. {_about_outliers(problem)}"
             )
     return None
+
+
+def wild_means(means: Floats, variances: Floats, typical: Floats) -> str | None:
+    """Say if large means on the scale of logs rest on a few draws, given their own variances."""
+    if not (is_wild := (means > typical) & ~(np.sqrt(variances) < _WILD * means)).any():
+        return None
+    return (
+        f"The data say too little about the mean {in_rows(is_wild.sum(axis=1) > 0)}: it rests on a "
+        "few extreme draws, and may be far too large. Go by predict_interval there. If an input "
+        "is skewed, fit its logarithm."
+    )
+
+
+def _about_outliers(problem: NetworkProblem) -> str:
+    is_hybrid, (likelihood, noise) = bool(problem.targets.classes), problem.targets.distribution
+    advice = "If they are errors, correct them"
+    if not is_hybrid and likelihood == "gaussian":
+        advice += ' or use likelihood="student", which discounts them'
+    if noise == "constant":
+        return f'{advice}. If they are real, noise="input" suits them better.'
+    return f"{advice}."
+
+
+def _interpolation(problem: NetworkProblem, predictor: NetworkPredictor) -> str | None:
+    model = problem.model
+    if not model.n_real or problem.targets.row_share < 1:
+        return None
+    if (share := distinct_share(model.inputs, model.targets, model.weight)) == 1:
+        return None
+    _, variances, noise = predictor.moments(training_rows(model)[some := _probed(model)])
+    if np.average(variances / noise, 0, model.weight[some]).max() < _MOST_LEVERAGE * share:
+        return None
+    return (
+        "Rows that are repeated, or weighted above 1, seem to have no noise, and the network "
+        "passes through them. Unless that is so, it predicts badly, with intervals that are too "
+        'narrow. Use n_hidden="auto" by "mcmc", which allows for copies, or drop them.'
+    )
+
+
+def _overshoot(problem: NetworkProblem, predictor: NetworkPredictor) -> str | None:
+    """Under a log link, a trend in an input's bulk is exponential in its tail."""
+    model, targets = problem.model, problem.targets
+    if not (targets.distribution.has_log_link and (far := _far_inputs(problem))):
+        return None
+    rows = np.argsort(np.abs(model.inputs).max(axis=1))[-_PROBED_ROWS:]
+    means = targets.in_units(predictor.mean(training_rows(model)[rows]))
+    largest = targets.in_units(model.targets[:, : len(targets.scale)].max(axis=0))
+    if not (ratio := np.max(means / np.maximum(largest, targets.distribution.is_count))) > _WILD:
+        return None
+    return (
+        f"Some fitted means are {ratio:.2g} times the largest target, because a trend in the log "
+        f"of the mean is exponential in the tail of a skewed input. Take the log of {far}."
+    )
+
+
+def _far_inputs(problem: NetworkProblem) -> str:
+    """Name the numeric inputs with a long upper tail."""
+    inputs, encoding = problem.model.inputs, problem.encoding
+    is_far = inputs.max(axis=0) - inputs.mean(axis=0) > _FAR * problem.input_sd
+    is_far &= problem.input_sd > 0
+    names = [
+        name
+        for name, levels, place in zip(
+            encoding.columns, encoding.levels, encoding.places, strict=True
+        )
+        if levels is None and is_far[place].any() and len(np.unique(inputs[:, place])) > 2
+    ]
+    return listing(names) if names else ""
 
 
 def _below_zero(problem: NetworkProblem, predictor: NetworkPredictor, draws: Draws) -> str | None:
@@ -90,16 +166,21 @@ def _below_zero(problem: NetworkProblem, predictor: NetworkPredictor, draws: Dra
         return None
     zero, centred = -targets.center / targets.scale, model.real - model.real.mean(axis=0)
     is_skewed = np.mean(centred**3, axis=0) > _SKEWED * centred.std(axis=0) ** 3
-    if not (is_suspect := is_skewed & (model.real > zero + 1e-9).all(axis=0)).any():
+    is_positive = (model.real > zero + 1e-9).all(axis=0)
+    if not (is_suspect := is_skewed & is_positive).any():
         return None
     outputs = predictor.outputs(model.inputs[_probed(model)], draws)
     lower = family.quantile(outputs, np.concatenate(draws._noise_variances())[:, None], 0.05)
     if (shares := is_suspect * np.mean(lower < zero, axis=0)).max() <= _MOST_BELOW_ZERO:
         return None
+    advice = 'Use likelihood="lognormal", which fits its logarithm and predicts in its own units'
+    if not is_positive.all():
+        advice = 'Fit it in a model of its own, with likelihood="lognormal"'
+    if far := _far_inputs(problem):
+        advice += f", and take the log of skewed inputs: {far}"
     return (
         f"{targets.real_names[shares.argmax()]} is positive and skewed, but {shares.max():.0%} of "
-        'its 90% intervals reach below zero. Use likelihood="lognormal", which fits its logarithm '
-        "and predicts in its own units."
+        f"its 90% intervals reach below zero. {advice}."
     )
 
 

@@ -101,6 +101,16 @@ def _likelihood_in_words(problem: NetworkProblem) -> list[str]:
         notes.append(f"The noise {form}depends on the inputs; noise_sd is its root mean square.")
         if problem.targets.noise_rise == LOG_SCALE_FALL:
             notes[-1] += " It can vary at most 20-fold, lest it vanish on repeated rows."
+    if problem.targets.noise_mean is not None:
+        notes.append(
+            "The noise is skewed, so predictions lie "
+            f"{', '.join(f'{each:.2g}' for each in problem.targets.noise_mean)} of its scale above "
+            "the network's output, which keeps their mean right."
+        )
+    if (share := problem.targets.row_share) < 1:
+        notes.append(
+            f"Copies of a row add no information, so all weights were scaled by {share:.2g}."
+        )
     return notes
 
 
