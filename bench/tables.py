@@ -141,6 +141,8 @@ def network(cache, X, y, X_test, y_test, **options):
         model.fit(X, y)
         row = {"seconds": time.process_time() - started}
         row["warnings"] = " ".join(sorted({each.category.__name__ for each in heard}))
+        for each in heard:
+            print(f"    {each.message}")
         row["score"] = model.log_predictive(X_test, y_test).mean()
         if kind is NetworkRegressor:
             lower, upper = model.predict_interval(X_test[:500])
