@@ -81,7 +81,7 @@ def test_copies_of_rows_in_one_cluster_add_nothing_even_across_strata():
     model = survival(copies, "karno + strata(copy)", STATUS | {"cluster": "id"})
     assert model.coef_se_[0] == pytest.approx(single.coef_se_[0], rel=0.05)
     draws = model.predict_draws({"karno": [60, 60], "copy": [0, 2]}, 100).reshape(-1, 2)
-    assert_allclose(draws[:, 0], draws[:, 1], rtol=1e-4)
+    assert np.corrcoef(draws.T)[0, 1] > 0.97
     assert draws.std() == pytest.approx(single.predict_draws({"karno": [60]}, 100).std(), rel=0.06)
 
 
@@ -336,3 +336,16 @@ def test_smooths_within_and_between_clusters_are_refused_together():
     assert np.abs(draws.mean(axis=0) / draws.std(axis=0)).max() < 2.8
     with pytest.raises(ValueError, match=r"leave s\(a\) .* but not s\(b\)"):
         model.set_params(formula="y ~ s(a) + s(b)").fit(table, cluster="g")
+
+
+def test_splitting_subjects_into_spells_changes_no_imputation():
+    table, chance = confounded(1000)
+    wide = table.assign(x=table.x.mask(chance < 0.4), id=table.index)
+    long = wide.loc[wide.index.repeat(np.ceil(5 * wide.t).astype(int))].reset_index(drop=True)
+    start = long.groupby("id").cumcount() / 5
+    stop = (long.groupby("id").cumcount() + 1) / 5
+    long = long.assign(start=start, e=long.e & (stop >= long.t), t=np.minimum(long.t, stop))
+    options = {"method": "laplace", "missing": "impute", "n_draws": 50}
+    whole = survival(wide, "arm + x", **options)
+    split = survival(long, "arm + x", TE | {"entry": "start", "subject": "id"}, **options)
+    assert (np.abs(split.coef_ - whole.coef_) < 0.6 * whole.coef_se_).all()

@@ -125,13 +125,15 @@ class _Column:
                 is_gap, unit = told[codes] < 0, codes
         _, self.firsts, codes, sizes = np.unique(unit, True, True, True)
         self._means = sparse.csr_array((1 / sizes[codes], (codes, np.arange(len(codes)))))
-        self.rows = np.flatnonzero(is_gap)
+        self._codes, self.rows = codes, np.flatnonzero(is_gap)
         self.units, self.owner = np.unique(codes[self.rows], return_inverse=True)
 
     def by_unit(self, rows: Predictors, rng: np.random.Generator) -> Predictors:
         """Return the units' predictors, weighted by the Bayesian bootstrap."""
         weight = self._means @ rows.weight * rng.exponential(size=len(self.firsts))
         columns, groupings = self._means @ rows.columns, rows.groupings[self.firsts]
+        # Of a subject's entries only the first counts, since the later ones tell its outcome.
+        np.minimum.at(columns[:, rows.n_inputs :], self._codes, rows.columns[:, rows.n_inputs :])
         return Predictors(columns, groupings, rows.n_inputs, weight)
 
 

@@ -10,7 +10,7 @@ drifts away from its recent level.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -149,10 +149,11 @@ def _draw_cause(
     span = np.searchsorted(ends, term_times)
     log_jumps = _span_sums(kernel, points, span, n_threads)
 
-    if robust is None:
-        log_jumps += np.log(noise.gamma(0, _shapes(model, kernel, span)))
-    else:
-        log_jumps += np.log(robust(_influence(kernel, points.mean(axis=0), span)))
+    shapes = _shapes(model, kernel, span)
+    if robust is not None:
+        influence, leverage = _influence(kernel, points.mean(axis=0), span, outcome.cluster)
+        log_jumps, shapes = log_jumps + np.log(robust(influence)), shapes / leverage
+    log_jumps += np.log(noise.gamma(0, shapes))
     if has_tail and model.prior is None:
         log_jumps[-1] = -np.inf  # as in Breslow's estimate
 
@@ -223,16 +224,23 @@ def _shapes(model: CoxModel, kernel: CoxLikelihood, span: Integers) -> Floats:
     return np.bincount(span, jumps) ** 2 / np.bincount(span, jumps / at_risk)
 
 
-def _influence(kernel: CoxLikelihood, point: Floats, span: Integers) -> Floats:
-    """Return each row's (rows, spans) influence on the log of the spans' sums."""
+def _influence(
+    kernel: CoxLikelihood, point: Floats, span: Integers, cluster: Any
+) -> tuple[Floats, Floats]:
+    """Return each row's (rows, spans) influence on the log of the spans' sums, and their leverage.
+
+    That is the share of their variance that the influence hides: all, if one cluster is at risk.
+    """
     at = RiskSetCurvature(kernel, kernel.expand(point)[2])
     totals = np.bincount(span, at.jumps)
     influence = np.empty((len(totals), len(at.order)))
+    codes, leverage = np.unique(cluster, return_inverse=True)[1][at.order], []
     for k, own in enumerate(influence):
         shares = (span == k) / (at.sums * totals[k])
         expected = np.sum(at.risk * kernel.spread(shares * at.jumps), axis=0)
         own[at.order] = at.over_events(shares) - expected[: len(own)]
-    return influence.T
+        leverage.append(np.square(np.bincount(codes, expected[: len(own)])).sum())
+    return influence.T, np.array(leverage)
 
 
 def _first_span(shares: Floats, noise: _Noise) -> Floats:

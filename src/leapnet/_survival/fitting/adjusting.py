@@ -71,10 +71,7 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
             gaussians = refit(model.rows)
     if design.gaps is not None:
         check_imputable(model, outcome.cluster)
-        # The start of a later spell is an outcome, which the likelihood has already counted.
-        context = Context(
-            [outcome.subject, outcome.cluster], None if model.states else outcome.entry
-        )
+        context = Context([outcome.subject, outcome.cluster], outcome.entry)
         design, rows, gaussians, modes = impute(design, context, refit, likelihoods, seed)
         model = replace(model, rows=rows)
     adjustments = tuple(
