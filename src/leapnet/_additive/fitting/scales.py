@@ -21,6 +21,7 @@ from leapnet._typing import Floats, Integers
 
 # In logarithms: the widest step for differences, the longest move, and the widest posterior sd.
 _WIDEST_STEP, _LONGEST_MOVE, _WIDEST_SD = 0.5, 2.0, 3.0
+_NEAR_SD = 0.1  # The first guess at that sd, where only one move is made.
 # In posterior sds: the step for differences, and the tolerances of a mode and of the peak.
 _STEP, _MODE_TOLERANCE, _PEAK_TOLERANCE = 0.5, 0.01, 0.05
 _MOST_ROUNDS, _MOST_MOVES, _MOST_HALVINGS = 200, 50, 8
@@ -62,9 +63,9 @@ class Peak(NamedTuple):
 
 
 def find_peak(cost: Cost, tolerance: float, near: tuple[Floats, Floats] | None = None) -> Peak:
-    """Climb by Newton's method on differences, from any weights and precisions that are ``near``.
+    """Climb by Newton's method on differences. ``tolerance`` is for the mode, in posterior sds.
 
-    ``tolerance`` is for the mode, in posterior sds.
+    From weights and precisions that are ``near``, it makes one move.
     """
     if cost.model.needs_pilot:
         check_n_weights(cost.model)
@@ -77,8 +78,8 @@ def find_peak(cost: Cost, tolerance: float, near: tuple[Floats, Floats] | None =
     precisions[nodes] = np.maximum(precisions[nodes], 1.0)
     start, precisions = near or (start, precisions)
     here = marginal.at(np.append(np.log(precisions[nodes]), start[held]), start, precisions)
-    root, converged, n_moves = np.eye(size), False, 0
-    while not converged and n_moves < _MOST_MOVES:
+    root, converged, n_moves = np.eye(size) * (_NEAR_SD if near else 1), False, 0
+    while not converged and n_moves < (1 if near else _MOST_MOVES):
         n_moves += 1
         # Differences are taken along the last axes, so that a narrow ridge does not spoil them.
         steps = root * np.minimum(_STEP, _WIDEST_STEP / np.abs(root).max(axis=1, keepdims=True))
