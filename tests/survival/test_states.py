@@ -334,3 +334,25 @@ def test_the_stacked_plot_lies_under_survfit(model, mgus):
     corners = ax.collections[0].get_paths()[0].vertices
     assert corners[corners[:, 0] == 120, 1].max() == pytest.approx(0.4045, abs=0.015)
     assert plots.baseline_hazard(model).lines and plots.hazard_ratios(model).lines
+
+
+def test_a_lone_event_in_a_tiny_risk_set_stays_where_it_fell():
+    rng = np.random.default_rng(0)
+    ill = np.append(rng.uniform(20, 40, 500), 10)
+    death = np.append(ill[:500] + rng.exponential(3000, 500), 15)
+    first = pd.DataFrame({"start": 0, "stop": ill, "from": "well", "to": "ill"})
+    second = first.assign(start=ill, stop=np.minimum(death, 200))
+    second = second.assign(**{"from": "ill", "to": np.where(death < 200, "dead", "none")})
+    model = SurvivalNetwork(formula="1", method="laplace", n_draws=250, random_state=0)
+    times = {"entry": "start", "time": "stop"}
+    model.fit(pd.concat([first, second]), **times, state="from", event="to", causes=["ill", "dead"])
+    found = model.predict_states(first[:1], [60, 200])[0, :, model.states_.index("dead")]
+    assert_allclose(found, [np.mean(death < 60), np.mean(death < 200)], atol=0.006)
+    model.fit(second, **times, event="to", event_value="dead")
+    found = model.predict_survival(first[:1], 60, given=30).item()
+    assert found == pytest.approx(np.mean(death[death > 30] > 60), abs=0.01)
+
+    model.fit(pd.concat([first, second]), **times, state="from", event="to", causes=["ill", "dead"])
+    rows = pd.DataFrame({"now": ["ill", "well", "ill"]})
+    each = [model.predict_states(rows[:1], 30, start=state)[0] for state in rows.now]
+    assert_allclose(model.predict_states(rows, 30, start="now"), each)

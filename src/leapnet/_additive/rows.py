@@ -61,3 +61,12 @@ class Rows:
         """Select rows by a slice, a mask or positions."""
         parts: dict[str, Any] = {k: v if v is None else v[rows] for k, v in vars(self).items()}
         return Rows(**parts)
+
+    def merged(self, weight: Floats, given: Floats) -> tuple["Rows", Floats, Floats]:
+        """Return the rows that differ, in ``given`` too, with their total weights."""
+        if self.is_uncertain:
+            return self, weight, given
+        parts = self.inputs, self.varying, self.offset, self.stratum, self.groups, self.slopes
+        table = np.column_stack([given, *(part for part in parts if part is not None)])
+        _, firsts, kind = np.unique(table, True, True, axis=0)
+        return self.take(firsts), np.bincount(kind.ravel(), weight), given[firsts]

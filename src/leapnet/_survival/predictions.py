@@ -274,7 +274,7 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         self._require_draws()
         problem, model = self._fit.problem, self._fit.problem.model
         problem.design.require_effects()
-        index, place = read_target(problem, what, cause, start)
+        index, places = read_target(problem, X, what, cause, start)
         if at is None:
             last = model.follow_up.last_time
             at = last if what in AREAS else model.follow_up.event_quantiles(_QUARTILES)
@@ -298,19 +298,25 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         )
 
         def mean(rows: Rows, own: Integers) -> Floats:
-            arguments = rows.take(own), weight[own]
-            if place is None:
-                return standardised(predictor, *arguments, what, times, since[own], index)
-            occupancy = Occupancy(model, predictor, times, place, what in AREAS)
-            return occupancy.mean(*arguments, since[own])[:, index]
+            if places is None:
+                arguments = rows.take(own), weight[own], what, times, since[own], index
+                return standardised(predictor, *arguments)
+            total = np.zeros((len(times), predictor.n_draws))
+            for place in np.unique(places[own]).tolist():
+                some = own[places[own] == place]
+                occupancy = Occupancy(model, predictor, times, place, what in AREAS)
+                means = occupancy.mean(rows.take(some), weight[some], since[some])
+                total += weight[some].sum() * means[:, index]
+            return total / weight[own].sum()
 
         change = np.array([mean(sides[1], own) - mean(sides[0], own) for own in groups.members])
         notes = [
             f"Standardised over {is_first.sum():,} {'rows' if is_first.all() else 'subjects'}."
         ]
         when = f"{since[is_first].min():.6g}{' or later' * bool(np.ptp(since[is_first]))}"
-        if model.states is not None and place is not None:
-            notes.append(f"All are in {model.states.labels[place]} at {when}.")
+        if model.states is not None and places is not None:
+            names = [model.states.labels[place] for place in np.unique(places[is_first])]
+            notes.append(f"All are in {' or '.join(map(str, names))} at {when}.")
         elif since[is_first].any() and what != "hazard_ratio":
             notes.append(f"Given survival to {when}.")
         notes = groups.notes(problem.design, column, model.n_hidden > 1) + notes

@@ -14,10 +14,12 @@ from leapnet._additive.reporting.provisional import provisional_target
 from leapnet._additive.rows import Rows
 from leapnet._additive.uncertainty.adjustment import Adjustment
 from leapnet._contracts import Carried, Plan
+from leapnet._data.columns import Table
 from leapnet._data.labels import find_labels, label_text
 from leapnet._data.messages import listing
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._data.states import States
+from leapnet._data.targets import read_groups
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
 from leapnet._model.joining import side_by_side
@@ -33,7 +35,7 @@ from leapnet._survival.follow_up import FollowUp
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.posing import portions
 from leapnet._survival.reporting.readout import SurvivalReadout
-from leapnet._typing import Floats
+from leapnet._typing import Floats, Integers
 
 _MODEL = ("edges", "exposure", "prior", "loosens_long_ties", "level")
 
@@ -115,6 +117,15 @@ class SurvivalProblem:
                 "This model has no states. Fit it with state=, the state that each row is in."
             )
         return states.start if start is None else states.position(start, "start")
+
+    def start_indexes(self, X: Any, start: Any) -> Integers:
+        """Return each row's: ``start`` may also be an array, or the name of a column."""
+        table, labels = Table(X), self.model.states.labels if self.model.states else ()
+        is_column = isinstance(start, str) and start not in labels and table.has(start)
+        if not (is_column or (np.ndim(start) == 1 and not isinstance(start, tuple))):
+            return np.full(table.n_rows, self.start_index(start))
+        codes, own = read_groups(start, "start", X)
+        return np.array([self.start_index(label) for label in own], np.intp)[codes]
 
     def require_no_states(self) -> None:
         """Refuse what is only defined for the time to one first event."""

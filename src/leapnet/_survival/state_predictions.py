@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from leapnet._survival.predicting.occupancy import Occupancy
@@ -24,8 +25,8 @@ class StatePredictions(SurvivalPredictions):
         X : array-like or data frame of shape (rows, inputs)
         times : float or array-like of shape (times,)
             On the study's clock, in any order.
-        start : optional
-            The state that all rows are in at first; by default that in which most subjects began.
+        start : label, array-like of shape (rows,) or column name, optional
+            The state that the rows are in at first; by default that in which most subjects began.
         given : float, array-like of shape (rows,) or column name, optional
             The time at which they are in it: by default 0, and at least the fit's first entry.
 
@@ -67,10 +68,14 @@ class StatePredictions(SurvivalPredictions):
         self, X: Any, times: Any, start: Any, given: Any, reduce: Reduction, is_area: bool = False
     ) -> Floats:
         problem = self._fit.problem
-        place, (rows, since) = problem.start_index(start), self._forecast_rows(X, given, True)
-        grid = self._horizon(times) if is_area else self._times(times)
-        occupancy = Occupancy(problem.model, self._predictor(rows), grid, place, is_area)
-        return occupancy.of_rows(rows, since, reduce)
+        places, (rows, since) = problem.start_indexes(X, start), self._forecast_rows(X, given, True)
+        grid, parts = self._horizon(times) if is_area else self._times(times), []
+        for place in np.unique(places).tolist() or [0]:
+            occupancy = Occupancy(problem.model, self._predictor(rows), grid, place, is_area)
+            parts.append(occupancy.of_rows(rows.take(own := places == place), since[own], reduce))
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate(parts)[np.argsort(np.argsort(places, kind="stable"))]
 
     def _time_in_state(
         self, X: Any, horizon: Any, start: Any, given: Any, reduce: Reduction

@@ -35,7 +35,7 @@ def subgroups(
 
     Beside it stand each subgroup's rows and any events in ``X``, its estimate, and the probability
     that its effect exceeds that of the first subgroup under its heading. A star marks a heading
-    that the formula does not let change the effect.
+    that the formula does not let change the effect, which gets no such probability.
 
     Parameters
     ----------
@@ -74,11 +74,14 @@ def subgroups(
     if "time" in tables[0].columns and not (what == "hazard_ratio" and is_steady):
         when = f", at {tables[0]['time'][0]:.6g}"
 
-    labels, heights, headings = ["All"], [0], [0]
+    labels, heights, headings, chances = ["All"], [0], [0], [np.nan]
     stars = [not (is_free or may_differ(view.design, X, column, name)) for name in names]
     for name, table, star in zip(names, tables[1:], stars, strict=True):
         headings.append(len(labels))
         heights += range(len(labels) + 1, len(labels) + 1 + len(table))
+        chances += list(
+            table["p_exceeds_first"] if len(table) > 1 and not star else [np.nan] * len(table)
+        )
         labels += [name + " *" * star, *(f"    {label}" for label in table.index)]
 
     def joined(name: str) -> Any:
@@ -100,6 +103,8 @@ def subgroups(
     if is_ratio:
         ax.set_xscale("log")
         tick_ratios(ax.xaxis)
+    else:
+        ax.locator_params("x", nbins=4)
     note = "\n* assumed not to change the effect: the formula has no interaction" * any(stars)
     ax.set(xlabel=wrapped(tables[0].title + when, 45) + note, ylim=(len(labels) - 0.4, -0.7))
     ax.spines[["left", "top", "right"]].set_visible(False)
@@ -119,7 +124,7 @@ def subgroups(
     ]
     columns["P(exceeds\nthe first)"] = [
         "" if np.isnan(p) else ">0.99" if p > 0.99 else "<0.01" if p < 0.01 else f"{p:.2f}"
-        for p in joined("p_exceeds_first")
+        for p in chances
     ]
     add_table_beside(ax, heights, columns)
     return ax

@@ -68,8 +68,8 @@ class Subgroups:
         )
         if not (is_free or may_differ(design, self._X, column, self._by)):
             note += (
-                f" But the formula has no interaction of {column} with these subgroups. It assumes "
-                "one effect on the predictor in all, so they can differ only by their other terms."
+                f" But the formula has no interaction of {column} with these subgroups, so this is "
+                "no test of one: they can differ only through their other inputs."
             )
         return [note]
 

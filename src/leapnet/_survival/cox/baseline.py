@@ -1,7 +1,7 @@
 """Draws of a free baseline, given draws of the other weights.
 
 The hazard jumps at each event by an exponential over its risk set's sum (Kalbfleisch 1978). The
-jumps of a few events in a row, a *span*, are drawn as one Gamma, and spread evenly over their time.
+jumps of a few events in a row, a *span*, are drawn as one Gamma, and spread over their time.
 Where there are no events the draws must not look certain: before the first span's end the hazard
 follows a power of time, after the last event it has half an event more, and past the follow-up it
 drifts away from its recent level.
@@ -20,11 +20,12 @@ from leapnet._results.draws import Draws
 from leapnet._survival.cox.cox_kernel import CoxLikelihood
 from leapnet._survival.cox.model import CoxModel, RiskSetCurvature
 from leapnet._survival.cox.multipliers import Multipliers
+from leapnet._survival.cox.placing import SHARED_TIME, placed
 from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
 from leapnet._threads import map_on_threads, one_blas_thread
 from leapnet._typing import Booleans, Floats, Integers
 
-_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS, SHARED_TIME = 128, 3, 10, 5
+_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
 _EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
 _LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
@@ -167,7 +168,8 @@ def _draw_cause(
     cuts = np.concatenate([[start], start + _EARLY[:-1] * (ends[0] - start), ends])
     is_real = np.diff(cuts) > 0  # A very short first span may have no room for its cuts.
     log_rates = log_jumps[is_real] - np.log(np.diff(cuts)[is_real, None])
-    edges = np.concatenate([[0.0], cuts[1:][is_real], start + _LATE[1:] * (last - start)])
+    cuts, log_rates = placed(model, has_event, ends, cuts[np.append(True, is_real)], log_rates)
+    edges = np.concatenate([[0.0], cuts[1:], start + _LATE[1:] * (last - start)])
     if start and model.states:  # A state may be reached before anyone was seen in it.
         edges, log_rates = np.insert(edges, 1, start), np.vstack([before, log_rates])
     return Steps(edges, np.vstack([log_rates, late]))
@@ -246,10 +248,10 @@ def _influence(
 def _first_span(shares: Floats, noise: _Noise) -> Floats:
     """Return the log of each early cut's part of the first span, given its events' places in it.
 
-    The cumulative hazard there is a power of time, whose exponent is exponential a priori.
+    The cumulative hazard there is a power of time, whose exponent has a vague Gamma prior.
     """
-    shape = np.array([1.0 + len(shares)])
-    power = noise.gamma(1, shape) * shape / (1 - np.log(shares).sum())
+    shape = np.array([0.5 + len(shares)])
+    power = noise.gamma(1, shape) * shape / (0.25 - np.log(shares).sum())
     parts = np.diff(_EARLY[:, None] ** power, axis=0, prepend=0)
     return np.log(np.maximum(parts, 1e-100))
 

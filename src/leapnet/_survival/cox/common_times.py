@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from leapnet._survival.cox.baseline import SHARED_TIME, crowded
+from leapnet._survival.cox.baseline import crowded
 from leapnet._survival.cox.model import CoxModel
+from leapnet._survival.cox.placing import SHARED_TIME
 
 # Each time is a step of the product for every row and draw, and has a rate for every transition.
 _FEWEST_TIMES, _MOST_TIMES, _MOST_RATES = 24, 96, 4096

@@ -15,7 +15,7 @@ from leapnet._survival.follow_up import differ_within
 from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.predicting.predictor import Predictor
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Booleans, Floats
+from leapnet._typing import Booleans, Floats, Integers
 
 QUANTITIES = {
     "rmst": "Difference in restricted mean survival time",
@@ -29,13 +29,13 @@ AREAS, OF_STATES = ("rmst", "time_in_state"), ("state", "time_in_state")
 
 
 def read_target(
-    problem: SurvivalProblem, what: str, cause: Any, start: Any
-) -> tuple[int | None, int | None]:
-    """Return the position of the cause or state in question, and of any state to start from."""
+    problem: SurvivalProblem, X: Any, what: str, cause: Any, start: Any
+) -> tuple[int | None, Integers | None]:
+    """Return the position of the cause or state in question, and of any states to start from."""
     states = problem.model.states
     if what in OF_STATES:
-        place = problem.start_index(start)
-        return states and states.position(cause, "cause"), place
+        places = problem.start_indexes(X, start)
+        return states and states.position(cause, "cause"), places
     if start is not None:
         raise ValueError(f"start is for what='state' or 'time_in_state', not {what!r}.")
     if what != "hazard_ratio":
@@ -49,11 +49,16 @@ def read_target(
 def subjects_events(
     problem: SurvivalProblem, X: Any, is_first: Booleans, what: str, index: int | None
 ) -> Floats:
-    """Return at each subject's first row its events: all, those of a cause, or into a state."""
+    """Return at each subject's first row its events: all, those of a cause, or into a state.
+
+    Of a state that cannot be entered, they are the departures.
+    """
     outcome, states = problem.outcome(X), problem.model.states
     events = outcome.event | outcome.bracketed
     if index is not None:
-        kind = states.targets[outcome.cause] if states and what in OF_STATES else outcome.cause
+        kind = outcome.cause
+        if states and what in OF_STATES:
+            kind = (states.targets if index in states.targets else states.sources)[kind]
         events = events & (kind == index)
     if outcome.subject is None or is_first.all():
         return events.astype(float)

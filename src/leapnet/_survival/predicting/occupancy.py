@@ -112,6 +112,7 @@ class Occupancy:
 
     def mean(self, rows: Rows, weight: Floats, given: Floats) -> Floats:
         """Return their (times, states, draws) weighted means."""
+        rows, weight, given = rows.merged(weight, given)
 
         def total(product: Callable[[Integers], Floats], blocks: list[Integers]) -> Floats | int:
             return sum(np.tensordot(weight[own], product(own), 1) for own in blocks)

@@ -153,6 +153,7 @@ class Predictor:
         averaged: bool = False,
     ) -> Floats:
         """Return the (times, draws) weighted means of a quantity."""
+        rows, weight, given = rows.merged(weight, given)
         ordered, positions = np.unique(times, return_inverse=True)
         blocks = self._blocks(rows, len(ordered), all_draws)
 
