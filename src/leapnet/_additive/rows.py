@@ -69,4 +69,4 @@ class Rows:
         parts = self.inputs, self.varying, self.offset, self.stratum, self.groups, self.slopes
         table = np.column_stack([given, *(part for part in parts if part is not None)])
         _, firsts, kind = np.unique(table, True, True, axis=0)
-        return self.take(firsts), np.bincount(kind.ravel(), weight), given[firsts]
+        return self.take(firsts), np.bincount(kind.ravel(), weight).astype(float), given[firsts]

@@ -89,15 +89,13 @@ def unreduced(model: SurvivalModel, design: Design) -> SurvivalModel:
 
 def is_cox(outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str, Any]) -> bool:
     """Tell whether the baseline is free. Refuse what only a smooth one has, if it was chosen."""
-    usual, is_variational = SurvivalPrior(), options["method"] == "variational"
+    is_variational = options["method"] == "variational"
     of_smooth = {
         "several hidden units": options["n_hidden"] > 1,
         "interval censoring": outcome.upper is not None,
         "exposure='interval'": options["exposure"] != "exact",
         "covariance='block'": is_variational and options["covariance"] == "block",
-    } | {
-        f"the prior's {name}": repr(getattr(prior, name)) != repr(getattr(usual, name))
-        for name in ("smoothness", "width", "level_mean", "level_sd")
+        "a prior on the baseline": not prior._has_default_baseline(),
     }
     asked = [name for name, is_asked in of_smooth.items() if is_asked]
     if options["baseline"] == "auto":

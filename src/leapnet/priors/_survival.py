@@ -74,6 +74,10 @@ class SurvivalPrior(BaseEstimator):
         is_default = self.coef_precision.get_params() == _COEF_PRECISION.get_params()
         return is_default and self.coef == "ridge"
 
+    def _has_default_baseline(self) -> bool:
+        own = vars(self.smoothness), self.width, self.level_mean, self.level_sd
+        return own == (vars(_SMOOTHNESS), 4.0, None, 2.0)
+
     def _check(self) -> None:
         if not (isinstance(self.coef, str) and self.coef in _COEF_PRIORS):
             raise ValueError(f"The prior's coef must be one of {_COEF_PRIORS}, not {self.coef!r}.")
