@@ -2,7 +2,8 @@
 
     python -m bench.mixed DATA {workloads,suite,large,samplers} [NAME ...]
 
-DATA holds the folders ``mixed`` and ``mixedbench``. Times are CPU seconds on one core.
+DATA holds the folders ``mixed`` and ``mixedbench``. Times are CPU seconds on one core. ``workloads``
+needs R with lme4, and ``samplers`` NumPyro.
 """
 
 import argparse

@@ -108,6 +108,8 @@ def test_a_logged_target_has_the_density_of_the_target():
     plain = quick("y ~ x").fit(logs := frame.assign(y=np.log(frame.y)))
     np.testing.assert_allclose(logged.log_predictive(frame), plain.log_predictive(logs) - logs.y)
     assert logged.log_evidence_ == pytest.approx(plain.log_evidence_ - logs.y.sum())
+    ratio = logged.contrast(frame, "x", 2, 3, what="ratio")["estimate"]
+    assert ratio == pytest.approx(np.exp(np.median(logged.posterior_["coef"])))
 
 
 def test_a_prior_on_the_dot_replaces_its_shrinkage():

@@ -24,7 +24,7 @@ FIXED = -1
 _RIDGE_RATE = 0.01
 # What a dot sweeps in keeps the weak prior down to the first number of events for each column. From
 # the second on, the columns' prior variances add up to about one. The rate is geometric between.
-_ENOUGH_EVENTS, _TOO_FEW_EVENTS, _WEAK_RATE = 1.75, 1.25, 1.5
+_ENOUGH_EVENTS, _TOO_FEW_EVENTS, _WEAK_RATE = 2.5, 1.25, 1.5
 # The prior sd of the predictor's mean, where a category's levels stand in for the intercept.
 _LEVEL_SD = 10.0
 

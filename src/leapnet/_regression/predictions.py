@@ -92,7 +92,7 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         """Return the log of each row's posterior mean likelihood, times its weight if given.
 
         Without ``y`` the targets are the formula's left side. Rows are taken one by one, so the
-        sum over a new group is not its joint density.
+        sum over a new group is not its joint density. Under ``log(y)`` it is the density of y.
         """
         new, weight = self._rows(X), read_weights(sample_weight, X)
         observed = self._fit.problem.targets.read(X, y, weight)
@@ -127,6 +127,7 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         a, b : scalar
             The reference value, and the one to compare with it.
         what : {"difference", "ratio"}
+            Under ``log(y)``, the difference of mean logs, or the ratio of geometric means.
         by : array_like or column name, optional
             Gives a row for each subgroup, with its rows, any events in ``X``, and the probability
             that its effect exceeds the first's.
@@ -150,7 +151,10 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         groups = Subgroups(X, by, weight, events)
         sides = (problem.rows(with_value(problem.design, X, column, value), X) for value in (a, b))
         means = [contrast.standardised(predictor, new, weight, groups.members) for new in sides]
-        title = f"{what.title()} of mean outcomes, {column}={label_text(b)} against {label_text(a)}"
+        kind = "mean logs" if problem.targets.is_log else "mean outcomes"
+        if problem.targets.is_log and what == "ratio":
+            kind, means = "geometric means", [np.exp(logs) for logs in means]
+        title = f"{what.title()} of {kind}, {column}={label_text(b)} against {label_text(a)}"
         notes = groups.notes(problem.design, column)
         return contrast.contrast_table(title, groups, means, what, prob, notes)
 

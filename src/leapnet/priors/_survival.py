@@ -32,7 +32,7 @@ class SurvivalPrior(BaseEstimator):
         The prior on that precision. The default leaves a real effect nearly unshrunk;
         ``Gamma(1, 0.01)`` ranks patients a little better, but pulls every ratio towards 1. A large
         shape, as in ``Gamma(1e6, 1e6 / value)``, fixes the precision. Under the default alone, the
-        columns that a ``.`` sweeps in are shrunk if there are under 1.75 events for each;
+        columns that a ``.`` sweeps in are shrunk if there are under 2.5 events for each;
         ``terms={".": Gamma(1, 1.5)}`` keeps them under this weak prior.
     smoothness : Gamma
         The prior on the precision of the differences between log hazards of nearby intervals.
