@@ -2,8 +2,8 @@
 
     python -m bench.mixed DATA {workloads,suite,large,samplers} [NAME ...]
 
-DATA holds the folders ``mixed`` and ``mixedbench``. Times are CPU seconds on one core. ``workloads``
-needs R with lme4, and ``samplers`` NumPyro.
+DATA holds the folders ``mixed`` and ``mixedbench``. Times are CPU seconds on one core.
+``workloads`` needs R with lme4, and ``samplers`` NumPyro.
 """
 
 import argparse
@@ -41,7 +41,7 @@ WORKLOADS = {
 }
 PEER_TARGETS = {"M1": 50, "M2": 50, "M3": 20, "M4": 20}
 PEER_FORMS = [(form, "diagonal") for form in ("centred", "non-centred", "partial")]
-PEER_DRAWS, PILOT_SECONDS = 1000, 8
+PEER_DRAWS, PILOT_SECONDS = 3000, 8
 cpu_timed = partial(timed, clock=time.process_time)
 
 

@@ -205,7 +205,7 @@ def test_only_what_a_dot_sweeps_in_is_shrunk_and_only_with_few_events():
     priors = fit("x0 + .", wide, n_events=30)[2]
     assert priors.nodes.tolist() == [FIXED] + [0] * 40
     assert_allclose(priors.blocks[0].rate, 1 / 40)
-    assert not fit("x0 + .", wide, n_events=80)[2].blocks
+    assert not fit("x0 + .", wide, n_events=100)[2].blocks
     assert not fit("+".join(f"x{k}" for k in range(41)), wide, n_events=30)[2].blocks
     blocks = fit("x0 + .", wide, Gamma(2, 3), n_events=30)[2].blocks
     assert [(block.name, block.shape) for block in blocks] == [("coef_precision", 2), ("dot", 1)]

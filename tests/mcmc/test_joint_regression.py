@@ -91,7 +91,8 @@ def drift(family, structure, monkeypatch, steps=None, spoil=lambda prior: prior)
     if structure == "nested":
         monkeypatch.setattr("leapnet._additive.sampling.partition._DENSE_SPEED", 0.1)
     model = twin.model_of(family, " + ".join(["x", *groups]), groups=groups)
-    model = replace(model, own_mean=0.2 * (np.array(model.baseline.labels) != "sigma"))
+    own_mean = 0.2 * (np.array(model.baseline.labels) != "sigma")
+    model = replace(model, own_mean=own_mean, level_sd=OWN_SD)
 
     def simulate(rng):
         weights, precisions = draw_prior(model, rng)
