@@ -1,10 +1,11 @@
 """The networks' defaults against three untuned peers, on real tables of 100 to 20,000 rows.
 
-    python -m bench.tables --cache FOLDER [--sets NAME ...]
+    python -m bench.tables --cache FOLDER [--sets NAME ...] [--split K] [--most-rows N]
 
 The tables come from R's MASS, nlme, lme4, boot and survival (so Rscript is needed), and from
 statsmodels. None of those in REPORTED was used to choose the defaults. A quarter of each table's
-rows is held out, once. FOLDER keeps the tables and the peers' scores.
+rows is held out. The split's number seeds that and the network. FOLDER keeps the tables and
+the peers' scores.
 """
 
 import argparse
@@ -32,6 +33,7 @@ CHOSEN_ON = {
     "MASS::Pima.te": "type? .",
     "MASS::mcycle": "accel .",
     "nlme::Wheat2": "yield .",
+    "survival::solder": "skips .",
     "nlme::Milk": "protein .",
     "MASS::nlschools": "lang .",
     "survival::gbsg": "pgr age meno size grade nodes er hormon",
@@ -53,7 +55,6 @@ REPORTED = {
     "MASS::Boston": "medv .",
     "datasets::ChickWeight": "weight .",
     "MASS::biopsy": "class? V1 V2 V3 V4 V5 V6 V7 V8 V9",
-    "survival::solder": "skips .",
     "statsmodels::anes96": "vote? popul TVnews selfLR ClinLR DoleLR age educ income",
     "datasets::quakes": "depth .",
     "survival::mgus2": "hgb id age sex dxyr creat mspike",
@@ -70,7 +71,7 @@ PEERS = ("boosting", "process", "linear")
 MOST_PROCESS_ROWS = 1000
 
 
-def table(cache, name):
+def table(cache, name, split=0):
     """Return (X, y, X_test, y_test) of the complete rows. Classes are text."""
     path, (package, _, short) = cache / f"{name}.csv", name.partition("::")
     if not path.exists() and package == "statsmodels":
@@ -88,7 +89,7 @@ def table(cache, name):
     y = X.pop(target.rstrip("?"))
     y = "class " + y.astype(str) if target.endswith("?") else y.astype(float)
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-    is_test = np.random.default_rng(0).permutation(len(y)) < len(y) // 4
+    is_test = np.random.default_rng(split).permutation(len(y)) < len(y) // 4
     return X[~is_test], y[~is_test], X[is_test], y[is_test]
 
 
@@ -123,18 +124,17 @@ def peer(name, X, y, X_test, y_test):
     return stats.norm.logpdf(y_test, model.fit(X, y).predict(X_test), errors.std()).mean()
 
 
-def peers(cache, name):
-    path = cache / f"{name}.json"
+def peers(path, data):
     if not path.exists():
         with warnings.catch_warnings(action="ignore"):
-            path.write_text(json.dumps({each: peer(each, *table(cache, name)) for each in PEERS}))
+            path.write_text(json.dumps({each: peer(each, *data) for each in PEERS}))
     return json.loads(path.read_text())
 
 
-def network(cache, X, y, X_test, y_test, **options):
+def network(cache, seed, X, y, X_test, y_test):
     """Fit the defaults on one thread. Levels that only the test rows have are averaged over."""
     kind = NetworkRegressor if pd.api.types.is_numeric_dtype(y) else NetworkClassifier
-    model = kind(**{"n_threads": 1, "random_state": 0, "unseen": "average"} | options)
+    model = kind(n_threads=1, random_state=seed, unseen="average", progress=False)
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         started = time.process_time()
@@ -153,20 +153,23 @@ def network(cache, X, y, X_test, y_test, **options):
         row["row_ms"] = (time.process_time() - started) * 50
     model.save(cache / "model.leapnet")
     row["MB"] = (cache / "model.leapnet").stat().st_size / 1e6
-    return row, model
+    return row
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--sets", nargs="+", default=list(REPORTED))
+    parser.add_argument("--split", type=int, default=0)
+    parser.add_argument("--most-rows", type=int, default=20_000, help="of training rows")
     arguments = parser.parse_args()
-    arguments.cache.mkdir(parents=True, exist_ok=True)
-    rows = {}
+    cache, split, rows = arguments.cache, arguments.split, {}
+    cache.mkdir(parents=True, exist_ok=True)
     for name in arguments.sets:
-        data = table(arguments.cache, name)
-        rows[name] = {"rows": len(data[0])} | peers(arguments.cache, name)
-        rows[name] |= network(arguments.cache, *data, progress=False)[0]
+        if len((data := table(cache, name, split))[0]) > arguments.most_rows:
+            continue
+        rows[name] = {"rows": len(data[0])} | peers(cache / f"{name}.{split}.json", data)
+        rows[name] |= network(cache, split, *data)
         print(name, pd.Series(rows[name]).to_json(double_precision=3), flush=True)
     frame = pd.DataFrame.from_dict(rows, orient="index")
     print(frame.round(3).to_string())

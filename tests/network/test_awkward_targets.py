@@ -26,7 +26,7 @@ def coverage(model, inputs, y):
 
 
 @pytest.mark.filterwarnings("ignore:y has gross outliers")
-@pytest.mark.parametrize("zeros", [0.2, 0.7])
+@pytest.mark.parametrize("zeros", [0.1, 0.7])
 def test_the_fitted_means_add_up_to_skewed_targets(zeros, tmp_path):
     rng, rows = np.random.default_rng(0), X[:250]
     y = rng.lognormal(rows[:, 0] / 2) * (rng.random(len(rows)) > zeros)
@@ -69,12 +69,19 @@ def test_only_rows_that_repeat_their_targets_too_are_copies():
 
 
 @pytest.mark.parametrize(
-    ("n_copies", "noise", "words"),
-    [(0, "auto", "square."), (5, "auto", "20-fold"), (50, "input", "20-fold"), (50, "auto", None)],
+    ("n_copies", "n_zeros", "noise", "words"),
+    [
+        (0, 0, "auto", "square."),
+        (5, 0, "auto", "20-fold"),
+        (50, 0, "input", "20-fold"),
+        (50, 0, "auto", None),
+        (0, 30, "auto", None),
+    ],
 )
-def test_the_more_copies_the_less_the_noise_may_vary(n_copies, noise, words):
+def test_the_more_ties_the_less_the_noise_may_vary(n_copies, n_zeros, noise, words):
     rows = np.r_[:100, :n_copies]
-    notes = NetworkRegressor(noise=noise, **UNTUNED).fit(X[rows], Y[rows]).summary().notes
+    y = Y[rows] * (rows >= n_zeros)
+    notes = NetworkRegressor(noise=noise, **UNTUNED).fit(X[rows], y).summary().notes
     notes = [note for note in notes if "depends on the inputs" in note]
     assert words in notes[0][-60:] if words else not notes
 

@@ -73,10 +73,10 @@ def test_renaming_classes_changes_no_probability(method, names):
 
 @pytest.mark.parametrize("standardize", [True, False])
 def test_a_warm_start_carries_the_function_to_other_contrasts(standardize):
-    model = NetworkRegressor(noise="input", standardize=standardize, **QUICK | {"n_draws": 2})
+    model = NetworkRegressor(standardize=standardize, **QUICK | {"n_draws": 2})
     old = model.fit(X, Y)._fit
     rows = np.r_[np.arange(60), np.tile(np.flatnonzero(CODES == 0), 9)]
-    new = model._read(X.iloc[rows], Y.iloc[rows])
+    new = model._read(X.iloc[rows], Y.iloc[rows] + (np.arange(len(rows)) >= 60))
     carried = carry_over(old.problem, new, old.draws())
     predictor = DrawPredictor(new.model, carried.draws, noise_mean=old.problem.targets.noise_mean)
     means = predictor.mean(NetworkRows(new.input_map.read(X)))

@@ -140,7 +140,7 @@ def read_vector(data: Any, title: str) -> Vector:
     if isinstance(data, Vector):
         return replace(data, title=title)
     if not isinstance(data, np.ndarray | list | tuple):
-        data = from_native(data)
+        data = data if isinstance(data, nw.Series) else from_native(data)
         if isinstance(data, nw.Series):
             name = data.name if isinstance(data.name, str) else ""
             return replace(_from_series(data, title), name=name)

@@ -1,7 +1,7 @@
 """The network that ``n_hidden="auto"`` stands for, how it reads ties, and what it may cost.
 
 Depth pays once there are rows enough to pin down its features, and is cheaper than width.
-``bench/automatic`` has the comparison.
+``bench/automatic`` and ``bench/tables.py`` have the comparisons.
 """
 
 import math
@@ -22,7 +22,9 @@ _OPERATIONS_PER_ROOT_ROW = 4e9
 # More draws than these would enlarge the model and slow its predictions, but not improve them.
 _MOST_KEPT, _MOST_KEPT_NUMBERS, _FEWEST_KEPT = 75, 250_000, 10
 
-_FEW_COPIES, _MANY_COPIES, _MANY_TIES = 0.01, 0.1, 0.4
+# A noise that is free to vary would vanish on copied rows, and on a target's commonest value. So it
+# may vary only 20-fold if there are a few copies, and is constant if there are many copies or ties.
+_FEW_COPIES, MANY_COPIES, _MANY_TIES = 0.01, 0.1, 0.2
 
 
 def automatic_layers(n_rows: int, n_inputs: int, method: str) -> Sizes:
@@ -57,14 +59,6 @@ def point_mass(target: Floats, weight: Floats) -> Booleans:
     codes = np.unique(target, return_inverse=True)[1]
     totals = np.bincount(codes, weight)
     return (codes == totals.argmax()) & (totals.max() > _MANY_TIES * weight.sum())
-
-
-def has_many_ties(real: Floats, weight: Floats, share: float) -> bool:
-    """Tell whether a noise that is free to vary would vanish on some rows, and ignore the rest.
-
-    ``share`` is from :func:`distinct_share`.
-    """
-    return share < 1 - _MANY_COPIES or any(point_mass(each, weight).any() for each in real.T)
 
 
 def chain_budget(n_rows: int) -> float:

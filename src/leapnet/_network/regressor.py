@@ -12,7 +12,7 @@ from leapnet._contracts import Fit
 from leapnet._data.messages import warn
 from leapnet._data.targets import read_weights
 from leapnet._families.student_tiles import LOG_SCALE_FALL
-from leapnet._network.automatic import distinct_share, has_many_ties
+from leapnet._network.automatic import MANY_COPIES, distinct_share, point_mass
 from leapnet._network.docstrings import with_shared_manual
 from leapnet._network.estimator import NetworkEstimator, only_with_smc
 from leapnet._network.predicting.predictor import DrawPredictor, NetworkRows
@@ -124,7 +124,8 @@ class RealTargetEstimator(NetworkEstimator):
             return targets
         if (share := distinct_share(inputs, values, weight)) < 1:
             targets = replace(targets, noise_rise=LOG_SCALE_FALL, row_share=share if is_free else 1)
-        if is_auto(self.noise) and has_many_ties(real, weight, share):
+        is_tied = 1 - share > MANY_COPIES or any(point_mass(each, weight).any() for each in real.T)
+        if is_tied and is_auto(self.noise):
             targets = replace(targets, distribution=Distribution(self.likelihood))
         return targets
 
@@ -172,7 +173,7 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         With "input" the network also gives the log of a real target's noise scale, shrunk towards
         constant, and Student's t with 20 degrees of freedom takes the Gaussian's place. It needs
         ``method="mcmc"``, ``"smc"`` or ``"variational"``. "auto" is "input" for "gaussian" and
-        "student" by "mcmc" with ``n_hidden="auto"``, unless the prior describes the noise, over 40%
+        "student" by "mcmc" with ``n_hidden="auto"``, unless the prior describes the noise, over 20%
         of a target is one value, or over 10% of the rows are copies.
     {shared}
     noise_sd_ : float or (targets,) ndarray

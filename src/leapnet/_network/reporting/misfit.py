@@ -87,7 +87,7 @@ def misfit(
             return (
                 f"{name} has gross outliers {in_rows(mask)}, which make up "
                 f"{squares[gross].sum() / squares.sum():.0%} of the squared error. They distort "
-                f"the fit and widen its intervals. {_about_outliers(problem)}"
+                f"the fit and widen its intervals. {_about_outliers(problem, is_common.any())}"
             )
     return None
 
@@ -103,13 +103,15 @@ def wild_means(means: Floats, variances: Floats, typical: Floats) -> str | None:
     )
 
 
-def _about_outliers(problem: NetworkProblem) -> str:
+def _about_outliers(problem: NetworkProblem, is_tied: bool) -> str:
     is_hybrid, (likelihood, noise) = bool(problem.targets.classes), problem.targets.distribution
     advice = "If they are errors, correct them"
     if not is_hybrid and likelihood == "gaussian":
         advice += ' or use likelihood="student", which discounts them'
-    if noise == "constant":
-        return f'{advice}. If they are real, noise="input" suits them better.'
+    if is_tied:
+        advice += ". If they are real, this fit still gets the mean right"
+    elif noise == "constant":
+        advice += '. If they are real, noise="input" suits them better'
     return f"{advice}."
 
 
