@@ -1,4 +1,4 @@
-"""How closely fits keep max_time, and what n_draws="auto" and warm starts save.
+"""How closely fits keep max_time, and what warm starts save.
 
 Run ``python -m bench.budgets``.
 """
@@ -62,7 +62,7 @@ def time_limits():
 
 
 def lengths():
-    """Compare the default length with "auto", and a cold refit with a warm one."""
+    """Compare a cold fit with a warm refit."""
     X, y = load_diabetes(return_X_y=True)
     print("diabetes")
     report("default", NetworkRegressor(**COMMON), X, y)

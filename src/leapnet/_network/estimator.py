@@ -107,7 +107,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
         X : data frame or (rows, inputs) array_like
         y : series, data frame or array_like
         sample_weight : array_like or the name of a column of X, optional
-            How many times each row counts.
+            How many times each row counts. With real targets and ``n_hidden="auto"``, copies of
+            a row add no certainty.
         """
         return self._solve(X, y, sample_weight)
 

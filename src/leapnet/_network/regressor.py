@@ -190,7 +190,8 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         X : data frame or (rows, inputs) array_like
         y : series, data frame or array_like
         sample_weight : array_like or the name of a column of X, optional
-            How many times each row counts.
+            How many times each row counts. With real targets and ``n_hidden="auto"``, copies of
+            a row add no certainty.
         offset : array_like, float or the name of a column of X, optional
             For counts: the log of the exposure, which is added to the log of the mean. A named
             column is no input, and predictions read it from their own X. In a pipeline it must
