@@ -7,6 +7,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from leapnet._additive.reporting.changed_rows import with_value
+from leapnet._additive.reporting.subgroups import Subgroups
 from leapnet._data.columns import Table
 from leapnet._data.labels import label_text
 from leapnet._data.targets import read_weights
@@ -36,8 +37,8 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         """Return each row's mean target and, if asked, the sd of a new one.
 
         For a binomial that is the probability of success in one trial, and under ``log(y)`` the
-        mean of the log. Ordinal levels count as their own numbers, or else as 1, 2, ... For counts
-        in new groups it is the posterior median of the mean, which a few vast draws would swamp.
+        mean of the log. Ordinal levels count as their own numbers, or else as 1, 2, ... A mean
+        count is capped at the upper quartile of its draws, lest a few vast ones swamp it.
         """
         predictor, new = self._predictor(), self._rows(X)
         return (predictor.mean(new), predictor.sd(new)) if return_std else predictor.mean(new)
@@ -127,7 +128,8 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
             The reference value, and the one to compare with it.
         what : {"difference", "ratio"}
         by : array_like or column name, optional
-            Gives a row for each subgroup, with the probability that its effect exceeds the first's.
+            Gives a row for each subgroup, with its rows, any events in ``X``, and the probability
+            that its effect exceeds the first's.
         prob : float
             The probability inside the intervals.
         sample_weight : array_like or column name, optional
@@ -139,12 +141,18 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         if not Table(X).n_rows:
             raise ValueError("X has no rows to average over.")
         weight = read_weights(sample_weight, X)
-        labels, members = contrast.subgroups(X, by, weight)
+
+        def events() -> Floats:
+            if problem.targets.is_real or problem.targets.family == "ordinal":
+                raise ValueError("This family has no events.")
+            return problem.targets.read(X, None, weight).values
+
+        groups = Subgroups(X, by, weight, events)
         sides = (problem.rows(with_value(problem.design, X, column, value), X) for value in (a, b))
-        before, after = (contrast.standardised(predictor, new, weight, members) for new in sides)
+        means = [contrast.standardised(predictor, new, weight, groups.members) for new in sides]
         title = f"{what.title()} of mean outcomes, {column}={label_text(b)} against {label_text(a)}"
-        columns = contrast.contrast_columns(before, after, what, prob)
-        return contrast.contrast_table(title, labels, columns, what, prob, by)
+        notes = groups.notes(problem.design, column)
+        return contrast.contrast_table(title, groups, means, what, prob, notes)
 
     def _rows(self, X: Any) -> NewRows:
         return self._fit.problem.rows(X)

@@ -1,6 +1,6 @@
 """A survival model's allowance for sampling weights, clusters and gaps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from leapnet._additive.rows import Rows
-from leapnet._additive.uncertainty.clusters import RowTerms, check_clusters
-from leapnet._additive.uncertainty.imputation import check_imputable, impute
+from leapnet._additive.uncertainty.clusters import RowTerms, check_clusters, design_effect
+from leapnet._additive.uncertainty.imputation import Context, RowLikelihood, check_imputable, impute
 from leapnet._additive.uncertainty.refitting import adjustment, mode_of
 from leapnet._approx.gaussian import Gaussian
 from leapnet._data.outcomes import SurvivalOutcome
@@ -19,14 +19,14 @@ from leapnet._survival.fitting.maximum_likelihood import ProfileCost, estimate_b
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.predictor import Predictor
 from leapnet._survival.problem import SurvivalProblem
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 
 
 def recurs_unmodelled(outcome: SurvivalOutcome, groups: Integers, slopes: Floats) -> bool:
     """Tell whether subjects have several events, and no frailty of their own."""
     if (subject := outcome.subject) is None:
         return False
-    # One event of each cause, as a relapse and then a death, is no recurrence.
+    # One event of each cause or transition, as a relapse and then a death, is no recurrence.
     kind = 0 * subject if outcome.cause is None else outcome.cause
     has_event = (outcome.event | outcome.bracketed) & (outcome.weight > 0)
     if np.unique([subject[has_event], kind[has_event]], axis=1).shape[1] == has_event.sum():
@@ -52,25 +52,54 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
             return [estimate_by_likelihood(part).gaussian for part in parts]
         return [mode_of(part, near[k] if near else None) for k, part in enumerate(parts)]
 
-    def likelihoods(rows: Rows, draw: Draws) -> Callable[[Rows, Integers], Floats]:
-        predictor = Predictor(replace(model, rows=rows), draw)
+    def likelihoods(rows: Rows, draw: Draws, rng: np.random.Generator) -> RowLikelihood:
+        if isinstance(whole := replace(model, rows=rows), CoxModel):
+            parts = whole.by_cause(n_causes)
+            points = np.split(draw.weights[0, 0], len(parts))
+            each = [part.row_likelihood(w, rng) for part, w in zip(parts, points, strict=True)]
+            return partial(_over_causes, each, [*map(whole.at_risk, range(len(parts)))])
+        predictor = Predictor(whole, draw)
         return lambda tried, own: predictor.log_predictive(tried, outcome.take(own))
 
+    modes: Sequence[Floats | None] = [None] * max(n_causes, 1)
     if outcome.cluster is not None:
         check_clusters(model, outcome.cluster)
-    if design.gaps is None:
         gaussians = refit(model.rows)
-        modes: Sequence[Floats | None] = [None] * len(gaussians)
-    else:
+        pairs = zip(model.by_cause(n_causes), gaussians, strict=True)
+        if (effect := max(_design_effect(part, own.mean) for part, own in pairs)) > 1:
+            model = replace(model, outcome=replace(outcome, weight=outcome.weight / effect))
+            gaussians = refit(model.rows)
+    if design.gaps is not None:
         check_imputable(model, outcome.cluster)
-        units = [*model.rows.groups.T, *(u for u in (outcome.subject,) if u is not None)]
-        design, rows, gaussians, modes = impute(design, units, refit, likelihoods, seed)
+        context = Context([outcome.subject, outcome.cluster], outcome.entry)
+        design, rows, gaussians, modes = impute(design, context, refit, likelihoods, seed)
         model = replace(model, rows=rows)
     adjustments = tuple(
-        adjustment(part, _row_terms(part), outcome.cluster, gaussian, own)
+        adjustment(part, _row_terms(part), part.outcome.cluster, gaussian, own)
         for part, gaussian, own in zip(model.by_cause(n_causes), gaussians, modes, strict=True)
     )
+    if n_causes and model.prior is not None:
+        each = zip(adjustments, model.by_cause(n_causes), strict=True)
+        adjustments = tuple(a.never_narrower() if part.has_few_clusters else a for a, part in each)
     return replace(problem, model=replace(model, adjustments=adjustments), design=design)
+
+
+def _over_causes(
+    each: list[RowLikelihood], at_risk: list[Booleans], tried: Rows, own: Integers
+) -> Floats:
+    total = np.zeros(len(own))
+    for likelihood, is_in in zip(each, at_risk, strict=True):
+        total[is_in[own]] += likelihood(
+            tried.take(is_in[own]), (is_in.cumsum() - 1)[own[is_in[own]]]
+        )
+    return total
+
+
+def _design_effect(model: SurvivalModel, mode: Floats) -> float:
+    assert model.outcome.cluster is not None
+    if model.has_few_clusters:  # Their scores are too noisy to tell.
+        return 1.0
+    return design_effect(model, _row_terms(model), model.outcome.cluster, mode)
 
 
 def _row_terms(model: SurvivalModel) -> RowTerms:

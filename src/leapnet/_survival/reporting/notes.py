@@ -12,6 +12,8 @@ from leapnet._survival.reporting.prior_influence import unshrunk_coefficients
 from leapnet._survival.reporting.table import Described, by_cause
 from leapnet.priors import Normal
 
+_SHRUNK = {"ridge": "ridge(...)", "dot": "'.'"}
+
 
 def data_notes(problem: SurvivalProblem) -> list[str]:
     """Say what was fitted."""
@@ -55,7 +57,9 @@ def term_notes(fit: Fit[SurvivalProblem], group_sds: Described, prob: float) -> 
             + " Each of these inputs shows the worst R-hat and ESS of any direction."
             * fit.has_chains
         )
-    if problem.causes:
+    if problem.model.states is not None:
+        notes.append("Ratios are of each transition's hazard. For risks, see predict_states.")
+    elif problem.causes:
         notes.append("Ratios are of cause-specific hazards. For risks, see predict_incidence.")
     if terms := by_cause(problem, [term.label for term in problem.design.flexible]):
         sizes = term_sizes(problem.design, problem.model, problem.grams, fit.draws())
@@ -84,7 +88,7 @@ def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
     if prior is None:
         return []
     linear = [block for block in problem.model.terms.blocks if block.kind in ("linear", "ard")]
-    gammas = {"ridge(...)" * (b.name == "ridge"): (b.shape, b.rate) for b in linear}
+    gammas = {_SHRUNK.get(b.name, ""): (b.shape, b.rate) for b in linear}
     spread = {"ridge": "one learnt sd", "ard": "a learnt sd each", "covariance": "one learnt sd"}
     subject = "whitened input" if prior.coef == "covariance" else "input"
     words = []
