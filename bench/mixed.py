@@ -40,7 +40,7 @@ WORKLOADS = {
     "M5": ("insteval", "gaussian", "y ~ service + (1 | s) + (1 | d) + (1 | dept)"),
 }
 PEER_TARGETS = {"M1": 50, "M2": 50, "M3": 20, "M4": 20}
-PEER_FORMS = [(form, "diagonal") for form in ("centred", "non-centred", "partial")]
+PEER_FORMS = [(form, "diagonal", 0.8) for form in ("centred", "non-centred", "partial")]
 PEER_DRAWS, PILOT_SECONDS = 3000, 8
 cpu_timed = partial(timed, clock=time.process_time)
 
@@ -117,13 +117,14 @@ def samplers(data, names):
     from bench.peers.samplers import Peer, Settings
 
     for name in names or PEER_TARGETS:
-        name, *chosen = name.split(":")  # as in M3:partial:diagonal, which skips the pilots
+        name, *chosen = name.split(":")  # as in M3:partial:diagonal:0.9, which skips the pilots
         problem = workload(data, name)[1:]
         runs = [fitted(*problem, seed) for seed in range(5)]
         ours = np.median([summary.ess_bulk.min() / seconds for seconds, _, summary, _ in runs])
         model, rates = Mixed(runs[0][1]), {}
-        for choice in [tuple(chosen)] if chosen else PEER_FORMS:
-            peer = Peer(model, Settings("numpyro", *choice), PEER_DRAWS)
+        for form, metric, acceptance in [chosen] if chosen else PEER_FORMS:
+            settings = Settings("numpyro", form, metric, acceptance=float(acceptance))
+            peer = Peer(model, settings, PEER_DRAWS)
             rates[peer] = (
                 0 if chosen else ess_per_second(peer.run(peer.chains(0, PILOT_SECONDS, 1)))
             )
