@@ -108,15 +108,15 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         self,
         X: Any,
         column: Any,
-        a: Any,
-        b: Any,
+        first: Any,
+        second: Any,
         *,
         what: str = "difference",
         by: Any = None,
         prob: float = 0.95,
         sample_weight: Any = None,
     ) -> Summary:
-        """Compare the mean outcome of all rows with a column set to ``b``, against all at ``a``.
+        """Compare the mean outcome of all rows with a column at ``second``, and at ``first``.
 
         Parameters
         ----------
@@ -124,7 +124,7 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
             The rows to average over. With a column of groups the result is for those groups, and
             without it for the population of all groups.
         column : str, or int for an array
-        a, b : scalar
+        first, second : scalar
             The reference value, and the one to compare with it.
         what : {"difference", "ratio"}
             Under ``log(y)``, the difference of mean logs, or the ratio of geometric means.
@@ -149,12 +149,13 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
             return problem.targets.read(X, None, weight).values
 
         groups = Subgroups(X, by, weight, events)
-        sides = (problem.rows(with_value(problem.design, X, column, value), X) for value in (a, b))
+        tables = (with_value(problem.design, X, column, value) for value in (first, second))
+        sides = (problem.rows(table, X) for table in tables)
         means = [contrast.standardised(predictor, new, weight, groups.members) for new in sides]
         kind = "mean logs" if problem.targets.is_log else "mean outcomes"
         if problem.targets.is_log and what == "ratio":
             kind, means = "geometric means", [np.exp(logs) for logs in means]
-        title = f"{what.title()} of {kind}, {column}={label_text(b)} against {label_text(a)}"
+        title = f"{what.title()} of {kind}, {column}={label_text(second)} against {label_text(first)}"
         notes = groups.notes(problem.design, column)
         return contrast.contrast_table(title, groups, means, what, prob, notes)
 

@@ -37,8 +37,12 @@ def monitor_terms(
             quantities[name] = readout.read_some(name, posterior.draws, slice(0, None, steps[name]))
         else:
             quantities[name] = np.log(posterior[name]) if name in precisions else posterior[name]
+    if is_idle := not any(values.size for values in quantities.values()):  # Cox's null model
+        quantities = {"draws": posterior.draws.weights}
 
     def label(name: str, index: tuple[int, ...]) -> str:
+        if is_idle:
+            return name
         if name in steps:
             shape = [len(labels) for labels in readout.dims(name).values()]
             index = tuple(map(int, np.unravel_index(index[0] * steps[name], shape)))

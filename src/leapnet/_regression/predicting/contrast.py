@@ -26,10 +26,10 @@ def contrast_table(
         raise ValueError("A ratio needs positive mean outcomes. Use what='difference'.")
     change = after / before if is_ratio else after - before
     columns = groups.describe(change[:, None], prob, is_ratio)
-    columns |= {"mean_a": medians[0], "mean_b": medians[1]}
+    columns |= {"first": medians[0], "second": medians[1]}
     legend = (
         f"The estimate is the posterior median, in a {100 * prob:.10g}% credible interval. "
-        f"p_greater is the probability that it exceeds {int(is_ratio)}. mean_a and mean_b "
+        f"p_greater is the probability that it exceeds {int(is_ratio)}. first and second "
         "are the two mean outcomes."
     )
     return Summary(title, groups.labels, columns, [legend, *notes], groups.name)
