@@ -87,7 +87,7 @@ def misfit(
             return (
                 f"{name} has gross outliers {in_rows(mask)}, which make up "
                 f"{squares[gross].sum() / squares.sum():.0%} of the squared error. They distort "
-                f"the fit and widen its intervals. {_about_outliers(problem, is_common.any())}"
+                f"the fit and widen its intervals. {_about_outliers(problem, bool(is_common.any()))}"
             )
     return None
 
