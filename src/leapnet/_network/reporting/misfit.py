@@ -12,7 +12,7 @@ from leapnet._network.predicting.predictor import NetworkPredictor, training_row
 from leapnet._network.problem import NetworkProblem
 from leapnet._results.draws import Draws
 from leapnet._results.paging import thinned
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 
 _FEWEST_ROWS = 20
 # The fit is averaged over so many draws of so many chains, or over one on a large table.
@@ -87,7 +87,7 @@ def misfit(
             return (
                 f"{name} has gross outliers {in_rows(mask)}, which make up "
                 f"{squares[gross].sum() / squares.sum():.0%} of the squared error. They distort "
-                f"the fit and widen its intervals. {_about_outliers(problem, bool(is_common.any()))}"
+                f"the fit and widen its intervals. {_about_outliers(problem, is_common)}"
             )
     return None
 
@@ -103,12 +103,12 @@ def wild_means(means: Floats, variances: Floats, typical: Floats) -> str | None:
     )
 
 
-def _about_outliers(problem: NetworkProblem, is_tied: bool) -> str:
+def _about_outliers(problem: NetworkProblem, is_common: Booleans) -> str:
     is_hybrid, (likelihood, noise) = bool(problem.targets.classes), problem.targets.distribution
     advice = "If they are errors, correct them"
     if not is_hybrid and likelihood == "gaussian":
         advice += ' or use likelihood="student", which discounts them'
-    if is_tied:
+    if is_common.any():
         advice += ". If they are real, this fit still gets the mean right"
     elif noise == "constant":
         advice += '. If they are real, noise="input" suits them better'
