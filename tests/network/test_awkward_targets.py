@@ -86,15 +86,21 @@ def test_the_more_ties_the_less_the_noise_may_vary(n_copies, n_zeros, noise, wor
     assert words in notes[0][-60:] if words else not notes
 
 
-def test_means_that_a_skewed_input_blows_up_are_named():
+@pytest.mark.filterwarnings("error::leapnet.exceptions.DataWarning")
+@pytest.mark.parametrize("likelihood", ["lognormal", "negative_binomial"])
+def test_a_skewed_input_does_not_blow_up_the_means_under_a_log_link(likelihood, tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"body": np.exp(np.linspace(-1.7, 2.1, 60) ** 3)})
-    y = rng.lognormal(0.75 * np.log(table.body), 0.7)
-    with pytest.warns(DataWarning, match="lognormal.*log of skewed inputs: 'body'"):
-        NetworkRegressor(0, method="laplace").fit(table, y)
-    model = NetworkRegressor(likelihood="lognormal", **SHORT).fit(table[:-3], y[:-3])
-    with pytest.warns(DataWarning, match="1 row.*few extreme draws"):
-        model.predict(table.iloc[[30, 59]])
+    truth = 20 * table.body**0.75
+    y = truth * rng.lognormal(-0.125, 0.5, 60)
+    y = y if likelihood == "lognormal" else rng.poisson(y)
+    model = NetworkRegressor(likelihood=likelihood, trust="body", **SHORT).fit(table[:-2], y[:-2])
+    ratios = model.predict(table[30:]) / truth[30:]  # The last is seven times the largest seen.
+    assert ratios.min() > 0.2 and ratios.max() < 5
+    model.save(tmp_path / "model")
+    assert (load(tmp_path / "model").predict(table) == model.predict(table)).all()
+    values = model._fit.problem.input_map.columns(model._fit.problem.model.inputs)
+    np.testing.assert_allclose(values[:, 0], table.body[:-2], rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("error::leapnet.exceptions.DataWarning")

@@ -8,7 +8,7 @@ from leapnet._io.tree import Record
 
 _CHAINS = {"partial": False, "sweep_seconds": 0.0, "verdict": None, "n_thinned_from": None}
 _TARGETS = {"likelihood": "gaussian", "noise": "constant", "offset": False}
-_NETWORK = {"has_direct_path": False, "contrasts": ()}
+_NETWORK = {"has_direct_path": False, "contrasts": (), "tails": ()}
 _MULTITASK: Record = {"contrasts": (), "n_shared": 0, "search_figures": {}, "was_personal": False}
 _MULTITASK |= dict.fromkeys(["coordinates", "posteriors", "robust_covariance"])
 # Without `intervals`, they take the shared parameters as known.

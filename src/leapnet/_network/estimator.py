@@ -242,7 +242,8 @@ class NetworkEstimator(SamplingEstimator[NetworkProblem]):
             )
         is_weak = not hidden and is_auto(prior.input_weights)
         is_weak &= classes is not None or can_be_weak(inputs.shape[1], weight)
-        input_map = InputMap.fit(encoding, inputs, weight)
+        has_tails = has_direct_path and self.standardize and targets.distribution.has_log_link
+        input_map = InputMap.fit(encoding, inputs, weight, has_tails)
         labels = (encoding.names, targets.output_names(), input_map.groups)
         prior = weak_prior(prior) if is_weak else prior
         parameters = network_parameters(prior, layout, outputs.n_real, *labels)

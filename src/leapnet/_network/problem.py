@@ -18,7 +18,7 @@ from leapnet._network.mcmc.warm_start import carry_over
 from leapnet._network.model import NetworkModel
 from leapnet._network.predicting.predictor import NetworkRows
 from leapnet._network.prior.hierarchy import parameters_from_record, parameters_record
-from leapnet._network.reading.inputs import InputMap
+from leapnet._network.reading.inputs import InputMap, Tail
 from leapnet._network.reading.targets import TargetEncoding
 from leapnet._network.reporting.readout import NetworkReadout
 from leapnet._network.reporting.totals import Margins, Totals
@@ -124,6 +124,7 @@ class NetworkProblem:
     def record(self) -> Record:
         shape = pick(self.model, "hidden", "has_direct_path") | {"input_sd": self.input_sd}
         shape["contrasts"] = self.input_map.contrasts.record()
+        shape["tails"] = [tuple(tail) for tail in self.input_map.tails]
         if self.kept:
             shape |= {"totals": asdict(self.kept[0]), "margins": asdict(self.kept[1])}
             shape |= {"n_columns": self.model.targets.shape[1], "noise_gains": self.noise_gains}
@@ -136,7 +137,8 @@ class NetworkProblem:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         encoding, shape = Encoding(**record["encoding"]["inputs"]), record["model"]
-        input_map = InputMap(encoding, Contrasts.from_record(shape["contrasts"]))
+        tails = tuple(Tail(*tail) for tail in shape["tails"])
+        input_map = InputMap(encoding, Contrasts.from_record(shape["contrasts"]), tails)
         targets = TargetEncoding.from_record(record["encoding"]["targets"])
         hidden, outputs = shape["hidden"], targets.output_layer()
         direct = shape["has_direct_path"]

@@ -155,7 +155,9 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         kind = "mean logs" if problem.targets.is_log else "mean outcomes"
         if problem.targets.is_log and what == "ratio":
             kind, means = "geometric means", [np.exp(logs) for logs in means]
-        title = f"{what.title()} of {kind}, {column}={label_text(second)} against {label_text(first)}"
+        title = (
+            f"{what.title()} of {kind}, {column}={label_text(second)} against {label_text(first)}"
+        )
         notes = groups.notes(problem.design, column)
         return contrast.contrast_table(title, groups, means, what, prob, notes)
 

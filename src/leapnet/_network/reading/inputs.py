@@ -3,33 +3,64 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from leapnet._data.contrasts import Contrasts
 from leapnet._data.features import Encoding
+from leapnet._data.moments import weighted_quantiles
 from leapnet._typing import Floats, Integers
 
 # Contrasts are multiples of this. Their last bits would depend on which level comes first, and
 # chains would amplify that.
 _GRAIN = 2.0**-36
+_LEAST_SKEW = 2.5
+
+
+class Tail(NamedTuple):
+    """Takes a skewed input to a log scale: ``(asinh((x - low) / width) - mean) / sd``.
+
+    Under a log link, a trend in its bulk would otherwise be exponential in its tail.
+    """
+
+    place: int
+    low: float
+    width: float
+    mean: float
+    sd: float
+
+    @classmethod
+    def of(cls, place: int, values: Floats, weight: Floats) -> "Tail | None":
+        """Return that of a standardised input, if it needs one."""
+        if np.average(values**3, weights=weight) < _LEAST_SKEW or len(np.unique(values)) < 3:
+            return None
+        is_above = values > values.min()
+        width = float(weighted_quantiles(values[is_above] - values.min(), weight[is_above], 0.2))
+        low = values.min()
+        mean = np.average(logs := np.arcsinh((values - low) / width), weights=weight)
+        sd = np.sqrt(np.average((logs - mean) ** 2, weights=weight))
+        return cls(place, float(low), width, float(mean), float(sd))
 
 
 @dataclass(frozen=True, eq=False)
 class InputMap:
-    """An encoding, followed by orthonormal contrasts of each category."""
+    """An encoding, followed by orthonormal contrasts of each category, and any ``tails``."""
 
     encoding: Encoding
     contrasts: Contrasts
+    tails: tuple[Tail, ...] = ()
 
     @classmethod
-    def fit(cls, encoding: Encoding, encoded: Floats, weight: Floats) -> Self:
+    def fit(cls, encoding: Encoding, encoded: Floats, weight: Floats, has_tails: bool) -> Self:
         """Learn the contrasts. Without standardising, any two levels lie one unit apart."""
         contrasts = encoding.contrasts(encoded, weight)
         if not encoding.standardize:
             contrasts = Contrasts(tuple(replace(f, size=math.sqrt(2)) for f in contrasts.factors))
-        return cls(encoding, contrasts)
+        pairs = zip(encoding.places, encoding.levels, strict=True)
+        numbers = [place.start for place, levels in pairs if levels is None and has_tails]
+        tails = (Tail.of(k, encoded[weight > 0, k], weight[weight > 0]) for k in numbers)
+        return cls(encoding, contrasts, tuple(filter(None, tails)))
 
     def read(self, X: Any) -> Floats:
         """Return the network's inputs for new rows."""
@@ -38,6 +69,9 @@ class InputMap:
     def inputs(self, encoded: Floats) -> Floats:
         """Return the network's inputs for encoded rows."""
         inputs = self.contrasts.inputs(encoded - self._origin if self._origin.any() else encoded)
+        inputs = inputs.copy() if self.tails else inputs
+        for k, low, width, mean, sd in self.tails:
+            inputs[:, k] = (np.arcsinh((inputs[:, k] - low) / width) - mean) / sd
         for factor in self.contrasts.factors:
             inputs[:, factor.place] = np.round(inputs[:, factor.place] / _GRAIN) * _GRAIN
         return inputs
@@ -45,6 +79,9 @@ class InputMap:
     def encoded(self, inputs: Floats) -> Floats:
         """Undo :meth:`inputs`, for rows of known levels."""
         encoded, center = self.contrasts.indicators(inputs), self.encoding.center
+        encoded = encoded.copy() if self.tails else encoded
+        for k, low, width, mean, sd in self.tails:
+            encoded[:, k] = low + width * np.sinh(mean + sd * encoded[:, k])
         for factor in self.contrasts.factors:
             own = factor.place
             is_level = encoded[:, own] * factor.scale + self.center[own] > 0.5

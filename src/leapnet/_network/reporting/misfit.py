@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leapnet._data.messages import in_rows, listing
+from leapnet._data.messages import in_rows
 from leapnet._families.numeric import Counts, StudentNoise
 from leapnet._network.automatic import distinct_share, point_mass
 from leapnet._network.model import NetworkModel
@@ -28,8 +28,8 @@ _LEAST_NOISE = 1e-3
 _OVERDISPERSION, _ERRORS = 0.5, 5.0
 # Or if the fit spends more than this share of a parameter on each row, as judged on so many.
 _MOST_LEVERAGE, _PROBED_ROWS = 0.5, 200
-# A mean is wild if its posterior sd is so many times its size. An input is far if so many sds out.
-_WILD, _FAR = 3.0, 4.0
+# A mean is wild if its posterior sd is so many times its size.
+_WILD = 3.0
 
 
 def misfit(
@@ -51,10 +51,7 @@ def misfit(
     some = thinned(replace(draws, values=draws.values[:_CHAINS]), _DRAWS)
     if model.n_real and (finding := _below_zero(problem, predictor, some)):
         return finding
-    is_probed = bool(model.hidden) and not is_gaussian
-    if is_probed and (
-        finding := _interpolation(problem, predictor) or _overshoot(problem, predictor)
-    ):
+    if model.hidden and not is_gaussian and (finding := _interpolation(problem, predictor)):
         return finding
     if family is None or not (is_checked or isinstance(family, Counts)):
         return None
@@ -98,8 +95,7 @@ def wild_means(means: Floats, variances: Floats, typical: Floats) -> str | None:
         return None
     return (
         f"The data say too little about the mean {in_rows(is_wild.sum(axis=1) > 0)}: it rests on a "
-        "few extreme draws, and may be far too large. Go by predict_interval there. If an input "
-        "is skewed, fit its logarithm."
+        "few extreme draws, and may be far too large. Go by predict_interval there."
     )
 
 
@@ -131,37 +127,6 @@ def _interpolation(problem: NetworkProblem, predictor: NetworkPredictor) -> str 
     )
 
 
-def _overshoot(problem: NetworkProblem, predictor: NetworkPredictor) -> str | None:
-    """Under a log link, a trend in an input's bulk is exponential in its tail."""
-    model, targets = problem.model, problem.targets
-    if not (targets.distribution.has_log_link and (far := _far_inputs(problem))):
-        return None
-    rows = np.argsort(np.abs(model.inputs).max(axis=1))[-_PROBED_ROWS:]
-    means = targets.in_units(predictor.mean(training_rows(model)[rows]))
-    largest = targets.in_units(model.targets[:, : len(targets.scale)].max(axis=0))
-    if not (ratio := np.max(means / np.maximum(largest, targets.distribution.is_count))) > _WILD:
-        return None
-    return (
-        f"Some fitted means are {ratio:.2g} times the largest target, because a trend in the log "
-        f"of the mean is exponential in the tail of a skewed input. Take the log of {far}."
-    )
-
-
-def _far_inputs(problem: NetworkProblem) -> str:
-    """Name the numeric inputs with a long upper tail."""
-    inputs, encoding = problem.model.inputs, problem.encoding
-    is_far = inputs.max(axis=0) - inputs.mean(axis=0) > _FAR * problem.input_sd
-    is_far &= problem.input_sd > 0
-    names = [
-        name
-        for name, levels, place in zip(
-            encoding.columns, encoding.levels, encoding.places, strict=True
-        )
-        if levels is None and is_far[place].any() and len(np.unique(inputs[:, place])) > 2
-    ]
-    return listing(names) if names else ""
-
-
 def _below_zero(problem: NetworkProblem, predictor: NetworkPredictor, draws: Draws) -> str | None:
     model, targets, family = problem.model, problem.targets, problem.model.outputs.numeric
     if family is None or targets.distribution.is_logged or len(model.inputs) < _FEWEST_ROWS:
@@ -178,8 +143,6 @@ def _below_zero(problem: NetworkProblem, predictor: NetworkPredictor, draws: Dra
     advice = 'Use likelihood="lognormal", which fits its logarithm and predicts in its own units'
     if not is_positive.all():
         advice = 'Fit it in a model of its own, with likelihood="lognormal"'
-    if far := _far_inputs(problem):
-        advice += f", and take the log of skewed inputs: {far}"
     return (
         f"{targets.real_names[shares.argmax()]} is positive and skewed, but {shares.max():.0%} of "
         f"its 90% intervals reach below zero. {advice}."
