@@ -349,3 +349,73 @@ def test_splitting_subjects_into_spells_changes_no_imputation():
     whole = survival(wide, "arm + x", **options)
     split = survival(long, "arm + x", TE | {"entry": "start", "subject": "id"}, **options)
     assert (np.abs(split.coef_ - whole.coef_) < 0.6 * whole.coef_se_).all()
+
+
+def misspecified(kind, rng):
+    """Return a model that is right only for the mean, its table, and the arguments of fit."""
+    x, id_ = rng.normal(size=600), np.arange(600)
+    if kind == "recurrent":
+        counts = 1 + rng.poisson(3 * np.exp(0.3 * x) * rng.gamma(1, 1, 600))
+        table = pd.DataFrame({"id": id_, "x": x}).loc[id_.repeat(counts)].reset_index(drop=True)
+        is_last = table.id.diff(-1) != 0
+        table["t"] = np.where(is_last, 1, rng.random(len(table)))
+        table = table.assign(e=~is_last).sort_values(["id", "t"])
+        table["start"] = table.groupby("id").t.shift(fill_value=0)
+        return SurvivalNetwork(formula="x"), table, TE | {"entry": "start", "subject": "id"}
+    if kind == "weighted":
+        table = hazards(rng, 0.8 * x, x=x, id=id_, w=rng.uniform(0.5, 2, 600))
+        return SurvivalNetwork(formula="x"), table, TE | {"sample_weight": "w"}
+    if kind == "clustered":
+        own = np.arange(2000) // 20
+        y = (0.5 * x + rng.normal(size=600))[own] + rng.normal(0, 0.5, 2000)
+        return (
+            Regression("y ~ x"),
+            pd.DataFrame({"id": own, "x": x[own], "y": y}),
+            {"cluster": "id"},
+        )
+    y = rng.poisson(np.exp(1 + 0.3 * x) * rng.gamma(1, 1, 600))
+    if kind == "risks":
+        x = 1.0 * (x > 0)
+        y = 1 * (rng.random(600) < 0.4 * 2**x)
+    model = Regression("y ~ x", family="poisson", robust=True)
+    return model, pd.DataFrame({"id": id_, "x": x, "y": y}), {}
+
+
+@pytest.mark.parametrize("kind", ["recurrent", "weighted", "clustered", "overdispersed", "risks"])
+def test_gaps_do_not_trust_a_likelihood_that_the_sandwich_doubts(kind):
+    shifts, ratios = [], []
+    for seed in range(4):
+        model, table, arguments = misspecified(kind, np.random.default_rng(seed))
+        model.set_params(method="laplace", missing="impute", n_draws=250, random_state=0)
+        coef, se = model.fit(table, **arguments).coef_[0], model.coef_se_[0]
+        model.fit(table.assign(x=table.x.mask(table.id % 5 < 2)), **arguments)
+        shifts.append((model.coef_[0] - coef) / se)
+        ratios.append(model.coef_se_[0] / se)
+    # Complete cases would shift it by 0.8 errors at random, and have 1.3 times the error.
+    assert abs(np.mean(shifts)) < 3 * 0.8 / 2 and 1 < np.mean(ratios) < 1.5
+
+
+def test_a_new_rows_gap_follows_the_survivors_and_leaves_no_holes_in_a_density():
+    rng, new = np.random.default_rng(0), {"x": [np.nan]}
+    x = rng.normal(size=1000)
+    model = survival(hazards(rng, 1.5 * x, x=x), "x", method="laplace", missing="impute")
+    early, late = model.predict_survival(new, [0.5, 1.5])[0]
+    later = model.predict_survival(new, 1.5, given=0.5).item()
+    assert later == pytest.approx(late / early, abs=0.01)
+    hazard = model.predict_hazard(new, np.linspace(0.51, 1.49, 20)).mean()
+    assert hazard == pytest.approx(np.log(early / late), rel=0.15)
+    table = pd.DataFrame({"x": x, "y": x + rng.normal(0, 0.01, 1000)})
+    model = Regression("y ~ x", method="laplace", missing="impute", random_state=0).fit(table)
+    found = model.log_predictive(table[:300].assign(x=np.nan))
+    assert found.mean() == pytest.approx(np.mean(-(x[:300] ** 2) / 2 - 0.919), abs=0.06)
+
+
+def test_a_level_without_events_keeps_its_doubt_under_sampling_weights():
+    rng, b = np.random.default_rng(0), np.arange(300) % 2
+    table = pd.DataFrame({"b": b, "t": rng.random(300), "e": b * (rng.random(300) < 0.08)})
+    weight, binomial = rng.uniform(0.99, 1.01, 300), Regression("e ~ b", family="binomial")
+    for model, outcome in (SurvivalNetwork(formula="b"), TE), (binomial, {}):
+        model.set_params(method="laplace", random_state=0)
+        plain = model.fit(table, **outcome).coef_se_[0]
+        robust = model.fit(table, **outcome, sample_weight=weight).coef_se_[0]
+        assert robust == pytest.approx(plain, rel=0.1)

@@ -22,17 +22,20 @@ def adjusted(problem: RegressionProblem, seed: Any) -> RegressionProblem:
     if cluster is None and design.gaps is None:
         return problem
 
+    def scaled(rows: Rows) -> Rows:
+        offset = None if rows.offset is None else rows.offset / problem.targets.scale
+        return replace(rows, offset=offset)
+
     def refit(rows: Rows, near: list[Gaussian] | None = None) -> list[Gaussian]:
         rows = replace(rows, offset=model.rows.offset)
         return [mode_of(replace(model, rows=rows), near[0] if near else None)]
 
     def densities(draws: Draws, rows: Rows, own: Integers) -> Floats:
-        offset, (values, trials) = model.rows.offset, problem.observed
-        new = NewRows.complete(replace(rows, offset=None if offset is None else offset[own]))
+        new, (values, trials) = NewRows.complete(rows), problem.observed
         return Predictor(problem.readout, draws).log_likelihood(new, values[own], trials[own])[0]
 
     def likelihoods(rows: Rows, draw: Draws, rng: np.random.Generator) -> RowLikelihood:
-        return lambda tried, own: densities(draw, tried, own)[0]
+        return lambda tried, own: densities(draw, scaled(tried), own)[0]
 
     def terms(points: Floats) -> Floats:
         values = np.hstack([points, np.tile(mode.precisions, (len(points), 1))])
@@ -47,9 +50,8 @@ def adjusted(problem: RegressionProblem, seed: Any) -> RegressionProblem:
             (mode,) = refit(model.rows)
     if design.gaps is not None:
         check_imputable(model, cluster)
-        design, rows, (mode,), (modes,) = impute(
-            design, Context([cluster]), refit, likelihoods, seed
-        )
+        context = Context([cluster], cluster is not None, scale=problem.targets.scale)
+        design, rows, (mode,), (modes,) = impute(design, context, refit, likelihoods, seed)
         model = replace(model, rows=replace(rows, offset=model.rows.offset))
     own = adjustment(model, terms, cluster, mode, modes)
     return replace(problem, model=model, design=design, adjustments=(own,))

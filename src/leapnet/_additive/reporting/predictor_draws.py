@@ -1,6 +1,6 @@
 """Draws of what the terms add to the linear predictor, for known groups and new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -51,10 +51,8 @@ class PredictorDraws:
         total = rows.inputs @ self.coef
         if self._model.span is not None:
             total += self._model.outside_predictor(rows, self._draws)
-        for row, own in enumerate(() if rows.deviations is None else rows.deviations):
-            if own is not None and self.n_draws > 1:  # The draws take its completions in turn.
-                turns = np.resize(np.arange(len(own)), self.n_draws)
-                total[:, row] += np.einsum("dk,ckd->cd", own[turns], self.coef)
+        for row, parts in self.completions(rows):  # The draws take them in turn.
+            total[:, row] += parts[:, np.arange(self.n_draws) % len(parts[0]), range(self.n_draws)]
         if rows.offset is not None:
             total += rows.offset[:, None]
         for term, first in enumerate(self._firsts[: rows.groups.shape[1]]):
@@ -66,6 +64,12 @@ class PredictorDraws:
             keys = 0 * rows.groups if rows.new_groups is None else rows.new_groups
             total[:, is_new] += sds * self._dealt(term, keys[is_new, term])
         return total
+
+    def completions(self, rows: Rows) -> Iterator[tuple[int, Floats]]:
+        """Yield each row with gaps, and what their values add: (copies, completions, draws)."""
+        for row, own in enumerate(() if rows.deviations is None else rows.deviations):
+            if own is not None and self.n_draws > 1:
+                yield row, own @ self.coef
 
     def spread(self, rows: Rows, terms: Booleans | bool = True) -> Floats | None:
         """Return the (copies, rows, draws) sd of what new groups add in some terms, or None."""

@@ -174,6 +174,8 @@ def _least_variance(
         own = rows[order[sizes[cluster[order]] == size]].reshape(np.sum(sizes == size), size, -1)
         cubes = own @ own.mT @ own if size < len(leverage) else own @ (own.mT @ own)
         leverage += np.tensordot(own, cubes, ([0, 1], [0, 1]))
+    if not model.noise:  # Or of events, as for a level that has none.
+        leverage += rows.T * (np.vecdot(rows, rows) * model.weight / by_row) @ rows
     # The clusters' dependence is taken to be the largest that any direction shows.
     excess = np.linalg.eigvalsh(seen)[-1] / np.average(model.weight, weights=by_row)
 

@@ -35,6 +35,8 @@ _FEWEST_WARMUP, _MOST_WARMUP = 4, 100
 _CANDIDATES, _SPACING, _FINER, _MOST_LATTICES = 12, 0.6, 4, 8
 # An input that never changes in so many later rows of its units is taken as constant within them.
 _ENOUGH_REPEATS = 20
+# The predictor's shifts that give scores and curvatures; the least variance over the model's.
+_SHIFTS, _LEAST_RATIO = np.array([0, 0.01, -0.01]), 0.05
 
 # From rows, and the Gaussians of the last ones or None, to the Gaussian of each cause.
 Refit = Callable[[Rows, Any], list[Gaussian]]
@@ -53,10 +55,23 @@ class Imputed(NamedTuple):
 
 
 class Context(NamedTuple):
-    """What else tells of the gaps: labels of rows that are alike, and times of entry."""
+    """What else tells of the gaps.
+
+    Attributes
+    ----------
+    units : list
+        Any labels of rows that are alike.
+    is_robust : bool
+        Whether the likelihood is trusted only for the mean.
+    entry : (rows,) float, optional
+    scale : float
+        That of the predictor, in the units of an offset.
+    """
 
     units: list[Integers | None]
+    is_robust: bool
     entry: Floats | None = None
+    scale: float = 1.0
 
 
 def check_imputable(model: AdditiveModel, cluster: Integers | None) -> None:
@@ -128,6 +143,10 @@ class _Column:
         self._codes, self.rows = codes, np.flatnonzero(is_gap)
         self.units, self.owner = np.unique(codes[self.rows], return_inverse=True)
 
+    def totals(self, values: Floats) -> Floats:
+        """Sum (k, rows) values within the units."""
+        return np.array([np.bincount(self._codes, own) for own in values])
+
     def by_unit(self, rows: Predictors, rng: np.random.Generator) -> Predictors:
         """Return the units' predictors, weighted by the Bayesian bootstrap."""
         weight = self._means @ rows.weight * rng.exponential(size=len(self.firsts))
@@ -156,19 +175,25 @@ def _rounds(
         return Predictors.of(rows, gaps.weight).beside([context.entry], context.units)
 
     def judge(column: _Column, likelihood: RowLikelihood, values: Floats, some: Integers) -> Floats:
-        logs, at = np.zeros(values.shape[:2]), np.full(len(column.units), -1)
+        logs, at = np.zeros((len(shifts), *values.shape[:2])), np.full(len(column.units), -1)
         at[some], count = np.arange(len(some)), values.shape[1]
         own, at = column.rows[at[column.owner] >= 0], at[column.owner][at[column.owner] >= 0]
         for part in row_blocks(len(own), count * rows.inputs.shape[1], size=1 << 20):
             trial = encoded[tried := np.repeat(own[part], count)]
             trial[:, column.place] = values[at[part]].reshape(len(tried), -1)
-            found = likelihood(design.rows_of(trial, gaps.vectors_of(tried)), tried)
-            np.add.at(logs, at[part], np.nan_to_num(found, nan=-1e300).reshape(-1, count))
-        return logs
+            each = shifted(likelihood, design.rows_of(trial, gaps.vectors_of(tried)), tried)
+            np.add.at(logs, (slice(None), at[part]), each.reshape(len(shifts), -1, count))
+        return logs[0] if len(shifts) == 1 else _quasi(logs, excess)
 
+    def shifted(likelihood: RowLikelihood, rows: Rows, own: Integers) -> Floats:
+        offset = np.zeros(len(own)) if rows.offset is None else rows.offset
+        logs = [likelihood(replace(rows, offset=offset + shift), own) for shift in shifts]
+        return np.nan_to_num(logs, nan=-1e150).clip(-1e150)
+
+    shifts = context.scale * _SHIFTS[: 3 if context.is_robust else 1]
     groupings = predictors(completed()).groupings
     columns = {k: _Column(gaps, k, groupings) for k in gaps.columns}
-    rows = completed()
+    rows, excess = completed(), 0.0
     while True:
         yield rows, (gaussians := refit(rows, gaussians))
         likelihood = likelihoods(rows, _draw(gaussians, rng), rng)
@@ -176,9 +201,31 @@ def _rounds(
             if len(column.rows):
                 given = column.by_unit(predictors(rows), rng)
                 own = design.input_model[k].fitted(encoded[column.firsts, column.place], given, rng)
+                if context.is_robust:
+                    excess = _excess(column.totals(shifted(likelihood, rows, everyone)))
                 drawn = _values(own, given, column.units, partial(judge, column, likelihood), rng)
                 encoded[column.rows, column.place] = drawn[column.owner]
                 rows = completed()
+
+
+def _excess(logs: Floats) -> float:
+    """Return e, such that a unit's score of curvature h has the variance h (1 + e h).
+
+    It is positive for overdispersed counts and for dependent rows, and -1 for Poisson's 0 and 1.
+    """
+    scores, bends = (logs[1] - logs[2]) / (2 * _SHIFTS[1]), _bends(logs)
+    return float(np.sum(scores**2 - bends) / (bends @ bends + 1e-100))
+
+
+def _quasi(logs: Floats, excess: float) -> Floats:
+    """Turn (shifts, units, candidates) log-likelihoods into quasi-likelihoods of that variance."""
+    bends = _bends(logs)
+    ratios = np.maximum(1 + excess * (bends[:, 1:] + bends[:, :-1]) / 2, _LEAST_RATIO)
+    return np.pad(np.cumsum(np.diff(logs[0]) / ratios, axis=1), [(0, 0), (1, 0)])
+
+
+def _bends(logs: Floats) -> Floats:
+    return np.maximum(2 * logs[0] - logs[1] - logs[2], 0) / _SHIFTS[1] ** 2
 
 
 def _values(

@@ -24,6 +24,8 @@ from leapnet._typing import Booleans, Floats
 _BLOCK_VALUES = 1 << 17
 # The quantile of its draws that a predicted count cannot pass.
 _HIGHEST_MEAN = 0.75
+# A gap's few values are blurred by this share of their sd, lest a target fall between them.
+_BLUR = 0.2
 
 
 class NewRows(NamedTuple):
@@ -154,9 +156,13 @@ class Predictor:
 
     def _marginal(self, rows: Rows) -> tuple[Distribution, Floats]:
         """Return a distribution and predictors whose mixture is that of each row's new target."""
-        if (spread := self._spread(rows)) is not None and (
-            wider := self.distribution.widened(spread)
-        ):
+        spread = self._spread(rows)
+        if rows.deviations is not None and isinstance(self.distribution, Real):
+            spread = np.zeros((self._n_draws, len(rows))) if spread is None else spread
+            for row, parts in self._terms.completions(rows):
+                blur = _BLUR * self._targets.scale * parts[0].std(axis=0)
+                spread[:, row] = np.hypot(spread[:, row], blur)
+        if spread is not None and (wider := self.distribution.widened(spread)):
             return wider, self._predictor(rows, False)
         return self.distribution, self._predictor(rows)
 

@@ -168,7 +168,8 @@ def _draw_cause(
     cuts = np.concatenate([[start], start + _EARLY[:-1] * (ends[0] - start), ends])
     is_real = np.diff(cuts) > 0  # A very short first span may have no room for its cuts.
     log_rates = log_jumps[is_real] - np.log(np.diff(cuts)[is_real, None])
-    cuts, log_rates = placed(model, has_event, ends, cuts[np.append(True, is_real)], log_rates)
+    cuts = cuts[np.append(True, is_real)]
+    cuts, log_rates = placed(model, has_event, ends, cuts, log_rates, partial(noise.gamma, 4))
     edges = np.concatenate([[0.0], cuts[1:], start + _LATE[1:] * (last - start)])
     if start and model.states:  # A state may be reached before anyone was seen in it.
         edges, log_rates = np.insert(edges, 1, start), np.vstack([before, log_rates])

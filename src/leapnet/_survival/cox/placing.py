@@ -4,6 +4,8 @@ A jump is one over the number at risk. Spread evenly, that of a tiny risk set wo
 when many were at risk and few had events.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from leapnet._survival.cox.model import CoxModel
@@ -16,9 +18,17 @@ _FALL, _MOST_CUTS = 16, 48
 
 
 def placed(
-    model: CoxModel, has_event: Booleans, ends: Floats, cuts: Floats, log_rates: Floats
+    model: CoxModel,
+    has_event: Booleans,
+    ends: Floats,
+    cuts: Floats,
+    log_rates: Floats,
+    gamma: Callable[[Floats], Floats],
 ) -> tuple[Floats, Floats]:
-    """Refine some cuts and their (pieces, draws) log hazards. Each span keeps its total."""
+    """Refine some cuts and their (pieces, draws) log hazards. Each span keeps its total.
+
+    ``gamma`` gives (shapes, draws) Gammas of mean one, by which its events' shares vary.
+    """
     outcome, counts = model.outcome, model.counts
     entry = np.zeros(len(counts)) if outcome.entry is None else outcome.entry
     clock, which = np.unique([entry, outcome.exit], return_inverse=True)
@@ -33,13 +43,17 @@ def placed(
     sizes = np.diff(np.interp(finer, clock, np.append(0, np.cumsum(log_sizes * gaps)))) / lengths
     times = outcome.exit[has_event]
     jumps = counts[has_event] / 2 ** log_sizes[np.searchsorted(clock, times) - 1]
-    jumps = np.bincount(np.searchsorted(finer, times) - 1, jumps, len(lengths))
-    for k in np.flatnonzero((np.bincount(span) > 1) & (np.bincount(span, jumps) > 0)):
+    piece = np.searchsorted(finer, times) - 1
+    jumps, events = (np.bincount(piece, own, len(span)) for own in (jumps, counts[has_event]))
+    is_split = (np.bincount(span) > 1) & (np.bincount(span, jumps) > 0)
+    shares, is_drawn = np.zeros(log_rates.shape), is_split[span] & (events > 0)
+    shares[is_drawn] = jumps[is_drawn, None] * gamma(events[is_drawn])
+    for k in np.flatnonzero(is_split):
         own = slice(*np.searchsorted(span, [k, k + 1]))
         likeness = _FALL ** -np.abs(sizes[own] - sizes[own, None]).clip(0, 40)
         masses = lengths[own, None] * np.exp(log_rates[own] - log_rates[own].max(axis=0))
-        shares = jumps[own, None] / jumps[own].sum()
-        log_rates[own] += np.log(likeness @ (shares / (likeness @ masses)) * masses.sum(axis=0))
+        spread = likeness @ (shares[own] / (likeness @ masses))
+        log_rates[own] += np.log(spread * masses.sum(axis=0) / shares[own].sum(axis=0))
     return finer, log_rates
 
 

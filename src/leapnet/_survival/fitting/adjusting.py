@@ -71,7 +71,9 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
             gaussians = refit(model.rows)
     if design.gaps is not None:
         check_imputable(model, outcome.cluster)
-        context = Context([outcome.subject, outcome.cluster], outcome.entry)
+        context = Context(
+            [outcome.subject, outcome.cluster], outcome.cluster is not None, outcome.entry
+        )
         design, rows, gaussians, modes = impute(design, context, refit, likelihoods, seed)
         model = replace(model, rows=rows)
     adjustments = tuple(

@@ -1,5 +1,7 @@
 """The draws of a survival model's weights, laid out as the compiled curves read them."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import ndtr, softmax
 
@@ -14,6 +16,7 @@ from leapnet._survival.predicting.over_draws import Reduction
 from leapnet._typing import Floats
 
 _LEAST_LOG = -1e300
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples' fractions are evenly spread.
 # The ends of the cells in which the standard score of a survivor's frailty is sought.
 _SCORES = np.linspace(-7, 5, 49)
 
@@ -61,15 +64,15 @@ class HazardDraws:
         return logs + np.tensordot(functions, self._by_function(rows), (0, 2)).swapaxes(1, 2)
 
     def survivors_shift(self, rows: Rows, given: Floats) -> Floats:
-        """Return the (units, rows, draws) change in new groups' effects, given the survival.
+        """Return the (units, rows, draws) change in what new groups and gaps add, given survival.
 
         The frail die first. Each effect keeps its rank, in the distribution of those who are left.
         In a state that can be entered, a row is taken to have just arrived.
         """
-        origins = self._model.origins(rows)
+        origins, shift = self._model.origins(rows), self._gaps_shift(rows, given)
         if not (is_asked := (rows.groups < 0).any(axis=1) & (given > origins)).any():
-            return np.zeros((1, 1, 1))
-        shift, some = np.zeros((self.n_units, len(rows), self.n_draws)), rows.take(is_asked)
+            return shift
+        shift, some = shift + np.zeros((self.n_units, len(rows), self.n_draws)), rows.take(is_asked)
         known, sds = self._terms.of(some, drawn=False), self._terms.spread(some)
         assert sds is not None
         effects, table = self._terms.of(some) - known, self.baselines.table(some.stratum_codes[0])
@@ -87,7 +90,25 @@ class HazardDraws:
                 masses = softmax(np.maximum(logs, _LEAST_LOG), axis=0)
                 below = ranks[unit, k] - (masses.cumsum(axis=0) - masses)
                 scores = _SCORES[0] + widths @ np.clip(below / (masses + 1e-300), 0, 1)
-                shift[unit, row] = scores * sds[unit, k] - effects[unit, k]
+                shift[unit, row] += scores * sds[unit, k] - effects[unit, k]
+        return shift
+
+    def _gaps_shift(self, rows: Rows, given: Floats) -> Floats:
+        """Let each draw take a completion by its chance of surviving, and not in turn."""
+        origins, shift, draws = self._model.origins(rows), np.zeros((1, 1, 1)), range(self.n_draws)
+        if rows.deviations is None or self._model.states or not (given > origins).any():
+            return shift
+        shift = np.zeros((self.n_units, len(rows), self.n_draws))
+        for row, parts in self._terms.completions(rows):
+            turns, some = np.remainder(draws, parts.shape[1]), rows.take([row] * parts.shape[1])
+            known = self._terms.of(replace(rows.take([row]), deviations=None))
+            table, until = self.baselines.table(some.stratum_codes[0]), given[[row] * len(some)]
+            curves = self._curves(some, known + parts, table, origins[[row] * len(some)])
+            logs = curves.log_likelihoods(until, until, until < 0, None, None, Reduction())
+            below = softmax(np.maximum(logs, _LEAST_LOG), axis=0).cumsum(axis=0)[:-1]
+            chosen = (below < (np.multiply(draws, _GOLDEN) + 0.5) % 1).sum(axis=0)
+            if given[row] > origins[row]:
+                shift[:, row] = parts[:, chosen, draws] - parts[:, turns, draws]
         return shift
 
     def log_baseline(self, stratum: int, start: float, times: Floats) -> Floats:

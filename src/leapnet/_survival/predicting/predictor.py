@@ -99,9 +99,9 @@ class Predictor:
     ) -> Floats:
         """Return the hazard at each time, of one cause or of all: (rows, times, statistics)."""
         hazards, origins = partial(Curves.hazards, cause=cause), self._model.origins(rows)
-        if not (rows.groups < 0).any() or not len(times):
+        if not rows.is_uncertain or not len(times):
             return self._at_times(hazards, rows, times, origins, reduce, averaged=True)
-        # In a new group it is the hazard of those who are still alive.
+        # In a new group, or with gaps, it is the hazard of those who are still alive.
         each = (
             self._at_times(hazards, rows, time, np.maximum(origins, time), reduce, averaged=True)
             for time in times[:, None]
