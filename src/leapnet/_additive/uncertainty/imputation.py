@@ -182,7 +182,9 @@ def _rounds(
             trial = encoded[tried := np.repeat(own[part], count)]
             trial[:, column.place] = values[at[part]].reshape(len(tried), -1)
             each = shifted(likelihood, design.rows_of(trial, gaps.vectors_of(tried)), tried)
-            np.add.at(logs, (slice(None), at[part]), each.reshape(len(shifts), -1, count))
+            np.add.at(
+                logs.swapaxes(0, 1), at[part], each.reshape(len(shifts), -1, count).swapaxes(0, 1)
+            )
         return logs[0] if len(shifts) == 1 else _quasi(logs, excess)
 
     def shifted(likelihood: RowLikelihood, rows: Rows, own: Integers) -> Floats:

@@ -25,7 +25,7 @@ _BLOCK_VALUES = 1 << 17
 # The quantile of its draws that a predicted count cannot pass.
 _HIGHEST_MEAN = 0.75
 # A gap's few values are blurred by this share of their sd, lest a target fall between them.
-_BLUR = 0.2
+_BLUR = 0.3
 
 
 class NewRows(NamedTuple):

@@ -25,7 +25,7 @@ def placed(
     log_rates: Floats,
     gamma: Callable[[Floats], Floats],
 ) -> tuple[Floats, Floats]:
-    """Refine some cuts and their (pieces, draws) log hazards. Each span keeps its total.
+    """Refine some cuts and their (pieces, draws) log hazards. Each span keeps its mean total.
 
     ``gamma`` gives (shapes, draws) Gammas of mean one, by which its events' shares vary.
     """
@@ -47,13 +47,15 @@ def placed(
     jumps, events = (np.bincount(piece, own, len(span)) for own in (jumps, counts[has_event]))
     is_split = (np.bincount(span) > 1) & (np.bincount(span, jumps) > 0)
     shares, is_drawn = np.zeros(log_rates.shape), is_split[span] & (events > 0)
-    shares[is_drawn] = jumps[is_drawn, None] * gamma(events[is_drawn])
+    shares[is_drawn] = gamma(events[is_drawn].astype(float))
     for k in np.flatnonzero(is_split):
         own = slice(*np.searchsorted(span, [k, k + 1]))
         likeness = _FALL ** -np.abs(sizes[own] - sizes[own, None]).clip(0, 40)
         masses = lengths[own, None] * np.exp(log_rates[own] - log_rates[own].max(axis=0))
-        spread = likeness @ (shares[own] / (likeness @ masses))
-        log_rates[own] += np.log(spread * masses.sum(axis=0) / shares[own].sum(axis=0))
+        # A Dirichlet, of mean one, shares the total out among the events.
+        parts = jumps[own, None] * shares[own] / np.average(shares[own], 0, events[own])
+        spread = likeness @ (parts / (likeness @ masses))
+        log_rates[own] += np.log(spread * masses.sum(axis=0) / jumps[own].sum())
     return finer, log_rates
 
 
