@@ -18,6 +18,8 @@ from leapnet._typing import Floats, Integers
 _SMALLEST_FRACTION = 1e-8
 _TOLERANCE, _TOLERANCE_WITH_TERMS = 1e-7, 1e-4
 _MAX_ITERATIONS = 1000
+# Where the bound is an average over points, a step that loses less than this is at its top.
+_NOISE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,14 @@ def estimate_by_elbo(cost: Cost, covariance: str) -> Estimate:
         start.lower @ start.lower.T * bound.mask if isinstance(start, Curvature) else start.arrow
     )
     tolerance = _TOLERANCE if cost.model.is_linear else _TOLERANCE_WITH_TERMS
+    noise = 0.0 if cost.model.is_sum_over_rows else _NOISE
     state = _narrow_start(bound, laplace.mode.weights, matrix)
     precisions, fraction, n_iterations, converged = laplace.precisions, 1.0, 0, False
     while not converged and n_iterations < _MAX_ITERATIONS:
         precisions = bound.mackay_update(state, precisions)
         proposal = bound.step(state, precisions, fraction)
         # A short enough step at the factors' own means cannot overshoot.
-        while not _improves(proposal, state) and fraction > _SMALLEST_FRACTION:
+        while not _improves(proposal, state, noise) and fraction > _SMALLEST_FRACTION:
             if (precisions != state.precisions).any():
                 precisions = state.precisions
             else:
@@ -132,8 +135,8 @@ def _scatter(gaussian: Factorised, index: Integers) -> Floats:
     return roots.T @ roots
 
 
-def _improves(proposal: _State | None, state: _State) -> bool:
-    return proposal is not None and proposal.elbo >= state.elbo
+def _improves(proposal: _State | None, state: _State, noise: float = 0.0) -> bool:
+    return proposal is not None and proposal.elbo >= state.elbo - noise
 
 
 def _narrow_start(bound: _Bound, mean: Floats, precision_matrix: Any) -> _State:

@@ -25,7 +25,7 @@ from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
 from leapnet._threads import map_on_threads, one_blas_thread
 from leapnet._typing import Booleans, Floats, Integers
 
-_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
+_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 64, 3, 10
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
 _EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
 _LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
