@@ -5,6 +5,7 @@ from leapnet._mcmc.arrow_factor import ArrowLayout
 from leapnet._mcmc.chain import Chain
 from leapnet._mcmc.split import Split
 from leapnet._mcmc.split_hmc import ArrowHint, Ellipse
+from leapnet._model.noise import LEAST_VARIANCE as LEAST_VARIANCE
 
 class ArrowSplit(Split):
     def __init__(

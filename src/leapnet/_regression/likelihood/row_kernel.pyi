@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 
 from leapnet._core.tiled import TiledLikelihood
 from leapnet._families.family_tiles import TileFamily
+from leapnet._model.noise import LEAST_VARIANCE as LEAST_VARIANCE
 from leapnet._typing import Floats, Integers
 
 class RowLikelihood(TiledLikelihood):
@@ -19,4 +20,4 @@ class RowLikelihood(TiledLikelihood):
         dtype: str,
         transform: Callable[[Floats], Floats] = ...,
     ) -> RowLikelihood: ...
-    def by_row(self, weights: Floats, shift: float = 0) -> tuple[float, Floats, Floats]: ...
+    def by_row(self, weights: Floats, shift: float = 0.0) -> tuple[float, Floats, Floats]: ...
