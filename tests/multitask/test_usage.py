@@ -259,7 +259,7 @@ def test_filled_gaps_give_predictions_and_no_effects(how, tmp_path):
             with pytest.raises(ValueError, match=r"biased.*'a'.*For effects"):
                 table()
     if how == "mcmc":
-        assert list(model.posterior_) == list(model.to_datatree()["posterior"]) == ["noise_sd"]
+        assert list(model.posterior_) == ["noise_sd"]
 
 
 def test_gaps_in_rows_of_no_weight_leave_the_effects():

@@ -430,8 +430,9 @@ class SurvivalNetwork(StatePredictions):
 
     def _read(self, X: Any, y: Any, **given: Any) -> SurvivalProblem:
         problem = read_problem(X, y, vars(self) | {"trust": self._trusted}, **given)
-        parameters = problem.parameters
-        self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
+        if self._method.has_draws:
+            parameters = problem.parameters
+            self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
         return problem
 
     def _view(self) -> SurvivalView:

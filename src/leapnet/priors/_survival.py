@@ -71,7 +71,7 @@ class SurvivalPrior(BaseEstimator):
         self.terms = terms
 
     def _has_default_coef(self) -> bool:
-        is_default = self.coef_precision.get_params() == _COEF_PRECISION.get_params()
+        is_default = vars(self.coef_precision) == vars(_COEF_PRECISION)
         return is_default and self.coef == "ridge"
 
     def _has_default_baseline(self) -> bool:

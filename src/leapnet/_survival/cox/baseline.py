@@ -25,7 +25,9 @@ from leapnet._survival.likelihood.exposure import dense_exposure, interval_of
 from leapnet._threads import map_on_threads, one_blas_thread
 from leapnet._typing import Booleans, Floats, Integers
 
-_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 64, 3, 10
+_MOST_SPANS, _EVENTS_PER_SPAN, _RECENT_EVENTS = 128, 3, 10
+# Each span costs predictions a step, and from so many events half as many keep as close a curve.
+_MANY_EVENTS = 2000
 # The shares of the first span's time at which it is cut, and the multiples of the follow-up's.
 _EARLY = 0.5 ** np.array([12, 8, 6, 4, 3, 2, 1, 0])
 _LATE = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5])
@@ -188,7 +190,7 @@ def _span_ends(
         times, which = np.unique(common, return_inverse=True)
         counts = np.bincount(which, counts).astype(float)
     total, chosen, done = np.cumsum(counts), [], 0.0
-    for k in crowded(total, _MOST_SPANS):
+    for k in crowded(total, _MOST_SPANS // (1 + (counts.sum() > _MANY_EVENTS))):
         if min(total[k] - done, total[-1] - total[k]) >= _EVENTS_PER_SPAN:
             chosen.append(k)
             done = total[k]

@@ -41,6 +41,7 @@ class ProfileCost:
             self.events += np.bincount(model.exit_cells, model.information, n_rates)
         self._used, self._ones = np.flatnonzero(self.events), np.ones((len(model.rows), 1))
         self._recent = b"", np.zeros(0)
+        self._evaluated: tuple[bytes | None, float, Floats] = None, 0.0, np.zeros(0)
 
     def weights(self, point: Floats) -> Floats:
         """Return the coefficients and the best log rates."""
@@ -59,7 +60,9 @@ class ProfileCost:
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
-        value, gradient = self.kernel.evaluate(self.weights(point))
+        if self._evaluated[0] != point.tobytes():  # Each optimiser starts where the last ended.
+            self._evaluated = point.tobytes(), *self.kernel.evaluate(self.weights(point))
+        _, value, gradient = self._evaluated
         with np.errstate(all="ignore"):
             return -value, -gradient[: len(self.basis)] @ self.basis
 
