@@ -348,3 +348,13 @@ def test_an_input_that_was_constant_has_no_error_without_a_prior():
     assert np.isnan(
         [model.coef_se_[1], model.summary()["k", "lower"], model.summary()["k", "p_value"]]
     ).all()
+
+
+def test_the_automatic_formula_keeps_cox_where_a_smooth_baseline_would_mislead():
+    def is_smooth(table, outcome):
+        return problem_of(table, outcome, formula="auto").model.is_sum_over_rows
+
+    table = trial()[["age", "time", "event", "entry"]]
+    assert is_smooth(table.drop(columns="entry"), EXACT)
+    assert not is_smooth(table, EXACT | {"entry": "entry"})
+    assert not is_smooth(table.drop(columns="entry").assign(time=np.ceil(table.time)), EXACT)

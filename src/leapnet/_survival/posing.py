@@ -21,6 +21,7 @@ from leapnet._typing import Floats
 from leapnet.priors import SurvivalPrior
 
 _LARGEST_RISK_SD = 10.0
+_MOST_TIED = 0.01  # The share of pairs of events that have one time.
 # An effect varies as a sum of cosines in time, whose sds fall with frequency as a random walk's do.
 # Many such effects get fewer cosines each. `tv(.)` gets one: more made its predictions worse.
 _MOST_COSINES, _FEWEST_COSINES, _VARYING_WEIGHTS = 8, 2, 40
@@ -99,10 +100,17 @@ def is_cox(outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str,
     }
     asked = [name for name, is_asked in of_smooth.items() if is_asked]
     if options["baseline"] == "auto":
-        return is_auto(options["intervals"]) and not asked
+        is_for_prediction = is_auto(options["formula"]) and _has_plain_times(outcome)
+        return is_auto(options["intervals"]) and not (asked or is_for_prediction)
     if options["baseline"] == "cox" and asked:
         raise ValueError(f"baseline='cox' cannot have {asked[0]}. Use baseline='smooth'.")
     return bool(options["baseline"] == "cox")
+
+
+def _has_plain_times(outcome: SurvivalOutcome) -> bool:
+    """Tell whether a smooth baseline is safe. It then predicts as well, in a tenth of the time."""
+    counts = np.unique(outcome.exit[outcome.event], return_counts=True)[1]
+    return outcome.entry is None and bool(counts @ (counts - 1) <= _MOST_TIED * counts.sum() ** 2)
 
 
 def _kind(

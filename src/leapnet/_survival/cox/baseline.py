@@ -164,7 +164,8 @@ def _draw_cause(
     n_later = np.cumsum(np.bincount(np.searchsorted(ends, times), counts, len(ends))[::-1])
     recent = len(ends) - 1 - min(int(np.searchsorted(n_later, _RECENT_EVENTS)), len(ends) - 1)
     late = _beyond(log_jumps[recent:], cuts[recent] - start, last - start, noise)
-    early = _first_span((times[times < ends[0]] - start) / (ends[0] - start), noise)
+    # The last event of the first span chose its end, and says nothing of the hazard's shape.
+    early = _first_span((times[times <= ends[0]][:-1] - start) / (ends[0] - start), noise)
     before = log_jumps[0] - np.log(ends[0] - start)
     log_jumps = np.vstack([log_jumps[0] + early, log_jumps[1:]])
     cuts = np.concatenate([[start], start + _EARLY[:-1] * (ends[0] - start), ends])
