@@ -61,7 +61,7 @@ class SurvivalNetwork(StatePredictions):
         likelihood, with Efron's ties. ``"smooth"`` is the published model. ``"auto"`` is ``"cox"``
         unless you ask for what only the other has: ``intervals``, ``exposure="interval"``, a prior
         on the baseline, ``covariance="block"``, several units or interval censoring.
-        ``formula="auto"`` is smooth too, unless times are heavily tied or rows enter late.
+        ``formula="auto"`` is smooth too, unless heavy ties, late entry or spells rule it out.
     intervals : "auto", "observed", int or array-like
         ``"auto"`` makes up to 20 intervals with equal numbers of events, and finer ones in the
         tails. An int makes that many of equal width, and an array gives the edges. ``"observed"``

@@ -15,6 +15,7 @@ from leapnet._data.messages import warn
 from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._options import entropy_from, is_auto
 from leapnet._survival.cox.model import CoxModel
+from leapnet._survival.follow_up import differ_within
 from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._survival.model import SurvivalModel
 from leapnet._typing import Floats
@@ -51,7 +52,7 @@ def make_model(
         span = find_span(*arguments, entropy_from(options["random_state"]))
     else:
         check_n_wide_inputs(len(design.names), len(rows))
-    model = _kind(outcome, prior, options)(
+    model = _kind(rows, outcome, prior, options)(
         rows=rows if span is None else replace(rows, inputs=span.narrow(rows.inputs)),
         terms=TermPriors.of(*arguments, span),
         input_names=design.names if span is None else span.names(design.names),
@@ -88,7 +89,9 @@ def unreduced(model: SurvivalModel, design: Design) -> SurvivalModel:
     return replace(model, rows=rows, input_names=design.names, terms=terms, span=None)
 
 
-def is_cox(outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str, Any]) -> bool:
+def is_cox(
+    rows: Rows, outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str, Any]
+) -> bool:
     """Tell whether the baseline is free. Refuse what only a smooth one has, if it was chosen."""
     is_variational = options["method"] == "variational"
     of_smooth = {
@@ -100,23 +103,31 @@ def is_cox(outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str,
     }
     asked = [name for name, is_asked in of_smooth.items() if is_asked]
     if options["baseline"] == "auto":
-        is_for_prediction = is_auto(options["formula"]) and _has_plain_times(outcome)
+        is_for_prediction = is_auto(options["formula"]) and _suits_smooth(rows, outcome)
         return is_auto(options["intervals"]) and not (asked or is_for_prediction)
     if options["baseline"] == "cox" and asked:
         raise ValueError(f"baseline='cox' cannot have {asked[0]}. Use baseline='smooth'.")
     return bool(options["baseline"] == "cox")
 
 
-def _has_plain_times(outcome: SurvivalOutcome) -> bool:
-    """Tell whether a smooth baseline is safe. It then predicts as well, in a tenth of the time."""
-    counts = np.unique(outcome.exit[outcome.event], return_counts=True)[1]
-    return outcome.entry is None and bool(counts @ (counts - 1) <= _MOST_TIED * counts.sum() ** 2)
+def _suits_smooth(rows: Rows, outcome: SurvivalOutcome) -> bool:
+    """Tell whether a smooth baseline is safe. It then predicts as well, and several times faster.
+
+    Ties must be few, and no input may follow the time, as it can after late entry or in spells.
+    """
+    if outcome.entry is not None:
+        subject = np.arange(len(rows)) if outcome.subject is None else outcome.subject
+        if not np.isin(subject, subject[outcome.entry == 0]).all() or differ_within(rows, subject):
+            return False
+    which = np.unique(outcome.exit, return_inverse=True)[1]
+    counts = np.bincount(which, outcome.weight * outcome.event)
+    return bool(counts @ (counts - 1) <= _MOST_TIED * counts.sum() ** 2)
 
 
 def _kind(
-    outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str, Any]
+    rows: Rows, outcome: SurvivalOutcome, prior: SurvivalPrior, options: Mapping[str, Any]
 ) -> Callable[..., SurvivalModel]:
-    if not is_cox(outcome, prior, options):
+    if not is_cox(rows, outcome, prior, options):
         return SurvivalModel
     ties = "rows" if outcome.cluster is not None or (outcome.weight % 1).any() else "counts"
     is_observed = isinstance(options["intervals"], str) and options["intervals"] == "observed"

@@ -76,7 +76,7 @@ def read_problem(
         rows, outcome = rows.take(outcome.weight > 0), outcome.take(outcome.weight > 0)
 
     # Under a free baseline the intervals cost only the varying effects, which need no fine tails.
-    is_free = is_cox(outcome, prior, options)
+    is_free = is_cox(rows, outcome, prior, options)
     stratum = None if is_free else rows.stratum
     has_tails = not (is_free and rows.varying.size)
     edges = interval_edges(options["intervals"], outcome, stratum, has_tails=has_tails)
