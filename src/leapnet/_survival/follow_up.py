@@ -69,4 +69,5 @@ class FollowUp(NamedTuple):
 def differ_within(rows: Rows, subject: Any) -> bool:
     """Tell whether any subject's rows have different inputs."""
     _, firsts, which = np.unique(subject, return_index=True, return_inverse=True)
-    return bool((rows.inputs != rows.inputs[firsts[which]]).any())
+    # BLAS may round equal rows' products differently, as in a network term.
+    return bool((np.abs(rows.inputs - rows.inputs[firsts[which]]) > 1e-9).any())

@@ -61,7 +61,8 @@ class ProfileCost:
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
         """Return the cost and its gradient."""
         if self._evaluated[0] != point.tobytes():  # Each optimiser starts where the last ended.
-            self._evaluated = point.tobytes(), *self.kernel.evaluate(self.weights(point))
+            value, gradient = self.kernel.evaluate(self.weights(point))
+            self._evaluated = point.tobytes(), value, gradient
         _, value, gradient = self._evaluated
         with np.errstate(all="ignore"):
             return -value, -gradient[: len(self.basis)] @ self.basis
