@@ -5,6 +5,7 @@ variance between completed tables, by Rubin's rules. The draws keep the posterio
 method is served alike.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -43,13 +44,11 @@ class Adjustment(NamedTuple):
             shift, count = _finite(modes).mean(axis=0) - centre, len(modes)
             scores = (_finite(modes) - centre - shift) @ np.linalg.pinv(root)
             variance = variance + (1 + 1 / count) / (count - 1) * scores.T @ scores
-        values, axes = np.linalg.eigh(variance)
-        return cls(centre, root, shift, axes * np.sqrt(np.maximum(values, 1e-12)) @ axes.T)
+        return cls(centre, root, shift, spectral(variance, lambda x: np.sqrt(x.clip(1e-12))))
 
     def never_narrower(self) -> Self:
         """Return the map that widens the posterior where this one does, and nowhere narrows it."""
-        values, axes = np.linalg.eigh(self.stretch)
-        return self._replace(stretch=axes * np.maximum(values, 1) @ axes.T)
+        return self._replace(stretch=spectral(self.stretch, lambda x: x.clip(1)))
 
     @property
     def matrix(self) -> Floats:
@@ -137,6 +136,12 @@ def whole_root(gaussian: Gaussian) -> Floats:
     places = np.broadcast_to(gaussian.local[:, None], gaussian.local_root.shape)
     np.put_along_axis(blocks, places, gaussian.local_root, axis=2)
     return np.vstack([root, *blocks])
+
+
+def spectral(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    """Apply a function to the eigenvalues of a symmetric matrix."""
+    values, axes = np.linalg.eigh(matrix)
+    return axes * function(values) @ axes.T
 
 
 def _finite(weights: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from leapnet._additive.model import AdditiveModel
-from leapnet._additive.uncertainty.adjustment import check_adjustable
+from leapnet._additive.uncertainty.adjustment import check_adjustable, spectral
 from leapnet._data.columns import check_aligned
 from leapnet._data.targets import read_groups
 from leapnet._memory import row_blocks
@@ -110,7 +110,7 @@ def sandwich(
         return scores.T @ scores
     seen, prior = scores.T @ scores, np.eye(len(root)) - _curvature(model, centre, root)
     lacking = _least_variance(model, cluster, centre, root, seen) - seen
-    return seen + _spectral(lacking, lambda x: x.clip(0)) + _spectral(prior, lambda x: x.clip(0))
+    return seen + spectral(lacking, lambda x: x.clip(0)) + spectral(prior, lambda x: x.clip(0))
 
 
 def design_effect(
@@ -167,7 +167,7 @@ def _least_variance(
     )
     rows = (rows - (shares @ rows)[stratum]) * np.sqrt(by_row[:, None])
     # Risk sets and groups take up more than those means, and no leverage is above one.
-    rows = rows @ _spectral(rows.T @ rows, lambda x: x.clip(1) ** -0.5)
+    rows = rows @ spectral(rows.T @ rows, lambda x: x.clip(1) ** -0.5)
     order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
     leverage = np.zeros((len(triangle),) * 2)  # One over the number of clusters that decide.
     for size in np.unique(sizes[sizes > 0]):
@@ -183,13 +183,8 @@ def _least_variance(
         share = np.clip(4 * (leverage - 1 / FEWEST_CLUSTERS), 0, 1)
         return np.sqrt(share + max(excess - 1, 0) * share**3)
 
-    rows = rows @ _spectral(leverage, root_of_share)
+    rows = rows @ spectral(leverage, root_of_share)
     return axes @ (rows.T * model.weight @ rows) @ axes.T
-
-
-def _spectral(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
-    values, axes = np.linalg.eigh(matrix)
-    return axes * function(values) @ axes.T
 
 
 def robust_note(cluster: Integers, weight: Floats, has_prior: bool) -> str:
