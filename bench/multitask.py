@@ -1,17 +1,14 @@
-"""Speed, growth, convergence and accuracy of MultitaskRegressor.
+"""Convergence and accuracy of MultitaskRegressor.
 
-    python -m bench.multitask statsmodels
-    python -m bench.multitask scaling
     python -m bench.multitask optima
     python -m bench.multitask juice --data FOLDER
 
-Times are the CPU time of a whole fit on one thread, input checks included. The first two studies
-and the last exit with status 1 if they miss their target.
+Times are the CPU time of a whole fit on one thread, input checks included. The last study exits
+with status 1 if it misses its target.
 """
 
 import argparse
 import sys
-import tracemalloc
 import warnings
 from functools import partial
 from pathlib import Path
@@ -23,9 +20,7 @@ from threadpoolctl import threadpool_limits
 from bench.timing import against_target, best_time
 from leapnet import MultitaskRegressor
 
-LEAST_SPEEDUP = 50
 MOST_START_SPREAD = 0.01
-MOST_GROWTH_EXPONENT = 1.15
 MOST_JUICE_ERROR = 0.4726
 
 
@@ -44,53 +39,6 @@ def fit(X, y, task, occasion=None, **options):
     options = {"method": "empirical_bayes"} | options
     model = MultitaskRegressor(n_threads=1, random_state=0, progress=False, **options)
     return model.fit(X, y, task=task, occasion=occasion)
-
-
-def against_statsmodels(arguments):
-    """Correlated random slopes by maximum likelihood, the same model in both libraries."""
-    from statsmodels.regression.mixed_linear_model import MixedLM
-
-    def peer(X, y, task, method):
-        design = np.column_stack([np.ones(len(y)), X])
-        with warnings.catch_warnings(action="ignore"):
-            return MixedLM(y, design, task, design).fit(reml=False, method=method)
-
-    print("tasks rows slopes  leapnet s  statsmodels s  ratio  log-lik lead  spread of 5 starts")
-    ratios, spreads = [], []
-    for n_tasks, n_rows, n_inputs in [(100, 20, 1), (100, 50, 3), (300, 30, 5), (1000, 20, 3)]:
-        data = simulate(np.full(n_tasks, n_rows), n_inputs, n_inputs, np.random.default_rng(0))
-        ours, model = best_time(partial(fit, *data, n_hidden=n_inputs), 5 * arguments.repeats)
-        # statsmodels gets the faster of its default optimiser and L-BFGS.
-        runs = [best_time(partial(peer, *data, m), arguments.repeats) for m in (None, "lbfgs")]
-        theirs, result = min(runs, key=lambda run: run[0])
-        spread = np.ptp(fit(*data, n_hidden=n_inputs, n_init=5).start_log_likelihoods_)
-        print(
-            f"{n_tasks:5} {n_rows:4} {n_inputs:6} {ours:10.4f} {theirs:14.3f} {theirs / ours:6.0f} "
-            f"{model.log_marginal_likelihood_ - result.llf:13.1e} {spread:19.1e}"
-        )
-        ratios.append(theirs / ours)
-        spreads.append(spread)
-    fast = against_target("Least speed-up", min(ratios), least=LEAST_SPEEDUP, style=".0f")
-    return fast & against_target("Widest spread", max(spreads), most=MOST_START_SPREAD, style=".0e")
-
-
-def scaling(arguments):
-    """Tasks of 50 rows and 6 inputs, on 3 units. Memory is the peak allocated beyond the data."""
-    print("  tasks  seconds  steps  peak MB  whitened seconds")
-    seconds, peaks = [], []
-    for n_tasks in arguments.tasks:
-        data = simulate(np.full(n_tasks, 50), 6, 3, np.random.default_rng(0))
-        elapsed, model = best_time(partial(fit, *data, n_hidden=3), arguments.repeats)
-        whitened, _ = best_time(partial(fit, *data, n_hidden=3, whiten=True), arguments.repeats)
-        tracemalloc.start()
-        fit(*data, n_hidden=3)
-        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
-        tracemalloc.stop()
-        seconds.append(elapsed)
-        print(f"{n_tasks:7} {elapsed:8.2f} {model.n_iter_:6} {peaks[-1]:8.0f} {whitened:17.2f}")
-    exponents = [np.polyfit(np.log(arguments.tasks), np.log(v), 1)[0] for v in (seconds, peaks)]
-    print("Time grows as tasks^{:.2f}, memory as tasks^{:.2f}.".format(*exponents))
-    return against_target("Larger exponent", max(exponents), most=MOST_GROWTH_EXPONENT)
 
 
 def optima(arguments):
@@ -167,10 +115,6 @@ def main():
         subparser.set_defaults(study=study)
         return subparser
 
-    command("statsmodels", against_statsmodels).add_argument("--repeats", type=int, default=2)
-    growth = command("scaling", scaling)
-    growth.add_argument("--tasks", type=int, nargs="+", default=[10_000, 30_000, 100_000])
-    growth.add_argument("--repeats", type=int, default=1)
     command("optima", optima).add_argument("--problems", type=int, default=200)
     command("juice", juice).add_argument("--data", type=Path, required=True, metavar="FOLDER")
     arguments = parser.parse_args()

@@ -11,24 +11,37 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+import leapnet
 from leapnet import NetworkRegressor, SurvivalNetwork, survival_target
 from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
 from leapnet.priors import Gamma, SurvivalPrior
 from leapnet.sweep import model_target
 
-NAMES = ("S1", "S2", "S3", "S4", "T1", "T2", "I1-bcdeter", "I1-visits", "R1", "R1-warm", "R2")
 N_CHAINS = 4
 CLINICAL = Path(__file__).parents[1] / "tests" / "clinical"
 T1_FORMULA = "s(year) + s(age) + s(nodes) + s(pgr) + s(er) + meno + size + grade + hormon + chemo"
+MIXED = {
+    "M1": ("verbagg", "binomial", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
+    "M2": (
+        "grouseticks",
+        "poisson",
+        "TICKS ~ C(YEAR) + cHEIGHT + (1 | LOCATION) + (1 | BROOD) + (1 | INDEX)",
+    ),
+    "M3": ("toenail", "binomial", "outcome ~ treatment * time + (1 | patientID)"),
+    "M4": (
+        "contraception",
+        "binomial",
+        "use ~ age + I(age^2) + urban + livch + (1 + urban | district)",
+    ),
+    "M5": ("insteval", "gaussian", "y ~ service + (1 | s) + (1 | d) + (1 | dept)"),
+}
 _COEF = np.array([0.5, -0.4, 0.3, 0.0, 0.2])
 _INPUTS = [f"x{k}" for k in range(len(_COEF))]
 LINEAR = " + ".join(_INPUTS)
 _BRACKETED = {"time": "lower", "time_upper": "upper"}
 # Predictions are judged on this many rows.
 N_JUDGED_ROWS = 50
-# The precision of the hidden biases at the trough between R1's two modes.
-_BETWEEN_MODES = np.exp(1.5)
 
 
 class Workload:
@@ -38,10 +51,6 @@ class Workload:
 
     def fit_arguments(self):
         return {"y": self.y}
-
-    def compared(self, quantities):
-        """Return the quantities on which samplers must agree, and which draws count."""
-        return quantities, np.ones(quantities.shape[:2], dtype=bool)
 
     def quantities(self, fitted):
         """Return (chain, draw, [every weight, log precisions]), in the model's own order."""
@@ -78,6 +87,40 @@ class SurvivalWorkload(Workload):
 
 
 @dataclass(frozen=True, eq=False)
+class CoxWorkload(Workload):
+    """The default survival model."""
+
+    X: np.ndarray
+    y: np.ndarray
+
+    def estimator(self, **options):
+        return SurvivalNetwork(**options)
+
+    def quantities(self, fitted):
+        logs = np.log(fitted.posterior_["coef_precision"])
+        return np.dstack([fitted.posterior_["coef"][:, :, 0], logs])
+
+
+@dataclass(frozen=True, eq=False)
+class MixedWorkload(Workload):
+    """A regression, judged by the rows of its summary."""
+
+    formula: str
+    family: str
+    X: pd.DataFrame
+
+    def estimator(self, **options):
+        return leapnet.Regression(self.formula, family=self.family, **options)
+
+    def fit_arguments(self):
+        return {}
+
+    def quantities(self, fitted):
+        spreads = [name for name in fitted.posterior_ if name.startswith(("sd(", "cor("))]
+        return np.dstack([fitted.posterior_[name] for name in ("intercept", "coef", *spreads)])
+
+
+@dataclass(frozen=True, eq=False)
 class FormulaWorkload(Workload):
     """A formula, a table, the arguments of ``fit`` that name its outcome, and any options."""
 
@@ -95,34 +138,20 @@ class FormulaWorkload(Workload):
 
 @dataclass(frozen=True, eq=False)
 class NetworkWorkload(Workload):
-    """One hidden layer, judged by test scores and by the median ESS of the first test rows' means.
-
-    Attributes
-    ----------
-    in_main_mode : bool
-        Whether the peers start at draws of leapnet in R1's main mode, and only draws there count.
-    """
+    """One hidden layer, judged by the median ESS of the test rows' means."""
 
     X: np.ndarray
     y: np.ndarray
     X_test: np.ndarray
     n_hidden: int
     prior: str = "neal"
-    y_test: np.ndarray | None = None
-    in_main_mode: bool = False
     typical: ClassVar = staticmethod(np.median)
 
     def estimator(self, **options):
         return NetworkRegressor(self.n_hidden, prior=self.prior, standardize=False, **options)
 
     def quantities(self, fitted):
-        """Return (chain, draw, [test rows' means, noise sd, the hidden biases' precision])."""
-        others = [fitted.posterior_[name] for name in ("noise_sd", "hidden_biases_precision")]
-        return np.dstack([fitted.predict_draws(self.X_test), *others])
-
-    def compared(self, quantities):
-        means, counted = super().compared(quantities[..., :-2][..., :N_JUDGED_ROWS])
-        return means, (quantities[..., -1] > _BETWEEN_MODES if self.in_main_mode else counted)
+        return fitted.predict_draws(self.X_test)
 
     def target(self, dtype="float64"):
         """Return the posterior as leapnet's samplers see it, with the rule for their starts."""
@@ -130,9 +159,16 @@ class NetworkWorkload(Workload):
 
 
 def load(name, folder=None):
-    """Return a workload by name. The networks read their data from ``folder``."""
-    if name.startswith("R"):
-        return _load_network(name, folder)
+    """Return a workload by name. The mixed models read their data from ``folder``."""
+    if name in MIXED:
+        file, family, formula = MIXED[name]
+        paths = sorted(Path(folder, "mixed").glob(f"{file}.csv*")) if folder else []
+        if not paths:
+            raise FileNotFoundError(f"{name} needs mixed/{file}.csv in the folder given as --data.")
+        return MixedWorkload(formula, family, pd.read_csv(paths[0]))
+    if name.startswith("C"):
+        support = load_support(None if name == "C2" else 600)
+        return CoxWorkload(support.data, support.target)
     if name.startswith("S"):
         support = load_support(None if name == "S2" else 600)
         options = {"S3": {"coef": "ard"}, "S4": {"n_hidden": 2}}.get(name, {})
@@ -148,22 +184,6 @@ def load(name, folder=None):
     prior = SurvivalPrior(terms={"(1 | id)": Gamma(0.5, 0.02)}) if name == "T2" else None
     options = {"baseline": "smooth", "prior": prior}
     return FormulaWorkload(formula, pd.read_csv(CLINICAL / file), outcome, options)
-
-
-def _load_network(name, folder):
-    if folder is None:
-        raise SystemExit(f"{name} needs --data FOLDER; bench/README.md lists the files.")
-    if name == "R2":
-        table = np.loadtxt(folder / "concrete.csv", delimiter=",", skiprows=1)
-        rows = np.loadtxt(folder / "concrete_test_rows.txt", dtype=int, max_rows=1)
-        train = np.delete(table, rows, axis=0)
-        mean, sd = train.mean(axis=0), train.std(axis=0)
-        train, test, n_hidden = (train - mean) / sd, (table[rows] - mean) / sd, 50
-    else:
-        table = np.loadtxt(folder / "neal_regression.csv", delimiter=",", skiprows=1)
-        train, test, n_hidden = table[:100], table[100:], 8
-    data = train[:, :-1], train[:, -1], test[:, :-1]
-    return NetworkWorkload(*data, n_hidden, y_test=test[:, -1], in_main_mode=name == "R1-warm")
 
 
 def small_terms():

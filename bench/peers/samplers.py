@@ -3,6 +3,7 @@
 A peer's *model* is a posterior over one unconstrained vector x. Its ``form(settings)`` is the
 arrays that say how x stands for the weights, and its ``log_density`` takes the array module ``xp``:
 NumPy, ``jax.numpy`` or ``pytensor.tensor``. Forms of like shapes share one compiled program.
+Its ``forms`` and ``metrics`` are those worth trying, the likeliest first.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.peers import stan
-from bench.timing import timed
+from bench.timing import best_time, timed
 from bench.workloads import N_CHAINS, fit
 
 # NumPyro runs this many iterations between looks at the clock, and nutpie this many seconds.
@@ -40,16 +41,10 @@ class Settings(NamedTuple):
     form: str = "centred"
     metric: str = "diagonal"
     n_warmup: int = 200
-    max_depth: int = 10
     acceptance: float = 0.8
 
     def __str__(self):
-        return "{} {} {} w{} d{} a{}".format(*self)
-
-    @property
-    def is_aided(self):
-        """Whether leapnet's Laplace fit does more than start and scale the chains."""
-        return self.form == "partial" or self.metric == "whitened"
+        return "{}, {}, {}, warm-up {}, acceptance {}".format(*self)
 
 
 class Chain(NamedTuple):
@@ -81,25 +76,26 @@ def leapnet(workload, seed, **options):
 class Peer:
     """One sampler on one form of a model. Building it compiles it."""
 
-    def __init__(self, model, settings, n_draws, general=False):
-        self.model, self.settings, self.form = model, settings, model.form(settings, general)
-        self._n_draws = n_draws
+    def __init__(self, model, settings, n_draws):
+        self.model, self.settings, self.form = model, settings, model.form(settings)
         self._chain = PEERS[settings.peer](model, self.form, settings, n_draws)
 
-    def chains(self, seed, most_seconds=np.inf, n_chains=N_CHAINS):
-        """Run chains in turn, each to its last draw or for at most this long."""
-        starts = self.model.starts(seed, self.form)[:n_chains]
-        return [self._chain(x, seed * N_CHAINS + k + 1, most_seconds) for k, x in enumerate(starts)]
+    def chains(self, seed, most_seconds=np.inf):
+        """Run chains in turn, as many as fit in the time. Only the first can be cut short."""
+        chains = []
+        for k, start in enumerate(self.model.starts(seed, self.form)):
+            chains.append(
+                self._chain(start, seed * N_CHAINS + k + 1, np.inf if k else most_seconds)
+            )
+            if sum(chain.seconds for chain in chains) * (k + 2) / (k + 1) > most_seconds:
+                break
+        return chains
 
     def run(self, chains):
-        """Drop the warm-up, but keep at least a third of a chain that ran out of time."""
+        """Drop the warm-up's draws, but count its cost."""
         n_warmup = self.settings.n_warmup
-        kept = [x[-min(max(len(x) - n_warmup, len(x) // 3), self._n_draws) :] for x, *_ in chains]
-        # Repeating the draws of the shorter chains loses none, and weighs all chains alike.
-        longest = max(map(len, kept))
-        x = np.array([each[np.arange(longest) * len(each) // longest] for each in kept])
         return Run(
-            self.model.quantities(x, self.form),
+            self.model.quantities(np.array([chain.x[n_warmup:] for chain in chains]), self.form),
             sum(chain.seconds for chain in chains),
             sum(chain.steps.sum() for chain in chains),
             sum(chain.diverged[n_warmup:].sum() for chain in chains),
@@ -111,8 +107,8 @@ def _numpyro(model, form, settings, n_draws):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    static = settings.metric == "dense", settings.n_warmup, settings.max_depth
-    begin, advance = _compile_for_numpyro(model, _shapes(form), *static, settings.acceptance)
+    static = settings.metric == "dense", settings.n_warmup, settings.acceptance
+    begin, advance = _compile_for_numpyro(model, _shapes(form), *static)
     form, length = jax.device_put(form), settings.n_warmup + n_draws
 
     def chain(start, seed, most_seconds):
@@ -134,7 +130,7 @@ def _shapes(form):
 
 
 @functools.cache
-def _compile_for_numpyro(model, shapes, is_dense, n_warmup, max_depth, acceptance):
+def _compile_for_numpyro(model, shapes, is_dense, n_warmup, acceptance):
     import jax
     from numpyro.infer.hmc import hmc
 
@@ -142,12 +138,10 @@ def _compile_for_numpyro(model, shapes, is_dense, n_warmup, max_depth, acceptanc
     begin, advance = hmc(
         potential_fn_gen=lambda form: lambda x: -model.log_density(jax.numpy, x, form, **variant)
     )
-    options = {"dense_mass": is_dense, "max_tree_depth": max_depth}
+    options = {"dense_mass": is_dense, "target_accept_prob": acceptance}
 
     def first(key, x, form):
-        return begin(
-            x, n_warmup, target_accept_prob=acceptance, model_args=(form,), rng_key=key, **options
-        )
+        return begin(x, n_warmup, model_args=(form,), rng_key=key, **options)
 
     def later(state, form):
         def step(state, _):
@@ -163,10 +157,18 @@ def _compile_for_numpyro(model, shapes, is_dense, n_warmup, max_depth, acceptanc
 
 @functools.cache
 def _jax_variant(model):
-    from bench.peers.jax_steps import fastest_variant
+    """Return the way of writing the density that takes least time for a gradient."""
+    import jax
+
+    form = model.form(Settings("numpyro"))
+
+    def seconds(variant):
+        gradient = jax.grad(lambda x: model.log_density(jax.numpy, x, form, **variant))
+        ascend = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x + gradient(x) / 1e6, x))
+        return best_time(lambda: ascend(np.zeros(model.size)).block_until_ready(), 4)[0]
 
     first, *others = model.variants()
-    return fastest_variant(model, form=model.form(Settings("numpyro")))[1] if others else first
+    return min([first, *others], key=seconds) if others else first
 
 
 def _nutpie(model, form, settings, n_draws):
@@ -177,7 +179,6 @@ def _nutpie(model, form, settings, n_draws):
     options = {
         "tune": settings.n_warmup,
         "draws": n_draws,
-        "maxdepth": settings.max_depth,
         "target_accept": settings.acceptance,
         "low_rank_modified_mass_matrix": settings.metric in ("dense", "low-rank"),
     }
@@ -208,7 +209,6 @@ def _compile_for_nutpie(model, shapes):
     import pytensor.tensor
 
     form = {name: pytensor.shared(np.ones(shape), name, shape=shape) for name, shape in shapes}
-    # A network's first variant avoids tanh, which costs Numba several times as much as exp.
     variant = model.variants()[0]
     with pymc.Model() as wrapped:
         x = pymc.Flat("x", shape=model.size)
@@ -220,8 +220,7 @@ def _cmdstan(model, form, settings, n_draws):
     """Stan's NUTS, on the way of writing the program that takes least time for a gradient."""
     options = (
         f"num_samples={n_draws} num_warmup={settings.n_warmup} adapt delta={settings.acceptance} "
-        f"algorithm=hmc engine=nuts max_depth={settings.max_depth} "
-        f"metric={'dense_e' if settings.metric == 'dense' else 'diag_e'}"
+        f"algorithm=hmc metric={'dense_e' if settings.metric == 'dense' else 'diag_e'}"
     )
     data = model.stan_variants(form)[_stan_variant(model)]
     program = stan.Program(model.stan_program, data, model.to_stan(model.starts(0, form)[0]))
@@ -229,7 +228,7 @@ def _cmdstan(model, form, settings, n_draws):
     def chain(start, seed, most_seconds):
         seconds, names, rows = program.sample(options, model.to_stan(start), seed, most_seconds)
         steps, diverged = (rows[:, names.index(name)] for name in ("n_leapfrog__", "divergent__"))
-        return Chain(model.from_stan(rows[:, -model.size :]), steps, diverged, seconds)
+        return Chain(rows[:, -model.size :], steps, diverged, seconds)
 
     return chain
 
@@ -253,7 +252,7 @@ def _stan_variant(model):
 def installed_peers():
     needs = {"numpyro": ["numpyro"], "nutpie": ["nutpie", "pymc"]}
     found = [peer for peer, modules in needs.items() if all(map(find_spec, modules))]
-    return found + ["cmdstan"] * stan.is_installed()
+    return ["cmdstan"] * stan.is_installed() + found
 
 
 PEERS = {"numpyro": _numpyro, "nutpie": _nutpie, "cmdstan": _cmdstan}

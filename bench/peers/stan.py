@@ -34,6 +34,12 @@ def is_installed():
         return False
 
 
+def version():
+    import cmdstanpy
+
+    return "{}.{}".format(*cmdstanpy.cmdstan_version()[:2])
+
+
 @functools.cache
 def build(name):
     """Return the executable of a program beside this file, built once for this CPU."""

@@ -10,8 +10,6 @@ from scipy.linalg import block_diag
 from bench.workloads import N_CHAINS, N_JUDGED_ROWS, Workload, fit
 
 _LAPLACE_DRAWS = 5000
-# Up to this many weights, a product with a full matrix is a small part of a gradient.
-_MOST_FOR_GENERAL_ROOT = 150
 
 
 class Survival:
@@ -22,6 +20,8 @@ class Survival:
     """
 
     stan_program = "survival.stan"
+    forms = ("partial", "centred", "non-centred")
+    metrics = ("whitened", "diagonal", "dense")
 
     def __init__(self, workload):
         self.workload = workload
@@ -84,8 +84,8 @@ class Survival:
         statistic = np.concatenate([self.columns @ event, counts @ self.shapes, in_groups])
         self.statistic = np.zeros(self.n_weights) if self.n_summed else statistic
 
-    def form(self, settings, general=False):
-        """Return the arrays that turn x into weights. ``general`` forms have like shapes.
+    def form(self, settings):
+        """Return the arrays that turn x into weights.
 
         The Laplace draws scale x to sds near one, which suits a sampler's first metric and its
         regularisation, and say how much of each weight's precision is the prior's.
@@ -93,10 +93,8 @@ class Survival:
         weights, logs = self._laplace
         is_whitened = settings.metric == "whitened"
         root = np.linalg.cholesky(np.cov(weights.T)).T.copy() if is_whitened else weights.std(0)
-        if general and not is_whitened and len(root) <= _MOST_FOR_GENERAL_ROOT:
-            root = np.diag(root)
         form = {"centre": weights.mean(axis=0), "root": root}
-        if settings.form == "centred" and not general:
+        if settings.form == "centred":
             return form
         prior = self._precisions(np, np.median(logs, axis=0))
         partial = np.minimum(prior * weights.var(axis=0), 1.0)
@@ -212,7 +210,7 @@ class Survival:
             "is_partial": int(form.get("is_partial", 0)),
             "is_whitened": int(root.ndim == 2),
             "inputs": self.columns.T,
-            "groups": nothing if self.group is None else self.group + 1,
+            "group": nothing if self.group is None else self.group + 1,
             "interval": lower + 1,
             "past": self.lower - self.edges[lower],
             "upper_interval": upper + 1,
@@ -234,6 +232,3 @@ class Survival:
 
     def to_stan(self, x):
         return {"standard": x[: self.n_weights], "logs": x[self.n_weights :]}
-
-    def from_stan(self, columns):
-        return columns
