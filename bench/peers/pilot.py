@@ -17,8 +17,8 @@ _SEED = 1000  # No timed run has it.
 def search(forms, metrics, peers, trial):
     """Return the settings with the highest ``trial(settings)``, changing one thing at a time.
 
-    The first peer tries each form, then each metric. The others take its two best, and nutpie
-    tries its own low-rank metric too. The two leading peers then vary warm-up and acceptance.
+    The first peer tries each form, then each metric. The others take its best, and nutpie
+    tries its own low-rank metric too. The two leading peers then try half the warm-up.
     """
     merits = {}
 
@@ -33,14 +33,11 @@ def search(forms, metrics, peers, trial):
         return settings._replace(metric=metric, **warmup)
 
     best = ranked([Settings(peers[0], form, metrics[0]) for form in forms])[0]
-    ranked([with_metric(best, metric) for metric in metrics])
-    two, leaders = ranked(list(merits))[:2], []
+    best, leaders = ranked([with_metric(best, metric) for metric in metrics])[0], []
     for peer in peers:
-        own = [settings._replace(peer=peer) for settings in two]
-        leaders.append(ranked(own + [own[0]._replace(metric="low-rank")] * (peer == "nutpie"))[0])
-    for best in ranked(leaders)[:2]:
-        for change in {"n_warmup": best.n_warmup // 2}, {"acceptance": 0.7}:
-            best = ranked([best, best._replace(**change)])[0]
+        own = best._replace(peer=peer)
+        leaders.append(ranked([own] + [own._replace(metric="low-rank")] * (peer == "nutpie"))[0])
+    ranked([best._replace(n_warmup=best.n_warmup // 2) for best in ranked(leaders)[:2]])
     return ranked(list(merits))[0]
 
 

@@ -123,13 +123,13 @@ def test_the_pilot_finds_the_best_peer_and_tries_nothing_twice(nutpie, expected)
         merit = {"numpyro": 1, "nutpie": nutpie, "cmdstan": 2}[settings.peer]
         merit *= {"centred": 1, "non-centred": 2, "partial": 3}[settings.form]
         merit *= {"low-rank": 3, "dense": 1.2, "whitened": 1.5}.get(settings.metric, 1)
-        return merit * settings.acceptance / settings.n_warmup
+        return merit / settings.n_warmup**0.1
 
     tried = []
     best = pilot.search(Survival.forms[::-1], Survival.metrics[::-1], list(PEERS), trial)
     assert len(set(tried)) == len(tried)
     assert best[: len(expected)] == expected
-    assert best.acceptance == 0.8
+    assert best.n_warmup == 100
 
 
 def test_every_compared_workload_has_a_stored_peer():
