@@ -47,9 +47,10 @@ def ratio(record):
 def cells(record):
     ours, theirs = rates(record)
     extremes = f"{figure(ours.min() / theirs.max())}\N{EN DASH}{figure(ours.max() / theirs.min())}"
+    mark = "\N{DAGGER}" * bool(np.median(record["theirs"]["divergences"]))
     return [
         median(record["ours"]["seconds"]),
         median(ours),
-        f"{median(theirs)}, {PEER_NAMES[record['peer']]}",
+        f"{median(theirs)}, {PEER_NAMES[record['peer']]}{mark}",
         record["objection"] or f"**{figure(ratio(record))}** ({extremes})",
     ]

@@ -12,7 +12,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "performance.md").read_text()
 MACHINE = {"host": "a", "processor": "Some CPU", "cores": 2, "simd": "avx2", "leapnet": "1.0"}
 SAMPLED = {
     "ours": {"seconds": [1, 2, 4], "ess": [4000] * 3},
-    "theirs": {"seconds": [10, 20, 16], "ess": [2000] * 3},
+    "theirs": {"seconds": [10, 20, 16], "ess": [2000] * 3, "divergences": [0, 0, 1]},
     "peer": "cmdstan",
     "objection": None,
     "versions": {"Stan": "2.0"},
