@@ -37,19 +37,23 @@ INLINE vector vector_exp(vector x) {
 #endif
 }
 
-INLINE vector vector_log(vector x) {
+/* For x = 2^k m with m in [sqrt(1/2), sqrt(2)), return log m, which is 2 atanh(s). */
+INLINE vector log_of_mantissa(vector x, vector *k) {
     enum { TERMS = BY_TYPE(10, 4) };
 
-    /* x = 2^k m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh(s). */
     words one = (words)splat(1), root_half = (words)splat(0.707106781186547524);
     words biased = ((words)x + (one - root_half)) >> MANTISSA_BITS;
     vector m = (vector)((words)x - (biased << MANTISSA_BITS) + one);
-    vector k = (vector)(biased | (words)splat(ROUNDER - EXPONENT_BIAS)) - ROUNDER;
+    *k = (vector)(biased | (words)splat(ROUNDER - EXPONENT_BIAS)) - ROUNDER;
     vector s = (m - 1) / (m + 1), z = s * s;
     vector sum = splat((real)2 / (2 * TERMS + 1));
     UNROLL for (int i = TERMS - 1; i >= 1; i--) sum = sum * z + (real)2 / (2 * i + 1);
-    vector not_finite = x - x;
-    return k * LN2_HIGH + (2 * s + (s * z * sum + k * LN2_LOW)) + not_finite;
+    return 2 * s + s * z * sum;
+}
+
+INLINE vector vector_log(vector x) {
+    vector k, rest = log_of_mantissa(x, &k), not_finite = x - x;
+    return k * LN2_HIGH + (rest + k * LN2_LOW) + not_finite;
 }
 
 /* With exp(2|x|) = 2^k exp(r) and the form exp(r) = (even + odd) / (even - odd), tanh needs one

@@ -2,8 +2,12 @@
 #include "primitives.h"
 
 #include "elementary.h"
+#include "hazards.h"
 #include "markov.h"
 #include "tiles.h"
+#if BITS == 64
+#include "triangle.h"
+#endif
 
 /* Four vectors at a time, because one evaluation is a long chain of dependent operations. */
 #define DEFINE_MAP(name, function)                                                   \
@@ -32,6 +36,13 @@ static double dot(const void *first, const void *second, ptrdiff_t n) {
     const real *x = first, *y = second;
     vector sum = {0};
     ptrdiff_t i = 0;
+    if (n >= 8 * LANES) { /* One sum would wait for itself. */
+        vector sums[4] = {{0}};
+        for (; i + 4 * LANES <= n; i += 4 * LANES)
+            UNROLL for (int k = 0; k < 4; k++)
+                sums[k] += load(x + i + k * LANES) * load(y + i + k * LANES);
+        sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    }
     for (; i + LANES <= n; i += LANES) sum += load(x + i) * load(y + i);
     if (i < n) sum += load_part(x + i, n - i) * load_part(y + i, n - i);
     return sum_lanes(sum);
@@ -86,12 +97,44 @@ static double softplus(void *slopes, const void *values, const void *weights, pt
         out[i] = vector_exp(at_least((vector)((words)x[i] | (words)splat(-0.0)), -40));
     for (ptrdiff_t i = 0; i < n; i++) {
         vector total = 1 + out[i];
-        words is_negative = (words)(x[i] < 0);
-        vector odds = (vector)((is_negative & (words)out[i]) | (~is_negative & (words)splat(1)));
-        out[i] = weight[i] * odds / total;
+        out[i] = weight[i] * choose((words)(x[i] < 0), out[i], splat(1)) / total;
         sum += weight[i] * (vector_log(total) + at_least(x[i], 0));
     }
     return sum_lanes(sum);
+}
+
+/* The compiler vectorises the plain loops of these two for this level. */
+static void set_bins(unsigned char *restrict bins, const void *values, double low, double scale,
+                     ptrdiff_t n) {
+    const real *restrict x = values;
+    ptrdiff_t i = 0;
+#if defined(__AVX512F__) && BITS == 64
+    for (; i + LANES <= n; i += LANES) {
+        vector place = at_most(at_least((load(x + i) - low) * scale, 0), 255);
+        _mm_storel_epi64((void *)(bins + i), _mm512_cvtepi64_epi8(_mm512_cvttpd_epi64(place)));
+    }
+#endif
+    for (; i < n; i++) {
+        real place = (x[i] - low) * scale;
+        place = place > 0 ? place : 0;
+        bins[i] = (int)(place < 255 ? place : 255);
+    }
+}
+
+static ptrdiff_t count_below(const unsigned char *bins, unsigned char limit, ptrdiff_t n) {
+    enum { WIDTH = 128, DEPTH = 255 }; /* of counts that each fit a byte */
+    ptrdiff_t i = 0, total = 0;
+    while (i + WIDTH <= n) {
+        unsigned char counts[WIDTH] = {0};
+        unsigned sum = 0;
+        for (int row = 0; row < DEPTH && i + WIDTH <= n; row++, i += WIDTH)
+            for (int k = 0; k < WIDTH; k++) counts[k] += bins[i + k] < limit;
+        for (int k = 0; k < WIDTH; k++) sum += counts[k];
+        total += sum;
+    }
+    unsigned char rest = 0;
+    for (; i < n; i++) rest += bins[i] < limit;
+    return total + rest;
 }
 
 const leapnet_primitives TABLE = {
@@ -110,4 +153,16 @@ const leapnet_primitives TABLE = {
     .fold = tile_fold,
     .markov_step = markov_step,
     .softplus = softplus,
+    .risk_jumps = risk_jumps,
+    .sums_backwards = sums_backwards,
+    .bracket = bracket,
+    .live_through = live_through,
+    .set_bins = set_bins,
+    .count_below = count_below,
+#if BITS == 64
+    .cholesky = cholesky,
+    .solve_lower = solve_lower,
+    .solve_upper = solve_upper,
+    .multiply_upper = multiply_upper,
+#endif
 };

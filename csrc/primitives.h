@@ -64,6 +64,35 @@ typedef struct {
                        ptrdiff_t n);
     /* Return the sum of weight * log(1 + exp(x)) over a tile's row, and write its slopes. */
     double (*softplus)(void *slopes, const void *x, const void *weight, ptrdiff_t width);
+
+    /* Replace x by weight over its running sum, which goes on from `carry` and begins again where
+     * `cuts` is 1. Return the sum of weight * log(running sum). Both this and the next may touch a
+     * whole vector past the end, and those x must be finite. */
+    double (*risk_jumps)(void *x, const void *cuts, const void *weight, double carry, ptrdiff_t n);
+    /* The transposed running sum, of what `risk_jumps` left. Return its share in the carry. */
+    double (*sums_backwards)(void *x, const void *cuts, ptrdiff_t n);
+    /* For rows with an event in a window: scale their weighted risks so that they have the gradient
+     * of censored rows. Return their log-likelihood, plus the new risks times the cumulative
+     * hazards. The weights may be NULL. */
+    double (*bracket)(void *risk, const void *hazard, const void *weight, ptrdiff_t n);
+    /* For tiles' rows, over a time of constant hazard: total += the integral of rate * alive, and
+     * alive decays. */
+    void (*live_through)(void *total, void *alive, const void *hazard, const void *rate,
+                         double length, ptrdiff_t n);
+
+    /* bins = (x - low) * scale, held between 0 and 255 */
+    void (*set_bins)(unsigned char *bins, const void *x, double low, double scale, ptrdiff_t n);
+    ptrdiff_t (*count_below)(const unsigned char *bins, unsigned char limit, ptrdiff_t n);
+
+    /* Only for doubles; triangle.h has the layout. Replace the upper triangle of a by U, where
+     * a = U'U, and write the inverses of its diagonal. A failure leaves NaN or infinity in those. */
+    void (*cholesky)(double *a, double *inverse, ptrdiff_t n, ptrdiff_t stride);
+    /* x, padded with zeros, is multiplied by the inverse of U', by that of U, and by U. */
+    void (*solve_lower)(double *x, const double *u, const double *inverse, ptrdiff_t n,
+                        ptrdiff_t stride);
+    void (*solve_upper)(double *x, const double *u, const double *inverse, ptrdiff_t n,
+                        ptrdiff_t stride);
+    void (*multiply_upper)(double *x, const double *u, ptrdiff_t n, ptrdiff_t stride);
 } leapnet_primitives;
 
 typedef struct {

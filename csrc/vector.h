@@ -83,6 +83,38 @@ INLINE void store_part(real *x, vector v, ptrdiff_t n) {
 #endif
 }
 
+/* The same for any n, which may be a whole vector or more. */
+INLINE vector load_some(const real *x, ptrdiff_t n) {
+    return n < LANES ? load_part(x, n) : load(x);
+}
+
+INLINE void store_some(real *x, vector v, ptrdiff_t n) {
+    n < LANES ? store_part(x, v, n) : store(x, v);
+}
+
+INLINE vector choose(words is_first, vector first, vector second) {
+    return (vector)((is_first & (words)first) | (~is_first & (words)second));
+}
+
+INLINE words lane_numbers(void) {
+    static const word numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    words lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes;
+}
+
+/* Move each lane up by a constant step, or down, and fill the gap. */
+INLINE vector shifted(vector x, int step, real fill) {
+#ifdef __clang__
+    vector moved = splat(fill);
+    UNROLL for (int i = 0; i < LANES; i++)
+        if (0 <= i - step && i - step < LANES) moved[i] = x[i - step];
+    return moved;
+#else
+    return __builtin_shuffle(x, splat(fill), lane_numbers() - (word)step);
+#endif
+}
+
 typedef real narrow_vector __attribute__((vector_size(LEAPNET_SUM_BYTES)));
 
 /* Add up a vector's 16-byte parts. */
@@ -134,8 +166,7 @@ INLINE vector at_most(vector x, real high) {
 #ifdef X86
     return BY_TYPE(X86(min_pd), X86(min_ps))(splat(high), x);
 #else
-    words above = (words)(x > high);
-    return (vector)((above & (words)splat(high)) | (~above & (words)x));
+    return choose((words)(x > high), splat(high), x);
 #endif
 }
 
@@ -143,8 +174,7 @@ INLINE vector at_least(vector x, real low) {
 #ifdef X86
     return BY_TYPE(X86(max_pd), X86(max_ps))(splat(low), x);
 #else
-    words below = (words)(x < low);
-    return (vector)((below & (words)splat(low)) | (~below & (words)x));
+    return choose((words)(x < low), splat(low), x);
 #endif
 }
 

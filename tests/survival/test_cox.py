@@ -121,6 +121,37 @@ def test_threads_change_no_bit_and_late_rows_of_huge_risk_leave_no_trace():
     assert value == pytest.approx(apart.kernel_maker()("float64").evaluate(weights)[0], rel=1e-10)
 
 
+@pytest.mark.usefixtures("simd_level")
+@pytest.mark.parametrize(
+    ("formula", "n_times", "more"),
+    [
+        ("x + z", 10**9, {}),
+        ("x + z + offset(w) + (1 + z | few)", 300, {}),
+        ("x + z", 2, {"sample_weight": "w"}),
+        ("x + strata(few) + (1 | many)", 3000, {}),
+        ("x + z + strata(many)", 5, {}),
+    ],
+)
+def test_chunks_of_rows_give_what_one_running_sum_does(formula, n_times, more):
+    rng, n = np.random.default_rng(0), 21_003
+    x, z = rng.normal(size=(2, n))
+    groups = {"few": rng.integers(3, size=n), "many": rng.integers(700, size=n)}
+    death, end = np.ceil(n_times * rng.random((2, n)))
+    table = censored(death, end + 0.5, x=x, z=z, w=rng.uniform(0.5, 2, n), **groups)
+    make = problem_of(table, TE | more, formula=formula).model.kernel_maker()
+    kernel = make("float64")
+    assert kernel.sets.by_row is not None and kernel.n_blocks > 1
+    weights = rng.normal(0, 0.5, kernel.n_weights)
+    value, gradient, _ = kernel.expand(weights)
+    for own, error in (kernel, 1e-12), (make("float32"), 1e-6):
+        one, *others = (own.evaluate(weights, n_threads=k) for k in (1, 2, 3))
+        assert one[0] == pytest.approx(value, rel=error)
+        assert_allclose(one[1], gradient, rtol=0, atol=error * n)
+        assert all(one[0] == other[0] and (one[1] == other[1]).all() for other in others)
+    # Log risks that would overflow are held within bounds, by the running sum alone.
+    assert kernel.evaluate(1e3 * weights)[0] == kernel.expand(1e3 * weights)[0] > -np.inf
+
+
 @pytest.mark.parametrize("name", COXPH)
 def test_maximum_likelihood_is_coxph(name):
     formula, outcome, coef, se, log_likelihood = COXPH[name]

@@ -35,6 +35,19 @@ cdef extern from "primitives.h" nogil:
         int (*markov_step)(const Graph*, void*, void*, const void*, const void*, const double*,
                            double, void*, Py_ssize_t) noexcept nogil
         double (*softplus)(void*, const void*, const void*, Py_ssize_t) noexcept nogil
+        double (*risk_jumps)(void*, const void*, const void*, double, Py_ssize_t) noexcept nogil
+        double (*sums_backwards)(void*, const void*, Py_ssize_t) noexcept nogil
+        double (*bracket)(void*, const void*, const void*, Py_ssize_t) noexcept nogil
+        void (*live_through)(
+            void*, void*, const void*, const void*, double, Py_ssize_t) noexcept nogil
+        void (*set_bins)(unsigned char*, const void*, double, double, Py_ssize_t) noexcept nogil
+        Py_ssize_t (*count_below)(const unsigned char*, unsigned char, Py_ssize_t) noexcept nogil
+        void (*cholesky)(double*, double*, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*solve_lower)(
+            double*, const double*, const double*, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*solve_upper)(
+            double*, const double*, const double*, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*multiply_upper)(double*, const double*, Py_ssize_t, Py_ssize_t) noexcept nogil
 
 
 cdef const Primitives* primitives(size_t item_size) noexcept nogil

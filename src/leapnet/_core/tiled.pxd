@@ -1,6 +1,9 @@
 from leapnet._core.likelihood cimport Evaluation, Likelihood
 from leapnet._core.simd cimport Buffer, Primitives
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+
 cdef enum:
     TILE_BYTES = 512  # of a tile's row, at most: fifty units then fit the first-level cache
 
@@ -9,6 +12,7 @@ cdef class Tiles:
     cdef readonly Py_ssize_t n_rows, n_columns, n_tiles
     cdef readonly Py_ssize_t width  # cases per tile
     cdef Py_ssize_t last_width, stride, item_size
+    cdef Py_ssize_t fetched_lines  # of a tile, before they are needed; none if all fit the cache
     cdef Buffer buffer
 
 
@@ -18,6 +22,14 @@ cdef inline char* tile_start(Tiles tiles, Py_ssize_t tile) noexcept nogil:
 
 cdef inline Py_ssize_t tile_width(Tiles tiles, Py_ssize_t tile) noexcept nogil:
     return tiles.last_width if tile == tiles.n_tiles - 1 else tiles.width
+
+
+cdef inline void fetch(Tiles tiles, Py_ssize_t tile, Py_ssize_t part=0,
+                       Py_ssize_t n_parts=1) noexcept nogil:
+    """Have part of a later tile come from main memory, which would idle during the arithmetic."""
+    cdef Py_ssize_t line, count = tiles.fetched_lines // n_parts if tile < tiles.n_tiles else 0
+    for line in range(part * count, (part + 1) * count):
+        prefetch(tile_start(tiles, tile) + 64 * line)
 
 
 cdef class TiledLikelihood(Likelihood):

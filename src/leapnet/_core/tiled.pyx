@@ -14,7 +14,7 @@ cdef Py_ssize_t MAX_BLOCKS = 64
 cdef Py_ssize_t CHUNK_VALUES = 65536
 # A table too large for the cache gets shorter tile rows, which one block of registers can span. It
 # is then read in address order, and the CPU's prefetcher can double the speed.
-cdef Py_ssize_t CACHED_BYTES = 4 << 20, STREAMED_TILE_BYTES = 256
+cdef Py_ssize_t CACHED_BYTES = 4 << 20, STREAMED_TILE_BYTES = 256, MOST_FETCHED_BYTES = 16384
 
 
 def element_type(dtype):
@@ -36,6 +36,7 @@ cdef class Tiles:
         cdef Py_ssize_t item_size = element_type(dtype).itemsize, row_bytes = TILE_BYTES
         if n_rows * n_columns * item_size > CACHED_BYTES:
             row_bytes = STREAMED_TILE_BYTES
+            self.fetched_lines = min(n_columns * row_bytes, MOST_FETCHED_BYTES) // 64
         self.n_rows, self.n_columns, self.item_size = n_rows, n_columns, item_size
         self.width = row_bytes // item_size
         self.n_tiles = (n_rows + self.width - 1) // self.width

@@ -15,8 +15,7 @@ from leapnet._core.simd cimport SUM_BYTES, aligned_bytes, primitives
 from leapnet._core.likelihood import checked
 
 cdef enum:
-    PANEL = 32  # columns of a tile
-    GROUP = 4  # columns of the factor that are summed together; it divides PANEL
+    GROUP = 5  # rows of the corner whose sums over the local weights are made together
 
 
 def filled(matrix, double most_work=np.inf):
@@ -54,6 +53,11 @@ def filled(matrix, double most_work=np.inf):
 
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
     return aligned_bytes(count * sizeof(double)) // sizeof(double)
+
+
+cdef inline Py_ssize_t corner_stride(Py_ssize_t d) noexcept nogil:
+    """Return an odd number of cache lines, so that a column does not crowd a few cache sets."""
+    return padded(d) | padded(1)
 
 
 cdef class ArrowLayout:
@@ -100,14 +104,15 @@ cdef class ArrowLayout:
         self.starts, self.columns = pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
         row_of = np.repeat(np.arange(n_local), np.diff(self.starts))
         entries = within[row_of, self.columns] if len(row_of) else []
-        corner = np.pad(border[:, self.order[:d]].ravel(), (0, padded(d * d) - d * d))
-        cross = np.pad(border[:, self.order[d:]], [(0, 0), (0, padded(n_local) - n_local)])
+        corner, cross = np.zeros((padded(d), corner_stride(d))), np.zeros((d, padded(n_local)))
+        corner[:d, :d], cross[:, :n_local] = border[:, self.order[:d]], border[:, self.order[d:]]
         parts = [corner, cross, entries, np.zeros(d)]
         self.matrix = np.concatenate([*parts, within.diagonal()], axis=None)
         before = corner.size + cross.size
         entry = np.searchsorted(row_of * n_local + self.columns, (high - d) * n_local + low - d)
         self.tie_places = np.select(
-            [high == low, is_local], [before + len(row_of) + low, before + entry], low * d + high
+            [high == low, is_local], [before + len(row_of) + low, before + entry],
+            low * corner_stride(d) + high
         )
 
 
@@ -122,21 +127,22 @@ cdef class ArrowFactor:
         cdef Py_ssize_t d = layout.d
         self.d, self.size, self.n_local = d, len(layout.order), len(layout.order) - d
         self.n_free = np.count_nonzero(layout.starts[1:] == 0)
-        self.width = padded(self.n_local)
-        sizes = [len(layout.matrix), (d + PANEL) * (d + GROUP), (d + 1) * GROUP, self.size,
-                 prior.n_excess, prior.n_precisions, prior.n_weights, self.size,
-                 d * GROUP * SUM_BYTES // sizeof(double), d * GROUP]
+        self.width, self.stride = padded(self.n_local), corner_stride(d)
+        sizes = [len(layout.matrix), d, d + 1, self.size, prior.n_excess, prior.n_precisions,
+                 prior.n_weights, self.size, d * GROUP * SUM_BYTES // sizeof(double), d * GROUP,
+                 self.columns.shape[0] + self.size]
         cdef Py_ssize_t[::1] at = np.cumsum([0, *[padded(n) for n in sizes]])
-        self.memory = Buffer(at[10] * sizeof(double))
+        self.memory = Buffer(at[11] * sizeof(double))
         self.corner = <double*>self.memory.data
-        self.cross = self.corner + padded(d * d)
+        self.cross = self.corner + padded(d) * self.stride
         self.within = self.cross + d * self.width
         self.inverse_diagonal = self.within + self.columns.shape[0]
-        self.panels, self.multipliers = self.corner + at[1], self.corner + at[2]
+        self.pivots, self.head = self.corner + at[1], self.corner + at[2]
         self.work, self.excess = self.corner + at[3], self.corner + at[4]
         self.precisions, self.weight_precision = self.corner + at[5], self.corner + at[6]
         self.shift = self.corner + at[7]
         self.lanes, self.products = self.corner + at[8], self.corner + at[9]
+        self.zeros = self.corner + at[10]
 
     def rescaled(self, changes, precisions, new_precisions, double noise):
         """Return rows of changes in the weights, with the same scores under new precisions."""
@@ -162,6 +168,7 @@ cdef class ArrowFactor:
         self.within, other.within = other.within, self.within
         self.inverse_diagonal, other.inverse_diagonal = (other.inverse_diagonal,
                                                          self.inverse_diagonal)
+        self.pivots, other.pivots = other.pivots, self.pivots
         self.precisions, other.precisions = other.precisions, self.precisions
         self.weight_precision, other.weight_precision = (other.weight_precision,
                                                          self.weight_precision)
@@ -176,13 +183,15 @@ cdef class ArrowFactor:
 
     cdef void factorise(self, const double* precisions, double noise) noexcept nogil:
         """Factorise the matrix times `noise`, plus the prior. A failure leaves NaN."""
-        cdef Py_ssize_t i, first = 0
+        cdef Py_ssize_t i, skipped, first = 0
         cdef double total = 0
         memcpy(self.precisions, precisions, self.prior.n_precisions * sizeof(double))
         self.noise = noise
         self.prior.expand(self.weight_precision, precisions)
-        memset(self.corner, 0, self.matrix.shape[0] * sizeof(double))
-        self.simd.add_scaled(self.corner, self.corner, noise, &self.matrix[0], self.matrix.shape[0])
+        for i in range(padded(self.d)):
+            skipped = i - i % padded(1)
+            self.scale(self.corner + i * self.stride + skipped, padded(self.d) - skipped)
+        self.scale(self.within, self.columns.shape[0] + self.size)
         for i in range(self.size):
             self.inverse_diagonal[i] += self.weight_precision[self.order[i]]
         for i in range(self.prior.n_ties):
@@ -191,16 +200,18 @@ cdef class ArrowFactor:
         for i in range(self.tie_places.shape[0]):
             self.corner[self.tie_places[i]] += self.excess[self.tie_sources[i]]
         self.factorise_local()
-        for i in range(self.d):
-            self.solve_local(self.cross + i * self.width)
+        self.factorise_cross()
         self.factorise_corner()
-        for i in range(self.size):
-            self.work[i] = self.inverse_diagonal[i]
-            total += 0 * self.work[i]  # The vector logarithm does not pass on a NaN.
+        memcpy(self.work, self.inverse_diagonal, self.size * sizeof(double))
         self.simd.log(self.work, self.size)
         for i in range(self.size):
             total -= self.work[i]
         self.log_determinant = total
+
+    cdef inline void scale(self, double* part, Py_ssize_t count) noexcept nogil:
+        """Set part of the factor to that of the matrix, times the noise."""
+        cdef const double* source = &self.matrix[0] + (part - self.corner)
+        self.simd.add_scaled(part, self.zeros, self.noise, source, count)
 
     cdef void factorise_local(self) noexcept nogil:
         """Find one row at a time, which `work` holds in full."""
@@ -222,81 +233,60 @@ cdef class ArrowFactor:
             for entry in range(self.starts[i], self.starts[i + 1]):
                 self.work[self.columns[entry]] = 0
 
+    cdef void factorise_cross(self) noexcept nogil:
+        cdef const double* source = &self.matrix[0] + (self.cross - self.corner)
+        cdef Py_ssize_t i
+        self.simd.add_scaled(self.work, self.zeros, self.noise, self.inverse_diagonal + self.d,
+                             self.n_free)
+        for i in range(self.n_free, self.n_local):
+            self.work[i] = self.noise
+        for i in range(self.d if self.n_local else 0):
+            self.simd.multiply(self.cross + i * self.width, source + i * self.width, self.work,
+                               self.n_local)
+            self.solve_nested(self.cross + i * self.width)
+
     cdef void factorise_corner(self) noexcept nogil:
-        """Take a few columns at a time, whose sums over the finished ones `affine` makes at once.
-
-        `panels` has the finished columns as rows of tiles, and the sums go straight after them.
-        """
-        cdef Py_ssize_t j, k, first, count, start = 0, d = self.d
-        cdef const double* beside
-        while start < d:
-            first = start - start % PANEL
-            beside = panel(self, first) + start % PANEL
-            for k in range(start):
-                memcpy(self.multipliers + k * GROUP, beside + k * PANEL, GROUP * sizeof(double))
-            memset(self.multipliers + start * GROUP, 0, GROUP * sizeof(double))  # the biases
-            while first < d:
-                self.simd.affine(panel(self, first) + start * PANEL, panel(self, first),
-                                 self.multipliers, start, GROUP, PANEL)
-                first += PANEL
+        cdef Py_ssize_t i, count, start = 0, d = self.d
+        cdef double* row
+        while start < d and self.n_local:
             count = min(GROUP, d - start)
-            self.cross_products(start, self.cross + start * self.width, count)
-            for j in range(start, start + count):
-                for k in range(j, d):
-                    self.corner[j * d + k] -= self.products[(k - start) * count + j - start]
-                self.finish_column(j, start)
+            self.cross_products(self.cross + start * self.width, count, start)
+            for i in range(count):
+                row = self.corner + (start + i) * self.stride + start
+                self.simd.add_scaled(row, row, -1, self.products + i * (d - start), d - start)
             start += GROUP
+        for i in range(d):
+            self.corner[i * self.stride + i] += self.inverse_diagonal[i]
+        self.simd.cholesky(self.corner, self.pivots, d, self.stride)
+        memcpy(self.inverse_diagonal, self.pivots, d * sizeof(double))
 
-    cdef void finish_column(self, Py_ssize_t j, Py_ssize_t start) noexcept nogil:
-        """Complete a column whose panels hold its sums over the columns before `start`."""
-        cdef const Primitives* simd = self.simd
-        cdef Py_ssize_t i, k, low, count, d = self.d
-        cdef Py_ssize_t first = j - j % PANEL
-        cdef double* column = self.corner + j * d
-        cdef double* tile
-        while first < d:
-            low = max(first, j)
-            tile = panel(self, first) + j * PANEL + low - first
-            simd.add_scaled(column + low, column + low, -1, tile, min(first + PANEL, d) - low)
-            first += PANEL
-        for k in range(start, j):
-            simd.add_scaled(column + j, column + j, -self.corner[k * d + j],
-                            self.corner + k * d + j, d - j)
-        column[j] = sqrt(column[j] + self.inverse_diagonal[j])
-        cdef double scale = 1 / column[j]
-        for i in range(j + 1, d):
-            column[i] *= scale
-        self.inverse_diagonal[j] = scale
-        # What else a panel holds, even a failure's NaN, stays in lanes that are never read.
-        first = j - j % PANEL
-        while first < d:
-            low = max(first, j)
-            count = min(first + PANEL, d) - low
-            memcpy(panel(self, first) + j * PANEL + low - first, column + low,
-                   count * sizeof(double))
-            first += PANEL
-
-    cdef void cross_products(self, Py_ssize_t first, const double* rows,
-                             Py_ssize_t n_rows) noexcept nogil:
-        """Set `products` to the rows of `cross` from `first` on, times those of a tile."""
+    cdef void cross_products(self, const double* rows, Py_ssize_t n_rows,
+                             Py_ssize_t first) noexcept nogil:
+        """Set `products` to the rows of a tile, times those of `cross` from `first` on."""
         cdef Py_ssize_t count = self.d - first
+        cdef const double* cross = self.cross + first * self.width
         memset(self.lanes, 0, count * n_rows * SUM_BYTES)
-        self.simd.outer(self.lanes, self.cross + first * self.width, rows, count, n_rows,
-                        self.width)
+        if n_rows == 1:  # The same, in the order that is quicker.
+            self.simd.outer(self.lanes, cross, rows, count, 1, self.width)
+        else:
+            self.simd.outer(self.lanes, rows, cross, n_rows, count, self.width)
         self.simd.fold(self.products, self.lanes, count * n_rows)
 
-    cdef void add_cross_rows(self, double* values, double sign) noexcept nogil:
-        """Add to the local values the rows of `cross`, times the corner's values."""
-        memcpy(self.multipliers, values, self.d * sizeof(double))
-        self.multipliers[self.d] = 0  # the bias
-        self.simd.affine(self.work, self.cross, self.multipliers, self.d, 1, self.width)
-        self.simd.add_scaled(values + self.d, values + self.d, sign, self.work, self.n_local)
+    cdef inline void set_head(self, const double* values) noexcept nogil:
+        memcpy(self.head, values, self.d * sizeof(double))
+        memset(self.head + self.d, 0, (padded(self.d + 1) - self.d) * sizeof(double))
 
-    cdef void solve_local(self, double* values) noexcept nogil:
+    cdef void add_cross_rows(self, double* values, double sign) noexcept nogil:
+        """Add to the local values the rows of `cross`, times those in `head`."""
+        if self.n_local:
+            self.simd.affine(self.work, self.cross, self.head, self.d, 1, self.width)
+            self.simd.add_scaled(values + self.d, values + self.d, sign, self.work, self.n_local)
+
+    cdef void solve_nested(self, double* values) noexcept nogil:
+        """Finish a solve among the local weights, of which the free ones are done."""
         cdef const double* inverse = self.inverse_diagonal + self.d
         cdef Py_ssize_t i, entry
         cdef double value
-        self.simd.multiply(values, values, inverse, self.n_free)
         for i in range(self.n_free, self.n_local):
             value = values[i]
             for entry in range(self.starts[i], self.starts[i + 1]):
@@ -305,23 +295,25 @@ cdef class ArrowFactor:
 
     cdef void solve(self, double* values) noexcept nogil:
         """Multiply by the factor's inverse."""
-        cdef Py_ssize_t i, d = self.d, n_local = self.n_local
-        self.solve_local(values + d)
-        memcpy(self.work, values + d, n_local * sizeof(double))
-        memset(self.work + n_local, 0, (self.width - n_local) * sizeof(double))
-        self.cross_products(0, self.work, 1)
-        for i in range(d):
-            values[i] = (values[i] - self.products[i]) * self.inverse_diagonal[i]
-            self.simd.add_scaled(values + i + 1, values + i + 1, -values[i],
-                                 self.corner + i * d + i + 1, d - i - 1)
+        cdef Py_ssize_t d = self.d, n_local = self.n_local
+        if n_local:
+            self.simd.multiply(values + d, values + d, self.inverse_diagonal + d, self.n_free)
+            self.solve_nested(values + d)
+            memcpy(self.work, values + d, n_local * sizeof(double))
+            memset(self.work + n_local, 0, (self.width - n_local) * sizeof(double))
+            self.cross_products(self.work, 1, 0)
+            self.simd.add_scaled(values, values, -1, self.products, d)
+        self.set_head(values)
+        self.simd.solve_lower(self.head, self.corner, self.pivots, d, self.stride)
+        memcpy(values, self.head, d * sizeof(double))
 
     cdef void solve_transposed(self, double* values) noexcept nogil:
         cdef Py_ssize_t i, entry, d = self.d, n_local = self.n_local
         cdef double* local = values + d
         cdef double value
-        for i in range(d - 1, -1, -1):
-            values[i] -= self.simd.dot(self.corner + i * d + i + 1, values + i + 1, d - i - 1)
-            values[i] *= self.inverse_diagonal[i]
+        self.set_head(values)
+        self.simd.solve_upper(self.head, self.corner, self.pivots, d, self.stride)
+        memcpy(values, self.head, d * sizeof(double))
         self.add_cross_rows(values, -1)
         for i in range(n_local - 1, self.n_free - 1, -1):
             value = local[i] = local[i] * self.inverse_diagonal[d + i]
@@ -338,11 +330,7 @@ cdef class ArrowFactor:
             for entry in range(self.starts[i], self.starts[i + 1]):
                 local[self.columns[entry]] += self.within[entry] * local[i]
             local[i] /= self.inverse_diagonal[d + i]
+        self.set_head(values)
         self.add_cross_rows(values, 1)
-        for i in range(d):
-            values[i] = self.simd.dot(self.corner + i * d + i, values + i, d - i)
-
-
-cdef inline double* panel(ArrowFactor factor, Py_ssize_t first) noexcept nogil:
-    """Return the tile of the factor's rows from `first` on."""
-    return factor.panels + first * (factor.d + GROUP)
+        self.simd.multiply_upper(self.head, self.corner, d, self.stride)
+        memcpy(values, self.head, d * sizeof(double))

@@ -119,6 +119,7 @@ class RegressionModel(AdditiveModel):
                 "intercept" in self._kinds,
                 dtype,
                 transform or np.asarray,
+                n_threads,
             )
 
         return make

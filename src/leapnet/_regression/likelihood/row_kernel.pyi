@@ -19,5 +19,6 @@ class RowLikelihood(TiledLikelihood):
         has_intercept: bool,
         dtype: str,
         transform: Callable[[Floats], Floats] = ...,
+        n_threads: int = 1,
     ) -> RowLikelihood: ...
     def by_row(self, weights: Floats, shift: float = 0.0) -> tuple[float, Floats, Floats]: ...

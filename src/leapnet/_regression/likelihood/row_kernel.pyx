@@ -1,5 +1,7 @@
 """The likelihood of rows that each have one linear predictor, under any family."""
 
+from functools import partial
+
 import numpy as np
 
 from cython cimport floating
@@ -8,11 +10,12 @@ from libc.string cimport memcpy, memset
 
 from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives
-from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
+from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, fetch, tile_start, tile_width
 from leapnet._families.family_tiles cimport OutputTile, TileFamily
 
 from leapnet._core.likelihood import checked
 from leapnet._model.noise import LEAST_VARIANCE
+from leapnet._threads import map_on_threads
 
 cdef double FLOOR = LEAST_VARIANCE
 # Each block of rows has its own sum for every group, and so needs this many rows for each.
@@ -37,7 +40,7 @@ cdef class RowLikelihood(TiledLikelihood):
     cdef const unsigned char[:, ::1] patterns  # of each term's places in each tile
 
     def __cinit__(self, inputs, targets, TileFamily family not None, weight, offset, groups, slopes,
-                  sizes, bint has_intercept, dtype, transform=np.asarray):
+                  sizes, bint has_intercept, dtype, transform=np.asarray, n_threads=1):
         n_rows, self.n_terms = len(inputs), len(sizes)
         targets = checked(targets, (n_rows, family.n_columns), "targets")
         weight = checked(weight, (n_rows,), "weight")
@@ -73,7 +76,8 @@ cdef class RowLikelihood(TiledLikelihood):
 
         self.cost = n_rows * (2.0 * self.n_inputs + 8.0 * self.n_terms + 30)
         self.lay_out(
-            Tiles(read, n_rows, self.n_inputs + len(extras), dtype),
+            Tiles(read, n_rows, self.n_inputs + len(extras), dtype,
+                  partial(map_on_threads, n_threads=n_threads)),
             n_sums=self.n_weights + 2,
             shared_bytes=0,
             thread_bytes=5 * TILE_BYTES + (self.n_inputs + 1) * (SUM_BYTES + sizeof(double)),
@@ -157,6 +161,7 @@ cdef void pass_over_tiles(RowLikelihood model, Py_ssize_t first, Py_ssize_t stop
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
         simd.affine(output, rows, coef, p, 1, width)
+        fetch(model.tiles, tile + 1)
         if model.offset_column >= 0:
             simd.add_scaled(output, output, 1, rows + model.offset_column * width, width)
         for term in range(model.n_terms):

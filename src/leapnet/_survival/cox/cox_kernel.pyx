@@ -2,6 +2,10 @@
 
 One pass over the tiles gives the risks, and a running sum their totals in the risk sets. The
 transposed sum gives each row's cumulative hazard, and a second pass over the tiles the gradient.
+
+Where every term is a row's, a gradient takes the rows in *chunks* that stay in the cache for both
+passes. A chunk then lacks only the hazard of the earlier times that come after it, which is one
+number: it multiplies the chunk's sum of risks times inputs, once all the chunks are done.
 """
 
 from functools import partial
@@ -9,13 +13,14 @@ from functools import partial
 import numpy as np
 
 from cython cimport floating
-from libc.math cimport NAN
+from cython.parallel cimport prange
+from libc.math cimport NAN, isfinite
 from libc.string cimport memcpy, memset
 
 from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
-from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
-from leapnet._survival.cox.risk_sums cimport Steps, spread_risk_sets, sum_risk_sets
+from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, fetch, tile_start, tile_width
+from leapnet._survival.cox.risk_sums cimport Steps, average_ties, spread_risk_sets, sum_risk_sets
 
 from leapnet._core.likelihood import checked
 from leapnet._threads import map_on_threads
@@ -23,6 +28,19 @@ from leapnet._threads import map_on_threads
 # Log risks are held within these, in float32 and float64. Past them, a row is all or none of its
 # risk sets anyway.
 cdef double[2] REACH = [80, 300]
+cdef Py_ssize_t CHUNK_BYTES = 1 << 18, FEWEST_CHUNK_ROWS = 512, MOST_CHUNK_ROWS = 4096
+
+
+cdef struct Chunk:
+    Py_ssize_t start, last_cut, stop, first_tie, stop_tie
+
+
+# What a chunk leaves for the others. Its (2, p) sums of the inputs follow.
+cdef struct Totals:
+    double carry  # the running sum before it
+    double risk  # since its last cut
+    double value
+    double hazard  # of its terms before its first cut
 
 
 # The shared scratch of one evaluation.
@@ -35,6 +53,7 @@ cdef struct Common:
     double* jumps
     double* places
     double* residuals  # of the rows, if there are groups
+    char* totals  # of each chunk
 
 
 cdef const void* start_of(array) except NULL:
@@ -61,6 +80,15 @@ cdef class CoxLikelihood(TiledLikelihood):
     cdef const void* basis_back
     cdef const Primitives* doubles
     cdef list kept
+    # For chunks. The events' log risks add up to `event_sums` times the weights, and a constant.
+    cdef Py_ssize_t n_chunks, chunk_rows, totals_bytes
+    cdef const Chunk* chunks
+    cdef const Py_ssize_t* ties
+    cdef const void* cuts
+    cdef const void* term_weight
+    cdef const void* ones
+    cdef const double[::1] event_sums
+    cdef double event_offset
     cdef readonly object sets
 
     def __cinit__(self, inputs, sets, terms, weight, dtype="float64", transform=None, *,
@@ -81,12 +109,14 @@ cdef class CoxLikelihood(TiledLikelihood):
         log_weight = np.log(checked(weight, (len(order),), "weight")[order])
         offset = terms.offset[order] + log_weight
         self.has_offset = offset.any()
-        self.constant = -sets.events.sum(axis=0)[:len(order)] @ log_weight
+        events, input_sums = sets.events.sum(axis=0)[:len(order)], {}
+        self.constant, self.event_offset = -events @ log_weight, events @ offset
 
         def read(start, stop):
             rows = order[start:stop]
-            pieces = [transform(inputs.take(rows, axis=0)) - centre, terms.varying[rows]]
-            return pieces + [offset[start:stop, None]] * self.has_offset
+            chunk = (transform(inputs.take(rows, axis=0)) - centre).astype(dtype, copy=False)
+            input_sums[start] = events[start:stop] @ chunk
+            return [chunk, terms.varying[rows]] + [offset[start:stop, None]] * self.has_offset
 
         cdef Tiles tiles = Tiles(read, len(order), self.p + self.n_varying + self.has_offset, dtype,
                                  partial(map_on_threads, n_threads=n_threads))
@@ -101,13 +131,19 @@ cdef class CoxLikelihood(TiledLikelihood):
         self.time_basis = self.keep(np.pad(terms.time_basis, [(0, 1), (0, 0)]), dtype)
         self.basis_back = self.keep(np.pad(terms.time_basis.T, [(0, 1), (0, 0)]), dtype)
         self.keep_steps(sets)
+        if sets.by_row is not None and not self.n_varying:
+            self.keep_chunks(sets.by_row, tiles, dtype)
+            by_group = (self.group_slope * events).ravel()
+            sums = np.bincount(np.ravel(self.group_weight), by_group, self.n_weights).astype(float)
+            sums[:self.p] = sum([input_sums[start] for start in sorted(input_sums)])
+            self.event_sums = sums
         self.cost = len(order) * (2.0 * self.p + (10 + 2.0 * self.n_functions) * self.n_cells + 10)
         self.lay_out(
             tiles,
             n_sums=self.n_dense + 1,
             shared_bytes=self.carve(NULL, NULL),
             thread_bytes=((1 + self.n_functions + self.n_cells) * TILE_BYTES
-                          + self.n_dense * SUM_BYTES),
+                          + 2 * (self.n_dense * SUM_BYTES + self.chunk_rows * tiles.item_size)),
         )
 
     cdef const void* keep(self, values, dtype) except NULL:
@@ -128,6 +164,18 @@ cdef class CoxLikelihood(TiledLikelihood):
         steps.first_term = <Py_ssize_t*>self.keep(sets.first_term, np.intp)
         steps.share = <double*>self.keep(sets.share, float)
         steps.weight = <double*>self.keep(sets.weight, float)
+        return 0
+
+    cdef int keep_chunks(self, by_row, Tiles tiles, dtype) except -1:
+        cdef Py_ssize_t size = CHUNK_BYTES // max(tiles.stride, 1) * tiles.width
+        chunks = by_row.chunks(tiles.n_rows, min(max(size, FEWEST_CHUNK_ROWS), MOST_CHUNK_ROWS))
+        # A chunk shares a tile with each neighbour, and the running sums reach a little further.
+        self.chunk_rows = ((chunks[:, 2] - chunks[:, 0]).max() // tiles.width + 4) * tiles.width
+        self.n_chunks, self.chunks = len(chunks), <Chunk*>self.keep(chunks, np.intp)
+        self.totals_bytes = aligned_bytes(sizeof(Totals) + 2 * self.p * sizeof(double))
+        self.ties = <Py_ssize_t*>self.keep(np.append(by_row.ties, 0), np.intp)
+        self.cuts, self.term_weight = self.keep(by_row.cuts, dtype), self.keep(by_row.weight, dtype)
+        self.ones = self.keep(np.ones(FEWEST_CHUNK_ROWS), dtype)
         return 0
 
     def expand(self, points, int n_threads=1):
@@ -154,7 +202,7 @@ cdef class CoxLikelihood(TiledLikelihood):
         with nogil:
             for k in range(table.shape[0]):
                 at.weights, at.gradient = &table[k, 0], &gradients[k, 0]
-                values[k] = self.compute(&at)
+                values[k] = self.in_two_passes(&at)
                 for i in range(size if shared.hazard[0] != NULL else 0):
                     if k < n_points:
                         result[i] += risk[i] * (shared.hazard[0][i] if n_points > 1 else 1)
@@ -255,17 +303,18 @@ cdef class CoxLikelihood(TiledLikelihood):
         cdef Py_ssize_t n_places = self.steps.n_places, header = aligned_bytes(sizeof(double*))
         cdef Py_ssize_t n_slots = max(self.steps.n_steps, n_places) + 1
         cdef Py_ssize_t first = header + aligned_bytes(8 * (self.n_dense + 1 + self.n_functions))
+        cdef Py_ssize_t second = first + self.n_chunks * self.totals_bytes
         cdef Py_ssize_t n_own = n_places if self.steps.place != NULL else 0
         if shared != NULL:
             shared.hazard, shared.coefficients = <double**>scratch, scratch + header
-            shared.risk = scratch + first
+            shared.totals, shared.risk = scratch + first, scratch + second
             shared.slots = <double*>shared.risk + n_places
             shared.sums = shared.slots + n_slots
             shared.jumps = shared.sums + self.steps.n_terms
             shared.places = shared.jumps + self.steps.n_terms
             shared.residuals = shared.places + n_own
-        return first + sizeof(double) * (n_places + n_slots + 2 * self.steps.n_terms + n_own
-                                         + (self.stride if self.n_grouped else 0))
+        return second + sizeof(double) * (n_places + n_slots + 2 * self.steps.n_terms + n_own
+                                          + (self.stride if self.n_grouped else 0))
 
     cdef double find_jumps(self, Evaluation* at, Common* shared) noexcept nogil:
         """Set the risks, their sums and the jumps. Return the events' log risks, or NaN."""
@@ -291,6 +340,14 @@ cdef class CoxLikelihood(TiledLikelihood):
         return NAN if check else value
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
+        cdef double value = NAN
+        if self.n_chunks and self.item_size == 8:
+            value = in_chunks(self, at, <double*>NULL)
+        elif self.n_chunks:
+            value = in_chunks(self, at, <float*>NULL)
+        return value if isfinite(value) else self.in_two_passes(at)
+
+    cdef double in_two_passes(self, Evaluation* at) noexcept nogil:
         cdef Common shared
         cdef Py_ssize_t i, j
         self.carve(at.scratch, &shared)
@@ -330,11 +387,24 @@ cdef void copy_weights(CoxLikelihood model, const double* weights, floating* out
         out[i + (i >= model.p)] = <floating>weights[i]
 
 
+cdef inline void set_steady(CoxLikelihood model, Py_ssize_t tile, const double* weights,
+                            Common* shared, floating* out) noexcept nogil:
+    """Write a tile's log risks, without the varying effects."""
+    cdef Py_ssize_t j, r, width = tile_width(model.tiles, tile), row = tile * model.tiles.width
+    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
+    model.simd.affine(out, rows, shared.coefficients, model.p, 1, width)
+    if model.has_offset:
+        model.simd.add_scaled(out, out, 1, rows + (model.p + model.n_varying) * width, width)
+    for j in range(model.n_grouped):
+        for r in range(min(width, model.tiles.n_rows - row)):
+            out[r] += model.group_slope[j, row + r] * weights[model.group_weight[j, row + r]]
+
+
 cdef double set_risks(CoxLikelihood model, Py_ssize_t first, Py_ssize_t stop, const double* weights,
                       Common* shared, floating* steady) noexcept nogil:
     """Write some tiles' risks, and return the sum of their events' log risks."""
     cdef const Primitives* simd = model.simd
-    cdef Py_ssize_t tile, width, row, j, k, r, p = model.p
+    cdef Py_ssize_t tile, width, row, k, r, p = model.p
     cdef floating* by_function = steady + model.tiles.width
     cdef floating* by_cell = by_function + model.n_functions * model.tiles.width
     cdef floating* risk
@@ -344,12 +414,8 @@ cdef double set_risks(CoxLikelihood model, Py_ssize_t first, Py_ssize_t stop, co
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
         row = tile * model.tiles.width
-        simd.affine(steady, rows, shared.coefficients, p, 1, width)
-        if model.has_offset:
-            simd.add_scaled(steady, steady, 1, rows + (p + model.n_varying) * width, width)
-        for j in range(model.n_grouped):
-            for r in range(min(width, model.tiles.n_rows - row)):
-                steady[r] += model.group_slope[j, row + r] * weights[model.group_weight[j, row + r]]
+        set_steady(model, tile, weights, shared, steady)
+        fetch(model.tiles, tile + 1)
         if model.n_varying:
             simd.affine(by_function, rows + p * width, <floating*>shared.coefficients + p + 1,
                         model.n_varying, model.n_functions, width)
@@ -404,3 +470,129 @@ cdef void sum_gradient(CoxLikelihood model, Py_ssize_t first, Py_ssize_t stop, C
             shared.residuals[row + r] = residual[r]
         simd.outer(lanes, rows, residual, p, 1, width)
     simd.fold(sums, lanes, model.n_dense)
+
+
+cdef inline Totals* totals_of(CoxLikelihood model, Common* shared, Py_ssize_t chunk) noexcept nogil:
+    return <Totals*>(shared.totals + chunk * model.totals_bytes)
+
+
+cdef double in_chunks(CoxLikelihood model, Evaluation* at, floating* private) noexcept nogil:
+    """Return the log-likelihood and write the gradient; or NaN, if a log risk is out of reach."""
+    cdef Common shared
+    cdef Py_ssize_t c, k, first = 0, size = model.thread_bytes // sizeof(floating)
+    cdef int n_threads = min(at.n_threads, model.n_blocks, model.n_chunks)
+    cdef double carry = 0
+    cdef Totals* totals
+    model.carve(at.scratch, &shared)
+    private = <floating*>(at.scratch + model.shared_bytes + model.n_blocks * model.sums_bytes)
+    copy_weights(model, at.weights, <floating*>shared.coefficients)
+    # Threads meet between a chunk's two passes, to learn the running sum before it.
+    while first < model.n_chunks + n_threads:
+        if n_threads == 1:
+            take_turn(model, first, 1, at.weights, &shared, private)
+        else:
+            for k in prange(n_threads, num_threads=n_threads, schedule="static"):
+                take_turn(model, first + k, n_threads, at.weights, &shared, private + k * size)
+        for c in range(first, min(first + n_threads, model.n_chunks)):
+            totals = totals_of(model, &shared, c)
+            totals.carry = carry
+            carry = totals.risk + (carry if model.chunks[c].last_cut < 0 else 0)
+        first += n_threads
+    return join_chunks(model, at, &shared, <floating*>shared.risk)
+
+
+cdef inline void take_turn(CoxLikelihood model, Py_ssize_t c, Py_ssize_t step,
+                           const double* weights, Common* shared, floating* private) noexcept nogil:
+    if 0 <= c - step < model.n_chunks:
+        finish_chunk(model, c - step, tiles_to(model, c - step, c), shared, private)
+    if c < model.n_chunks:
+        begin_chunk(model, c, tiles_to(model, c, c + step), weights, shared, private)
+
+
+cdef inline Py_ssize_t tiles_to(CoxLikelihood model, Py_ssize_t c, Py_ssize_t later) noexcept nogil:
+    if later >= model.n_chunks:
+        return model.tiles.n_tiles
+    return (model.chunks[later].start - model.chunks[c].start) // model.tiles.width
+
+
+cdef void begin_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, const double* weights,
+                      Common* shared, floating* risk) noexcept nogil:
+    """Write the risks of a chunk's tiles, with zeros for the rows that are not its own."""
+    cdef Chunk chunk = model.chunks[c]
+    cdef Totals* totals = totals_of(model, shared, c)
+    cdef Py_ssize_t tile, width, row, full = model.tiles.width, origin = chunk.start // full * full
+    cdef double reach = REACH[sizeof(floating) == 8]
+    cdef floating* own
+    totals.value = totals.risk = 0
+    for tile in range(origin // full, (chunk.stop - 1) // full + 1):
+        own, width = risk + tile * full - origin, tile_width(model.tiles, tile)
+        set_steady(model, tile, weights, shared, own)
+        fetch(model.tiles, tile + ahead, 0, 2)
+        if not model.simd.dot(own, own, width) < reach * reach:
+            totals.value = NAN
+        model.simd.exp(own, width)
+    memset(risk, 0, (chunk.start - origin) * sizeof(floating))
+    memset(risk + chunk.stop - origin, 0, full * sizeof(floating))
+    row = max(chunk.start, chunk.last_cut)
+    while row < chunk.stop < model.tiles.n_rows:
+        width = min(chunk.stop - row, FEWEST_CHUNK_ROWS)
+        totals.risk += model.simd.dot(risk + row - origin, model.ones, width)
+        row += width
+
+
+cdef void finish_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, Common* shared,
+                       floating* risk) noexcept nogil:
+    """Sum the inputs times the events that its own terms expect, and times its last run's risks."""
+    cdef const Primitives* simd = model.simd
+    cdef Chunk chunk = model.chunks[c]
+    cdef Totals* totals = totals_of(model, shared, c)
+    cdef Py_ssize_t tile, width, r, full = model.tiles.width, origin = chunk.start // full * full
+    cdef Py_ssize_t count = chunk.stop - chunk.start, p = model.p
+    cdef const floating* cuts = <floating*>model.cuts + chunk.start
+    cdef floating* hazard = risk + model.chunk_rows
+    cdef floating* own = hazard + chunk.start - origin
+    cdef char* lanes = <char*>(hazard + model.chunk_rows)
+    cdef const char* rows
+    memcpy(hazard, risk, (chunk.stop - origin + full) * sizeof(floating))
+    average_ties(hazard - origin, model.ties, chunk.first_tie, chunk.stop_tie)
+    totals.value -= simd.risk_jumps(own, cuts, <floating*>model.term_weight + chunk.start,
+                                    totals.carry, count)
+    totals.hazard = simd.sums_backwards(own, cuts, count)
+    average_ties(hazard - origin, model.ties, chunk.first_tie, chunk.stop_tie)
+    simd.multiply(own, own, risk + chunk.start - origin, count)
+    memset(risk, 0, max(chunk.last_cut - origin, 0) * sizeof(floating))
+    for r in range(count if model.n_grouped else 0):
+        shared.residuals[chunk.start + r] = own[r]
+        (<floating*>shared.risk)[chunk.start + r] = risk[chunk.start - origin + r]
+    memset(lanes, 0, 2 * p * SUM_BYTES)
+    for tile in range(origin // full, (chunk.stop - 1) // full + 1):
+        rows, width = tile_start(model.tiles, tile), tile_width(model.tiles, tile)
+        simd.outer(lanes, rows, hazard + tile * full - origin, p, 1, width)
+        fetch(model.tiles, tile + ahead, 1, 2)
+        if not cuts[count]:
+            simd.outer(lanes + p * SUM_BYTES, rows, risk + tile * full - origin, p, 1, width)
+    simd.fold(<double*>(totals + 1), lanes, 2 * p)
+
+
+cdef double join_chunks(CoxLikelihood model, Evaluation* at, Common* shared,
+                        const floating* risk) noexcept nogil:
+    cdef Py_ssize_t c, i, j
+    cdef const Chunk* chunk
+    cdef const Totals* totals
+    cdef const double* sums
+    cdef double hazard = 0, value = model.constant + model.event_offset
+    value += model.doubles.dot(&model.event_sums[0], at.weights, model.n_weights)
+    memcpy(at.gradient, &model.event_sums[0], model.n_weights * sizeof(double))
+    for c in range(model.n_chunks - 1, -1, -1):
+        chunk, totals = &model.chunks[c], totals_of(model, shared, c)
+        sums = <double*>(totals + 1)
+        for i in range(model.p):
+            at.gradient[i] -= sums[i] + hazard * sums[model.p + i]
+        for j in range(model.n_grouped):
+            for i in range(chunk.start, chunk.stop):
+                at.gradient[model.group_weight[j, i]] -= (
+                    model.group_slope[j, i] * (shared.residuals[i] + hazard * risk[i])
+                )
+        hazard = totals.hazard + (hazard if chunk.last_cut < 0 else 0)
+        value += totals.value
+    return value

@@ -36,6 +36,37 @@ class Spells(NamedTuple):
     stratum: Integers
 
 
+class RowTerms(NamedTuple):
+    """The terms, if each can be that of a row: its sum is the running sum as far as that row.
+
+    Efron's sums are those once the risks of each tie are replaced by their mean.
+
+    Attributes
+    ----------
+    cuts, weight : (stride + 128,) float
+        One where the sum begins again, and after the last row; the weight of any term.
+    ties : (ties, 2) int
+        The first row of each, and the row after its last.
+    """
+
+    cuts: Floats
+    weight: Floats
+    ties: Integers
+
+    def chunks(self, n_rows: int, size: int) -> Integers:
+        """Cut the rows about every ``size``, but not within a tie.
+
+        Each chunk has its start, its last cut or -1, its stop, its first tie and the next one's.
+        """
+        bounds = np.arange(size, n_rows, size)
+        tie_stops = np.append(0, self.ties[:, 1])[np.searchsorted(self.ties[:, 0], bounds)]
+        bounds = np.union1d(np.maximum(bounds, tie_stops), [0, n_rows])
+        cuts, firsts = np.flatnonzero(self.cuts), np.searchsorted(self.ties[:, 0], bounds)
+        last = cuts[np.searchsorted(cuts, bounds[1:]) - 1]
+        last[last < bounds[:-1]] = -1
+        return np.column_stack([bounds[:-1], last, bounds[1:], firsts[:-1], firsts[1:]])
+
+
 class RiskSets:
     """The steps of that sum, and the likelihood's terms. ``edges`` part the intervals, if any.
 
@@ -57,6 +88,8 @@ class RiskSets:
     share, weight : (terms,) float
         The share of the tied events that each term's sum lacks, and how often it counts.
     events : (cells, stride) float
+    by_row : RowTerms or None
+        None under late entry, varying effects, or tied rows that count more than once.
     """
 
     def __init__(self, spells: Spells, edges: Floats | None = None) -> None:
@@ -112,6 +145,13 @@ class RiskSets:
         time, k = _ranges(0 * n_terms, n_terms)
         self.share = (k + 0.5) / n_terms[time] - 0.5 / counts[time]
         self.weight = (totals[has_event] / n_terms)[time]
+
+        self.by_row, ties = None, np.column_stack([before, self.after])[n_terms > 1]
+        is_aligned = (counts == n_terms) & ((n_terms == 1) | (n_terms == self.after - before))
+        if is_aligned.all() and not len(self.place):
+            cuts, weight = np.zeros((2, self.stride + 128))
+            cuts[self.restarts], weight[self.after[time] - 1 - k] = 1, self.weight
+            self.by_row = RowTerms(cuts, weight, ties)
 
 
 def _keys(

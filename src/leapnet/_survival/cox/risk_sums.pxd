@@ -85,3 +85,20 @@ cdef inline double* spread_risk_sets(const Steps* steps, const double* amounts, 
     for i in range(steps.n_steps):
         places[steps.place[i]] += steps.sign[i] * mass[i]
     return places
+
+
+cdef inline void average_ties(floating* values, const Py_ssize_t* ties, Py_ssize_t first,
+                              Py_ssize_t stop) noexcept nogil:
+    """Give the rows of some ties their mean value. This map is its own transpose."""
+    cdef Py_ssize_t tie, i, start, count
+    cdef double even, odd
+    cdef floating mean
+    for tie in range(first, stop):
+        start, count = ties[2 * tie], ties[2 * tie + 1] - ties[2 * tie]
+        even, odd = values[start + count - 1] if count & 1 else 0, 0
+        for i in range(count // 2):
+            even += values[start + 2 * i]
+            odd += values[start + 2 * i + 1]
+        mean = <floating>((even + odd) / count)
+        for i in range(start, start + count):
+            values[i] = mean

@@ -6,7 +6,8 @@ are a segment: it shares its whole intervals, and its rows differ only in the ex
 One unit may have further terms. A stratum has a table of hazards as a unit does, group effects are
 gathered by index, and effects that vary with time take a pass over each row's intervals. An event
 known only to lie in a window is a second, *bracketed* row, whose likelihood is one less the
-probability of surviving it.
+probability of surviving it. A small table with such rows, or with late entry, has few rows in each
+segment. It is *dense* instead: its tiles hold every row's exposure in every interval.
 
 Optimisers ask the same pass for its curvature, which is the expected events: of each row or,
 `by_cell`, of each row in each interval.
@@ -22,7 +23,15 @@ from libc.string cimport memcpy, memset
 
 from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
-from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
+from leapnet._core.tiled cimport (
+    TILE_BYTES,
+    TiledLikelihood,
+    Tiles,
+    fetch,
+    prefetch,
+    tile_start,
+    tile_width,
+)
 from leapnet._survival.likelihood.range_sums cimport (
     bit_length,
     fill_range_table,
@@ -34,15 +43,12 @@ from leapnet._core.likelihood import checked
 from leapnet._survival.likelihood.sorted_rows import SortedRows
 from leapnet._threads import map_on_threads
 
-cdef extern from *:
-    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
-
 cdef enum:
     ROWS_AHEAD = 8  # that are fetched early, where rows are read out of order
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
     MOST_ROWS = TILE_BYTES // 4  # in a tile
-
-cdef double FEW_EVENTS = 3e-3  # below this, 1 - exp(-events) needs its series
+    MOST_DENSE_INTERVALS = 64
+    MOST_DENSE_CELLS = 1 << 17
 
 
 cdef struct Segment:
@@ -104,11 +110,12 @@ cdef class SurvivalLikelihood(TiledLikelihood):
     cdef Py_ssize_t p, n, n_hidden, n_levels, table_size, n_segments
     cdef Py_ssize_t n_tables, n_varying, n_functions, n_grouped
     cdef readonly bint by_cell
-    cdef Py_ssize_t n_source_rows
+    cdef bint is_dense
+    cdef Py_ssize_t n_source_rows, first_bracketed
     cdef const Py_ssize_t[::1] source  # where each sorted row is among the inputs
     cdef Py_ssize_t first_hazard, unit_size  # within a unit's weights
     # Rows of a tile after the inputs and the varying inputs; -1 where not needed.
-    cdef Py_ssize_t tail_row, head_row, weight_row, event_row, offset_row
+    cdef Py_ssize_t tail_row, head_row, weight_row, event_row, offset_row, exposure_row
     cdef const double[::1] widths
     cdef const double[::1] event_sums  # one unit: the event term is this times the weights
     cdef double event_offset  # and this
@@ -147,6 +154,9 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.table_size = self.n_levels * self.n + 1
 
         cdef Py_ssize_t n_rows = len(layout.rows)
+        self.first_bracketed = np.append(layout.run_starts[layout.is_bracketed > 0], n_rows)[0]
+        self.is_dense = (self.n_levels > 1 and self.n_tables == 1 and not self.by_cell
+                         and self.n <= MOST_DENSE_INTERVALS and n_rows * self.n <= MOST_DENSE_CELLS)
         cdef Tiles tiles = self.tile(inputs, transform, dtype, n_threads)
         self.find_segments(tiles)
         self.group_weight = np.ascontiguousarray(terms.groups[layout.rows].T + self.unit_size)
@@ -161,9 +171,9 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             n_tile_rows += self.n_functions + self.n
         self.lay_out(
             tiles,
-            n_sums=n_dense + 1 + (self.n_tables * self.n if self.by_cell else 0),
+            n_sums=n_dense + 1 + (self.n_tables * self.n if self.by_cell or self.is_dense else 0),
             shared_bytes=self.carve(NULL, NULL, n_rows),
-            thread_bytes=n_tile_rows * TILE_BYTES + n_dense * SUM_BYTES,
+            thread_bytes=n_tile_rows * TILE_BYTES + (n_dense + self.is_dense * self.n) * SUM_BYTES,
         )
 
     cdef Tiles tile(self, inputs, transform, dtype, n_threads):
@@ -174,16 +184,19 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.tail_row, self.head_row, self.weight_row, self.event_row, self.offset_row = [
             place.get(name, -1) for name in ("tail", "head", "weight", "events", "offset")
         ]
+        self.exposure_row = self.tail_row + len(columns)
+        exposure = layout.exposure() if self.is_dense else np.zeros((len(layout.rows), 0))
 
         def read(start, stop):
             rows = layout.rows[start:stop]
             chunk = transform(inputs.take(rows, axis=0)).astype(dtype, copy=False)
             sums[start] = np.einsum("i,ij->j", layout.events[start:stop], chunk)
             others = (column[start:stop, None] for column in columns.values())
-            return [chunk, layout.terms.varying[rows], *others]
+            return [chunk, layout.terms.varying[rows], *others, exposure[start:stop]]
 
         on_threads = partial(map_on_threads, n_threads=n_threads)
-        tiles = Tiles(read, len(layout.rows), self.tail_row + len(columns), dtype, on_threads)
+        tiles = Tiles(read, len(layout.rows), self.exposure_row + exposure.shape[1], dtype,
+                      on_threads)
         input_sums = sum([sums[start] for start in sorted(sums)], np.zeros(self.p))
         self.event_sums = np.append(input_sums, layout.event_sums)
         self.event_offset = layout.event_offset
@@ -320,7 +333,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         for j in range(H):
             for i in range(self.first_hazard):
                 at.gradient[j * self.unit_size + i] = -sums[i * H + j]
-        if self.by_cell:
+        if self.by_cell or self.is_dense:
             for i in range(self.first_hazard, self.unit_size):
                 at.gradient[i] = -sums[i + 1]
                 value -= sums[i + 1]
@@ -330,12 +343,18 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             for i in range(self.tiles.n_rows):
                 at.gradient[self.group_weight[j, i]] -= self.group_slope[j, i] * shared.expected[i]
         if H == 1:
-            value += self.event_offset
+            self.doubles.add_scaled(at.gradient, at.gradient, 1, &self.event_sums[0],
+                                    self.n_weights)
+            value += self.event_offset + self.event_term(at.weights)
+        return value
+
+    cdef double event_term(self, const double* weights) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef double value = self.doubles.dot(&self.event_sums[0], weights, self.n_weights)
+        if value != value:  # An interval without events may have a log hazard of minus infinity.
+            value = 0
             for i in range(self.n_weights):
-                # An interval without events may have a log hazard of minus infinity.
-                if self.event_sums[i] != 0:
-                    value += self.event_sums[i] * at.weights[i]
-                    at.gradient[i] += self.event_sums[i]
+                value += self.event_sums[i] * weights[i] if self.event_sums[i] != 0 else 0
         return value
 
     cdef double hazard_gradient(self, Common* shared, double* gradient) noexcept nogil:
@@ -398,7 +417,7 @@ cdef void prepare(SurvivalLikelihood model, const double* weights, Common* share
         for i in range(n_cells):
             shared.rate[j * n_cells + i] = log_hazard[i] - shared.peak[j]
     model.doubles.exp(shared.rate, model.n_tables * n)
-    for j in range(model.n_tables):
+    for j in range(0 if model.by_cell or model.is_dense else model.n_tables):
         model.doubles.multiply(shared.ends, shared.rate + j * n, &model.widths[0], n)
         fill_range_table(shared.table + j * model.table_size, shared.ends, n, model.n_levels)
     memset(shared.varying, 0, (model.n_varying + 1) * model.n_functions * sizeof(double))
@@ -423,13 +442,14 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
     cdef Common shared
     model.carve(at.scratch, &shared, model.tiles.n_rows)
     cdef double* per_row = shared.expansion.per_row
-    memset(lanes, 0, n_dense * SUM_BYTES)
+    memset(lanes, 0, (n_dense + model.is_dense * model.n) * SUM_BYTES)
     memset(sums + n_dense, 0, (model.n_sums - n_dense) * sizeof(double))
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
         row = tile * model.tiles.width
         filled = min(width, model.tiles.n_rows - row)
         simd.affine(risk, rows, shared.coefficients, p, H, width)
+        fetch(model.tiles, tile + 1)
         if model.offset_row >= 0:
             simd.add_scaled(risk, risk, 1, rows + model.offset_row * width, width)
         for j in range(model.n_grouped):
@@ -450,7 +470,10 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
             else:
                 if per_row != NULL:
                     copy_out(model, per_row + j, share + j * width if H > 1 else risk, row, filled)
-                sums[n_dense] += expect_events(model, &shared, tile, j, risk + j * width)
+                if model.is_dense:
+                    sums[p] += expect_densely(model, &shared, tile, risk, lanes + p * SUM_BYTES)
+                else:
+                    sums[n_dense] += expect_events(model, &shared, tile, j, risk + j * width)
                 if per_row != NULL and H == 1:
                     copy_out(model, per_row + 1, risk, row, filled)
             if filled < width:
@@ -462,6 +485,9 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
             simd.add_scaled(risk, risk, -1, share, H * width)
         simd.outer(lanes, rows, risk, p, H, width)
     simd.fold(sums, lanes, n_dense)
+    if model.is_dense:
+        simd.fold(sums + p + 1, lanes + p * SUM_BYTES, model.n)
+        model.doubles.multiply(sums + p + 1, sums + p + 1, shared.rate, model.n)
 
 
 cdef inline void add_scaled(double* total, double factor, const double* values,
@@ -479,48 +505,54 @@ cdef inline void copy_out(SurvivalLikelihood model, double* column, const floati
         column[model.source[first_row + r] * max(model.n_hidden, 2)] = values[r]
 
 
-cdef double bracket(SurvivalLikelihood model, Py_ssize_t tile, Py_ssize_t start, Py_ssize_t stop,
-                    floating* risk, const double* hazard) noexcept nogil:
-    """Scale bracketed rows' risks so that they have the gradient of ordinary censored rows.
+cdef inline double bracket(SurvivalLikelihood model, Py_ssize_t tile, floating* risk,
+                           const floating* hazard) noexcept nogil:
+    """Scale a tile's bracketed risks so that they have the gradient of ordinary censored rows.
 
     Return their log-likelihood, plus the expected events that the caller will then subtract.
     """
-    cdef Py_ssize_t r, size = stop - start, width = tile_width(model.tiles, tile)
-    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
-    cdef double[MOST_ROWS] weight, expected, survival, failure
-    cdef double m, value = 0
-    risk, hazard = risk + start, hazard + start
-    for r in range(size):
-        weight[r] = rows[model.weight_row * width + start + r] if model.weight_row >= 0 else 1
-        expected[r] = risk[r] * hazard[r]
+    cdef Py_ssize_t row = tile * model.tiles.width, width = tile_width(model.tiles, tile)
+    cdef Py_ssize_t start = max(model.first_bracketed - row, 0)
+    cdef Py_ssize_t count = min(width, model.tiles.n_rows - row) - start
+    cdef const floating* weight = NULL
+    if count <= 0:
+        return 0
     if model.weight_row >= 0:
-        for r in range(size):
-            expected[r] /= weight[r]
-    for r in range(size):
-        survival[r] = -expected[r]
-    model.doubles.exp(survival, size)
-    for r in range(size):
-        m = expected[r]
-        failure[r] = (1 - survival[r] if not m < FEW_EVENTS
-                      else m * (1 - m * (0.5 - m * (1.0 / 6 - m * (1.0 / 24 - m * (1.0 / 120))))))
-    for r in range(size):
-        risk[r] = <floating>(-risk[r] * survival[r] / failure[r])
-    for r in range(size):
-        value += risk[r] * hazard[r]
-    model.doubles.log(failure, size)
-    return value + model.doubles.dot(weight, failure, size)
+        weight = <floating*>tile_start(model.tiles, tile) + model.weight_row * width + start
+    return model.simd.bracket(risk + start, hazard + start, weight, count)
+
+
+cdef inline double expect_densely(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
+                                  floating* risk, char* lanes) noexcept nogil:
+    """Turn risks into expected events, add each interval's risk times exposure, and `bracket`."""
+    cdef Py_ssize_t s, k, low = model.n, stop = 0, width = tile_width(model.tiles, tile)
+    cdef floating[MOST_DENSE_INTERVALS + 1] rates
+    cdef floating* hazard = risk + model.tiles.width
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        low, stop = min(low, model.segments[s].head), max(stop, model.segments[s].tail + 1)
+    low = max(low, 0)
+    cdef const floating* exposure = (<floating*>tile_start(model.tiles, tile)
+                                     + (model.exposure_row + low) * width)
+    for k in range(low, stop):
+        rates[k] = <floating>shared.rate[k]
+    rates[stop] = 0  # the bias
+    model.simd.affine(hazard, exposure, &rates[low], stop - low, 1, width)
+    cdef double value = bracket(model, tile, risk, hazard)
+    model.simd.outer(lanes + low * SUM_BYTES, exposure, risk, stop - low, 1, width)
+    model.simd.multiply(risk, risk, hazard, width)
+    return value
 
 
 cdef inline double bracket_steady(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
                                   floating* risk) noexcept nogil:
     """Apply `bracket` to a tile whose effects do not vary. Its bracketed rows come last."""
-    cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile), start = width, stop = 0
+    cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile)
     cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
     cdef const floating* in_tail = rows + model.tail_row * width
     cdef const floating* in_head = rows + max(model.head_row, 0) * width
     cdef const Segment* segment
     cdef const double* table
-    cdef double[MOST_ROWS] hazard
+    cdef floating[MOST_ROWS] hazard
     cdef double before, head, tail
     for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
         segment = &model.segments[s]
@@ -531,10 +563,9 @@ cdef inline double bracket_steady(SurvivalLikelihood model, Common* shared, Py_s
         tail = shared.rate[segment.stratum * model.n + segment.tail]
         if model.head_row >= 0 and segment.head >= 0:
             head = shared.rate[segment.stratum * model.n + segment.head]
-        start, stop = min(start, segment.start), segment.start + segment.count
-        for r in range(segment.start, stop):
-            hazard[r] = before + tail * in_tail[r] + head * in_head[r]
-    return bracket(model, tile, start, stop, risk, hazard)
+        for r in range(segment.start, segment.start + segment.count):
+            hazard[r] = <floating>(before + tail * in_tail[r] + head * in_head[r])
+    return bracket(model, tile, risk, &hazard[0])
 
 
 cdef inline double expect_events(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
@@ -593,7 +624,6 @@ cdef void expect_varying(SurvivalLikelihood model, Common* shared, Py_ssize_t ti
     cdef floating* cell
     cdef const Segment* segment
     cdef floating rate
-    cdef double[MOST_ROWS] own_hazard
     cdef RowOutput expansion = shared.expansion[0]
     cdef Py_ssize_t first_row = tile * model.tiles.width
     cdef const Py_ssize_t* source = &model.source[first_row]
@@ -628,12 +658,12 @@ cdef void expect_varying(SurvivalLikelihood model, Common* shared, Py_ssize_t ti
                     hazard[r] += cell[r]
             else:
                 memset(cell + start, 0, segment.count * sizeof(floating))
-        if segment.is_bracketed:
-            for r in range(start, stop):
-                own_hazard[r] = hazard[r]
-                if expansion.per_row != NULL:
-                    expansion.per_row[2 * source[r]] = risk[r] * hazard[r]
-            sums[0] += bracket(model, tile, start, stop, risk, own_hazard)
+        for r in range(start, stop if segment.is_bracketed and expansion.per_row != NULL else 0):
+            expansion.per_row[2 * source[r]] = risk[r] * hazard[r]
+    sums[0] += bracket(model, tile, risk, hazard)
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment = &model.segments[s]
+        start, stop = segment.start, segment.start + segment.count
         for k in range(max(segment.head, 0), segment.tail + 1):
             sums[1 + segment.stratum * n + k] += simd.dot(
                 by_interval + k * width + start, risk + start, segment.count

@@ -16,6 +16,7 @@ from leapnet._survival.likelihood.exposure import interval_of
 cdef enum:
     MOST_TERMS = 24  # enough for a spread of hazards times a wait of REACH
     FEWEST_TIMES = 4  # for which a series is cheaper than an exponential each
+    TOGETHER = 16  # rows whose risks stay in the cache while their baseline is followed
 
 cdef double REACH = 2, PRECISION = 1e-15
 
@@ -39,14 +40,24 @@ cdef class Curves(RowHazard):
 
         With ``known`` results, only those that are NaN need be computed.
         """
-        cdef Py_ssize_t row
-        cdef bint may_expand = isinstance(reduction, Mean) and self.n > 1
+        cdef Py_ssize_t row = 0, n_times = times.shape[0]
         cdef const Py_ssize_t[::1] intervals = interval_of(times, np.asarray(self.edges))
-        result = self.prepare(times.shape[0], reduction)
+        result = self.prepare(n_times, reduction)
+        if not n_times:
+            return result
         result[...] = np.nan if known is None else known
+        cdef bint may_expand = isinstance(reduction, Mean) and self.n > 1
+        cdef bint has_crowds = n_times >= FEWEST_TIMES * (1 + np.count_nonzero(np.diff(intervals)))
+        cdef double* risks = NULL
+        if self.n > 1 == self.n_units and not (self.by_function.shape[2] or may_expand & has_crowds):
+            risks = self.allocate(min(self.n_rows, TOGETHER))
         with nogil:
-            for row in range(self.n_rows if times.shape[0] else 0):
-                self.trace(row, &times[0], &intervals[0], times.shape[0], may_expand)
+            while row < self.n_rows:
+                if risks != NULL:
+                    row += self.trace_together(row, risks, &times[0], &intervals[0], n_times)
+                else:
+                    self.trace(row, &times[0], &intervals[0], n_times, may_expand)
+                    row += 1
         return result
 
     def hazards(self, const double[::1] times, Reduction reduction not None, cause=None,
@@ -163,6 +174,26 @@ cdef class Curves(RowHazard):
                                         self.scratch)
             i += max(n_done, 1)
 
+    cdef Py_ssize_t trace_together(self, Py_ssize_t first, double* risks, const double* times,
+                                   const Py_ssize_t* intervals, Py_ssize_t n_times) noexcept nogil:
+        """Follow one baseline for the next rows with the same start, and return their number."""
+        cdef Py_ssize_t i, k, count = 0, most = min(self.n_rows - first, TOGETHER)
+        cdef double* out
+        while count < most and self.given[first + count] == self.given[first]:
+            self.load(first + count, 0)
+            memcpy(risks + count * self.padded, self.risk, self.n * sizeof(double))
+            count += 1
+        fill(self.risk, 1, self.n)
+        self.start(self.given[first])
+        for i in range(n_times):
+            self.set_log_survival(self.own, times[i], intervals[i])
+            for k in range(count):
+                out = &self.result[first + k, i, 0]
+                if isnan(out[0]):
+                    self.simd.multiply(self.work, risks + k * self.padded, self.own, self.n)
+                    self.reduction.take_exp(self.simd, self.work, self.n, out, self.scratch)
+        return count
+
     cdef Py_ssize_t by_series(self, const double* times, Py_ssize_t n_times,
                               double* means) noexcept nogil:
         """Write the mean survival at the first few times if that is cheap, and return how many.
@@ -221,38 +252,13 @@ cdef class Curves(RowHazard):
                         self.set_hazard(self.own, k, cause)
                     known = k
                 until = min(times[i], self.edges[k + 1]) if k + 1 < self.n_intervals else times[i]
-                self.add_piece(until - now)
+                self.simd.live_through(self.total, self.alive, self.hazard, self.own, until - now, n)
                 now = until
             if is_time and times[i] < now:
                 fill(self.work, times[i], n)
             else:
                 memcpy(self.work, self.total, n * sizeof(double))
             self.emit(row, i)
-
-    cdef void add_piece(self, double length) noexcept nogil:
-        cdef const double* hazard = self.hazard
-        cdef double* decay = self.work
-        cdef const double* own = self.own
-        cdef double* alive = self.alive
-        cdef double* total = self.total
-        cdef double spent, least, most, lived
-        cdef Py_ssize_t d, n = self.n
-        for d in range(n):
-            decay[d] = -length * hazard[d]
-        if n == 1:
-            decay[0] = exp(decay[0])
-        else:
-            self.simd.exp(decay, n)
-        # Two partial sums of the series bracket the time lived, and hold it to eleven digits where
-        # 1 - decay loses them. With no branch, the loop is vectorised.
-        for d in range(n):
-            spent = length * hazard[d]
-            least = length * (1 - 0.5 * spent)
-            most = least + length * (1.0 / 6) * spent * spent
-            lived = (1 - decay[d]) / hazard[d]
-            lived = lived if lived > least else least
-            total[d] += (most if most < lived else lived) * own[d] * alive[d]
-        multiply(self.simd, alive, alive, decay, n)
 
     cdef void set_medians(self, Py_ssize_t row) noexcept nogil:
         cdef Py_ssize_t d, k = 0, last = self.n_intervals - 1

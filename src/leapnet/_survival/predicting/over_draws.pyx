@@ -11,7 +11,6 @@ cdef enum:
     RUN = 256  # values added at a time
     BINS = 256  # into which a search for a quantile first sorts the values
     PROBES = 32  # values that set their range
-    COUNTED = 240  # bins counted at a time, in one byte
     MOST_QUANTILES = 2
 
 cdef double[RUN] ONES
@@ -94,27 +93,27 @@ cdef class Quantiles(Reduction):
 
     cdef void take(self, const Primitives* simd, double* values, Py_ssize_t n, double* out,
                    void* scratch) noexcept nogil:
-        self.interpolate(values, n, False, out, scratch)
+        self.interpolate(simd, values, n, False, out, scratch)
 
     cdef void take_exp(self, const Primitives* simd, double* logs, Py_ssize_t n, double* out,
                        void* scratch) noexcept nogil:
-        self.interpolate(logs, n, True, out, scratch)
+        self.interpolate(simd, logs, n, True, out, scratch)
 
-    cdef void interpolate(self, double* values, Py_ssize_t n, bint are_logs, double* out,
-                          void* scratch) noexcept nogil:
+    cdef void interpolate(self, const Primitives* simd, double* values, Py_ssize_t n, bint are_logs,
+                          double* out, void* scratch) noexcept nogil:
         cdef double* near = <double*>scratch
         cdef unsigned char* bins = <unsigned char*>(near + n)
         cdef Py_ssize_t q, rank, n_near, n_lower
         cdef double below, above, share
-        set_bins(bins, values, n)
+        set_bins(simd, bins, values, n)
         for q in range(self.count):
             rank = <Py_ssize_t>(self.probabilities[q] * (n - 1))
             share = self.probabilities[q] * (n - 1) - rank
-            n_lower, n_near = gather_bin(near, values, bins, n, rank)
+            n_lower, n_near = gather_bin(simd, near, values, bins, n, rank)
             below = above = select(near, n_near, rank - n_lower)
             if share > 0:
                 if rank + 1 == n_lower + n_near:
-                    n_lower, n_near = gather_bin(near, values, bins, n, rank + 1)
+                    n_lower, n_near = gather_bin(simd, near, values, bins, n, rank + 1)
                 above = select(near, n_near, rank + 1 - n_lower)
             if are_logs:
                 below, above = exp(below), exp(above)
@@ -129,7 +128,8 @@ cdef double mean(const Primitives* simd, const double* values, Py_ssize_t n) noe
     return total / n
 
 
-cdef void set_bins(unsigned char* bins, const double* values, Py_ssize_t n) noexcept nogil:
+cdef void set_bins(const Primitives* simd, unsigned char* bins, const double* values,
+                   Py_ssize_t n) noexcept nogil:
     """Number the values in their order. Odd ones crowd a bin, which only slows the search."""
     cdef double[PROBES] probes
     cdef double low, high
@@ -141,21 +141,17 @@ cdef void set_bins(unsigned char* bins, const double* values, Py_ssize_t n) noex
     cdef double scale = 0.5 * BINS / (high - low)
     if not 0 < scale < INFINITY:
         low, scale = 0, 1
-    cdef float place, top = BINS - 1, margin = 0.25 * BINS
-    for i in range(n):
-        place = <float>((values[i] - low) * scale) + margin
-        place = place if place > 0 else 0
-        bins[i] = <int>(place if place < top else top)
+    simd.set_bins(bins, values, low - 0.25 * BINS / scale, scale, n)
 
 
-cdef (Py_ssize_t, Py_ssize_t) gather_bin(double* near, const double* values,
+cdef (Py_ssize_t, Py_ssize_t) gather_bin(const Primitives* simd, double* near, const double* values,
                                          const unsigned char* bins, Py_ssize_t n,
                                          Py_ssize_t rank) noexcept nogil:
     """Copy out the bin that holds a rank, and return how many values are below it and in it."""
     cdef Py_ssize_t count, n_lower = 0, n_near = 0
     cdef int bin = 0, step = BINS // 2
     while step:
-        count = count_below(bins, n, bin + step)
+        count = simd.count_below(bins, bin + step, n)
         if count <= rank:
             bin, n_lower = bin + step, count
         step //= 2
@@ -165,21 +161,6 @@ cdef (Py_ssize_t, Py_ssize_t) gather_bin(double* near, const double* values,
         n_near += 1
         found = <const unsigned char*>memchr(found + 1, bin, n - (found + 1 - bins))
     return n_lower, n_near
-
-
-cdef inline Py_ssize_t count_below(const unsigned char* bins, Py_ssize_t n,
-                                   unsigned char limit) noexcept nogil:
-    cdef Py_ssize_t run, i, total = 0
-    cdef unsigned char count
-    for run in range(n // COUNTED):
-        count = 0
-        for i in range(COUNTED):
-            count += bins[run * COUNTED + i] < limit
-        total += count
-    count = 0
-    for i in range(n - n % COUNTED, n):
-        count += bins[i] < limit
-    return total + count
 
 
 cdef double select(double* values, Py_ssize_t n, Py_ssize_t rank) noexcept nogil:
