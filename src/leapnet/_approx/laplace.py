@@ -14,9 +14,10 @@ from leapnet._typing import Floats
 # Precisions are updated once Newton's step is within this many posterior standard deviations.
 _NEAR = 3.0
 _HYPERPRIOR_SWEEPS = 10
-# The likelihood's curvature is dear and changes slowly. In posterior sds: how far a search moves
-# on one curvature, and how far from the last one it may end.
+# The likelihood's curvature is dear and changes slowly. In posterior sds: how far a search always
+# moves on one curvature, and how far from the last one it may end.
 _STALE, _FRESH = 0.5, 1e-3
+_FORESEEN = 0.1
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,11 @@ class NewtonSearch:
         is_still = distance < max(self._tolerance, _FRESH) or fraction == 0
         is_fresh = self._moved < max(self._tolerance, _FRESH)
         self._moved += fraction * distance
-        if self._moved > _STALE or 0 < fraction < 1 or (is_still and not is_fresh):
+        # What is left of the gradient shows how well the curvature foresaw the step.
+        is_off = self._moved > _STALE and (
+            not gradient @ curvature.solve(gradient) < (_FORESEEN * distance) ** 2
+        )
+        if is_off or 0 < fraction < 1 or (is_still and not is_fresh):
             self._hessian, self._moved = self._cost.curvature(self._point), 0.0
         return Mode(
             self._point,

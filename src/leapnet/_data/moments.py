@@ -40,11 +40,14 @@ def weighted_gram(inputs: Floats, weights: Floats, n_threads: int = 1) -> Floats
 
 def weighted_quantiles(values: Floats, weight: Floats, probabilities: Any) -> Floats:
     """Return the smallest values at which the cumulative weight reaches each probability."""
-    order = np.argsort(values)
-    cumulative = np.cumsum(weight[order])
+    if (weight == weight[0]).all():  # Sorting is several times faster than finding the order.
+        ordered, cumulative = np.sort(values), np.arange(1, len(values) + 1) * float(weight[0])
+    else:
+        order = np.argsort(values)
+        ordered, cumulative = values[order], np.cumsum(weight[order])
     # The slack keeps an exact hit from depending on how the weights were rounded.
     targets = np.asarray(probabilities) * cumulative[-1] * (1 - 1e-12)
-    return values[order[np.searchsorted(cumulative, targets)]]
+    return ordered[np.searchsorted(cumulative, targets)]
 
 
 def coarsened(values: Floats, weight: Floats, most: int) -> tuple[Floats, Floats]:

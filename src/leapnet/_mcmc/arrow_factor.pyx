@@ -5,7 +5,6 @@ factors, and the small blocks of slopes or strata, cause no fill-in.
 """
 
 import numpy as np
-from scipy import sparse
 
 from libc.math cimport sqrt
 from libc.string cimport memcmp, memcpy, memset
@@ -18,15 +17,16 @@ cdef enum:
     GROUP = 5  # rows of the corner whose sums over the local weights are made together
 
 
-def filled(matrix, double most_work=np.inf):
-    """Return the pattern of a sparse matrix's factor below the diagonal, and the work to find it.
+def filled(places, Py_ssize_t size, double most_work=np.inf):
+    """Return where a sparse matrix's factor has entries below the diagonal, and the work to find it.
 
-    The pattern is None if that would be more than `most_work` multiplications.
+    `places` has the rows and columns of the matrix's entries. The factor's are `row * size + column`
+    in order, or None if they would take more than `most_work` multiplications.
     """
-    lower = sparse.csr_array(sparse.tril(matrix, -1))
-    cdef const Py_ssize_t[::1] starts = lower.indptr.astype(np.intp)
-    cdef const Py_ssize_t[::1] columns = lower.indices.astype(np.intp)
-    cdef Py_ssize_t i, j, entry, count = 0, size = lower.shape[0]
+    keys = np.sort(np.ravel_multi_index(places[:, places[0] > places[1]], (size or 1,) * 2))
+    cdef const Py_ssize_t[::1] starts = np.searchsorted(keys, np.arange(size + 1) * size)
+    cdef const Py_ssize_t[::1] columns = keys % (size or 1)
+    cdef Py_ssize_t i, j, entry, count = 0
     cdef Py_ssize_t[::1] parent = np.full(size, -1), seen = np.full(size, -1)
     cdef Py_ssize_t[::1] ends = np.zeros(size + 1, np.intp), found = np.zeros(0, np.intp)
     cdef double work = 0
@@ -47,8 +47,7 @@ def filled(matrix, double most_work=np.inf):
         ends[i + 1] = count
         if work > most_work:
             return None, work
-    entries = np.ones(count), np.asarray(found)[:count], np.asarray(ends)
-    return sparse.csr_array(entries, shape=lower.shape).sorted_indices(), work
+    return np.sort(np.repeat(np.arange(size) * size, np.diff(ends)) + found[:count]), work
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
@@ -63,7 +62,8 @@ cdef inline Py_ssize_t corner_stride(Py_ssize_t d) noexcept nogil:
 cdef class ArrowLayout:
     """The matrix of an `ArrowHint` among the corner and some `local` weights, for all chains.
 
-    `beside` is its (inside, weights) part against the other weights.
+    `beside` is its (inside, weights) part against the other weights: the start of each row, and the
+    entries' columns and values.
     """
 
     cdef readonly object order, starts, columns, matrix, tie_places, tie_sources, beside
@@ -78,13 +78,18 @@ cdef class ArrowLayout:
         place = np.full(n_weights, -1)
         place[self.order] = np.arange(d + n_local)
         border = checked(hint.border, (d, n_weights), "border")
-        rows = sparse.csr_array((hint.values, tuple(hint.places)), shape=(n_weights,) * 2)
-        rows = rows[self.order[d:]]
-        within = rows[:, self.order[d:]]
-        self.beside = sparse.csr_array((d + n_local, n_weights))
-        if np.any(place < 0):
-            self.beside = sparse.vstack([border, rows], format="csr").multiply(place < 0).tocsr()
-            self.beside.eliminate_zeros()
+        weights = np.arange(n_weights)[hint.places]
+        places, values = place[weights], checked(hint.values, weights[0].shape, "values")
+        is_beside, outside = (places[0] >= d) & (places[1] < 0), np.flatnonzero(place < 0)
+        rows, others = np.nonzero(border[:, outside])
+        beside = (np.append(rows, places[0, is_beside]),
+                  np.append(outside[others], weights[1, is_beside]),
+                  np.append(border[rows, outside[others]], values[is_beside]))
+        by_row = np.argsort(beside[0], kind="stable")
+        starts = np.searchsorted(beside[0][by_row], np.arange(d + n_local + 1))
+        self.beside = starts, beside[1][by_row], beside[2][by_row]
+        is_within = (places[0] >= places[1]) & (places[1] >= d)
+        places, values = places[:, is_within] - d, values[is_within]
 
         # Each pair of a tie, the later one first, with its place among the ties' matrices.
         pairs, first = [np.zeros((3, 0), np.intp)], 0
@@ -99,19 +104,20 @@ cdef class ArrowLayout:
         if np.any((low < d) != (high < d)):
             raise ValueError("Tied weights must lie in one part of the arrow.")
         is_local = low >= d
-        ties = (np.ones(is_local.sum()), (high[is_local] - d, low[is_local] - d))
-        pattern = filled(abs(within) + sparse.csr_array(ties, shape=within.shape))[0]
-        self.starts, self.columns = pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
-        row_of = np.repeat(np.arange(n_local), np.diff(self.starts))
-        entries = within[row_of, self.columns] if len(row_of) else []
+        keys = filled(np.hstack([places, [high[is_local] - d, low[is_local] - d]]), n_local)[0]
+        self.starts = np.searchsorted(keys, np.arange(n_local + 1) * n_local)
+        self.columns = keys % (n_local or 1)
+        # The entries below the diagonal, and then the diagonal of the corner and of the rest.
+        goal = np.where(places[0] > places[1], np.searchsorted(keys, np.dot([n_local, 1], places)),
+                        len(keys) + d + places[0])
         corner, cross = np.zeros((padded(d), corner_stride(d))), np.zeros((d, padded(n_local)))
         corner[:d, :d], cross[:, :n_local] = border[:, self.order[:d]], border[:, self.order[d:]]
-        parts = [corner, cross, entries, np.zeros(d)]
-        self.matrix = np.concatenate([*parts, within.diagonal()], axis=None)
+        entries = np.bincount(goal, values, len(keys) + d + n_local)
+        self.matrix = np.concatenate([corner, cross, entries], axis=None)
         before = corner.size + cross.size
-        entry = np.searchsorted(row_of * n_local + self.columns, (high - d) * n_local + low - d)
+        entry = np.searchsorted(keys, (high - d) * n_local + low - d)
         self.tie_places = np.select(
-            [high == low, is_local], [before + len(row_of) + low, before + entry],
+            [high == low, is_local], [before + len(keys) + low, before + entry],
             low * corner_stride(d) + high
         )
 
@@ -158,6 +164,21 @@ cdef class ArrowFactor:
         self.factorise(&new[0], noise)
         for row in range(inside.shape[0]):
             self.solve_transposed(&inside[row, 0])
+        result[:, self.order] = inside
+        return result
+
+    def solved(self, vectors, precisions, double noise):
+        """Return rows times the inverse, within the arrow. The other weights get zeros."""
+        cdef const double[::1] own = checked(precisions, (self.prior.n_precisions,), "precisions")
+        vectors = checked(vectors, (len(vectors), self.prior.n_weights), "vectors")
+        cdef double[:, ::1] inside = np.ascontiguousarray(vectors[:, self.order])
+        cdef Py_ssize_t row
+        if not self.is_for(&own[0], noise):
+            self.factorise(&own[0], noise)
+        for row in range(inside.shape[0]):
+            self.solve(&inside[row, 0])
+            self.solve_transposed(&inside[row, 0])
+        result = np.zeros(vectors.shape)
         result[:, self.order] = inside
         return result
 

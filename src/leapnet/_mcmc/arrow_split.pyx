@@ -5,9 +5,9 @@ its Cholesky factor times standard scores, so a new set of precisions costs one 
 Weights outside the arrow are held, and the Gaussian is conditional on them.
 
 Precisions move with the scores held, which nearly integrates the weights out. They either walk on
-a product of marginals, or are slice sampled along ellipses (Nishihara, Murray and Adams 2014). The
-remainder is the whole log posterior less the Gaussian and that product, so neither approximation
-can bias the chain.
+a product of marginals, or are slice sampled along ellipses (Nishihara, Murray and Adams 2014), or
+are reflected in their conditional. The remainder is the whole log posterior less the Gaussian and
+that product, so neither approximation can bias the chain.
 """
 
 import numpy as np
@@ -18,7 +18,14 @@ from libc.string cimport memcpy
 from leapnet._core.likelihood cimport Likelihood
 from leapnet._mcmc.arrow_factor cimport ArrowFactor
 from leapnet._mcmc.chain cimport Chain, Point
-from leapnet._mcmc.random cimport bitgen_t, exponential, gamma, normal, uniform
+from leapnet._mcmc.random cimport (
+    acceptance_probability,
+    bitgen_t,
+    exponential,
+    gamma,
+    normal,
+    uniform,
+)
 from leapnet._mcmc.split cimport Split
 
 from leapnet._core.likelihood import checked
@@ -29,6 +36,21 @@ cdef double LARGEST_SD = 1e40, FLOOR = LEAST_VARIANCE
 # A density that is the difference of terms larger than this has lost its digits.
 cdef double LARGEST_TERM = 1e12
 cdef int FRESH_TRIES = 2, MOST_TRIES = 40
+# Reflections would stick in a long tail, so slices still take some of the turns.
+cdef double REFLECTED_SHARE = 0.85, LEAN = -0.9, LEAST_CURVATURE = 0.5
+
+
+cdef struct Leaning:
+    double mean, sd
+
+
+cdef inline Leaning leaning(double low, double high, double score, double value) noexcept nogil:
+    """Return Adler's (1981) overrelaxed draw, given the log densities at -1, 1 and this score."""
+    cdef double slope = (high - low) / 2
+    cdef double curvature = 2 * ((high + low) / 2 + slope * score - value) / (score * score - 1)
+    if not curvature > LEAST_CURVATURE:
+        curvature = LEAST_CURVATURE
+    return Leaning(LEAN * score + (1 - LEAN) * slope / curvature, sqrt((1 - LEAN**2) / curvature))
 
 
 cdef class ArrowSplit(Split):
@@ -45,7 +67,7 @@ cdef class ArrowSplit(Split):
     cdef double* linear
     cdef double* work
     cdef double* trial_scales  # the values of `scale_weights` that the Gaussian is for
-    cdef bint has_noise
+    cdef bint has_noise, reflects
     cdef double* ellipse_work
 
     def __init__(self, Chain chain, hint, layout, ellipses, Py_ssize_t n_steps, double angle,
@@ -55,12 +77,12 @@ cdef class ArrowSplit(Split):
         cdef Py_ssize_t size = chain.n_weights, n_precisions = chain.prior.n_precisions
         self.scale_weights = np.arange(size)[hint.scale_weights]
         self.has_noise = hint.has_noise and len(hint.scale_weights)
+        self.reflects = hint.reflects
         self.trial_scales = self.allocate(len(hint.scale_weights))
         self.factor = ArrowFactor(layout, chain.prior)
         self.earlier = ArrowFactor(layout, chain.prior)
-        self.order, self.beside = layout.order, layout.beside.data
-        self.beside_starts = layout.beside.indptr.astype(np.intp)
-        self.beside_columns = layout.beside.indices.astype(np.intp)
+        self.order = layout.order
+        self.beside_starts, self.beside_columns, self.beside = layout.beside
         self.whole_linear = checked(hint.slope, (size,), "slope")[layout.order]
         nodes, typical, slopes = hint.drift
         self.drift_nodes = np.arange(n_precisions)[nodes]
@@ -196,7 +218,11 @@ cdef class ArrowSplit(Split):
         for i in range(self.ellipse_starts.shape[0] - 1):
             first = self.ellipse_starts[i]
             size = self.ellipse_starts[i + 1] - first
-            density = self.slice(first, size, root, density)
+            if (self.reflects and size == 1 and uniform(&self.chain.rng) < REFLECTED_SHARE
+                    and self.ellipse_nodes[first] < self.chain.prior.n_precisions):
+                density = self.reflect(first, root[0], density)
+            else:
+                density = self.slice(first, size, root, density)
             root += size * size
 
     cdef double slice(self, Py_ssize_t first, Py_ssize_t size, const double* root,
@@ -254,6 +280,37 @@ cdef class ArrowSplit(Split):
                 return value
         self.read_scales()
         return density
+
+    cdef double reflect(self, Py_ssize_t first, double spread, double density) noexcept nogil:
+        """Move one precision to the far side of its conditional; return the new log density.
+
+        The conditional is taken to be the Gaussian through the present point and two fixed ones.
+        """
+        cdef Py_ssize_t node = self.ellipse_nodes[first]
+        cdef double sd = 1 / sqrt(self.chain.precisions[node]), offset = self.ellipse_offsets[first]
+        cdef double here = (log(sd + offset) - self.ellipse_means[first]) / spread
+        cdef double at_here = density + log1p(offset / sd)
+        self.copy_precisions(self.proposed_precisions, self.chain.precisions)
+        cdef double low = self.try_score(first, spread, -1), high = self.try_score(first, spread, 1)
+        cdef Leaning forth = leaning(low, high, here, at_here)
+        cdef double noise = normal(&self.chain.rng), there = forth.mean + forth.sd * noise
+        cdef double at_there = self.try_score(first, spread, there)
+        cdef Leaning back = leaning(low, high, there, at_there)
+        cdef double gain = at_there - at_here + log(forth.sd / back.sd)
+        gain += 0.5 * (noise**2 - ((here - back.mean) / back.sd)**2)
+        if not uniform(&self.chain.rng) < acceptance_probability(gain):
+            return density
+        self.adopt(self.proposal)
+        return at_there - log1p(offset * sqrt(self.chain.precisions[node]))
+
+    cdef double try_score(self, Py_ssize_t first, double spread, double score) noexcept nogil:
+        """Return the log density of one precision's standard score on its ellipse."""
+        cdef double offset = self.ellipse_offsets[first]
+        cdef double sd = exp(self.ellipse_means[first] + spread * score) - offset
+        if not 1 / LARGEST_SD < sd < LARGEST_SD:
+            return NAN
+        self.proposed_precisions[self.ellipse_nodes[first]] = 1 / (sd * sd)
+        return self.try_scales() + log1p(offset / sd)
 
     cdef double try_scales(self) noexcept nogil:
         """Return the log density at the proposed precisions."""

@@ -92,6 +92,8 @@ class ArrowHint:
         Whether the first of them is log sigma. A and ``slope`` are then for a sigma of one.
     is_exact : bool
         Whether the likelihood is Gaussian. No precision then walks.
+    reflects : bool
+        Whether a precision that has an ellipse to itself is overrelaxed.
     """
 
     dense: Integers
@@ -110,6 +112,7 @@ class ArrowHint:
     scale_weights: Integers = field(default_factory=lambda: np.zeros(0, np.intp))
     has_noise: bool = False
     is_exact: bool = False
+    reflects: bool = False
 
 
 @option_class("split_hmc")

@@ -71,10 +71,12 @@ class Arrow:
     def sparse(self) -> Any:
         """Return the matrix in the order of the weights."""
         side = self.cross.reshape(self.local.size, len(self.dense))
-        places = np.arange(len(self.blocks) + 1)
-        blocks = sparse.bsr_array((self.blocks, places[:-1], places), shape=(len(side),) * 2)
-        order = np.argsort(np.append(self.dense, self.local))
-        return bordered(self.corner, side, blocks)[order][:, order]
+        own = np.arange(self.local.size).reshape(self.local.shape)
+        rows, columns = np.broadcast_arrays(own[:, :, None], own[:, None])
+        blocks = self.blocks.ravel(), (rows.ravel(), columns.ravel())
+        matrix = bordered(self.corner, side, sparse.coo_array(blocks, shape=(len(side),) * 2))
+        matrix.coords = tuple(np.append(self.dense, self.local)[each] for each in matrix.coords)
+        return matrix
 
     def without_negative_curvature(self) -> Self:
         """Return a nearby matrix that any positive diagonal makes positive definite."""
@@ -89,14 +91,17 @@ class Arrow:
         return replace(self, corner=corner, blocks=axes * values[:, None] @ axes.mT)
 
 
-def bordered(corner: Floats, side: Floats, rest: Any) -> Any:
-    """Return a sparse symmetric matrix, from its dense first columns and the rest."""
-    first, rest = np.vstack([corner, side]), sparse.coo_array(rest)
-    rows, columns = np.nonzero(first)
-    values, below, d = first[rows, columns], rows >= len(corner), len(corner)
-    places = (
-        np.concatenate([rows, columns[below], rest.row + d]),
-        np.concatenate([columns, rows[below], rest.col + d]),
-    )
-    values = np.concatenate([values, values[below], rest.data])
-    return sparse.csr_array((values, places), shape=(len(first),) * 2)
+def bordered(corner: Any, side: Any, rest: Any) -> Any:
+    """Return a symmetric matrix by coordinates, from its three parts, each dense or sparse."""
+    d, size = corner.shape[0], corner.shape[0] + side.shape[0]
+    (a, b, first), (c, e, second), (f, g, third) = map(_entries, (corner, side, rest))
+    places = np.concatenate([a, c + d, e, f + d]), np.concatenate([b, e, c + d, g + d])
+    return sparse.coo_array((np.concatenate([first, second, second, third]), places), (size, size))
+
+
+def _entries(matrix: Any) -> tuple[Integers, Integers, Floats]:
+    if sparse.issparse(matrix):
+        matrix = matrix.tocoo()
+        return matrix.row, matrix.col, matrix.data
+    rows, columns = np.nonzero(matrix)
+    return rows, columns, matrix[rows, columns]

@@ -9,25 +9,10 @@ from libc.math cimport INFINITY, NAN, fabs, fmax, fmin, isfinite, log10, sqrt
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy
 
+from leapnet._core.simd cimport Primitives, primitives
+
 # Well-mixed chains need a few lags. Past this many, one FFT is cheaper than more dot products.
 cdef Py_ssize_t DIRECT_LAGS = 96
-
-
-cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    # Separate sums let the compiler use vector registers without reordering any addition.
-    cdef double sums[8]
-    cdef double total = 0
-    cdef Py_ssize_t block, i
-    for i in range(8):
-        sums[i] = 0
-    for block in range(n // 8):
-        for i in range(8):
-            sums[i] += a[8 * block + i] * b[8 * block + i]
-    for i in range(n - n % 8, n):
-        total += a[i] * b[i]
-    for i in range(8):
-        total += sums[i]
-    return total
 
 
 cdef class Series:
@@ -35,12 +20,13 @@ cdef class Series:
 
     cdef Py_ssize_t n_halves, length, size
     cdef double[::1] values, ones, means, all_lags
+    cdef const Primitives* simd
     cdef bint has_all_lags
     cdef double within, pooled
 
     def __init__(self, Py_ssize_t n_halves, Py_ssize_t length):
         self.n_halves, self.length, self.size = n_halves, length, n_halves * length
-        self.values = np.empty(self.size)
+        self.simd, self.values = primitives(sizeof(double)), np.empty(self.size)
         self.ones = np.ones(length)
         self.means = np.empty(n_halves)
 
@@ -51,14 +37,15 @@ cdef class Series:
         cdef double mean, grand = 0, between = 0
         for half in range(self.n_halves):
             values = &self.values[half * n]
-            mean = dot(values, &self.ones[0], n) / n
+            mean = self.simd.dot(values, &self.ones[0], n) / n
             for i in range(n):
                 values[i] -= mean
             self.means[half] = mean
             grand += mean / self.n_halves
         for half in range(self.n_halves):
             between += (self.means[half] - grand) ** 2 / (self.n_halves - 1)
-        self.within = dot(&self.values[0], &self.values[0], self.size) / (self.size - self.n_halves)
+        self.within = self.simd.dot(&self.values[0], &self.values[0], self.size)
+        self.within /= self.size - self.n_halves
         self.pooled = self.within * (n - 1) / n + between
         self.has_all_lags = False
 
@@ -73,7 +60,8 @@ cdef class Series:
         cdef double total = 0
         if lag < DIRECT_LAGS:
             for half in range(self.n_halves):
-                total += dot(&self.values[half * n], &self.values[half * n + lag], n - lag)
+                total += self.simd.dot(&self.values[half * n], &self.values[half * n + lag],
+                                       n - lag)
         else:
             if not self.has_all_lags:
                 self.transform()

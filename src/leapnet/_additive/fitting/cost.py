@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from leapnet._additive.fitting.hessian import Hessian, Jacobian
-from leapnet._additive.likelihood import mean_expansion
+from leapnet._additive.likelihood import Expansion, mean_expansion
 from leapnet._additive.model import AdditiveModel
 from leapnet._approx.curvature import ArrowCurvature, Factorised, Matrix
 from leapnet._approx.gaussian import Gaussian
 from leapnet._approx.laplace import Laplace, NewtonSearch, fit_laplace
 from leapnet._core.likelihood import Likelihood
+from leapnet._threads import map_on_threads
 from leapnet._typing import Floats, Integers
 
 # Precisions start no higher than this: the data then set them from above, in a step or two.
 _WEAK_PRECISION = 10.0
 _PAIRS, _SKEW_STEP = 32, 0.02
+_MOST_HELD = 4  # expansions, each as long as the table
 
 
 class Cost:
@@ -53,6 +55,13 @@ class Cost:
         with np.errstate(over="ignore", invalid="ignore"):
             return -value, -self.coordinates.pull_back(gradient)
 
+    def mean_gradient(self, points: Floats) -> Floats:
+        """Return the cost's gradient, averaged over some points."""
+        self.n_passes += len(points)
+        kernel, weights = self._kernel(False), self.coordinates.weights(points) - self._origin
+        total = sum(kernel.evaluate(own, n_threads=self.n_threads)[1] for own in weights)
+        return -self.coordinates.pull_back(total / len(points))
+
     def curvature(self, point: Floats) -> Matrix:
         """Return the Hessian."""
         self.last_hessian = self.expand(point)[2]
@@ -81,8 +90,7 @@ class Cost:
         weights = self.coordinates.weights(point) - self._origin
         with np.errstate(over="ignore", invalid="ignore"):
             if weights.ndim == 2 and self.model.is_sum_over_rows:
-                each = (self.model.expand(kernel, own, None, self.n_threads) for own in weights)
-                value, gradient, rows = mean_expansion(each, len(weights))
+                value, gradient, rows = mean_expansion(self._each(kernel, weights), len(weights))
             else:
                 value, gradient, rows = self.model.expand(
                     kernel, weights, variances, self.n_threads
@@ -160,8 +168,17 @@ class Cost:
         )
 
     def release(self) -> None:
-        """Let go of the kernels, each of which holds a copy of the inputs."""
+        """Let go of the kernels and the Jacobian, each of which holds a copy of the inputs."""
         self._kernels.clear()
+        vars(self).pop("jacobian", None)
+
+    def _each(self, kernel: Likelihood, points: Floats) -> Iterator[Expansion]:
+        """Yield the expansions at some points, which threads make a few at a time."""
+        size = min(self.n_threads, kernel.n_blocks, _MOST_HELD)
+        expand = partial(self.model.expand, kernel, variances=None, n_threads=1)
+        for first in range(0, len(points), size):
+            some = points[first : first + size]
+            yield from map_on_threads(expand, some, size) if size > 1 else map(expand, some)
 
     def _averaged_over_points(
         self, mean: Floats, gaussian: Factorised
@@ -201,7 +218,7 @@ class Cost:
 
     def _kernel(self, by_cell: bool) -> Likelihood:
         if (by_cell := by_cell or self._needs_cells) not in self._kernels:
-            self.release()
+            self._kernels.clear()
             kernel = self.make_kernel("float64", by_cell=by_cell, n_threads=self.n_threads)
             self._kernels[by_cell] = kernel
         return self._kernels[by_cell]

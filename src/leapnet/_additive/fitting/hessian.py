@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from leapnet._additive.fitting.products import by_products
+from leapnet._additive.fitting.products import Products
 from leapnet._additive.likelihood import CellCurvature, RowCurvature
 from leapnet._additive.model import AdditiveModel
 from leapnet._approx.curvature import ArrowCurvature
@@ -81,6 +81,7 @@ class Jacobian:
         )
         self._stratum = rows.stratum_codes
         self._groups = None
+        self._products: Products | None = None
         if n_terms := rows.groups.shape[1]:
             places = (rows.groups + model.first_effects()).ravel()
             entries = rows.slopes.ravel(), places, np.arange(len(rows) + 1) * n_terms
@@ -92,7 +93,8 @@ class Jacobian:
         if self._model.is_sum_over_rows:
             dense, cross, indexed = self._summed(curvature)
         else:
-            dense, cross, indexed = by_products(self._model, self._groups, curvature)
+            self._products = self._products or Products(self._model, self._groups, curvature.order)
+            dense, cross, indexed = self._products.hessian(curvature, self._n_threads)
         return Hessian(self._narrow(self._narrow(dense).T), self._narrow(cross), indexed)
 
     def _summed(self, curvature: RowCurvature) -> tuple[Floats, Floats, Any]:
@@ -120,12 +122,12 @@ class Jacobian:
             indexed = sparse.bsr_array((blocks, places[:-1], places)).tocsr()
         if self._groups is not None:
             assert isinstance(curvature, CellCurvature)
-            groups = self._groups.T.tocsr()
-            weighted = groups.multiply(by_row).tocsr()
+            groups = self._members
+            entries = groups.data * by_row[groups.indices], groups.indices, groups.indptr
+            weighted = sparse.csr_array(entries, groups.shape)
             cross = np.vstack([cross, np.hstack([weighted @ inputs, groups @ timed])])
             mixed = groups @ self._in_strata(curvature.cells, slice(None))
-            parts = [[indexed, mixed.T], [mixed, weighted @ self._groups]]
-            indexed = sparse.block_array(parts, format="csr")
+            indexed = bordered(indexed, mixed, weighted @ self._groups).tocsr()
         if isinstance(curvature, CellCurvature) and curvature.outer is not None:
             assert curvature.coupled is not None
             own_dense, own_indexed = self._gradients(curvature.outer, curvature.coupled)
@@ -186,6 +188,11 @@ class Jacobian:
         """Tell whether an arrow's blocks are the baselines, and not groups."""
         baseline = self._model.coordinates.parameters[self._model.baseline.name]
         return bool(local.size and local[0, 0] == baseline.index[0, 0])
+
+    @cached_property
+    def _members(self) -> Any:
+        assert self._groups is not None
+        return self._groups.T.tocsr()
 
     @cached_property
     def _buffer(self) -> Floats:

@@ -8,53 +8,75 @@ from scipy import sparse
 from leapnet._additive.likelihood import CoupledCurvature
 from leapnet._additive.model import FEW_WEIGHTS, AdditiveModel
 from leapnet._memory import row_blocks
-from leapnet._typing import Floats
+from leapnet._model.arrow import bordered
+from leapnet._model.coordinates import as_dense
+from leapnet._threads import map_on_threads
+from leapnet._typing import Floats, Integers
 
-_BLOCK_VALUES = 1 << 18
+_BLOCK_VALUES = 1 << 16
 
 
-def by_products(
-    model: AdditiveModel, groups: Any, curvature: CoupledCurvature
-) -> tuple[Floats, Floats, Any]:
-    """Return its dense, cross and indexed parts. ``groups`` maps the effects to the rows.
+class Products:
+    """A model's columns in its curvatures' order. ``groups`` maps the effects to the rows.
 
     All groups meet one another too. Among the large terms that is left out, as in the sparse
     frailties of R's ``coxph``: it changes few directions, and would fill the matrix.
     """
-    order, layout, functions = curvature.order, model.layout, model.time_basis
-    inputs, varying = model.inputs[order], model.rows.varying[order]
-    # The products ignore a constant, which would only cost them digits.
-    inputs -= inputs[:: len(order) // 9 + 1].mean(axis=0)
-    groups = None if groups is None else groups[order]
-    n_cells, n_dense = model.n_cells if varying.size else 1, layout.varying.stop
 
-    def products(columns: Any, along: Floats | None = None) -> Floats:
-        result = np.zeros((columns.shape[1], layout.groups.stop))
-        for some in row_blocks(len(result), n_cells * len(order), at_least=8, size=_BLOCK_VALUES):
-            own = columns[:, some]
-            cells = curvature.times(own.toarray() if sparse.issparse(own) else own, along)
-            rows = cells.sum(axis=1) if varying.size else cells[:, 0]
-            result[some, layout.inputs] = rows @ inputs
-            if varying.size:
-                timed = (functions @ cells @ varying).mT
-                result[some, layout.varying] = timed.reshape(len(rows), -1)
-            if groups is not None:
-                result[some, layout.groups] = rows @ groups
-        return result
+    def __init__(self, model: AdditiveModel, groups: Any, order: Integers) -> None:
+        self._model, self._varying = model, model.rows.varying[order]
+        self._groups = None if groups is None else groups[order]
+        # The products ignore a constant, which would only cost them digits.
+        centre = model.inputs[order[:: len(order) // 9 + 1]].mean(axis=0)
+        self._inputs = np.empty(model.inputs.shape, order="F")
+        for rows in row_blocks(len(order), len(centre)):
+            self._inputs[rows] = model.inputs.take(order[rows], axis=0) - centre
 
-    top = np.empty((n_dense, layout.groups.stop))
-    top[layout.inputs] = products(inputs)
-    for k, function in enumerate(functions):
-        top[layout.varying][k :: len(functions)] = products(varying, function)
-    dense, cross = (top[:, :n_dense] + top[:, :n_dense].T) / 2, top[:, n_dense:].T
-    indexed: Any = np.zeros((layout.baseline.stop - n_dense,) * 2)
-    if groups is not None:
+    def hessian(
+        self, curvature: CoupledCurvature, n_threads: int = 1
+    ) -> tuple[Floats, Floats, Any]:
+        """Return its dense, cross and indexed parts."""
+        model, groups, layout = self._model, self._groups, self._model.layout
+        n_dense, functions = layout.varying.stop, model.time_basis
+        top = np.empty((n_dense, layout.groups.stop))
+        top[layout.inputs] = self._times(curvature, self._inputs, None, n_threads)
+        for k, function in enumerate(functions):
+            own = self._times(curvature, self._varying, function, n_threads)
+            top[layout.varying][k :: len(functions)] = own
+        dense, cross = (top[:, :n_dense] + top[:, :n_dense].T) / 2, top[:, n_dense:].T
+        among_cells = np.zeros((layout.baseline.stop - n_dense,) * 2)
+        if groups is None:
+            return dense, cross, among_cells
         sizes = np.array([block.size for block in model.terms.of_kind("groups")])
         is_few = np.repeat(sizes < FEW_WEIGHTS, sizes)
-        exact = products(groups[:, is_few].tocsc())[:, layout.groups]
-        exact[:, is_few] /= 2
-        half = sparse.eye_array(len(is_few), format="csc")[:, is_few] @ sparse.csr_array(exact)
-        many = groups @ sparse.diags_array(1.0 * ~is_few)
-        among = many.T.multiply(curvature.by_row) @ many + half + half.T
-        indexed = sparse.block_diag([indexed, among], format="csr")
-    return dense, cross, sparse.csr_array(indexed) if groups is not None else indexed
+        many = groups.copy()
+        many.data *= ~is_few[many.indices] * np.sqrt(curvature.by_row).repeat(len(sizes))
+        among = many.T @ many
+        if is_few.any():
+            exact = self._times(curvature, groups[:, is_few].tocsc(), None, n_threads)
+            exact = exact[:, layout.groups] / (1 + is_few)
+            half = sparse.eye_array(len(is_few), format="csc")[:, is_few] @ sparse.csr_array(exact)
+            among = among + half + half.T
+        side = np.zeros((len(is_few), len(among_cells)))
+        return dense, cross, bordered(among_cells, side, among).tocsr()
+
+    def _times(
+        self, curvature: CoupledCurvature, columns: Any, along: Floats | None, n_threads: int
+    ) -> Floats:
+        model, varying, layout = self._model, self._varying, self._model.layout
+        result = np.zeros((columns.shape[1], layout.groups.stop))
+
+        def store(some: slice) -> None:
+            cells = curvature.times(as_dense(columns[:, some]), along)
+            rows = cells.sum(axis=1) if varying.size else cells[:, 0]
+            result[some, layout.inputs] = rows @ self._inputs
+            if varying.size:
+                timed = (model.time_basis @ cells @ varying).mT
+                result[some, layout.varying] = timed.reshape(len(rows), -1)
+            if self._groups is not None:
+                result[some, layout.groups] = rows @ self._groups
+
+        width = len(varying) * (model.n_cells if varying.size else 1)
+        blocks = row_blocks(len(result), width, at_least=8, size=_BLOCK_VALUES)
+        map_on_threads(np.errstate(over="ignore", invalid="ignore")(store), blocks, n_threads)
+        return result

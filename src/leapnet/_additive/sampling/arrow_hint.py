@@ -16,15 +16,17 @@ _MANY_PRECISIONS, _LEAST_SHAPE_FOR_GIBBS = 10, 0.3
 
 
 def bare_hint(matrix: Any, slope: Floats, dense: Integers, parts: list[Integers]) -> ArrowHint:
-    """Return the hint for a sparse matrix, with nothing yet for the precisions' moves."""
-    entries, is_rest = matrix.tocoo(), np.ones(len(slope), dtype=bool)
-    is_rest[dense] = False
-    kept = is_rest[entries.row] & is_rest[entries.col]
+    """Return the hint for a matrix by coordinates, with nothing yet for the precisions' moves."""
+    places, place = np.array(matrix.coords, dtype=np.intp), np.full(len(slope), -1)
+    place[dense] = np.arange(len(dense))
+    border, is_dense = np.zeros((len(dense), len(slope))), place[places] >= 0
+    border[place[places[0, is_dense[0]]], places[1, is_dense[0]]] = matrix.data[is_dense[0]]
+    is_rest = ~is_dense.any(axis=0)
     return ArrowHint(
         dense=dense,
-        border=matrix[dense].toarray(),
-        places=np.array([entries.row[kept], entries.col[kept]], dtype=np.intp),
-        values=entries.data[kept],
+        border=border,
+        places=places[:, is_rest],
+        values=matrix.data[is_rest],
         parts=parts,
         diagonal=np.maximum(matrix.diagonal(), 0),
         slope=slope,
@@ -60,12 +62,14 @@ def _marginals(
     for node in range(parameters.n_precisions):
         own = np.flatnonzero((parameters.group == node) & (parameters.penalty > 0))
         if len(own) > 1 and np.isin(own, arrow.dense).all():
-            root = np.sqrt(parameters.penalty[own])
-            scaled = gaussian.inverse_root[:, own] * root
-            variances, axes = np.linalg.eigh(scaled.T @ scaled)
-            variances = np.maximum(variances, 1e-14 * variances[-1])
-            total[own], slope[own] = (
-                root**2 / variances,
-                root * (mode[own] * root @ axes) / variances,
-            )
+            root = gaussian.inverse_root[:, own]
+            total[own], slope[own] = along_axes(root.T @ root, mode[own], parameters.penalty[own])
     return np.maximum(total - prior, 0.0), slope
+
+
+def along_axes(covariance: Floats, mean: Floats, penalty: Floats) -> tuple[Floats, Floats]:
+    """Return a Gaussian's precisions and slopes, on axes that keep a penalty diagonal too."""
+    root = np.sqrt(penalty)
+    variances, axes = np.linalg.eigh(covariance * np.outer(root, root))
+    variances = np.maximum(variances, 1e-14 * variances[-1])
+    return penalty / variances, root * (mean * root @ axes) / variances

@@ -24,10 +24,13 @@ def partition(model: AdditiveModel, matrix: Any) -> tuple[Integers, list[Integer
     parts: list[Integers] = []
 
     def work(local: Integers, d: int) -> float:
-        pattern, within = filled(matrix[local][:, local], 4 * budget)
+        place = np.full(parameters.n_weights, -1)
+        place[local] = np.arange(len(local))
+        places = place[np.array(matrix.coords)]
+        pattern, within = filled(places[:, (places >= 0).all(axis=0)], len(local), 4 * budget)
         if pattern is None:
             return np.inf
-        return within + d * pattern.nnz + d**2 * (len(local) / 2 + d / 6) / _DENSE_SPEED
+        return within + d * len(pattern) + d**2 * (len(local) / 2 + d / 6) / _DENSE_SPEED
 
     # The finest factor is eliminated first, so that those which it lies within get no fill-in.
     for factor in sorted(factors, key=len, reverse=True):

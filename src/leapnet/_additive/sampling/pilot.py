@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.hessian import Hessian
-from leapnet._additive.sampling.arrow_hint import bare_hint, left_to_gibbs
+from leapnet._additive.sampling.arrow_hint import along_axes, bare_hint, left_to_gibbs
 from leapnet._additive.sampling.basis import ChainBasis
 from leapnet._additive.sampling.partition import partition
 from leapnet._additive.sampling.plan import AdditivePlan, Kernels
@@ -46,6 +46,8 @@ _MOST_ON_ELLIPSE, _FEW_ON_ELLIPSE = 8, 3
 # In sweeps for an effective draw. Past the first, longer stages follow while they are cheap. Past
 # the second, a draw takes several sweeps, up to a limit that is higher if they are cheap.
 _SLOW, _SLOWEST, _LONGEST_STAGE, _MOST_REPEATS = 4.0, 6.0, 3200, (8, 64)
+# An sd that many groups pin down this closely has a Gaussian conditional, and may be reflected.
+_NARROW, _SLOW_FOR_SLICES = 0.06, 2.5
 # In rows read, to which each pass adds some for all else that it does.
 _FREE_STAGE, _CHEAP_STAGE, _CHEAP_DRAW, _ROWS_OF_OVERHEAD = 1e6, 1e7, 2e5, 500
 
@@ -66,7 +68,7 @@ def piloted_plan(cost: Cost, dtype: str, seed: np.random.SeedSequence) -> Additi
         if work > (_CHEAP_STAGE if pilot.slowness > _SLOW else _FREE_STAGE * may_curve):
             break
         pilot.advance(n_sweeps, is_joint=True)
-    plan = pilot.plan(is_joint=True)
+    plan = pilot.plan(is_joint=True, may_reflect=True)
     most = np.clip(_CHEAP_DRAW // (pilot.passes * row_cost), *_MOST_REPEATS)
     if (repeats := int(min(math.ceil(pilot.slowness / _SLOWEST), most))) > 1:
         plan = replace(plan, steps=[Repeat(plan.steps, repeats)])
@@ -95,10 +97,11 @@ class _Pilot:
         gradient, matrix = self._expansion(weights[None])
         self.dense, self.parts = partition(model, matrix)
         self.dense = np.setdiff1d(self.dense, self.own)
-        self.hint = self._hint(matrix, gradient, weights[None])
         self.by_gibbs = left_to_gibbs(prior)
         self.moving = np.append(hyperprior.is_learnt, np.ones(len(self.own), dtype=bool))
         self.moving[self.by_gibbs] = False
+        self.walking = self._walking()
+        self.hint = self._hint(matrix, gradient, self.starts)
         self.has_offset = np.arange(len(self.moving)) < prior.n_precisions + bool(model.noise)
         for tie in prior.ties:
             self.has_offset[tie.odds] = False
@@ -108,7 +111,7 @@ class _Pilot:
         self.n_steps = 1 if self.is_exact else _FIRST_STEPS
         self.n_gradients, self.passes, self.slowness = 0, 1.0, 1.0
 
-    def plan(self, is_joint: bool) -> AdditivePlan:
+    def plan(self, is_joint: bool, may_reflect: bool = False) -> AdditivePlan:
         """Return the plan as it stands."""
 
         def root(own: Integers) -> Floats:
@@ -120,6 +123,8 @@ class _Pilot:
             for nodes in self._node_sets(part)
             for own in ([nodes] if is_joint else nodes[:, None])
         ]
+        is_narrow = all(each.root[0, 0] < _NARROW for each in ellipses if len(each.nodes) == 1)
+        reflects = may_reflect and is_narrow and self.slowness > _SLOW_FOR_SLICES
         steps: list[Step] = [SplitHMC(self.n_steps, _ANGLE)]
         if self.moving.any() or self.by_gibbs:
             steps.insert(0, Gibbs(precisions=self.by_gibbs if self.is_exact else True))
@@ -129,7 +134,7 @@ class _Pilot:
             steps.insert(0, Interweave(2))
         return AdditivePlan(
             basis=self.basis,
-            gaussian=replace(self.hint, ellipses=ellipses),
+            gaussian=replace(self.hint, ellipses=ellipses, reflects=reflects),
             starts=self.starts,
             scatter=np.zeros(self.basis.prior.n_weights),
             dtype=self.dtype,
@@ -168,7 +173,7 @@ class _Pilot:
             some = _spread(points, _EXPANSION_DRAWS)
             weights, precisions = np.split(some, [self.basis.prior.n_weights], axis=1)
             gradient, matrix = self._expansion(weights)
-            self.hint = self._hint(matrix, gradient, weights)
+            self.hint = self._hint(matrix, gradient, some)
             if is_joint and self.is_of_groups.any():
                 self.hint = self._with_drift(weights, precisions, gradient)
         has_settled = (self.mean - before) ** 2 <= 4 * variances
@@ -187,6 +192,7 @@ class _Pilot:
         is_main[: len(self.is_of_groups)] = self.is_of_groups
         for tie in prior.ties:
             is_held[tie.odds], is_main[tie.odds] = is_held[tie.nodes[0]], True
+        is_held[self.walking] = True
         moving = self.moving & ~np.pad(is_held, (0, len(self.own)))
         sets: list[Integers] = []
         for is_chosen, most in (~is_main, _FEW_ON_ELLIPSE), (is_main, _MOST_ON_ELLIPSE):
@@ -197,6 +203,35 @@ class _Pilot:
     def _expansion(self, points: Floats) -> tuple[Floats, Any]:
         gradient, hessian = self.cost.averaged_over(points)[1:]
         return gradient, _convex(self.cost, hessian)
+
+    def _walking(self) -> Integers:
+        """Return the precisions that need no ellipse: the Gaussian tells their marginals well."""
+        prior = self.basis.prior
+        is_free = self.moving[: prior.n_precisions] & (prior.ranks > 0) & (not self.is_exact)
+        outside = np.setdiff1d(np.flatnonzero(prior.penalty), self.dense)
+        is_free[np.append(self.group_nodes, prior.group[outside])] = False
+        return np.flatnonzero(is_free)
+
+    def _with_walk(self, hint: ArrowHint, points: Floats, gradient: Floats) -> ArrowHint:
+        """Return the hint with those marginals, given the typical values of all else."""
+        prior, curvature, slope = self.basis.prior, 0 * hint.slope, 0 * hint.slope
+        weights, precisions = np.split(points, [prior.n_weights], axis=1)
+        typical, noise, centre = (
+            np.median(precisions, axis=0),
+            self._noise(weights),
+            weights.mean(0),
+        )
+        factor = ArrowFactor(ArrowLayout(hint, self.parts[0], prior), Prior(prior))
+        pull = -gradient - prior.cost(centre, typical)[1]
+        mean = centre + factor.solved(pull[None], typical, noise)[0]
+        for node in self.walking:
+            own = np.flatnonzero((prior.group == node) & (prior.penalty > 0))
+            units = own[:, None] == np.arange(prior.n_weights)
+            covariance = factor.solved(units, typical, noise)[:, own]
+            if np.isfinite(covariance).all() and np.isfinite(mean).all():
+                curvature[own], slope[own] = along_axes(covariance, mean[own], prior.penalty[own])
+        curvature = np.maximum(curvature - prior.weight_precisions(typical), 0)
+        return replace(hint, walk_curvature=curvature, walk_slope=slope)
 
     def _with_drift(self, weights: Floats, precisions: Floats, gradient: Floats) -> ArrowHint:
         """Return the hint with a slope that follows the groups' sds, as the average slope does.
@@ -214,7 +249,7 @@ class _Pilot:
                 wider = typical.copy()
                 wider[node] /= _DRIFT_FACTOR
                 moved = centre + factor.rescaled(weights - centre, typical, wider, noise)
-                change = gradient - sum(self.cost.evaluate(each)[1] for each in moved) / len(moved)
+                change = gradient - self.cost.mean_gradient(moved)
                 nodes.append(node)
                 slopes.append(np.nan_to_num(change) / math.log((1 + _DRIFT_FACTOR) / 2))
         drift = Drift(np.array(nodes), typical[nodes], np.array(slopes))
@@ -227,21 +262,25 @@ class _Pilot:
             return 1.0
         return float(np.mean(1 / (np.exp(2 * weights[:, self.own[0]]) + LEAST_VARIANCE)))
 
-    def _hint(self, matrix: Any, gradient: Floats, weights: Floats) -> ArrowHint:
-        model, noise = self.cost.model, self._noise(weights)
+    def _hint(self, matrix: Any, gradient: Floats, points: Floats) -> ArrowHint:
+        model, weights = self.cost.model, points[:, : self.basis.prior.n_weights]
+        noise = self._noise(weights)
         slope = matrix @ weights.mean(axis=0) - gradient
         hint = bare_hint(matrix / noise, slope / noise, self.dense, self.parts)
         # Cox's likelihood, whose rows meet, cannot see a shift of all the predictors.
         is_level = (model.rows.slopes == 1).all(axis=0) & (not model.is_sum_over_rows)
-        return replace(
+        hint = replace(
             hint,
-            held_precisions=list(range(self.basis.prior.n_precisions)),
+            held_precisions=np.setdiff1d(
+                range(self.basis.prior.n_precisions), self.walking
+            ).tolist(),
             level_nodes=self.group_nodes[is_level].tolist(),
             scale_weights=self.own,
             has_noise=bool(model.noise),
             is_exact=self.is_exact,
             diagonal=hint.diagonal * noise,
         )
+        return self._with_walk(hint, points, gradient) if len(self.walking) else hint
 
 
 def _spread(points: Floats, count: int) -> Floats:

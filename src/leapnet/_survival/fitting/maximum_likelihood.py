@@ -7,7 +7,7 @@ import numpy as np
 
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.fitting.laplace import concluded
-from leapnet._additive.fitting.products import by_products
+from leapnet._additive.fitting.products import Products
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.gaussian import Estimate, Gaussian
 from leapnet._approx.optimize import bfgs, lbfgs, levenberg_marquardt, newton
@@ -41,6 +41,7 @@ class ProfileCost:
             self.events += np.bincount(model.exit_cells, model.information, n_rates)
         self._used, self._ones = np.flatnonzero(self.events), np.ones((len(model.rows), 1))
         self._recent = b"", np.zeros(0)
+        self._products: Products | None = None
         self._evaluated: tuple[bytes | None, float, Floats] = None, 0.0, np.zeros(0)
 
     def weights(self, point: Floats) -> Floats:
@@ -76,7 +77,8 @@ class ProfileCost:
             matrix = weighted_gram(model.inputs, rows.by_row)
             matrix -= weighted_gram(sums, 1 / self.events[used])
         else:
-            matrix = by_products(model, None, rows)[0]
+            self._products = self._products or Products(model, None, rows.order)
+            matrix = self._products.hessian(rows)[0]
         return self.basis.T @ matrix @ self.basis
 
 

@@ -1,5 +1,6 @@
 """The draws of a survival model's weights, laid out as the compiled curves read them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,12 @@ from leapnet._survival.likelihood.exposure import interval_of
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.predicting.baselines import Baselines, HazardTable
 from leapnet._survival.predicting.curves import Curves
+from leapnet._survival.predicting.interpolation import stand_ins
 from leapnet._survival.predicting.over_draws import Reduction
 from leapnet._typing import Floats
 
 _LEAST_LOG = -1e300
+_FEW_DRAWS = 200
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples' fractions are evenly spread.
 # The ends of the cells in which the standard score of a survivor's frailty is sought.
 _SCORES = np.linspace(-7, 5, 49)
@@ -39,10 +42,15 @@ class HazardDraws:
         self._varying = np.ascontiguousarray(varying)
 
     @property
+    def is_proportional(self) -> bool:
+        """Whether the hazard is one baseline times a risk that does not change with time."""
+        return self.n_units == 1 and not self._varying.size
+
+    @property
     def has_one_score(self) -> bool:
         """Whether the hazard is a baseline times the exponential of a sum over the inputs."""
-        is_simple = not (self._varying.size or self._model.rows.groups.shape[1])
-        return is_simple and self.n_units == 1 and self._model.span is None
+        has_groups = self._model.rows.groups.shape[1] > 0
+        return self.is_proportional and not has_groups and self._model.span is None
 
     def curves(
         self, rows: Rows, given: Floats, *, averaged: bool = False, shift: Floats | None = None
@@ -53,8 +61,24 @@ class HazardDraws:
         """
         log_risk = self._terms.of(rows)
         log_risk += self.survivors_shift(rows, given) if shift is None else shift
-        table = self.baselines.averaged if averaged else self.baselines.table
-        return self._curves(rows, log_risk, table(int(rows.stratum_codes[0])), given)
+        return self._curves(rows, log_risk, self._table(rows, averaged), given)
+
+    def summands(
+        self, rows: Rows, weight: Floats, given: Floats, size: int, averaged: bool
+    ) -> Iterator[tuple[Floats, Curves]]:
+        """Yield (rows, draws) weights and curves, so many at a time, that sum as these rows' do."""
+        log_risk, shares = self._terms.of(rows), weight[:, None]
+        log_risk += self.survivors_shift(rows, given)
+        if self.is_proportional and self.n_draws > 1 and (given == given[0]).all():
+            nodes, shares = stand_ins(log_risk[0], weight)
+            log_risk = nodes[None]
+        table = self._table(rows, averaged)
+        for some in np.split(np.arange(len(shares)), range(size, len(shares), size)):
+            yield shares[some], self._curves(rows.take(some), log_risk[:, some], table, given[some])
+
+    def rough_risks(self, rows: Rows) -> Floats:
+        """Return numbers that put the rows in about the order of their risks."""
+        return self._model.predictor(rows, self._draws.weights[0, :_FEW_DRAWS].mean(axis=0))
 
     def log_risks(self, rows: Rows, given: Floats) -> Floats:
         """Return (cells, rows, units, draws) log relative risks; one cell, unless effects vary."""
@@ -121,6 +145,10 @@ class HazardDraws:
         log_rates = self.baselines.log_hazards(0)[:, interval_of(times, self._model.edges)]
         shares = softmax(np.maximum(log_rates, _LEAST_LOG), axis=0)
         return np.einsum("jtd,jkd->ktd", shares, self.coef)
+
+    def _table(self, rows: Rows, averaged: bool) -> HazardTable:
+        table = self.baselines.averaged if averaged else self.baselines.table
+        return table(int(rows.stratum_codes[0]))
 
     def _by_function(self, rows: Rows) -> Floats:
         shape = len(self._model.time_basis), self.n_draws

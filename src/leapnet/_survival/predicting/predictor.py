@@ -155,13 +155,16 @@ class Predictor:
         """Return the (times, draws) weighted means of a quantity."""
         rows, weight, given = rows.merged(weight, given)
         ordered, positions = np.unique(times, return_inverse=True)
-        blocks = self._blocks(rows, len(ordered), all_draws)
+        order = np.lexsort((self.hazards.rough_risks(rows), given, rows.stratum_codes))
+        blocks = _within_strata(rows, order, _BLOCK_VALUES // self._values_per_row)
+        size = self._block_size(len(ordered), all_draws)
 
         def total(share: slice) -> Floats:
             result = np.zeros((len(ordered), self.n_draws))
             for part in blocks[share]:
-                curves = self.hazards.curves(rows.take(part), given[part], averaged=averaged)
-                result += np.tensordot(weight[part], quantity(curves, ordered, all_draws), 1)
+                own = rows.take(part), weight[part], given[part]
+                for shares, curves in self.hazards.summands(*own, size, averaged):
+                    result += np.einsum("rd,rtd->td", shares, quantity(curves, ordered, all_draws))
             return result
 
         n_shares = min(_SHARES, len(blocks), _SHARED_VALUES // (len(ordered) * self.n_draws) + 2)
@@ -238,12 +241,18 @@ class Predictor:
         return reduce(values)
 
     def _blocks(self, rows: Rows, n_times: int, reduce: Reduction) -> list[Integers]:
-        model, per_row = self._model, self.hazards.n_units * max(self.n_draws, _LEAST_DRAWS)
+        order = np.argsort(rows.stratum_codes, kind="stable")
+        return _within_strata(rows, order, self._block_size(n_times, reduce))
+
+    @property
+    def _values_per_row(self) -> int:
+        return self.hazards.n_units * max(self.n_draws, _LEAST_DRAWS)
+
+    def _block_size(self, n_times: int, reduce: Reduction) -> int:
+        model, per_row = self._model, self._values_per_row
         values = per_row * (1 + len(model.time_basis)) + n_times * reduce.width(self.n_draws)
         size = min(_BLOCK_VALUES // values, _BLOCK_STEPS // (per_row * (n_times + model.n_cells)))
-        order = np.argsort(rows.stratum_codes, kind="stable")
-        strata = np.split(order, np.flatnonzero(np.diff(rows.stratum_codes[order])) + 1)
-        return [own[part] for own in strata for part in row_blocks(len(own), 1, size=size)]
+        return max(size, 1)
 
     def _on_threads(self, work: Callable[[Any], Any], rows: Rows, parts: list[Any]) -> list[Any]:
         self.hazards.prepare(rows)
@@ -251,3 +260,8 @@ class Predictor:
             for stratum in strata.tolist():  # Or every thread would draw it.
                 self.hazards.baselines.table(stratum)
         return map_on_threads(np.errstate(over="ignore")(work), parts, self.n_threads)
+
+
+def _within_strata(rows: Rows, order: Integers, size: int) -> list[Integers]:
+    strata = np.split(order, np.flatnonzero(np.diff(rows.stratum_codes[order])) + 1)
+    return [own[part] for own in strata for part in row_blocks(len(own), 1, size=size)]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import pinvh
 from scipy.special import chdtrc
 
-from leapnet._additive.fitting.products import by_products
+from leapnet._additive.fitting.products import Products
 from leapnet._additive.formula.syntax import spelled
 from leapnet._additive.rows import Rows
 from leapnet._additive.uncertainty.clusters import cluster_sums
@@ -89,7 +89,8 @@ class _ScoreTest:
         failed = _failed_before(cox.outcome)
         timing = 1 + np.repeat(failed(sets.times), np.diff(sets.first_term))
         curvatures = [RiskSetCurvature(kernel, risk, timing**power) for power in range(3)]
-        plain, cross, square = (basis.T @ by_products(cox, None, c)[0] @ basis for c in curvatures)
+        products = Products(cox, None, sets.order)
+        plain, cross, square = (basis.T @ products.hessian(c)[0] @ basis for c in curvatures)
         observed = (cox.information * (1 + failed(cox.outcome.exit)))[sets.order]
         score = (observed - curvatures[1].expected[0, :n]) @ cox.inputs[sets.order] @ basis
         adjustment = cross @ pinvh(plain)
