@@ -82,7 +82,7 @@ def functions(model, weights, precisions):
     return np.concatenate(parts, axis=-1)
 
 
-def drift(family, structure, monkeypatch, steps=None, spoil=lambda prior: prior):
+def drift(family, structure, monkeypatch, steps=None, spoil=lambda prior: prior, **hinted):
     groups, sizes = STRUCTURES[structure]
     monkeypatch.setattr(module, "_PRIOR_SDS", dict.fromkeys(module._PRIOR_SDS, OWN_SD))
     if structure == "in turn":
@@ -102,6 +102,7 @@ def drift(family, structure, monkeypatch, steps=None, spoil=lambda prior: prior)
     first = simulate(np.random.default_rng(1))[0]
     plan = plan_sampling(first, "auto", "float64", np.random.SeedSequence(0), 1)
     assert list(map(len, plan.gaussian.parts)) == sizes
+    plan = replace(plan, gaussian=replace(plan.gaussian, **hinted))
 
     def replicate(rng):
         own, weights, precisions, law = simulate(rng)
@@ -137,6 +138,11 @@ def test_the_split_update_keeps_the_joint_distribution(family, structure, monkey
 @pytest.mark.parametrize("steps", GENERAL)
 def test_so_do_the_general_updates(steps, monkeypatch):
     assert drift("binomial", "correlated", monkeypatch, GENERAL[steps]) < LIMIT
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_so_does_the_reflection_of_an_sd(family, monkeypatch):
+    assert drift(family, "one", monkeypatch, reflects=True) < LIMIT
 
 
 def test_a_wrong_tail_is_caught(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import logsumexp
 
 from leapnet import SurvivalNetwork
+from leapnet._survival.predicting.interpolation import stand_ins
 from tests.kernels.term_twin import log_hazards, overlaps, row_log_likelihoods
 from tests.survival.trials import CAUSES, EVERYTHING, EXACT, VISITS, terms_of, trial
 
@@ -181,6 +182,32 @@ def test_a_contrast_is_a_difference_of_weighted_means_draw_by_draw(change, what)
     )
     columns = ("estimate", "lower", "upper", "p_greater")
     np.testing.assert_allclose([found[9, column] for column in columns], expected)
+
+
+@pytest.mark.parametrize("what", ["survival", "rmst", "hazard_ratio"])
+def test_a_few_risk_scores_stand_for_many_rows_in_a_contrast(what, monkeypatch):
+    sizes = []
+
+    def recorded(log_risk, weight):
+        nodes, weights = stand_ins(log_risk, weight)
+        sizes.append((len(log_risk), len(nodes)))
+        return nodes, weights
+
+    monkeypatch.setattr("leapnet._survival.predicting.hazard_draws.stand_ins", recorded)
+    monkeypatch.setattr("leapnet._survival.predicting.predictor._BLOCK_VALUES", 20 * 60)
+    model, table, sides = fitted("steady"), trial(600, seed=1, n_centres=4), []
+    for arm in "low", "high":
+        draws = drawn(model, table.assign(arm=arm), 9, what=what.removesuffix("_ratio"))
+        draws = np.log(draws) if what == "hazard_ratio" else draws
+        sides.append(np.average(draws.reshape(20, -1), axis=1, weights=table["count"]))
+    ends = np.quantile(sides[1] - sides[0], [0.5, 0.025, 0.975])
+    found = model.contrast(table, "arm", "low", "high", what=what, at=9, sample_weight="count")
+    np.testing.assert_allclose(
+        [found[9, column] for column in ("estimate", "lower", "upper")],
+        np.exp(ends) if what == "hazard_ratio" else ends,
+        atol=1e-8,
+    )
+    assert any(n_nodes < n_rows / 2 for n_rows, n_nodes in sizes)
 
 
 @pytest.mark.parametrize("has_formula", [False, True])

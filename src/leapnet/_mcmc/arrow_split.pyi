@@ -4,7 +4,7 @@ from leapnet._core.likelihood import Likelihood
 from leapnet._mcmc.arrow_factor import ArrowLayout
 from leapnet._mcmc.chain import Chain
 from leapnet._mcmc.split import Split
-from leapnet._mcmc.split_hmc import ArrowHint, Ellipse
+from leapnet._mcmc.split_hmc import ArrowHint, Ellipse, Float64Recheck
 from leapnet._model.noise import LEAST_VARIANCE as LEAST_VARIANCE
 
 class ArrowSplit(Split):
@@ -18,6 +18,7 @@ class ArrowSplit(Split):
         angle: float,
         fused: bool,
         guide: Likelihood,
+        recheck: Float64Recheck | None = None,
     ) -> None: ...
 
 class ExactArrow(ArrowSplit): ...

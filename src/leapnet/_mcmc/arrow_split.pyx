@@ -71,9 +71,9 @@ cdef class ArrowSplit(Split):
     cdef double* ellipse_work
 
     def __init__(self, Chain chain, hint, layout, ellipses, Py_ssize_t n_steps, double angle,
-                 bint fused, Likelihood guide not None):
+                 bint fused, Likelihood guide not None, recheck=None):
         super().__init__(chain, hint.walk_curvature, hint.walk_slope, n_steps, angle, fused, None,
-                         guide, held=hint.held_precisions)
+                         guide, hint.held_precisions, recheck)
         cdef Py_ssize_t size = chain.n_weights, n_precisions = chain.prior.n_precisions
         self.scale_weights = np.arange(size)[hint.scale_weights]
         self.has_noise = hint.has_noise and len(hint.scale_weights)

@@ -19,7 +19,9 @@ from leapnet._mcmc.random cimport acceptance_probability, normal, uniform
 from leapnet._core.likelihood import checked
 
 cdef enum:
-    MOST_WALKED = 10  # precisions in one proposal, on average
+    # Precisions in one proposal, on average. Few pass more often, if their marginals are not apart.
+    FEW_WALKED = 10
+    MOST_WALKED = 50
     COUPLING_STEPS = 4  # within each step that reads the data
     RETRIES = 2  # of a rough trajectory, each in steps a quarter as long
 
@@ -186,9 +188,12 @@ cdef class Split(Update):
     cdef void propose_precisions(self) noexcept nogil:
         cdef Py_ssize_t index, n_nodes = self.nodes.shape[0]
         cdef double* precision
+        cdef double count = FEW_WALKED
+        if n_nodes > FEW_WALKED:
+            count += (MOST_WALKED - FEW_WALKED) * uniform(&self.chain.rng)
         self.copy_precisions(self.proposed_precisions, self.chain.precisions)
         for index in range(n_nodes):
-            if n_nodes <= MOST_WALKED or uniform(&self.chain.rng) * n_nodes <= MOST_WALKED:
+            if n_nodes <= count or uniform(&self.chain.rng) * n_nodes <= count:
                 precision = self.proposed_precisions + self.nodes[index]
                 precision[0] = self.propose_precision(index, precision[0])
 

@@ -130,6 +130,7 @@ class SplitHMC(Sampler):
     def _compile(self, chain: Chain, compiler: Compiler) -> Update:
         target = compiler.target
         guide, motion = target.guide or target.likelihood, (self.n_steps, self.angle, self.fused)
+        recheck = target.hint(Float64Recheck)
         if (arrow := target.hint(ArrowHint)) is not None:
             if ArrowLayout not in compiler.shared:
                 layouts = [ArrowLayout(arrow, part, target.prior) for part in arrow.parts]
@@ -138,10 +139,9 @@ class SplitHMC(Sampler):
             # The last to move gives the statistics, so that is the largest.
             for k, layout in reversed(list(enumerate(compiler.shared[ArrowLayout]))):
                 own = [ellipse for ellipse in arrow.ellipses if ellipse.part == k]
-                updates.append(kind(chain, arrow, layout, own, *motion, guide))
+                updates.append(kind(chain, arrow, layout, own, *motion, guide, recheck))
             return loop.Sequence(chain, updates, 0, math.inf, 1)
         if (hint := target.hint(QuadraticHint)) is None:
             raise ValueError("These updates are for another target: this one has no Gaussian part.")
         coupling = (hint.coupling, hint.mode) if self.coupled else None
-        recheck = target.hint(Float64Recheck)
         return Split(chain, hint.diagonal, hint.slope, *motion, coupling, guide, (), recheck)

@@ -7,10 +7,10 @@ import numpy as np
 from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.sampling.arrow_hint import arrow_hint, left_to_gibbs
 from leapnet._additive.sampling.basis import ChainBasis
-from leapnet._additive.sampling.plan import AdditivePlan, adaptive_sweep, starts_about
-from leapnet._additive.sampling.trials import Candidate
+from leapnet._additive.sampling.plan import AdditivePlan, Kernels, adaptive_sweep, starts_about
+from leapnet._additive.sampling.trials import Candidate, in_float32
 from leapnet._approx.laplace import Laplace
-from leapnet._mcmc.split_hmc import SplitHMC
+from leapnet._mcmc.split_hmc import ArrowHint, SplitHMC
 from leapnet.samplers import Gibbs
 
 # Cheapest first: the steps, whether the precisions move within them, and the least acceptance.
@@ -22,6 +22,8 @@ _FALLBACK_STEPS = 40
 _MOST_GAIN = 2.0
 # With fewer rows of a likelihood that is not log-concave, the cheapest update sticks in its tail.
 _FEW_ROWS = 500
+# Past this, a Gibbs draw is not worth its factorisation where the cheapest update passes.
+_MANY_WEIGHTS = 120
 
 
 def arrow_plan(cost: Cost, fit: Laplace, dtype: str) -> AdditivePlan:
@@ -44,11 +46,15 @@ def arrow_plan(cost: Cost, fit: Laplace, dtype: str) -> AdditivePlan:
     )
 
 
-def arrow_candidates(plan: AdditivePlan, is_long_tailed: bool) -> list[Candidate]:
+def arrow_candidates(plan: AdditivePlan, kernels: Kernels, is_long_tailed: bool) -> list[Candidate]:
     """Return the split sweeps that are worth a trial here, cheapest first."""
-    model = plan.basis.model
+    model, plan = plan.basis.model, plan if is_long_tailed else in_float32(plan, kernels)
     is_fragile = not model.is_log_concave and len(model.rows) < _FEW_ROWS
-    return [
-        Candidate(replace(plan, steps=[Gibbs(), SplitHMC(n, fused=fused)], n_warmup=_WARMUP), least)
-        for n, fused, least in _OPTIONS[2 if is_long_tailed else int(is_fragile) :]
-    ]
+    assert isinstance(plan.gaussian, ArrowHint)
+    is_dear = len(plan.gaussian.dense) > _MANY_WEIGHTS and not plan.gaussian.held_precisions
+    candidates = []
+    for n_steps, fused, least in _OPTIONS[2 if is_long_tailed else int(is_fragile) :]:
+        split = SplitHMC(n_steps, fused=fused)
+        trial = replace(plan, steps=[split] if is_dear and fused else [Gibbs(), split])
+        candidates.append(Candidate(replace(trial, n_warmup=_WARMUP), least))
+    return candidates

@@ -39,7 +39,7 @@ def plan_sampling(
     kernels = Kernels(plan.basis, cost.make_kernel, n_threads)
     candidates: list[Candidate] = []
     if chosen is None and not is_rotated:
-        candidates = arrow_candidates(plan, is_long_tailed)
+        candidates = arrow_candidates(plan, kernels, is_long_tailed)
     elif chosen is None and is_diagonal and not is_long_tailed:
         candidates = rotated_candidates(plan, kernels)
     return first_that_mixes(candidates, plan, kernels, seed, n_threads)

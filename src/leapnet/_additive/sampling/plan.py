@@ -53,6 +53,10 @@ class Kernels:
             self._made[dtype] = MappedLikelihood(kernel, self._basis.to_kernel())
         return self._made[dtype]
 
+    def value(self, dtype: str, weights: Floats) -> float:
+        """Return the log-likelihood."""
+        return self[dtype].evaluate(weights, n_threads=self._n_threads)[0]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdditivePlan:

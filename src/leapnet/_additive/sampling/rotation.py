@@ -14,7 +14,7 @@ from leapnet._additive.fitting.cost import Cost
 from leapnet._additive.model import AdditiveModel
 from leapnet._additive.sampling.basis import ChainBasis
 from leapnet._additive.sampling.plan import AdditivePlan, Kernels, adaptive_sweep, starts_about
-from leapnet._additive.sampling.trials import Candidate
+from leapnet._additive.sampling.trials import Candidate, in_float32
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.laplace import Laplace
 from leapnet._data.passes import column_moment
@@ -33,11 +33,6 @@ _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
 _AMPLE_INFORMATION = 50
 # With fewer events than both of these, a split update sticks under weak priors after its trial.
 _FEW_EVENTS, _FEW_PER_INPUT = 30, 2
-# From so many inputs in all, a pass waits for memory, and float32 is over twice as fast.
-_MANY_VALUES = 100_000
-# The margin for close tests is a multiple of the spread of float32's errors over some draws. Past
-# the widest margin, too many would be repeated.
-_MARGIN_DRAWS, _MARGIN_SPREADS, _WIDEST_MARGIN = 8, 30, 0.2
 
 
 class _Option(NamedTuple):
@@ -125,8 +120,7 @@ def rotated_candidates(plan: AdditivePlan, kernels: Kernels) -> list[Candidate]:
     # An input's fourth moment is, for a rare category, about one over its share.
     on_rarest = total / column_moment(model.inputs, model.weight, 4).max(initial=1.0)
     is_ample = total >= _AMPLE_INFORMATION * model.parameters.n_weights
-    is_large = plan.dtype == "float64" and model.inputs.size >= _MANY_VALUES
-    plan = replace(plan, n_warmup=_WARMUP, margin=_margin(plan, kernels) if is_large else 0.0)
+    plan = replace(in_float32(plan, kernels), n_warmup=_WARMUP)
     candidates, is_coupled = [], bool(model.n_inputs) and model.baseline_shape[1] > 1
     # With no baseline in the chain, the Gaussian is as close on half the information.
     per_input = total / max(model.n_inputs, 1) * (1 if model.is_sum_over_rows else 2)
@@ -136,17 +130,6 @@ def rotated_candidates(plan: AdditivePlan, kernels: Kernels) -> list[Candidate]:
             trial = replace(plan, steps=[split] if is_ample and fused else [Gibbs(), split])
             candidates.append(Candidate(trial, least_acceptance, _MOST_AUTOCORRELATION))
     return candidates
-
-
-def _margin(plan: AdditivePlan, kernels: Kernels) -> float:
-    """Return a wide bound on float32's error in a log ratio, or zero if that is too wide."""
-    start, rng = plan.target_from(kernels).start, np.random.default_rng(0)
-    errors = [
-        kernels["float32"].evaluate(weights)[0] - kernels["float64"].evaluate(weights)[0]
-        for weights in (start(rng).weights for _ in range(_MARGIN_DRAWS))
-    ]
-    margin = _MARGIN_SPREADS * (max(errors) - min(errors))
-    return margin if np.isfinite(errors).all() and margin < _WIDEST_MARGIN else 0.0
 
 
 def _diagonalise(penalty: Floats, curvature: Floats, precision: Floats) -> tuple[Floats, Floats]:

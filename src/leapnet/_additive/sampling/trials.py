@@ -24,6 +24,11 @@ _SWEEPS_FOR_AUTOCORRELATION = 50
 # So many sds out, the log posterior must have fallen by this share of the Gaussian's fall.
 _PROBE_SDS, _LEAST_DROP = 4.0, 0.6
 _PROBED_ROWS, _LEAST_PROBED_VARIANCE = 4, 0.2
+# From so many inputs in all, a pass waits for memory, and float32 is over twice as fast.
+_MANY_VALUES = 100_000
+# The margin for close tests is a multiple of the spread of float32's errors over some draws. Past
+# the widest margin, too many would be repeated.
+_MARGIN_DRAWS, _MARGIN_SPREADS, _WIDEST_MARGIN = 8, 30, 0.2
 
 
 class Candidate(NamedTuple):
@@ -73,6 +78,20 @@ def run_briefly(
         n_threads=n_threads,
     )
     return sweep.run(n_draws), sweep.n_gradients
+
+
+def in_float32(plan: AdditivePlan, kernels: Kernels) -> AdditivePlan:
+    """For a large table, return the plan with a wide bound on float32's error in a log ratio."""
+    if plan.dtype != "float64" or plan.basis.model.inputs.size < _MANY_VALUES:
+        return plan
+    start, rng = plan.target_from(kernels).start, np.random.default_rng(0)
+    errors = [
+        kernels.value("float32", weights) - kernels.value("float64", weights)
+        for weights in (start(rng).weights for _ in range(_MARGIN_DRAWS))
+    ]
+    margin = _MARGIN_SPREADS * (max(errors) - min(errors))
+    is_sound = np.isfinite(errors).all() and margin < _WIDEST_MARGIN
+    return replace(plan, margin=margin) if is_sound else plan
 
 
 def has_long_tail(cost: Cost, fit: Laplace) -> bool:
