@@ -21,9 +21,21 @@ def test_support_matches_its_file():
     assert "Vanderbilt" in data.DESCR
 
 
+def test_every_table_is_read_as_pandas_reads_it_and_has_a_credit():
+    files = [f for f in resources.files("leapnet.datasets").iterdir() if f.name.endswith(".csv")]
+    assert len(files) == 15
+    for file in files:
+        name = file.name.removesuffix(".csv")
+        pd.testing.assert_frame_equal(datasets.load_table(name, as_frame=True), pd.read_csv(file))
+        assert f'``"{name}"``' in datasets.load_table.__doc__
+    with pytest.raises(ValueError, match=r"one of .*'colon'.* not 'lung'"):
+        datasets.load_table("lung")
+
+
 def test_loaders_need_no_pandas(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     assert datasets.load_support(1).data.shape == (1, 31)
+    assert set(datasets.load_table("colon")["rx"]) == {"Obs", "Lev", "Lev+5FU"}
     data = datasets.load_sleepstudy()
     assert len(set(data.task)) == 18
     # The design is balanced, so least squares gives lme4's fixed effects.

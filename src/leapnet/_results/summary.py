@@ -130,7 +130,8 @@ class Summary:
             cells = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
             lines.append("  ".join([row[0] + gaps[0], *cells]).rstrip())
         if notes := self._paragraphs():
-            lines += ["", *(textwrap.fill(_printable(note), _NOTE_WIDTH) for note in notes)]
+            wrapper = textwrap.TextWrapper(_NOTE_WIDTH, break_on_hyphens=False)
+            lines += ["", *(wrapper.fill(_printable(note)) for note in notes)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

@@ -193,6 +193,6 @@ def robust_note(cluster: Integers, weight: Floats, has_prior: bool) -> str:
     units = "independent rows" if count == len(cluster) else "clusters"
     note = f"Intervals are robust, from the sandwich variance over {count:,} {units}"
     note += ", to which the posterior is rescaled." if has_prior else "."
-    return note + " The weights are sampling weights: their scale is no matter." * bool(
+    return note + " The weights are sampling weights: their scale does not matter." * bool(
         np.ptp(weight)
     )

@@ -1,4 +1,4 @@
-"""The README's picture. `--output docs` replaces the committed one."""
+"""The picture of effects in docs/formulas.md. `--output docs` replaces the committed one."""
 
 import argparse
 from pathlib import Path
