@@ -33,11 +33,11 @@ plugins:
 
 nav:
   - index.md
-  - Starting: [choosing.md, coming-from.md]
-  - Guides: [trial.md, observational.md, prognosis.md, mixed.md, regression.md, multitask.md, long-runs.md, density.md]
-  - Survival: [survival.md, formulas.md, outcomes.md, states.md, metrics.md]
-  - Networks: [networks.md, smc.md]
-  - Every model: [data.md, saving.md, priors.md, diagnostics.md, plots.md, sweep.md]
+  - Starting: [choosing.md, coming-from.md, data.md]
+  - Times to an event: [trial.md, observational.md, prognosis.md, outcomes.md, states.md]
+  - Other outcomes: [mixed.md, regression.md, multitask.md]
+  - Running a fit: [diagnostics.md, long-runs.md, saving.md, density.md]
+  - Looking up: [formulas.md, priors.md, plots.md, survival.md, networks.md]
   - Figures: [performance.md, accuracy.md]
   - API reference:
       - reference/survival.md

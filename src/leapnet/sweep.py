@@ -54,6 +54,28 @@ def density_target(
     DensityTarget
         ``check_gradient()`` tests the gradient, and ``fitted(draws)`` gives a summary, a verdict
         on the chains and export to ArviZ.
+
+    Notes
+    -----
+    A subclass of ``LogDensity`` runs without the GIL, on several threads at once, so ``evaluate``
+    must not write to the instance:
+
+        from leapnet.density cimport LogDensity
+
+        cdef class Normal(LogDensity):
+            cdef double evaluate(
+                self, const double* x, double* gradient, Py_ssize_t size
+            ) noexcept nogil:
+                cdef Py_ssize_t i
+                cdef double value = 0
+                for i in range(size):
+                    gradient[i] = -x[i]
+                    value -= x[i] * x[i] / 2
+                return value
+
+    Build it with ``cythonize -i own.pyx``, and pass ``own.Normal()``. If leapnet is an editable
+    install, add its ``src`` folder to Cython's ``include_path``. Any sampler takes such a target,
+    but for ``HMC`` with ``n_batches``.
     """
 
     def draw_point(rng: np.random.Generator) -> Floats:

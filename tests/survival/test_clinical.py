@@ -300,3 +300,12 @@ def test_answers_past_the_follow_up_are_flagged():
     assert (model.predict_median(late) == np.inf).all()
     lower, upper = model.median_interval(late)
     assert (lower <= table.time.max()).all() and (upper == np.inf).all()
+
+
+def test_a_newcomers_slips_get_their_remedies():
+    veteran = read("veteran")
+    with pytest.raises(ValueError, match="write formula='karno'"):
+        SurvivalNetwork("karno").fit(veteran, **STATUS)
+    model = fit(veteran, "karno", method="ml")
+    with pytest.raises(TypeError, match=r"Column 'karno' of X .* For a single row, write \[60\]"):
+        model.predict({"karno": 60})

@@ -247,6 +247,12 @@ def _length(data: Any, role: str) -> int:
 def _open(data: Any, title: str) -> tuple[Any, list[Any] | None, int]:
     """Return something to take columns from, their keys (None for an array) and the length."""
     if _is_mapping(data):
+        for key, column in data.items():
+            if np.isscalar(column):
+                raise TypeError(
+                    f"Column {key!r} of {title} must hold one value per row, not {column!r}. "
+                    f"For a single row, write [{column!r}]."
+                )
         check_aligned(**{str(key): column for key, column in data.items()})
         return data, list(data), max((_length(v, str(k)) for k, v in data.items()), default=0)
     if not isinstance(data, np.ndarray | list | tuple):

@@ -1,4 +1,9 @@
-"""Numbers that are not what they seem: codes for "missing", misread separators, gross errors."""
+"""Numbers that are not what they seem: codes for "missing", misread separators, gross errors.
+
+A number is taken for a code only if it looks like one, lies at an end of its column, and stands
+further apart than even a heavily skewed column would leave it. In new rows, a code is refused if it
+lies four training ranges outside the training values, or is negative where none was.
+"""
 
 from collections.abc import Sequence
 

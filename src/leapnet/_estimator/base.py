@@ -47,6 +47,28 @@ class Estimator(BaseEstimator):
             need. Only its owner can read such a file.
         n_draws : int, optional
             Keep at most so many draws of each chain, evenly spaced.
+
+        Notes
+        -----
+        Without ``data``, the file keeps the names of columns, their means and spreads, means of
+        bins of about five rows or more, and the labels of categories, strata, groups and tasks. A
+        row with a large weight can fill a bin alone. A survival model also keeps its baselines, its
+        intervals' edges and totals, and the last time. With hundreds of strata it leaves the
+        baselines out, so that curves need ``data=True``. A network keeps its inputs' rank
+        correlations, and a multitask model each task's posterior and size.
+
+        Such a file is still private to its owner (mode 600) if its estimates tell of single rows:
+
+        - A group, stratum or task has under 5 subjects or rows, or a task too few rows for its
+          inputs.
+        - A network has about as many inputs as rows, or a level that one row alone has.
+        - A survival model has under 50 subjects, or under 5 for each input or interval.
+        - One or two subjects decide a survival coefficient, as those of a rare level do.
+        - A multitask model has occasions.
+
+        Under ``standardize`` or ``whiten``, a multitask model with a task of one row needs
+        ``data=True``. A symbolic link is followed, and other hard links keep the old content. A
+        thinned model keeps the verdict on its whole run.
         """
         check_is_fitted(self)
         if not isinstance(data, bool | np.bool_):

@@ -48,6 +48,19 @@ class ArvizExport:
         -------
         xarray.DataTree
             With the groups ``posterior``, ``log_likelihood`` and, for MCMC, ``sample_stats``.
+
+        Notes
+        -----
+        The log-likelihood takes 8 bytes for each row and draw. It has all its constants, in your
+        units, so models of the same rows can be compared. Survival models must share
+        ``exposure="exact"``, or else their intervals. Rows are in training order, and subjects in
+        the order of their labels. A network also exports ``observed_data`` and
+        ``posterior_predictive``.
+
+        A slash or a control character in a variable's name becomes ``_``, and its ``long_name``
+        keeps the original. ``sample_stats`` has ``acceptance_rate``, ``n_steps`` and
+        ``total_log_likelihood``. Laplace and variational draws are independent, so their R-hat and
+        ESS say nothing of the approximation.
         """
         return arviz.as_datatree(self._groups(log_likelihood, needs="xarray"))
 

@@ -59,6 +59,12 @@ class Sweep:
     chains : list
         Each has ``weights``, ``precisions`` and ``noise`` to read or change in place, its
         generator ``rng``, its ``iteration`` and a method ``log_likelihood()``.
+
+    Notes
+    -----
+    Chains and draws are on the prior's scale. If an update raises, the chains go back to a recent
+    whole sweep. A sweep with Python in it runs its chains in turn, and cannot be saved or
+    checkpointed as an estimator's ``sampler``.
     """
 
     def __init__(

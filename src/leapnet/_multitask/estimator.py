@@ -143,6 +143,34 @@ class MultitaskRegressor(MultitaskPredictions):
     n_hidden_, n_iter_ : int
     converged_ : bool
 
+    Notes
+    -----
+    **Against lme4.** ``method="empirical_bayes"`` gives the estimates of ``REML=FALSE``, with
+    standard errors near REML's and Satterthwaite's degrees of freedom. ``(a | g)`` is
+    ``random=["a"]``, ``0 +`` is ``fit_intercept=False``, ``+ (1 | week)`` is ``occasion="week"``,
+    and ``re.form=NA`` is ``population=True``. There may be 5,000 occasions and 7,000 shared
+    parameters.
+
+    **The defaults.** If every task has the same inputs and no more rows than coefficients, "auto"
+    leaves out enough units to measure the noise by. ``method="auto"`` samples up to 300 tasks if
+    there are under ten rows for each variance and covariance. ``standardize`` removes the effects
+    of inputs that are constant within tasks. ``whiten`` suits only tasks with many rows and similar
+    inputs.
+
+    **Optima.** Tanh units, or fewer units than inputs, can leave local optima. In doubt, raise
+    ``n_init`` and compare ``start_log_likelihoods_``. An exact fit has no optimum, so the noise sd
+    is kept above a millionth of the target's, with a warning.
+
+    **Sampling.** For a target of unit sd and whitened inputs, the population's coefficients are
+    normal with sd 10. A half-t with 3 degrees of freedom and scale 2.5 is on the noise sd, on the
+    intercept's sd between tasks, and on the root of the slopes' summed variances. Tiny spreads, in
+    which chains would stick, are discounted. Predictions use up to 2,500 draws a chain, and LOO
+    leaves out whole tasks.
+
+    **Pipelines.** Pass the column of tasks through with ``set_output(transform="pandas")``, and fit
+    with ``multitaskregressor__task="store"``. An array of labels needs scikit-learn's
+    ``enable_metadata_routing``, and fails with named scorers and ``permutation_importance``.
+
     Examples
     --------
     >>> from leapnet.datasets import load_sleepstudy

@@ -180,6 +180,46 @@ class NetworkRegressor(RegressorMixin, RealTargetEstimator):
         For real targets.
     df_, dispersion_ : float or (targets,) ndarray
         For "student" and for "negative_binomial".
+
+    Notes
+    -----
+    These hold for the other networks too.
+
+    **Weights.** ``posterior_`` and ``weights_`` have "input_weights" (input, unit),
+    "hidden_biases", "hidden_weights_2" and so on, "output_weights" (unit, output) and
+    "output_biases". Some models add "direct_weights", "noise_weights" and "noise_biases". They are
+    in the user's units, and the precisions on the prior's scale. For counts and under "lognormal",
+    ``n_hidden="auto"`` takes very skewed inputs to a log scale, to which their weights refer.
+
+    **Noise that depends on the inputs.** Its scale can vary 13,000-fold, or only 20-fold if over 1%
+    of the rows are copies, around which it would vanish. Student's t discounts a long tail, so
+    under "gaussian" predictions are moved by a multiple of each row's scale, until the fitted means
+    add up to the targets. "student" does not do that, and misses the mean of a skewed target. Under
+    "lognormal", means and variances are those of a Gaussian on the log scale.
+
+    **Point estimates.** ``weight_decay`` is ``alpha`` in scikit-learn's ``Ridge``, on standardised
+    data. If ``prior`` fixes every precision and the noise, "map" finds its mode. Of any other
+    prior, "map" and "ml" read only ``full_noise``. Wald intervals ignore the doubt about the noise.
+    "gpe" and "fpe" need no refits, but choose far too little decay when a network can separate the
+    classes. Pruning does not merge single levels of a category. Wald intervals, "obs", "gpe",
+    Gauss-Newton steps and a full covariance take up to 3,000 weights.
+
+    **Laplace.** Predictions use the network's tangent at the mode. ``log_evidence_`` is conditional
+    on the precisions, and counts the mirror images of the mode. The Gaussian does not see
+    confidently classified rows, so the spread of class outputs is narrowed where those rows demand
+    it. ``posterior_`` keeps the whole width.
+
+    **SMC.** Particles start from the prior, so none of it may be flat. After a small first batch,
+    scale the data yourself, set ``standardize=False``, and declare levels in a categorical dtype.
+    ``sampler`` may be ``HMC``, ``NUTS`` or ``RandomWalk``, and ``thin`` is the sweeps between
+    particles. Under ``max_time`` the stages are made fewer, with a warning, or the call raises
+    ``TimeoutError``. ``n_warmup``, ``target_ess``, ``n_jobs`` and ``checkpoint`` are not used: save
+    with ``data=True`` between batches. The fit warns of under 50 particles, of under 20% of moves
+    accepted, and of populations that disagree. ``log_evidence_se_`` cannot see a mode that all
+    populations miss. Compare evidences only after the same first batch.
+
+    **Offsets.** ``offset=0`` predicts the rate per unit of exposure. An offset that was
+    standardised, or is plainly an exposure and not its log, is refused unless ``trust="offset"``.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:

@@ -123,6 +123,38 @@ class Regression(RegressionPredictions):
         The verdict on the chains, for ``"mcmc"``.
     converged_, n_iter_, log_evidence_ : bool, int, float
         For ``"laplace"``.
+
+    Notes
+    -----
+    **Priors.** A long tail inflates an input's sd, and would make its prior tight. So except under
+    ``"gaussian"``, the sd counts as at most twice the input's usual step, which is the median of
+    its nonzero distances from its median. For counts and levels it counts as at least half that
+    step. A ``HalfT`` on a slope's sd is per sd of the input. Student's ``df`` stays above 2, and
+    its ``sigma`` is a scale.
+
+    **Groups.** Correlated slopes are centred and scaled for their prior, so no origin, unit or
+    reference level changes the fit. Independent slopes are refused if zero is outside the input's
+    range and over 4 sds from its mean. An independent slope on a category of two levels pivots
+    midway between them. With more levels it is ``(0 + f | g)``, as in lme4.
+
+    **Smooths.** A curve has one basis function for every 5 real targets or 50 events, from 10 to
+    30, which the levels of ``by`` share. In survival and under ``s(.)`` it has 10, and a surface
+    has about 40. ``k`` may be 3 to 100, and about a fifth of the rows. The first 10 functions
+    follow the input's ranks, and further ones the input itself. ``s(x, by=f)`` brings the linear
+    terms ``x * f``, and ``s(x, by=z)`` brings ``z + x:z``.
+
+    **Gaps.** Under ``missing="impute"``, a gap in a new row is averaged over, given the rest of the
+    row. An input that is constant within a subject or group gets one value for all its rows. In
+    survival with only a few distinct times, gaps pull effects a little towards zero.
+
+    **Limits**, which but for the last hold in survival too:
+
+    - A formula: 50,000 characters, 20 levels of brackets, 6 variables in an interaction, 50
+      operands in one piece of arithmetic, and 20,000 terms that add 6,000 columns.
+    - Coefficients, beside the largest grouping: 6,000. Under ``"laplace"`` the effects of the other
+      groupings count among them.
+    - The effects of the largest grouping, times the square of that number: 5 billion.
+    - Levels of an ordinal target: 100.
     """
 
     _methods: ClassVar = {

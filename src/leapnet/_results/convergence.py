@@ -89,6 +89,17 @@ class Convergence:
         The status in words.
     cost : str
         The seconds that the remedies would take at this run's pace, if that is known.
+
+    Notes
+    -----
+    R-hat and ESS are those of Vehtari et al. (2021). The largest of many R-hats passes 1.01 by
+    chance, so the limit allows one false alarm in 1,000 fits. A chain is stuck if it moves in under
+    10% of its sweeps or half as often as the best, or stays put for 40 sweeps beyond chance. Past
+    10,000 draws a chain, evenly spaced ones are used, which understates the ESS.
+
+    A model with several hidden units is judged on its log-likelihood and on its predictions at up
+    to 20 training rows. ``posterior_.statistics`` has the sampler's own record: "log_likelihood",
+    "acceptance", "step_size", "energy", "moved", "diverging" and "n_gradients".
     """
 
     r_hat: float

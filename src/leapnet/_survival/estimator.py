@@ -16,7 +16,7 @@ from leapnet._approx.fit import PointFit
 from leapnet._contracts import Fit, require_rows
 from leapnet._data.messages import warn
 from leapnet._io.tree import Record
-from leapnet._options import check_choice, check_count, entropy_from, snapshot
+from leapnet._options import check_choice, check_count, entropy_from, is_auto, snapshot
 from leapnet._results.draws import STATISTICS
 from leapnet._results.summary import Summary, check_prob
 from leapnet._survival.cox.model import CoxModel
@@ -134,6 +134,49 @@ class SurvivalNetwork(StatePredictions):
         For the other methods.
     elbo_, log_evidence_, log_likelihood_ : float
         For ``"variational"``; for ``"laplace"`` and ``"map"``; for ``"ml"``.
+
+    Notes
+    -----
+    **Times.** A row is at risk on (entry, time], so one that is censored at a time is at risk then.
+    Times within 1.5e-8 of their spread are tied, as in R. There may be 100 causes.
+
+    **Cox's baseline.** Before the third event the drawn hazard follows an uncertain power of time.
+    After the last it has half an event more, so that a plateau keeps a band. ``predict_hazard``,
+    ``log_predictive`` and LOO average it over the intervals of ``edges_``, and each average costs
+    LOO about one parameter. With hundreds of strata, a baseline is drawn only when a prediction
+    needs it, and ``posterior_`` has no ``"log_hazard"``.
+
+    **The smooth baseline.** A row with weight c, event flag d, exit in interval k and time at risk
+    E_i in interval i adds ``c (d log h_k - sum of E_i h_i)`` to the log-likelihood.
+    ``exposure="interval"`` is the published form. It is no normalised density, it biases
+    coefficients on a coarse grid, and it refuses interval censoring. With several units, Laplace
+    and variational fits describe the best mode of three starts, and ``Normal`` priors are refused.
+    ``covariance="block"`` takes only linear terms. ``"ml"`` gives aliased inputs the solution of
+    least norm.
+
+    **Groups.** The survivors of a group that the fit did not see tend to be the less frail, and
+    predictions allow for that. An unseen stratum is an error. To have LOO leave out whole clusters,
+    pass them as ``subject``, with ``trust="subject"`` so that their rows may overlap.
+
+    **Several states.** Subjects who make one transition several times get robust intervals. The
+    coefficients of different transitions are drawn independently, under ``cluster`` too. Under
+    Cox's baseline a state's first hazards also hold before anyone was seen in it, and a stratum in
+    which nobody reached a state takes that state's baselines from the others. In an unseen group, a
+    row is taken to have just entered its ``start``. If subjects began in several states, pass that
+    column as ``start``. ``predict_hazard`` and ``plots.effect`` take a transition as their
+    ``cause``.
+
+    **More inputs than rows.** ``posterior_["coef"]`` then takes 8 bytes for each draw and input,
+    but ``coef_``, ``summary`` and predictions do not. ``check_proportional_hazards`` is refused.
+    The limit of 3,000 also holds for ``eliminate``, for interactions, and for categories of three
+    or more levels.
+
+    **Limits**, beside those on formulas that :class:`Regression` lists:
+
+    - Intervals: 5,000 over all units for the Bayesian methods, and 200 with ``tv``.
+    - Strata times intervals: 40,000, or 5,000,000 by ``"ml"``.
+    - Rows times intervals: 200 million, with ``tv``, groups, interval censoring or
+      ``"variational"``.
     """
 
     _methods = METHODS
@@ -415,6 +458,10 @@ class SurvivalNetwork(StatePredictions):
 
     def _check_options(self) -> None:
         super()._check_options()
+        if isinstance(self.n_hidden, str) and not is_auto(self.n_hidden):
+            raise ValueError(
+                f"n_hidden must be an integer. For a formula, write formula={self.n_hidden!r}."
+            )
         check_count("n_hidden", self.n_hidden)
         parse_formula(self.formula)
         check_robust(self.robust)

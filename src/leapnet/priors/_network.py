@@ -35,6 +35,12 @@ class WeightPrior(BaseEstimator):
     scaled : bool
         Whether to shrink the width with the number of source units (fbm's "x"), so that the
         prior over functions has a limit as the layer grows.
+
+    Notes
+    -----
+    With J source units and alpha the lowest one below the top level, ``scaled`` multiplies the mean
+    precision by J if there is none, by ``J alpha / (alpha - 2)`` above 2, by ``J log J`` at 2 (by J
+    if J < 3), and by ``J ** (2 / alpha)`` below 2. Biases cannot be scaled.
     """
 
     def __init__(
@@ -135,6 +141,37 @@ class NetworkPrior(BaseEstimator):
         The linear path from inputs to outputs, which ``n_hidden="auto"`` adds.
     noise_weights : WeightPrior, str, float or Gamma
         Under ``noise="input"``, the weights that give the log of the noise's scale.
+
+    Notes
+    -----
+    fbm is Radford Neal's software for flexible Bayesian modelling. In its notation, ``"w:a:b:c"``
+    is ``WeightPrior(w, a, b, c)``, an omitted level as in ``"w::b"`` equals the one above, and a
+    leading ``x`` is ``scaled=True``. ``NetworkPrior.preset("neal").set_params(noise=0.1)`` varies
+    one part of a preset:
+
+    | Part | "auto" | "neal" | "rasmussen" | "lyngby" |
+    |---|---|---|---|---|
+    | input_weights | x1:1:2 | 0.05:0.5 | 0.05:1:0.5 | 1:0.5 |
+    | hidden_biases | 0.5:1 | 0.05:0.5 | 0.05:0.5 | 3 |
+    | hidden_weights, output_weights | x1:1 | x0.05:0.5 | 0.05:1:0.5 | tied |
+    | output_biases | 10 | 100 | 1000 | 100 |
+    | noise | 0.02:0.5 | 0.05:0.5 | 0.05:0.5 | 0.05:0.5 |
+
+    Under ``method="map"``, "lyngby" is instead that toolbox's recipe: one weight decay, validation
+    on the last quarter of the rows, and pruning.
+
+    With N rows the noise sd can hardly fall below ``w sqrt(a / N)``, so lower w for nearly exact
+    targets. Under ``full_noise``, K targets' Wishart has ``a + K - 1`` degrees of freedom and the
+    inverse scale ``diag(a w**2)``. Student's ``log(df - 2)`` is normal with mean 1.5 and sd 1.5,
+    and the log of a negative binomial's dispersion with mean -1 and sd 3.
+
+    A category enters as orthonormal contrasts, which share their precisions. With
+    ``standardize=False``, any two of its levels lie one unit apart.
+
+    A linear model's weak prior has an sd of 2.5 per sd of the input, times the sd of a real target.
+    On a log or logit scale, two levels differ with an sd of 5. Those sds are multiplied by the root
+    of the input's variance inflation factor, so that collinear inputs are not shrunk either. They
+    follow the data's scale under ``standardize=False`` too, except for "smc".
     """
 
     def __init__(

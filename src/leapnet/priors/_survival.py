@@ -48,6 +48,20 @@ class SurvivalPrior(BaseEstimator):
         :class:`Normal` on each of its coefficients, in your units. Any other term of a formula,
         such as ``"s(age)"`` or ``"(1 | centre)"``, takes a :class:`HalfT` on its sd or a
         :class:`Gamma` on its precision.
+
+    Notes
+    -----
+    ``"covariance"`` multiplies the precision by the covariance matrix of the inputs. It hardly
+    restrains new rows when there are nearly as many inputs as rows, and takes only linear terms and
+    no ``terms``.
+
+    ``smoothness``, ``width`` and the level belong to the smooth baseline; Cox's has no prior to
+    set. The published model has no prior on the level, without which the posterior of several units
+    is improper.
+
+    In ``terms``, a ``Gamma`` for ``s``, ``net`` or ``tv`` is on one over the mean square that the
+    term adds to the log hazard. Its default is nearly flat in the log, so that the term can switch
+    off. ``"ridge"`` takes a ``Gamma`` too, by default ``Gamma(1, 0.01)``.
     """
 
     def __init__(

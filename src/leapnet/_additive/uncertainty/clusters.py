@@ -1,4 +1,8 @@
-"""Sampling weights and clusters: the sandwich variance, from the clusters' scores."""
+"""Sampling weights and clusters: the sandwich variance, from the clusters' scores.
+
+The posterior is rescaled to it, after Williams and Savitsky (arXiv 1807.11796). A sandwich fails
+where a few clusters decide an estimate, so there the posterior keeps at least its own width.
+"""
 
 from collections.abc import Callable
 from typing import Any

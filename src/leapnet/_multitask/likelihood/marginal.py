@@ -1,4 +1,15 @@
-"""The marginal likelihood of the shared parameters, with the task weights integrated out."""
+"""The marginal likelihood of the shared parameters, with the task weights integrated out.
+
+For a task of N rows with units F, weights w ~ N(m, L L'), noise sd s, and y less any free mean:
+
+    M = I + L'F'F L / s^2        z = M^-1 L'F'(y - F m) / s^2        e = y - F (m + L z)
+    -2 log p(y) = N log(2 pi s^2) + log|M| + e'e / s^2 + z'z
+    w | y ~ N(m + L z, L M^-1 L')
+
+This form allows a singular L, and fewer rows than weights. Linear units need only each task's QR
+triangle, so a step's cost does not grow with the rows, and tasks with equal X'X cost no more than
+one. Occasions take a share of s^2, and a step is cubic in their number.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,12 @@
-"""MacKay's evidence framework: a Gaussian at the mode, with the precisions it favours."""
+"""MacKay's evidence framework: a Gaussian at the mode, with the precisions it favours.
+
+With A the Gauss-Newton matrix, n weights u under a Gamma(a, b) precision t have g = n - t tr(A^-1)
+well-determined parameters, and get t = (2a + g) / (2b + |u|^2). These updates can lower the
+evidence until the network interpolates, so the round of greatest evidence times hyperprior is kept.
+For P weights, and 2^H H! mirror modes of H distinct, live units:
+
+    log evidence = log-likelihood + log prior + (P log 2 pi - log|A|) / 2 + log(mirror modes)
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Pruning by Optimal Brain Damage (Le Cun et al.) and Optimal Brain Surgeon (Hassibi and Stork)."""
+"""Pruning by Optimal Brain Damage (Le Cun et al.) and Optimal Brain Surgeon (Hassibi and Stork).
+
+With A the Gauss-Newton matrix, the first removes the weights u of least A_kk u_k^2. The second goes
+by u_k^2 / [A^-1]_kk, and moves the rest to compensate. The network is retrained after each removal.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Scores by which a weight decay or a pruned size is chosen. Lower is better."""
+"""Scores by which a weight decay or a pruned size is chosen. Lower is better.
+
+With M target values and p effective parameters, Moody's GPE is MSE (M + p) / (M - p), or with
+classes (p - log-likelihood) / rows. Akaike's FPE counts the weights for p.
+"""
 
 import math
 from numbers import Integral
