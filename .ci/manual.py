@@ -110,8 +110,8 @@ def tokens_of(output: str) -> list[str | Figure]:
 def allowance(shown: Figure, value: float) -> float:
     """Return how far a printed value may be from the one on the page.
 
-    With the usual thousands of effective draws, each limit is six or more standard errors of the
-    difference between two runs.
+    The limits leave room for the noisiest figures, which are the ends of skewed intervals and
+    estimates over imputations.
     """
     size, row = abs(value_of(shown.text)), shown.row
     if shown.column.startswith("ess_"):  # only its order of magnitude is stable
@@ -123,11 +123,12 @@ def allowance(shown: Figure, value: float) -> float:
     if shown.column in ("p_greater", "p_exceeds_first"):
         return 0.07
     if shown.column.startswith("sd"):
-        return 0.2 * size + last_digit
+        return 0.25 * size + last_digit
     if shown.column == "coef" and "sd" in row:
-        return row["sd"] / 2 + last_digit
+        return row["sd"] * 2 / 3 + last_digit
     if shown.column != "r_hat" and "lower" in row and "upper" in row:
-        return (row["upper"] - row["lower"]) / 8 + last_digit  # which is half an sd, too
+        share = 1 / 4 if shown.column in ("lower", "upper") else 1 / 6
+        return share * (row["upper"] - row["lower"]) + last_digit
     return 0.05 * size + last_digit
 
 

@@ -60,8 +60,8 @@ class SurvivalPrior(BaseEstimator):
     is improper.
 
     In ``terms``, a ``Gamma`` for ``s``, ``net`` or ``tv`` is on one over the mean square that the
-    term adds to the log hazard. Its default is nearly flat in the log, so that the term can switch
-    off. ``"ridge"`` takes a ``Gamma`` too, by default ``Gamma(1, 0.01)``.
+    term adds to the log hazard. By default the term can switch off, and a named ``tv`` is shrunk
+    less. ``"ridge"`` takes a ``Gamma`` too, and by default shrinks strongly.
     """
 
     def __init__(
