@@ -133,7 +133,7 @@ def test_threads_change_no_bit_and_late_rows_of_huge_risk_leave_no_trace():
     ],
 )
 def test_chunks_of_rows_give_what_one_running_sum_does(formula, n_times, more):
-    rng, n = np.random.default_rng(0), 21_003
+    rng, n = np.random.default_rng(0), 23_003
     x, z = rng.normal(size=(2, n))
     groups = {"few": rng.integers(3, size=n), "many": rng.integers(700, size=n)}
     death, end = np.ceil(n_times * rng.random((2, n)))

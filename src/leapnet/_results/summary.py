@@ -124,8 +124,8 @@ class Summary:
     def __repr__(self) -> str:
         rows = [[_printable(cell) for cell in row] for row in self._cells()]
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-        lines = [_printable(self.title), ""]
-        for row in rows:
+        lines = [_printable(self.title)] + [""] * bool(self.index)
+        for row in rows if self.index else []:
             gaps = [" " * (width - _width(cell)) for width, cell in zip(widths, row, strict=True)]
             cells = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
             lines.append("  ".join([row[0] + gaps[0], *cells]).rstrip())

@@ -364,7 +364,8 @@ class SurvivalNetwork(StatePredictions):
         words += notes.term_notes(fit, group_sds, prob) + notes.prior_notes(fit)
         words += objective_notes(fit) + fit.notes(self._settings())
         model = fit.problem.model
-        kind = f"Survival network with {model.n_hidden} unit{'s' * (model.n_hidden > 1)}"
+        kind = "Hazard regression with a piecewise baseline"
+        kind = f"Survival network with {model.n_hidden} units" if model.n_hidden > 1 else kind
         title = f"{'Cox regression' if isinstance(model, CoxModel) else kind}, by "
         title += METHODS[fit.method].title
         return Summary(title, labels, columns, words, "input")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -175,7 +175,10 @@ class Cost:
     def _each(self, kernel: Likelihood, points: Floats) -> Iterator[Expansion]:
         """Yield the expansions at some points, which threads make a few at a time."""
         size = min(self.n_threads, kernel.n_blocks, _MOST_HELD)
-        expand = partial(self.model.expand, kernel, variances=None, n_threads=1)
+
+        def expand(weights: Floats) -> Expansion:
+            return self.model.expand(kernel, weights, None, 1)
+
         for first in range(0, len(points), size):
             some = points[first : first + size]
             yield from map_on_threads(expand, some, size) if size > 1 else map(expand, some)

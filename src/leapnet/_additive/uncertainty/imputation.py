@@ -120,7 +120,8 @@ def imputation_note(design: Design, n_rows: int) -> list[str]:
         return [f"Gaps were filled with typical values, and taken as known: {counts}."]
     return [
         f"Missing values: {counts}. They are taken as missing at random, given the other inputs "
-        f"and the outcome. Intervals include the variance between {_TABLES} or more imputations."
+        f"and the outcome. Intervals include the variance between {_TABLES} or more imputations. "
+        "Another seed may move an estimate by a tenth or two of its sd, whatever the ESS."
     ]
 
 

@@ -96,8 +96,8 @@ def prior_notes(fit: Fit[SurvivalProblem]) -> list[str]:
         low, high = np.sqrt(rate / gammainccinv(shape, [0.05, 0.95]))
         words.append(
             f"log hazard ratios per sd of each {subject}{name and f' in {name}'} are Gaussian "
-            f"about 0, with {spread['ridge' if name else prior.coef]}, a priori between {low:.2g} "
-            f"and {high:.2g} with probability 0.9 (its precision is Gamma({shape:g}, {rate:g}))"
+            f"about 0, with {spread['ridge' if name else prior.coef]} that is probably between "
+            f"{low:.2g} and {high:.2g} (the 90% range of a Gamma({shape:g}, {rate:g}) precision)"
         )
     for term, normal in (prior.terms or {}).items():
         if isinstance(normal, Normal):
