@@ -174,7 +174,7 @@ class Cost:
 
     def _each(self, kernel: Likelihood, points: Floats) -> Iterator[Expansion]:
         """Yield the expansions at some points, which threads make a few at a time."""
-        size = min(self.n_threads, kernel.n_blocks, _MOST_HELD)
+        size = min(self.n_threads, kernel.n_blocks or 1, _MOST_HELD)
 
         def expand(weights: Floats) -> Expansion:
             return self.model.expand(kernel, weights, None, 1)

@@ -93,8 +93,10 @@ class Jacobian:
         if self._model.is_sum_over_rows:
             dense, cross, indexed = self._summed(curvature)
         else:
-            self._products = self._products or Products(self._model, self._groups, curvature.order)
-            dense, cross, indexed = self._products.hessian(curvature, self._n_threads)
+            self._products = self._products or Products(
+                self._model, self._groups, curvature.order, self._n_threads
+            )
+            dense, cross, indexed = self._products.hessian(curvature)
         return Hessian(self._narrow(self._narrow(dense).T), self._narrow(cross), indexed)
 
     def _summed(self, curvature: RowCurvature) -> tuple[Floats, Floats, Any]:

@@ -23,25 +23,28 @@ class Products:
     frailties of R's ``coxph``: it changes few directions, and would fill the matrix.
     """
 
-    def __init__(self, model: AdditiveModel, groups: Any, order: Integers) -> None:
-        self._model, self._varying = model, model.rows.varying[order]
+    def __init__(
+        self, model: AdditiveModel, groups: Any, order: Integers, n_threads: int = 1
+    ) -> None:
+        self._model, self._n_threads, self._varying = model, n_threads, model.rows.varying[order]
         self._groups = None if groups is None else groups[order]
         # The products ignore a constant, which would only cost them digits.
         centre = model.inputs[order[:: len(order) // 9 + 1]].mean(axis=0)
         self._inputs = np.empty(model.inputs.shape, order="F")
-        for rows in row_blocks(len(order), len(centre)):
+
+        def store(rows: slice) -> None:
             self._inputs[rows] = model.inputs.take(order[rows], axis=0) - centre
 
-    def hessian(
-        self, curvature: CoupledCurvature, n_threads: int = 1
-    ) -> tuple[Floats, Floats, Any]:
+        map_on_threads(store, row_blocks(len(order), len(centre)), n_threads)
+
+    def hessian(self, curvature: CoupledCurvature) -> tuple[Floats, Floats, Any]:
         """Return its dense, cross and indexed parts."""
         model, groups, layout = self._model, self._groups, self._model.layout
         n_dense, functions = layout.varying.stop, model.time_basis
         top = np.empty((n_dense, layout.groups.stop))
-        top[layout.inputs] = self._times(curvature, self._inputs, None, n_threads)
+        top[layout.inputs] = self._times(curvature, self._inputs, None)
         for k, function in enumerate(functions):
-            own = self._times(curvature, self._varying, function, n_threads)
+            own = self._times(curvature, self._varying, function)
             top[layout.varying][k :: len(functions)] = own
         dense, cross = (top[:, :n_dense] + top[:, :n_dense].T) / 2, top[:, n_dense:].T
         among_cells = np.zeros((layout.baseline.stop - n_dense,) * 2)
@@ -53,16 +56,14 @@ class Products:
         many.data *= ~is_few[many.indices] * np.sqrt(curvature.by_row).repeat(len(sizes))
         among = many.T @ many
         if is_few.any():
-            exact = self._times(curvature, groups[:, is_few].tocsc(), None, n_threads)
+            exact = self._times(curvature, groups[:, is_few].tocsc(), None)
             exact = exact[:, layout.groups] / (1 + is_few)
             half = sparse.eye_array(len(is_few), format="csc")[:, is_few] @ sparse.csr_array(exact)
             among = among + half + half.T
         side = np.zeros((len(is_few), len(among_cells)))
         return dense, cross, bordered(among_cells, side, among).tocsr()
 
-    def _times(
-        self, curvature: CoupledCurvature, columns: Any, along: Floats | None, n_threads: int
-    ) -> Floats:
+    def _times(self, curvature: CoupledCurvature, columns: Any, along: Floats | None) -> Floats:
         model, varying, layout = self._model, self._varying, self._model.layout
         result = np.zeros((columns.shape[1], layout.groups.stop))
 
@@ -78,5 +79,5 @@ class Products:
 
         width = len(varying) * (model.n_cells if varying.size else 1)
         blocks = row_blocks(len(result), width, at_least=8, size=_BLOCK_VALUES)
-        map_on_threads(np.errstate(over="ignore", invalid="ignore")(store), blocks, n_threads)
+        map_on_threads(np.errstate(over="ignore", invalid="ignore")(store), blocks, self._n_threads)
         return result
