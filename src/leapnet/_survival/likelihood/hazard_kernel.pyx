@@ -6,8 +6,7 @@ are a segment: it shares its whole intervals, and its rows differ only in the ex
 One unit may have further terms. A stratum has a table of hazards as a unit does, group effects are
 gathered by index, and effects that vary with time take a pass over each row's intervals. An event
 known only to lie in a window is a second, *bracketed* row, whose likelihood is one less the
-probability of surviving it. A small table with such rows, or with late entry, has few rows in each
-segment. It is *dense* instead: its tiles hold every row's exposure in every interval.
+probability of surviving it.
 
 Optimisers ask the same pass for its curvature, which is the expected events: of each row or,
 `by_cell`, of each row in each interval.
@@ -47,8 +46,6 @@ cdef enum:
     ROWS_AHEAD = 8  # that are fetched early, where rows are read out of order
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
     MOST_ROWS = TILE_BYTES // 4  # in a tile
-    MOST_DENSE_INTERVALS = 64
-    MOST_DENSE_CELLS = 1 << 17
 
 
 cdef struct Segment:
@@ -110,12 +107,11 @@ cdef class SurvivalLikelihood(TiledLikelihood):
     cdef Py_ssize_t p, n, n_hidden, n_levels, table_size, n_segments
     cdef Py_ssize_t n_tables, n_varying, n_functions, n_grouped
     cdef readonly bint by_cell
-    cdef bint is_dense
     cdef Py_ssize_t n_source_rows, first_bracketed
     cdef const Py_ssize_t[::1] source  # where each sorted row is among the inputs
     cdef Py_ssize_t first_hazard, unit_size  # within a unit's weights
     # Rows of a tile after the inputs and the varying inputs; -1 where not needed.
-    cdef Py_ssize_t tail_row, head_row, weight_row, event_row, offset_row, exposure_row
+    cdef Py_ssize_t tail_row, head_row, weight_row, event_row, offset_row
     cdef const double[::1] widths
     cdef const double[::1] event_sums  # one unit: the event term is this times the weights
     cdef double event_offset  # and this
@@ -155,8 +151,6 @@ cdef class SurvivalLikelihood(TiledLikelihood):
 
         cdef Py_ssize_t n_rows = len(layout.rows)
         self.first_bracketed = np.append(layout.run_starts[layout.is_bracketed > 0], n_rows)[0]
-        self.is_dense = (self.n_levels > 1 and self.n_tables == 1 and not self.by_cell
-                         and self.n <= MOST_DENSE_INTERVALS and n_rows * self.n <= MOST_DENSE_CELLS)
         cdef Tiles tiles = self.tile(inputs, transform, dtype, n_threads)
         self.find_segments(tiles)
         self.group_weight = np.ascontiguousarray(terms.groups[layout.rows].T + self.unit_size)
@@ -171,9 +165,9 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             n_tile_rows += self.n_functions + self.n
         self.lay_out(
             tiles,
-            n_sums=n_dense + 1 + (self.n_tables * self.n if self.by_cell or self.is_dense else 0),
+            n_sums=n_dense + 1 + (self.n_tables * self.n if self.by_cell else 0),
             shared_bytes=self.carve(NULL, NULL, n_rows),
-            thread_bytes=n_tile_rows * TILE_BYTES + (n_dense + self.is_dense * self.n) * SUM_BYTES,
+            thread_bytes=n_tile_rows * TILE_BYTES + n_dense * SUM_BYTES,
         )
 
     cdef Tiles tile(self, inputs, transform, dtype, n_threads):
@@ -184,19 +178,16 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.tail_row, self.head_row, self.weight_row, self.event_row, self.offset_row = [
             place.get(name, -1) for name in ("tail", "head", "weight", "events", "offset")
         ]
-        self.exposure_row = self.tail_row + len(columns)
-        exposure = layout.exposure() if self.is_dense else np.zeros((len(layout.rows), 0))
 
         def read(start, stop):
             rows = layout.rows[start:stop]
             chunk = transform(inputs.take(rows, axis=0)).astype(dtype, copy=False)
             sums[start] = np.einsum("i,ij->j", layout.events[start:stop], chunk)
             others = (column[start:stop, None] for column in columns.values())
-            return [chunk, layout.terms.varying[rows], *others, exposure[start:stop]]
+            return [chunk, layout.terms.varying[rows], *others]
 
         on_threads = partial(map_on_threads, n_threads=n_threads)
-        tiles = Tiles(read, len(layout.rows), self.exposure_row + exposure.shape[1], dtype,
-                      on_threads)
+        tiles = Tiles(read, len(layout.rows), self.tail_row + len(columns), dtype, on_threads)
         input_sums = sum([sums[start] for start in sorted(sums)], np.zeros(self.p))
         self.event_sums = np.append(input_sums, layout.event_sums)
         self.event_offset = layout.event_offset
@@ -333,7 +324,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         for j in range(H):
             for i in range(self.first_hazard):
                 at.gradient[j * self.unit_size + i] = -sums[i * H + j]
-        if self.by_cell or self.is_dense:
+        if self.by_cell:
             for i in range(self.first_hazard, self.unit_size):
                 at.gradient[i] = -sums[i + 1]
                 value -= sums[i + 1]
@@ -417,7 +408,7 @@ cdef void prepare(SurvivalLikelihood model, const double* weights, Common* share
         for i in range(n_cells):
             shared.rate[j * n_cells + i] = log_hazard[i] - shared.peak[j]
     model.doubles.exp(shared.rate, model.n_tables * n)
-    for j in range(0 if model.by_cell or model.is_dense else model.n_tables):
+    for j in range(0 if model.by_cell else model.n_tables):
         model.doubles.multiply(shared.ends, shared.rate + j * n, &model.widths[0], n)
         fill_range_table(shared.table + j * model.table_size, shared.ends, n, model.n_levels)
     memset(shared.varying, 0, (model.n_varying + 1) * model.n_functions * sizeof(double))
@@ -442,7 +433,7 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
     cdef Common shared
     model.carve(at.scratch, &shared, model.tiles.n_rows)
     cdef double* per_row = shared.expansion.per_row
-    memset(lanes, 0, (n_dense + model.is_dense * model.n) * SUM_BYTES)
+    memset(lanes, 0, n_dense * SUM_BYTES)
     memset(sums + n_dense, 0, (model.n_sums - n_dense) * sizeof(double))
     for tile in range(first, stop):
         rows, width = <floating*>tile_start(model.tiles, tile), tile_width(model.tiles, tile)
@@ -470,10 +461,7 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
             else:
                 if per_row != NULL:
                     copy_out(model, per_row + j, share + j * width if H > 1 else risk, row, filled)
-                if model.is_dense:
-                    sums[p] += expect_densely(model, &shared, tile, risk, lanes + p * SUM_BYTES)
-                else:
-                    sums[n_dense] += expect_events(model, &shared, tile, j, risk + j * width)
+                sums[n_dense] += expect_events(model, &shared, tile, j, risk + j * width)
                 if per_row != NULL and H == 1:
                     copy_out(model, per_row + 1, risk, row, filled)
             if filled < width:
@@ -485,9 +473,6 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
             simd.add_scaled(risk, risk, -1, share, H * width)
         simd.outer(lanes, rows, risk, p, H, width)
     simd.fold(sums, lanes, n_dense)
-    if model.is_dense:
-        simd.fold(sums + p + 1, lanes + p * SUM_BYTES, model.n)
-        model.doubles.multiply(sums + p + 1, sums + p + 1, shared.rate, model.n)
 
 
 cdef inline void add_scaled(double* total, double factor, const double* values,
@@ -520,27 +505,6 @@ cdef inline double bracket(SurvivalLikelihood model, Py_ssize_t tile, floating* 
     if model.weight_row >= 0:
         weight = <floating*>tile_start(model.tiles, tile) + model.weight_row * width + start
     return model.simd.bracket(risk + start, hazard + start, weight, count)
-
-
-cdef inline double expect_densely(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
-                                  floating* risk, char* lanes) noexcept nogil:
-    """Turn risks into expected events, add each interval's risk times exposure, and `bracket`."""
-    cdef Py_ssize_t s, k, low = model.n, stop = 0, width = tile_width(model.tiles, tile)
-    cdef floating[MOST_DENSE_INTERVALS + 1] rates
-    cdef floating* hazard = risk + model.tiles.width
-    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
-        low, stop = min(low, model.segments[s].head), max(stop, model.segments[s].tail + 1)
-    low = max(low, 0)
-    cdef const floating* exposure = (<floating*>tile_start(model.tiles, tile)
-                                     + (model.exposure_row + low) * width)
-    for k in range(low, stop):
-        rates[k] = <floating>shared.rate[k]
-    rates[stop] = 0  # the bias
-    model.simd.affine(hazard, exposure, &rates[low], stop - low, 1, width)
-    cdef double value = bracket(model, tile, risk, hazard)
-    model.simd.outer(lanes + low * SUM_BYTES, exposure, risk, stop - low, 1, width)
-    model.simd.multiply(risk, risk, hazard, width)
-    return value
 
 
 cdef inline double bracket_steady(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,

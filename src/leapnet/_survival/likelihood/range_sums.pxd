@@ -30,7 +30,7 @@ cdef inline (Py_ssize_t, Py_ssize_t) range_cells(Py_ssize_t low, Py_ssize_t high
 
 cdef inline void fill_range_table(double* table, const double* terms, Py_ssize_t n,
                                   Py_ssize_t n_levels) noexcept nogil:
-    cdef Py_ssize_t i, level, half
+    cdef Py_ssize_t i, level, half, middle
     cdef double* row
     cdef double running = 0
     for i in range(n):
@@ -38,28 +38,36 @@ cdef inline void fill_range_table(double* table, const double* terms, Py_ssize_t
         table[i] = running
     for level in range(1, n_levels):
         row, half = table + level * n, <Py_ssize_t>1 << (level - 1)
-        for i in range(n):
-            if i & half:
-                row[i] = terms[i] + (row[i - 1] if i & (half - 1) else 0)
-        for i in range(n - 1, -1, -1):
-            if not i & half:
-                row[i] = terms[i] + (row[i + 1] if (i + 1) & (half - 1) and i + 1 < n else 0)
+        middle = half
+        while middle - half < n:
+            running = 0
+            for i in range(middle, min(middle + half, n)):
+                running = row[i] = running + terms[i]
+            running = 0
+            for i in range(min(middle, n) - 1, middle - half - 1, -1):
+                running = row[i] = running + terms[i]
+            middle += 2 * half
     table[n_levels * n] = 0
 
 
 cdef inline void spread_range_table(double* table, Py_ssize_t n,
                                     Py_ssize_t n_levels) noexcept nogil:
     """The transpose: from mass put on cells to, in row 0, the mass on ranges over each interval."""
-    cdef Py_ssize_t i, level, half
+    cdef Py_ssize_t i, level, half, middle
     cdef double* row
-    for i in range(n - 2, -1, -1):
-        table[i] += table[i + 1]
+    cdef double running = 0
+    for i in range(n - 1, -1, -1):
+        running = table[i] = running + table[i]
     for level in range(1, n_levels):
         row, half = table + level * n, <Py_ssize_t>1 << (level - 1)
-        for i in range(n - 2, -1, -1):
-            if i & half and (i + 1) & (half - 1):
-                row[i] += row[i + 1]
-        for i in range(n):
-            if not i & half and i & (half - 1):
-                row[i] += row[i - 1]
-            table[i] += row[i]
+        middle = half
+        while middle - half < n:
+            running = 0
+            for i in range(min(middle + half, n) - 1, middle - 1, -1):
+                running += row[i]
+                table[i] += running
+            running = 0
+            for i in range(middle - half, min(middle, n)):
+                running += row[i]
+                table[i] += running
+            middle += 2 * half

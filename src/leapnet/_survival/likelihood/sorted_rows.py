@@ -80,16 +80,6 @@ class SortedRows:
         self.event_offset = events @ terms.offset
         self.event_sums = _event_sums(events, tail[:n_rows], terms)
 
-    def exposure(self) -> Floats:
-        """Return each sorted row's time in every interval."""
-        counts, rows = np.diff(self.run_starts, append=len(self.rows)), np.arange(len(self.rows))
-        head, tail = np.repeat(self.head, counts), np.repeat(self.tail, counts)
-        intervals = np.arange(len(self.widths))
-        times = self.widths * ((head[:, None] < intervals) & (intervals < tail[:, None]))
-        times[rows, head] += self.columns.get("head", 0)
-        times[rows, tail] += self.columns["tail"]
-        return times
-
     def segments(self, tile_width: int) -> tuple[Integers, Integers]:
         """Cut the runs where tiles end.
 
