@@ -18,10 +18,10 @@ cdef enum:
 
 
 def filled(places, Py_ssize_t size, double most_work=np.inf):
-    """Return where a sparse matrix's factor has entries below the diagonal, and the work to find it.
+    """Return the entries of a sparse matrix's factor below its diagonal, and the work to find it.
 
-    `places` has the rows and columns of the matrix's entries. The factor's are `row * size + column`
-    in order, or None if they would take more than `most_work` multiplications.
+    `places` has the rows and columns of the matrix's own. The factor's are `row * size + column` in
+    order, or None if they would take more than `most_work` multiplications.
     """
     keys = np.sort(np.ravel_multi_index(places[:, places[0] > places[1]], (size or 1,) * 2))
     cdef const Py_ssize_t[::1] starts = np.searchsorted(keys, np.arange(size + 1) * size)

@@ -59,8 +59,8 @@ class Cost:
         """Return the cost's gradient, averaged over some points."""
         self.n_passes += len(points)
         kernel, weights = self._kernel(False), self.coordinates.weights(points) - self._origin
-        total = sum(kernel.evaluate(own, n_threads=self.n_threads)[1] for own in weights)
-        return -self.coordinates.pull_back(total / len(points))
+        gradients = [kernel.evaluate(own, n_threads=self.n_threads)[1] for own in weights]
+        return -self.coordinates.pull_back(np.mean(gradients, axis=0))
 
     def curvature(self, point: Floats) -> Matrix:
         """Return the Hessian."""

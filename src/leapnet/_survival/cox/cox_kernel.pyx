@@ -25,6 +25,12 @@ from leapnet._survival.cox.risk_sums cimport Steps, average_ties, spread_risk_se
 from leapnet._core.likelihood import checked
 from leapnet._threads import map_on_threads
 
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+    int __ATOMIC_ACQUIRE, __ATOMIC_RELEASE, __ATOMIC_RELAXED
+    Py_ssize_t __atomic_fetch_add(Py_ssize_t* value, Py_ssize_t step, int order)
+    Py_ssize_t __atomic_load_n(Py_ssize_t* value, int order)
+
 # Log risks are held within these, in float32 and float64. Past them, a row is all or none of its
 # risk sets anyway.
 cdef double[2] REACH = [80, 300]
@@ -35,10 +41,14 @@ cdef struct Chunk:
     Py_ssize_t start, last_cut, stop, first_tie, stop_tie
 
 
-# What a chunk leaves for the others. Its (2, p) sums of the inputs follow.
+# Threads take the chunks in order, and hand the running sum on between a chunk's two passes.
+cdef struct Relay:
+    Py_ssize_t n_taken, n_summed
+    double carry
+
+
+# What a chunk leaves for the end. Its (2, p) sums of the inputs follow.
 cdef struct Totals:
-    double carry  # the running sum before it
-    double risk  # since its last cut
     double value
     double hazard  # of its terms before its first cut
 
@@ -479,51 +489,48 @@ cdef inline Totals* totals_of(CoxLikelihood model, Common* shared, Py_ssize_t ch
 cdef double in_chunks(CoxLikelihood model, Evaluation* at, floating* private) noexcept nogil:
     """Return the log-likelihood and write the gradient; or NaN, if a log risk is out of reach."""
     cdef Common shared
-    cdef Py_ssize_t c, k, first = 0, size = model.thread_bytes // sizeof(floating)
+    cdef Py_ssize_t k, size = model.thread_bytes // sizeof(floating)
     cdef int n_threads = min(at.n_threads, model.n_blocks, model.n_chunks)
-    cdef double carry = 0
-    cdef Totals* totals
+    cdef Relay relay = Relay(0, 0, 0)
     model.carve(at.scratch, &shared)
     private = <floating*>(at.scratch + model.shared_bytes + model.n_blocks * model.sums_bytes)
     copy_weights(model, at.weights, <floating*>shared.coefficients)
-    # Threads meet between a chunk's two passes, to learn the running sum before it.
-    while first < model.n_chunks + n_threads:
-        if n_threads == 1:
-            take_turn(model, first, 1, at.weights, &shared, private)
-        else:
-            for k in prange(n_threads, num_threads=n_threads, schedule="static"):
-                take_turn(model, first + k, n_threads, at.weights, &shared, private + k * size)
-        for c in range(first, min(first + n_threads, model.n_chunks)):
-            totals = totals_of(model, &shared, c)
-            totals.carry = carry
-            carry = totals.risk + (carry if model.chunks[c].last_cut < 0 else 0)
-        first += n_threads
+    if n_threads == 1:
+        take_chunks(model, &relay, 1, at.weights, &shared, private)
+    else:
+        for k in prange(n_threads, num_threads=n_threads, schedule="static"):
+            take_chunks(model, &relay, n_threads, at.weights, &shared, private + k * size)
     return join_chunks(model, at, &shared, <floating*>shared.risk)
 
 
-cdef inline void take_turn(CoxLikelihood model, Py_ssize_t c, Py_ssize_t step,
-                           const double* weights, Common* shared, floating* private) noexcept nogil:
-    if 0 <= c - step < model.n_chunks:
-        finish_chunk(model, c - step, tiles_to(model, c - step, c), shared, private)
-    if c < model.n_chunks:
-        begin_chunk(model, c, tiles_to(model, c, c + step), weights, shared, private)
+cdef void take_chunks(CoxLikelihood model, Relay* relay, Py_ssize_t n_threads,
+                      const double* weights, Common* shared, floating* private) noexcept nogil:
+    """No barrier parts the chunks, since on a busy machine each would cost milliseconds."""
+    cdef Py_ssize_t ahead, c = __atomic_fetch_add(&relay.n_taken, 1, __ATOMIC_RELAXED)
+    cdef double risk, carry
+    while c < model.n_chunks:
+        ahead = model.tiles.n_tiles
+        if c + n_threads < model.n_chunks:
+            ahead = (model.chunks[c + n_threads].start - model.chunks[c].start) // model.tiles.width
+        risk = begin_chunk(model, c, ahead, weights, shared, private)
+        while __atomic_load_n(&relay.n_summed, __ATOMIC_ACQUIRE) < c:
+            sched_yield()
+        carry = relay.carry
+        relay.carry = risk + (carry if model.chunks[c].last_cut < 0 else 0)
+        __atomic_fetch_add(&relay.n_summed, 1, __ATOMIC_RELEASE)
+        finish_chunk(model, c, ahead, carry, shared, private)
+        c = __atomic_fetch_add(&relay.n_taken, 1, __ATOMIC_RELAXED)
 
 
-cdef inline Py_ssize_t tiles_to(CoxLikelihood model, Py_ssize_t c, Py_ssize_t later) noexcept nogil:
-    if later >= model.n_chunks:
-        return model.tiles.n_tiles
-    return (model.chunks[later].start - model.chunks[c].start) // model.tiles.width
-
-
-cdef void begin_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, const double* weights,
-                      Common* shared, floating* risk) noexcept nogil:
-    """Write the risks of a chunk's tiles, with zeros for the rows that are not its own."""
+cdef double begin_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, const double* weights,
+                        Common* shared, floating* risk) noexcept nogil:
+    """Write the risks of a chunk's tiles, with zeros for others' rows; sum its last run's."""
     cdef Chunk chunk = model.chunks[c]
     cdef Totals* totals = totals_of(model, shared, c)
     cdef Py_ssize_t tile, width, row, full = model.tiles.width, origin = chunk.start // full * full
-    cdef double reach = REACH[sizeof(floating) == 8]
+    cdef double total = 0, reach = REACH[sizeof(floating) == 8]
     cdef floating* own
-    totals.value = totals.risk = 0
+    totals.value = 0
     for tile in range(origin // full, (chunk.stop - 1) // full + 1):
         own, width = risk + tile * full - origin, tile_width(model.tiles, tile)
         set_steady(model, tile, weights, shared, own)
@@ -536,12 +543,13 @@ cdef void begin_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, const
     row = max(chunk.start, chunk.last_cut)
     while row < chunk.stop < model.tiles.n_rows:
         width = min(chunk.stop - row, FEWEST_CHUNK_ROWS)
-        totals.risk += model.simd.dot(risk + row - origin, model.ones, width)
+        total += model.simd.dot(risk + row - origin, model.ones, width)
         row += width
+    return total
 
 
-cdef void finish_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, Common* shared,
-                       floating* risk) noexcept nogil:
+cdef void finish_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, double carry,
+                       Common* shared, floating* risk) noexcept nogil:
     """Sum the inputs times the events that its own terms expect, and times its last run's risks."""
     cdef const Primitives* simd = model.simd
     cdef Chunk chunk = model.chunks[c]
@@ -556,7 +564,7 @@ cdef void finish_chunk(CoxLikelihood model, Py_ssize_t c, Py_ssize_t ahead, Comm
     memcpy(hazard, risk, (chunk.stop - origin + full) * sizeof(floating))
     average_ties(hazard - origin, model.ties, chunk.first_tie, chunk.stop_tie)
     totals.value -= simd.risk_jumps(own, cuts, <floating*>model.term_weight + chunk.start,
-                                    totals.carry, count)
+                                    carry, count)
     totals.hazard = simd.sums_backwards(own, cuts, count)
     average_ties(hazard - origin, model.ties, chunk.first_tie, chunk.stop_tie)
     simd.multiply(own, own, risk + chunk.start - origin, count)

@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 from leapnet._core.simd cimport Primitives
 from leapnet._survival.predicting.over_draws cimport Mean, Reduction, extremes
-from leapnet._survival.predicting.row_hazard cimport ALL_CAUSES, RowHazard, add_scaled, multiply
+from leapnet._survival.predicting.row_hazard cimport ALL_CAUSES, RowHazard, add_scaled
 
 from leapnet._core.likelihood import checked
 from leapnet._survival.likelihood.exposure import interval_of
@@ -49,7 +49,8 @@ cdef class Curves(RowHazard):
         cdef bint may_expand = isinstance(reduction, Mean) and self.n > 1
         cdef bint has_crowds = n_times >= FEWEST_TIMES * (1 + np.count_nonzero(np.diff(intervals)))
         cdef double* risks = NULL
-        if self.n > 1 == self.n_units and not (self.by_function.shape[2] or may_expand & has_crowds):
+        cdef bint is_proportional = self.n_units == 1 and not self.by_function.shape[2]
+        if is_proportional and self.n > 1 and not (may_expand and has_crowds):
             risks = self.allocate(min(self.n_rows, TOGETHER))
         with nogil:
             while row < self.n_rows:
@@ -252,7 +253,8 @@ cdef class Curves(RowHazard):
                         self.set_hazard(self.own, k, cause)
                     known = k
                 until = min(times[i], self.edges[k + 1]) if k + 1 < self.n_intervals else times[i]
-                self.simd.live_through(self.total, self.alive, self.hazard, self.own, until - now, n)
+                self.simd.live_through(self.total, self.alive, self.hazard, self.own, until - now,
+                                       n)
                 now = until
             if is_time and times[i] < now:
                 fill(self.work, times[i], n)
