@@ -22,7 +22,15 @@ from libc.string cimport memcpy, memset
 
 from leapnet._core.likelihood cimport Evaluation
 from leapnet._core.simd cimport SUM_BYTES, Buffer, Primitives, aligned_bytes, primitives
-from leapnet._core.tiled cimport TILE_BYTES, TiledLikelihood, Tiles, tile_start, tile_width
+from leapnet._core.tiled cimport (
+    TILE_BYTES,
+    TiledLikelihood,
+    Tiles,
+    fetch,
+    prefetch,
+    tile_start,
+    tile_width,
+)
 from leapnet._survival.likelihood.range_sums cimport (
     bit_length,
     fill_range_table,
@@ -34,15 +42,10 @@ from leapnet._core.likelihood import checked
 from leapnet._survival.likelihood.sorted_rows import SortedRows
 from leapnet._threads import map_on_threads
 
-cdef extern from *:
-    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
-
 cdef enum:
     ROWS_AHEAD = 8  # that are fetched early, where rows are read out of order
     SHORT_SEGMENT = 4  # rows; below this a plain loop beats a call
     MOST_ROWS = TILE_BYTES // 4  # in a tile
-
-cdef double FEW_EVENTS = 3e-3  # below this, 1 - exp(-events) needs its series
 
 
 cdef struct Segment:
@@ -104,7 +107,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
     cdef Py_ssize_t p, n, n_hidden, n_levels, table_size, n_segments
     cdef Py_ssize_t n_tables, n_varying, n_functions, n_grouped
     cdef readonly bint by_cell
-    cdef Py_ssize_t n_source_rows
+    cdef Py_ssize_t n_source_rows, first_bracketed
     cdef const Py_ssize_t[::1] source  # where each sorted row is among the inputs
     cdef Py_ssize_t first_hazard, unit_size  # within a unit's weights
     # Rows of a tile after the inputs and the varying inputs; -1 where not needed.
@@ -147,6 +150,7 @@ cdef class SurvivalLikelihood(TiledLikelihood):
         self.table_size = self.n_levels * self.n + 1
 
         cdef Py_ssize_t n_rows = len(layout.rows)
+        self.first_bracketed = np.append(layout.run_starts[layout.is_bracketed > 0], n_rows)[0]
         cdef Tiles tiles = self.tile(inputs, transform, dtype, n_threads)
         self.find_segments(tiles)
         self.group_weight = np.ascontiguousarray(terms.groups[layout.rows].T + self.unit_size)
@@ -330,12 +334,18 @@ cdef class SurvivalLikelihood(TiledLikelihood):
             for i in range(self.tiles.n_rows):
                 at.gradient[self.group_weight[j, i]] -= self.group_slope[j, i] * shared.expected[i]
         if H == 1:
-            value += self.event_offset
+            self.doubles.add_scaled(at.gradient, at.gradient, 1, &self.event_sums[0],
+                                    self.n_weights)
+            value += self.event_offset + self.event_term(at.weights)
+        return value
+
+    cdef double event_term(self, const double* weights) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef double value = self.doubles.dot(&self.event_sums[0], weights, self.n_weights)
+        if value != value:  # An interval without events may have a log hazard of minus infinity.
+            value = 0
             for i in range(self.n_weights):
-                # An interval without events may have a log hazard of minus infinity.
-                if self.event_sums[i] != 0:
-                    value += self.event_sums[i] * at.weights[i]
-                    at.gradient[i] += self.event_sums[i]
+                value += self.event_sums[i] * weights[i] if self.event_sums[i] != 0 else 0
         return value
 
     cdef double hazard_gradient(self, Common* shared, double* gradient) noexcept nogil:
@@ -398,7 +408,7 @@ cdef void prepare(SurvivalLikelihood model, const double* weights, Common* share
         for i in range(n_cells):
             shared.rate[j * n_cells + i] = log_hazard[i] - shared.peak[j]
     model.doubles.exp(shared.rate, model.n_tables * n)
-    for j in range(model.n_tables):
+    for j in range(0 if model.by_cell else model.n_tables):
         model.doubles.multiply(shared.ends, shared.rate + j * n, &model.widths[0], n)
         fill_range_table(shared.table + j * model.table_size, shared.ends, n, model.n_levels)
     memset(shared.varying, 0, (model.n_varying + 1) * model.n_functions * sizeof(double))
@@ -430,6 +440,7 @@ cdef void pass_over_tiles(SurvivalLikelihood model, Py_ssize_t first, Py_ssize_t
         row = tile * model.tiles.width
         filled = min(width, model.tiles.n_rows - row)
         simd.affine(risk, rows, shared.coefficients, p, H, width)
+        fetch(model.tiles, tile + 1)
         if model.offset_row >= 0:
             simd.add_scaled(risk, risk, 1, rows + model.offset_row * width, width)
         for j in range(model.n_grouped):
@@ -479,48 +490,33 @@ cdef inline void copy_out(SurvivalLikelihood model, double* column, const floati
         column[model.source[first_row + r] * max(model.n_hidden, 2)] = values[r]
 
 
-cdef double bracket(SurvivalLikelihood model, Py_ssize_t tile, Py_ssize_t start, Py_ssize_t stop,
-                    floating* risk, const double* hazard) noexcept nogil:
-    """Scale bracketed rows' risks so that they have the gradient of ordinary censored rows.
+cdef inline double bracket(SurvivalLikelihood model, Py_ssize_t tile, floating* risk,
+                           const floating* hazard) noexcept nogil:
+    """Scale a tile's bracketed risks so that they have the gradient of ordinary censored rows.
 
     Return their log-likelihood, plus the expected events that the caller will then subtract.
     """
-    cdef Py_ssize_t r, size = stop - start, width = tile_width(model.tiles, tile)
-    cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
-    cdef double[MOST_ROWS] weight, expected, survival, failure
-    cdef double m, value = 0
-    risk, hazard = risk + start, hazard + start
-    for r in range(size):
-        weight[r] = rows[model.weight_row * width + start + r] if model.weight_row >= 0 else 1
-        expected[r] = risk[r] * hazard[r]
+    cdef Py_ssize_t row = tile * model.tiles.width, width = tile_width(model.tiles, tile)
+    cdef Py_ssize_t start = max(model.first_bracketed - row, 0)
+    cdef Py_ssize_t count = min(width, model.tiles.n_rows - row) - start
+    cdef const floating* weight = NULL
+    if count <= 0:
+        return 0
     if model.weight_row >= 0:
-        for r in range(size):
-            expected[r] /= weight[r]
-    for r in range(size):
-        survival[r] = -expected[r]
-    model.doubles.exp(survival, size)
-    for r in range(size):
-        m = expected[r]
-        failure[r] = (1 - survival[r] if not m < FEW_EVENTS
-                      else m * (1 - m * (0.5 - m * (1.0 / 6 - m * (1.0 / 24 - m * (1.0 / 120))))))
-    for r in range(size):
-        risk[r] = <floating>(-risk[r] * survival[r] / failure[r])
-    for r in range(size):
-        value += risk[r] * hazard[r]
-    model.doubles.log(failure, size)
-    return value + model.doubles.dot(weight, failure, size)
+        weight = <floating*>tile_start(model.tiles, tile) + model.weight_row * width + start
+    return model.simd.bracket(risk + start, hazard + start, weight, count)
 
 
 cdef inline double bracket_steady(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
                                   floating* risk) noexcept nogil:
     """Apply `bracket` to a tile whose effects do not vary. Its bracketed rows come last."""
-    cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile), start = width, stop = 0
+    cdef Py_ssize_t s, r, width = tile_width(model.tiles, tile)
     cdef const floating* rows = <floating*>tile_start(model.tiles, tile)
     cdef const floating* in_tail = rows + model.tail_row * width
     cdef const floating* in_head = rows + max(model.head_row, 0) * width
     cdef const Segment* segment
     cdef const double* table
-    cdef double[MOST_ROWS] hazard
+    cdef floating[MOST_ROWS] hazard
     cdef double before, head, tail
     for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
         segment = &model.segments[s]
@@ -531,10 +527,9 @@ cdef inline double bracket_steady(SurvivalLikelihood model, Common* shared, Py_s
         tail = shared.rate[segment.stratum * model.n + segment.tail]
         if model.head_row >= 0 and segment.head >= 0:
             head = shared.rate[segment.stratum * model.n + segment.head]
-        start, stop = min(start, segment.start), segment.start + segment.count
-        for r in range(segment.start, stop):
-            hazard[r] = before + tail * in_tail[r] + head * in_head[r]
-    return bracket(model, tile, start, stop, risk, hazard)
+        for r in range(segment.start, segment.start + segment.count):
+            hazard[r] = <floating>(before + tail * in_tail[r] + head * in_head[r])
+    return bracket(model, tile, risk, &hazard[0])
 
 
 cdef inline double expect_events(SurvivalLikelihood model, Common* shared, Py_ssize_t tile,
@@ -593,7 +588,6 @@ cdef void expect_varying(SurvivalLikelihood model, Common* shared, Py_ssize_t ti
     cdef floating* cell
     cdef const Segment* segment
     cdef floating rate
-    cdef double[MOST_ROWS] own_hazard
     cdef RowOutput expansion = shared.expansion[0]
     cdef Py_ssize_t first_row = tile * model.tiles.width
     cdef const Py_ssize_t* source = &model.source[first_row]
@@ -628,12 +622,12 @@ cdef void expect_varying(SurvivalLikelihood model, Common* shared, Py_ssize_t ti
                     hazard[r] += cell[r]
             else:
                 memset(cell + start, 0, segment.count * sizeof(floating))
-        if segment.is_bracketed:
-            for r in range(start, stop):
-                own_hazard[r] = hazard[r]
-                if expansion.per_row != NULL:
-                    expansion.per_row[2 * source[r]] = risk[r] * hazard[r]
-            sums[0] += bracket(model, tile, start, stop, risk, own_hazard)
+        for r in range(start, stop if segment.is_bracketed and expansion.per_row != NULL else 0):
+            expansion.per_row[2 * source[r]] = risk[r] * hazard[r]
+    sums[0] += bracket(model, tile, risk, hazard)
+    for s in range(model.first_segment[tile], model.first_segment[tile + 1]):
+        segment = &model.segments[s]
+        start, stop = segment.start, segment.start + segment.count
         for k in range(max(segment.head, 0), segment.tail + 1):
             sums[1 + segment.stratum * n + k] += simd.dot(
                 by_interval + k * width + start, risk + start, segment.count
