@@ -20,6 +20,7 @@ def _network(n_rows):
 CASES = {
     "cores-cox": ("Cox", simulated.cox),
     "cores-smooth": ("Smooth baseline", simulated.smooth_baseline),
+    "cores-logistic": ("Logistic regression", simulated.logistic),
     "cores-mixed": ("Binary mixed model", simulated.mixed),
     "cores-network": ("Network, a short run", _network),
 }

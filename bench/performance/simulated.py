@@ -23,6 +23,13 @@ def smooth_baseline(n_rows):
     return partial(workloads.fit, workloads.simulated_survival(n_rows))
 
 
+def logistic(n_rows, n_inputs=31):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.standard_normal((n_rows, n_inputs))).add_prefix("x")
+    table["y"] = 1 * (rng.logistic(size=n_rows) < table @ rng.normal(0, 0.15, n_inputs))
+    return partial(workloads.fit, MixedWorkload("y ~ .", "binomial", table))
+
+
 def mixed(n_rows, **options):
     """A binary outcome of four inputs, in groups of about ten rows."""
     rng = np.random.default_rng(0)

@@ -19,7 +19,7 @@ from leapnet._threads import map_on_threads
 
 cdef double FLOOR = LEAST_VARIANCE
 # Each block of rows has its own sum for every group, and so needs this many rows for each.
-cdef Py_ssize_t ROWS_PER_SUM = 8
+cdef Py_ssize_t ROWS_PER_SUM = 4
 
 # Without slopes, a tile's rows may share one effect, or take consecutive ones.
 cdef enum:
@@ -88,7 +88,8 @@ cdef class RowLikelihood(TiledLikelihood):
         patterns = SHARED * (steps == 0).all(axis=2) + CONSECUTIVE * (steps == 1).all(axis=2)
         patterns[has_slope] = SCATTERED
         self.patterns = np.pad(patterns, [(0, 0), (0, 1)]).astype(np.uint8, order="C")
-        self.n_blocks = max(min(self.n_blocks, n_rows // (ROWS_PER_SUM * self.n_weights + 1)), 1)
+        while self.n_blocks > 1 and self.n_blocks * ROWS_PER_SUM * self.n_weights > n_rows:
+            self.n_blocks //= 2
 
     cdef double compute(self, Evaluation* at) noexcept nogil:
         return self.conclude(at.weights, self.sum_blocks(at), at.gradient)
