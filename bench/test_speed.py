@@ -1,16 +1,10 @@
-"""The gate's cases under pytest-benchmark: ``python -m pytest bench``."""
+"""The times of the gate's cases, under pytest-benchmark: ``python -m pytest bench``."""
 
 import pytest
 
-from bench.cases import CASES
-from bench.gate.counts import COUNTS
+from bench.cases import CASES, INSTRUCTIONS
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].measure == INSTRUCTIONS])
 def test_time(benchmark, name):
-    benchmark(CASES[name]())
-
-
-@pytest.mark.parametrize("count", COUNTS, ids=lambda count: count.__name__)
-def test_count(count):
-    assert count()
+    benchmark(CASES[name].build(), 0)

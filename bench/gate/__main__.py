@@ -1,118 +1,125 @@
-"""Fail if the installed leapnet needs more gradients, or more time than a base commit.
+"""Fail if the working tree needs more instructions or gradients than each case's base.
 
     python -m bench.gate
-    python -m bench.gate --only times --plant 1.5
-    python -m bench.gate --only times --repeat 10
+    python -m bench.gate move
+    python -m bench.gate move --cases default_cox --reason "It now checks for ties."
+    python -m bench.gate plant
 
-bench/README.md describes the rule.
+The working tree must be installed. bench/README.md describes the rules.
 """
 
-# Workers import this module before they choose their leapnet, so nothing here may import it early.
-
 import argparse
-import contextlib
-import itertools
-import math
+import fnmatch
 import sys
+import tempfile
+from pathlib import Path
 
-from bench.gate import base, decision, worker
+from bench.cases import CASES, GRADIENTS, INSTRUCTIONS
+from bench.gate import accuracy, bases, versions
+from bench.gate.counting import compare
+from bench.gate.decision import CHEAPER, DEARER, FAILURES, GATE, MOVE, STALE
+from bench.gate.planted import CHANGES
 
-_SECONDS_PER_TIMING = 0.015
 
-
-def parse_arguments(names):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
-    add("--only", choices=("counts", "times"))
-    add("--base", help=f"default: the merge base with main or, on main, {base.PIN.name}")
-    add("--cases", nargs="+", choices=names, default=names)
-    add("--rounds", type=int, default=18, help="the most paired timings of a case in an attempt")
-    add("--repeat", type=int, default=1, help="make the whole comparison this many times")
-    add("--plant", type=float, default=1.0, help="slow the head by this factor, to try the gate")
+    add("action", nargs="?", choices=("check", "move", "plant"), default="check")
+    add("--cases", nargs="+", metavar="NAME", help="names, or patterns such as 'default_*'")
+    add("--only", choices=(INSTRUCTIONS, GRADIENTS))
+    add("--base", help="check: a commit to compare with, in place of the cases' own bases")
+    add("--reason", help="move: why these cases may be dearer")
+    add("--changes", nargs="+", choices=CHANGES, default=list(CHANGES), help="plant: which")
     arguments = parser.parse_args()
-    if arguments.rounds < decision.LEAST_ROUNDS or min(arguments.repeat, arguments.plant) < 1:
-        parser.error(f"--rounds must be at least {decision.LEAST_ROUNDS}, the others at least 1.")
+    if arguments.base and arguments.action != "check":
+        parser.error("--base is only for a check.")
+    if arguments.reason and (arguments.action != "move" or not arguments.cases):
+        parser.error("--reason is for moving the bases of the cases that --cases names.")
+    names = [name for name, case in CASES.items() if arguments.only in (None, case.measure)]
+    patterns = arguments.cases or ["*"]
+    for pattern in patterns:
+        if not fnmatch.filter(names, pattern):
+            parser.error(f"No case matches {pattern}. Choose from: {' '.join(names)}")
+    arguments.names = [name for name in names if any(fnmatch.fnmatch(name, p) for p in patterns)]
     return arguments
 
 
-def time_case(name, processes, arguments):
-    """Return each role's times, or None if the base cannot run the case."""
-    seconds = processes["head"].submit(worker.prepare, name).result()
-    for role in ("base", "control"):
-        if error := processes[role].submit(worker.prepare, name).exception():
-            print(f"{name:28}the base cannot run this case: {error!r}")
-            return None
-    n_calls = math.ceil(_SECONDS_PER_TIMING / seconds)
-    times = {role: [] for role in processes}
-    orders = itertools.cycle(itertools.permutations(processes))
-    for n_done, order in enumerate(itertools.islice(orders, arguments.rounds), start=1):
-        for role in order:
-            slowdown = arguments.plant if role == "head" else 1.0
-            times[role].append(
-                processes[role].submit(worker.measure, name, n_calls, slowdown).result()
-            )
-        is_time_to_look = n_done % decision.LEAST_ROUNDS == 0
-        if is_time_to_look and decision.is_clearly_fine(times["base"], times["head"]):
-            break
-    return times
+def _version(scratch, commit=None, change=None):
+    folder = versions.export(Path(tempfile.mkdtemp(dir=scratch)), commit)
+    if change:
+        change.apply(folder)
+    return versions.build(folder)
 
 
-def attempt(names, base_folder, arguments):
-    """Return each case's verdict. The processes are new, as one's memory layout can bias it."""
-    folders, verdicts = {"base": base_folder, "control": base_folder, "head": None}, {}
-    with contextlib.ExitStack() as stack:
-        processes = {role: stack.enter_context(worker.start(f)) for role, f in folders.items()}
-        for name in names:
-            verdicts[name] = decision.INCONCLUSIVE
-            if times := time_case(name, processes, arguments):
-                head, control, verdicts[name] = decision.compare(**times)
-                print(f"{name:28}{_show(head)}{_show(control)}{verdicts[name]}", flush=True)
-    return verdicts
+def _against(own_bases, rules, scratch):
+    head, findings = _version(scratch), {}
+    for commit in dict.fromkeys(base.commit for base in own_bases.values()):
+        print(f"\nAgainst {commit}", flush=True)
+        carried = {name: base.carried for name, base in own_bases.items() if base.commit == commit}
+        findings |= compare(head, _version(scratch, commit), carried, rules)
+    return findings
 
 
-def _show(ratio):
-    return f"{ratio.median:.2f} ({ratio.low:.2f} to {ratio.high:.2f})".ljust(24)
+def _with(verdicts, findings):
+    return [name for name, finding in findings.items() if finding.verdict in verdicts]
 
 
-def compare_times(base_folder, arguments):
-    """Try each case until it is decided, and return whether none is slower."""
-    print(f"\n{'':28}{'head over base':24}control over base")
-    history = {name: [] for name in arguments.cases}
-    while pending := [name for name, seen in history.items() if not decision.conclude(seen)]:
-        for name, verdict in attempt(pending, base_folder, arguments).items():
-            history[name].append(verdict)
-    outcomes = {}
-    for name, verdicts in history.items():
-        outcomes.setdefault(decision.conclude(verdicts), []).append(name)
-    for outcome, names in outcomes.items():
-        print(f"{outcome}: {len(names) if outcome == decision.PASSED else ', '.join(names)}")
-    return decision.FAILED not in outcomes
+def check(arguments, scratch):
+    known = dict.fromkeys(CASES, bases.Base(arguments.base, "")) if arguments.base else bases.read()
+    if new := [name for name in arguments.names if name not in known]:
+        sys.exit(f"Give the new cases a base: python -m bench.gate move --cases {' '.join(new)}")
+    findings = _against({name: known[name] for name in arguments.names}, GATE, scratch)
+    print()
+    is_right = [is_right() for is_right in ([] if arguments.cases else accuracy.CHECKS)]
+    command = "python -m bench.gate move --cases"
+    if cheaper := _with((CHEAPER, STALE), findings):
+        print(f"\nKeep the gains, or a loss can hide under them:\n  {command}", *cheaper)
+    if dearer := _with((DEARER,), findings):
+        print(f"\nMend the losses, or accept them:\n  {command}", *dearer, "--reason WHY")
+    return all(is_right) and not _with(FAILURES, findings)
 
 
-def check_times(arguments):
-    commit = base.choose(arguments.base)
-    if base.has_same_sources(commit):
-        print(f"The base {commit[:10]} has these same sources, so one build serves as both.")
-        folder = None
-    else:
-        print(f"The base is {commit[:10]}.")
-        folder = base.build(commit)
-    passes = [compare_times(folder, arguments) for _ in range(arguments.repeat)]
-    print(f"\n{sum(passes)} of {len(passes)} comparisons found no slowdown.")
-    return all(passes)
+def move(arguments, scratch):
+    commit, known, refused = versions.committed_head(), bases.read(), []
+    old = {name: known[name] for name in arguments.names if name in known}
+    known |= {
+        name: bases.Base(commit, "A new case.") for name in arguments.names if name not in old
+    }
+    for name, finding in _against(old, MOVE, scratch).items():
+        if base := bases.moved(old[name], commit, finding, arguments.reason):
+            known[name] = base
+        else:
+            refused.append(name)
+    bases.write({name: known[name] for name in CASES if name in known})
+    print(f"\n{len(arguments.names) - len(refused)} moved to {commit}. Commit {bases.FILE.name}.")
+    if refused:
+        print("Not moved without a --reason:", *refused)
+    return not refused
+
+
+def plant(arguments, scratch):
+    """Judge changed copies of the working tree against it, and say if the gate told them apart."""
+    base, as_expected = _version(scratch), []
+    for title in arguments.changes:
+        print(f"\nWith a change to: {title}", flush=True)
+        change = CHANGES[title]
+        names = [name for name in arguments.names if change.fails in (None, CASES[name].measure)]
+        findings = compare(_version(scratch, change=change), base, dict.fromkeys(names, 1), GATE)
+        failed = _with((DEARER,) if change.fails else FAILURES, findings)
+        as_expected.append(bool(failed) == bool(change.fails))
+        outcome = f"fails on {', '.join(failed)}" if failed else "passes"
+        print(f"\nThe gate {outcome}, {'as it should' if as_expected[-1] else 'WRONGLY'}.")
+    return all(as_expected)
 
 
 def main():
-    from bench.cases import CASES
-    from bench.gate.counts import COUNTS
-
-    arguments, checks = parse_arguments(list(CASES)), []
-    if arguments.only != "times":
-        checks += [count() for count in COUNTS]
-    if arguments.only != "counts":
-        checks.append(check_times(arguments))
-    if not all(checks):
-        sys.exit("The speed gate failed.")
+    arguments = parse_arguments()
+    action = {"check": check, "move": move, "plant": plant}[arguments.action]
+    with tempfile.TemporaryDirectory() as scratch:
+        if not action(arguments, scratch):
+            sys.exit(f"bench.gate: the {arguments.action} failed.")
 
 
 if __name__ == "__main__":

@@ -1,63 +1,77 @@
-"""The rule that turns paired times into a verdict."""
+"""The rules that turn two versions' counts, seed by seed, into a verdict."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import binom
+from scipy import stats
 
-PASSED, SUSPECT, FAILED, INCONCLUSIVE = "passed", "suspect", "SLOWER", "inconclusive"
-# A slowdown must exceed this, times the noise that the control shows.
-MARGIN = 1.1
-# A control that is further than this from the base tells nothing.
-MOST_NOISE = 1.15
-MOST_ATTEMPTS = 3
-LEAST_ROUNDS = 6  # Fewer have no 95% interval.
+from bench.cases import GRADIENTS, INSTRUCTIONS
+
+PASSED, CHEAPER, UNSURE = "passed", "cheaper: move its base", "passed, but unsure"
+DEARER, STALE, BROKEN = "DEARER", "MUCH CHEAPER: move its base", "BROKEN"
+FAILURES = (DEARER, STALE, BROKEN)
 
 
 class Ratio(NamedTuple):
-    """The median of paired ratios, with a 95% interval that assumes no distribution."""
+    """The geometric mean of the head's counts over the base's, and its bounds."""
 
     low: float
-    median: float
+    mean: float
     high: float
 
 
-class Comparison(NamedTuple):
-    head: Ratio
-    control: Ratio
-    verdict: str
+class Rule(NamedTuple):
+    """Limits on a ratio.
 
-
-def paired_ratio(times, base):
-    ratios = np.sort(np.divide(times, base))
-    if len(ratios) < LEAST_ROUNDS:
-        raise ValueError(f"A comparison needs at least {LEAST_ROUNDS} rounds.")
-    rank = int(binom.ppf(0.025, len(ratios), 0.5))
-    return Ratio(ratios[rank - 1], np.median(ratios), ratios[-rank])
-
-
-def is_clearly_fine(base, head):
-    """Say whether the head's whole interval is inside the margin, so that timing can stop."""
-    return paired_ratio(head, base).high <= MARGIN
-
-
-def compare(base, control, head):
-    """Judge one attempt, from each round's times. The control is a second copy of the base."""
-    is_fine = is_clearly_fine(base, head)
-    control, head = paired_ratio(control, base), paired_ratio(head, base)
-    noise = max(control.high, 1 / control.low)
-    if noise > MOST_NOISE and not is_fine:
-        return Comparison(head, control, INCONCLUSIVE)
-    return Comparison(head, control, SUSPECT if head.low > MARGIN * noise else PASSED)
-
-
-def conclude(verdicts):
-    """Return the outcome of a case's attempts so far, or None if it needs another.
-
-    A case fails when it is suspect twice with no pass between; a noisy attempt counts for nothing.
+    Attributes
+    ----------
+    tolerated : float
+        A case that is surely above this is dearer.
+    sought : float
+        Seeds are added until it is so, or is surely below this.
+    quiet : float
+        A first seed whose ratio is within this factor of 1 needs no second.
+    risk : float
+        The chance that a bound is wrong.
+    stale : float
+        Surely below this, a base would hide a large loss.
     """
-    if PASSED in verdicts:
-        return PASSED
-    if verdicts.count(SUSPECT) >= 2:
-        return FAILED
-    return INCONCLUSIVE if len(verdicts) >= MOST_ATTEMPTS else None
+
+    tolerated: float
+    sought: float
+    quiet: float
+    risk: float = 5e-4
+    stale: float = 0.8
+
+    def ratio(self, head, base, carried=1.0):
+        """Pair the counts by seed. ``carried`` is what the base had lost when it was last moved."""
+        logs = np.log(np.divide(head, base))
+        if (n := len(logs)) == 1:
+            error = 0 if abs(logs[0]) <= np.log(self.quiet) else np.inf
+        else:
+            error = stats.t.isf(self.risk, n - 1) * logs.std(ddof=1) / np.sqrt(n)
+        with np.errstate(over="ignore"):
+            return Ratio(*carried * np.exp(logs.mean() + np.array([-error, 0, error])))
+
+    def is_settled(self, ratio):
+        return ratio.low > self.tolerated or ratio.high < (
+            self.stale if ratio.mean < self.stale else self.sought
+        )
+
+    def verdict(self, ratio):
+        if ratio.low > self.tolerated:
+            return DEARER
+        if ratio.high < self.stale:
+            return STALE
+        if ratio.high >= self.sought:
+            return UNSURE
+        return CHEAPER if ratio.high * self.tolerated < 1 or ratio.mean < self.stale else PASSED
+
+
+# Gradients vary so much between seeds that only equal draws settle them at once.
+GATE = {INSTRUCTIONS: Rule(1.03, 1.1, quiet=1.03), GRADIENTS: Rule(1.1, 1.3, quiet=1 + 1e-9)}
+# Moving a base forgets the old one, so it needs a closer look.
+MOVE = {
+    INSTRUCTIONS: Rule(1.01, 1.03, quiet=1.01, risk=0.01, stale=0),
+    GRADIENTS: Rule(1.01, 1.1, quiet=1 + 1e-9, risk=0.002, stale=0),
+}

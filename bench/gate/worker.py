@@ -1,64 +1,105 @@
-"""A process that holds one version of leapnet and times cases on request."""
+"""A process that holds one version of leapnet, and counts cases on request.
 
+It starts in that version's folder, with the names of its cases as arguments. Each line of input is
+a name and a seed. Each line of output is a count, or the error that the case raised, in JSON.
+"""
+
+import ctypes
 import gc
-import multiprocessing
+import json
 import sys
+import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+import warnings
 from importlib.machinery import PathFinder
+from pathlib import Path
 
-from bench.timing import timed, use_one_core
-
-_calls = {}
-
-
-def start(folder):
-    """Return a process with the leapnet in ``folder`` or, for None, the installed one."""
-    context = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(1, context, initializer=_set_up, initargs=(folder,))
+REQUESTS, DUMP = "callgrind.so", "callgrind.out"
 
 
 class _FolderFinder:
-    """Finds leapnet in one folder. ``sys.path`` would lose to an editable install's finder."""
-
-    def __init__(self, folder):
-        self.folder = str(folder)
+    """Finds leapnet in this folder. ``sys.path`` would lose to an editable install's finder."""
 
     def find_spec(self, name, path=None, target=None):
         if name.partition(".")[0] != "leapnet":
             return None
-        if spec := PathFinder.find_spec(name, path or [self.folder]):
+        # On Linux every version so has the same paths, and thereby the same layout of memory.
+        folder = "/proc/self/cwd/src" if sys.platform == "linux" else "src"
+        if spec := PathFinder.find_spec(name, path or [folder]):
             return spec
-        raise ModuleNotFoundError(f"{self.folder} has no {name}.", name=name)
+        raise ModuleNotFoundError(f"This version has no {name}.", name=name)
 
 
-def _set_up(folder):
-    if "leapnet" in sys.modules:
-        raise RuntimeError("leapnet was imported before its version was chosen.")
-    use_one_core()
-    if folder is not None:
-        sys.meta_path.insert(0, _FolderFinder(folder))
+def _stop_the_clock():
+    """Chains size their rounds by the clock, and a thread that waits for them wakes by it."""
+    from leapnet import _threads
+
+    def run_here(work, daemon=None):
+        work()
+        return threading.Thread()
+
+    time.perf_counter = time.monotonic = lambda: 0.0
+    _threads.start_thread = run_here
 
 
-def prepare(name):
-    """Build a case, and return the seconds of one warm call."""
-    from bench.cases import CASES
+def _under_callgrind(cases):
+    """Build and warm up the cases, which is not counted, and return a counter of instructions."""
+    from leapnet._core import simd
 
-    _calls[name] = CASES[name]()
-    gc.freeze()  # Or a collection that walks every imported module lands in some round.
-    return min(measure(name, 1) for _ in range(3))
+    def choose_level(case):
+        simd.set_level(simd.supported_levels()[-1 if case.is_kernel else 0])
+
+    def count(name, seed):
+        case, call = cases[name], calls[name]
+        if isinstance(call, Exception):
+            raise call
+        choose_level(case)
+        gc.collect()
+        callgrind.zero()
+        result = call(seed)
+        callgrind.dump()
+        (dump,) = Path().glob(f"{DUMP}.*")
+        with dump.open() as lines:
+            total = next(int(line.split()[1]) for line in lines if line.startswith("summary:"))
+        dump.unlink()
+        return total / (result.posterior_.n_gradients if case.per_gradient else 1)
+
+    _stop_the_clock()
+    callgrind, calls = ctypes.CDLL(f"./{REQUESTS}"), {}
+    for name, case in cases.items():
+        choose_level(case)
+        try:
+            calls[name] = case.build()
+            calls[name](0)
+        except Exception as error:
+            calls[name] = error
+    gc.freeze()
+    callgrind.instrument()
+    return count
 
 
-def measure(name, n_calls, slowdown=1.0):
-    """Return the CPU seconds of some calls, with busy work planted to make ``slowdown``."""
-    call = _calls[name]
+def main(names):
+    replies, sys.stdout = sys.stdout, sys.stderr
+    sys.meta_path.insert(0, _FolderFinder())
+    sys.modules["pyarrow"] = None  # pandas would load it, and it has threads of its own.
+    warnings.simplefilter("ignore")
+    gc.disable()
+    from bench.cases import CASES, INSTRUCTIONS
 
-    def work():
-        started = time.process_time()
-        for _ in range(n_calls):
-            call()
-        until = started + slowdown * (time.process_time() - started)
-        while time.process_time() < until:
-            pass
+    def run(name, seed):
+        gc.collect()
+        return cases[name].build()(seed)
 
-    return timed(work, time.process_time)[0]
+    cases = {name: CASES[name] for name in names}
+    gc.freeze()
+    count = _under_callgrind(cases) if cases[names[0]].measure == INSTRUCTIONS else run
+    for name, seed in map(str.split, sys.stdin):
+        try:
+            reply = float(count(name, int(seed)))
+        except Exception as error:
+            reply = repr(error)
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,132 +1,172 @@
-"""The gate's decision rule, on simulated times, and its choice of base."""
+"""The gate's rules on simulated counts, its bases and builds, and what its cases really run."""
 
+import argparse
 import subprocess
 
 import numpy as np
 import pytest
 
-from bench.cases import CASES
-from bench.gate import base
-from bench.gate.counts import TERM_CEILINGS
+import leapnet
+from bench.cases import CASES, GRADIENTS, INSTRUCTIONS
+from bench.gate import __main__ as gate
+from bench.gate import bases, versions
+from bench.gate.bases import Base
+from bench.gate.counting import Finding
 from bench.gate.decision import (
-    FAILED,
-    INCONCLUSIVE,
-    LEAST_ROUNDS,
+    BROKEN,
+    CHEAPER,
+    DEARER,
+    FAILURES,
+    GATE,
+    MOVE,
     PASSED,
-    SUSPECT,
-    compare,
-    conclude,
-    is_clearly_fine,
-    paired_ratio,
+    STALE,
+    UNSURE,
 )
-from bench.workloads import small_terms
+from bench.gate.planted import CHANGES
 
 
-def outcome(rng, slowdown, noise, n_rounds=18):
-    """Run attempts on a machine whose speed drifts threefold and which sometimes stalls."""
-    verdicts = []
-    while not conclude(verdicts):
-        times = rng.uniform(1, 3, n_rounds) * rng.lognormal(0, noise, (3, n_rounds))
-        times *= np.where(rng.random(times.shape) < 0.03, 4, 1)
-        times[2] *= slowdown
-        looks = range(LEAST_ROUNDS, n_rounds, LEAST_ROUNDS)
-        n_used = next((n for n in looks if is_clearly_fine(*times[::2, :n])), n_rounds)
-        verdicts.append(compare(*times[:, :n_used]).verdict)
-    return conclude(verdicts)
+def judge(rule, head, base, carried=1.0):
+    for n in range(1, len(head) + 1):
+        if rule.is_settled(ratio := rule.ratio(head[:n], base[:n], carried)):
+            break
+    return Finding(rule.verdict(ratio), ratio), n
 
 
-def outcomes(slowdown, noise):
-    rng = np.random.default_rng(0)
-    return [outcome(rng, slowdown, noise) for _ in range(200)]
+def exact(rule, factor, carried=1.0):
+    return judge(rule, np.full(6, factor), np.ones(6), carried)[0]
 
 
-@pytest.mark.parametrize("noise", [0.01, 0.1, 0.4])
-@pytest.mark.parametrize("slowdown", [0.5, 1.0])
-def test_code_that_is_no_slower_never_fails(slowdown, noise):
-    assert FAILED not in outcomes(slowdown, noise)
+def verdicts(measure, factor, spread, n_seeds):
+    counts = np.random.default_rng(0).lognormal(0, spread, (100, 2, n_seeds))
+    return [judge(GATE[measure], factor * head, base)[0].verdict for head, base in counts]
 
 
-def test_a_slowdown_by_half_fails():
-    assert outcomes(1.5, 0.04).count(FAILED) >= 195
+@pytest.mark.parametrize("rule", [*GATE.values(), *MOVE.values()])
+def test_equal_counts_pass_at_the_first_seed(rule):
+    counts = np.array([3.0, 50.0, 7.0])
+    assert judge(rule, counts, counts) == ((PASSED, (1, 1, 1)), 1)
 
 
-def test_a_noisy_machine_is_inconclusive():
-    assert outcomes(1.5, 0.5).count(INCONCLUSIVE) >= 195
+@pytest.mark.parametrize(
+    ("factor", "verdict"),
+    [(1.15, DEARER), (1.04, DEARER), (1.02, PASSED), (0.98, PASSED), (0.9, CHEAPER), (0.7, STALE)],
+)
+def test_instructions_that_no_seed_changes(factor, verdict):
+    assert exact(GATE[INSTRUCTIONS], factor).verdict == verdict
 
 
-def test_timing_stops_early_only_if_every_ratio_is_inside_the_margin():
-    ones, stalled = np.ones(6), np.array([1, 1, 1, 1, 1, 1.2])
-    assert is_clearly_fine(ones, 1.05 * ones)
-    assert not is_clearly_fine(ones, stalled)
-    assert compare(ones, 2 * stalled, 1.05 * ones).verdict == PASSED
+@pytest.mark.parametrize("spread", [0.05, 0.3])
+def test_a_third_less_ess_fails_and_other_draws_do_not(spread):
+    n_seeds = CASES["mixing_cox"].most_seeds
+    assert verdicts(GRADIENTS, 1.5, spread, n_seeds).count(DEARER) >= 98
+    assert not set(FAILURES) & set(verdicts(GRADIENTS, 1, spread, n_seeds))
+
+
+def test_a_fit_whose_path_is_very_random_says_so_and_does_not_fail():
+    found = verdicts(INSTRUCTIONS, 1, 0.3, 6)
+    assert found.count(UNSURE) > 50
+    assert not set(FAILURES) & set(found)
+
+
+def test_a_dearer_case_moves_only_with_a_reason():
+    old, dearer = Base("old", "Why.", 1.005), exact(MOVE[INSTRUCTIONS], 1.02)
+    for finding in dearer, Finding(BROKEN):
+        assert bases.moved(old, "new", finding) is None
+    assert bases.moved(old, "new", dearer, "Checks.") == ("new", "1.02 times old. Checks.", 1)
+    assert bases.moved(old, "new", exact(MOVE[INSTRUCTIONS], 0.5)) == ("new", "0.50 times old.", 1)
+    assert bases.moved(old, "new", exact(MOVE[INSTRUCTIONS], 1)).reason == "Why."
+
+
+def test_small_losses_add_up_across_moves():
+    history = [Base("first", "Why.")]
+    while (base := history[-1]) and len(history) < 10:
+        history.append(bases.moved(base, "next", exact(MOVE[INSTRUCTIONS], 1.004, base.carried)))
+    assert [base and base.carried for base in history] == [1, 1.004, 1.008, None]
+
+
+def test_moving_some_bases_leaves_the_others(tmp_path, monkeypatch):
+    before = dict.fromkeys(CASES, Base("old", 'A "reason" \\ of some µs.', 1.002))
+    cheaper, dearer, new = names = list(CASES)[:3]
+    findings = {cheaper: exact(MOVE[INSTRUCTIONS], 0.9), dearer: exact(MOVE[INSTRUCTIONS], 1.2)}
+    monkeypatch.setattr(bases, "FILE", tmp_path / "bases.toml")
+    monkeypatch.setattr(versions, "committed_head", lambda: "new")
+    monkeypatch.setattr(gate, "_against", lambda own, *_: {name: findings[name] for name in own})
+    bases.write({name: base for name, base in before.items() if name != new})
+    assert not gate.move(argparse.Namespace(names=names, reason=None), tmp_path)
+    changed = {cheaper: Base("new", "0.90 times old."), new: Base("new", "A new case.")}
+    assert bases.read() == before | changed
+
+
+def test_every_case_has_a_base_and_a_reason():
+    assert bases.read().keys() == CASES.keys()
+    assert all(base.reason for base in bases.read().values())
+
+
+def test_an_extension_is_compiled_again_only_if_what_goes_into_it_changes(tmp_path):
+    def changed_by(path):
+        before = versions.fingerprints(tmp_path)
+        (tmp_path / path).write_text((tmp_path / path).read_text() + "\n")
+        return {
+            name for name, now in versions.fingerprints(tmp_path).items() if now != before[name]
+        }
+
+    files = {
+        "csrc/vector.h": "",
+        "src/leapnet/fit.py": "",
+        "src/leapnet/inner.pxd": "",
+        "src/leapnet/a.pxd": "from leapnet.inner cimport f",
+        "src/leapnet/a.pyx": "",
+        "src/leapnet/b.pyx": "from leapnet cimport a",
+        "src/leapnet/c.pyx": "from leapnet.a import g",
+    }
+    for path, text in files.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    assert changed_by("src/leapnet/fit.py") == set()
+    assert changed_by("src/leapnet/a.pyx") == {"leapnet.a"}
+    assert changed_by("src/leapnet/inner.pxd") == {"leapnet.a", "leapnet.b"}
+    assert changed_by("csrc/vector.h") == {f"leapnet.{m}" for m in ("a", "b", "c", "_cyutility")}
+
+
+def test_no_base_moves_to_uncommitted_sources(tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    (tmp_path / "meson.build").touch()
+    monkeypatch.setattr(versions, "ROOT", tmp_path)
+    with pytest.raises(SystemExit, match=r"first commit these:\n.*meson\.build"):
+        versions.committed_head()
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_each_planted_change_still_has_its_place(change):
+    assert (versions.ROOT / "src" / "leapnet" / change.file).read_text().count(change.old) == 1
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.is_kernel])
+def test_a_kernel_has_the_precision_of_its_name(name):
+    evaluate = CASES[name].build()
+    # Over so short a step, a gradient's second difference is all rounding.
+    before, at, after = (evaluate(0, shift)[1] for shift in (-1e-7, 0, 1e-7))
+    rounding = np.abs(before - 2 * at + after).max() / np.abs(at).max()
+    assert (rounding > 1e-10) == name.endswith("float32")
+
+
+def test_every_estimator_has_its_default_fit_counted():
+    public = {getattr(leapnet, name) for name in leapnet.__all__}
+    fits = [case.build() for name, case in CASES.items() if name.startswith("default_")]
+    assert not any(fit.keywords for fit in fits)
+    assert {type(fit.args[0].estimator()) for fit in fits} == {
+        e for e in public if hasattr(e, "fit")
+    }
 
 
 @pytest.mark.parametrize(
     ("name", "block"),
     [("smooth", "s(karno)"), ("tv", "tv(karno)"), ("frailty", "(1 | id)"), ("ard", "coef")],
 )
-def test_a_terms_case_samples_that_term(name, block):
-    draws = CASES[f"survival_fit_{name}"]()().posterior_[f"{block}_precision"]
+def test_a_terms_case_samples_that_term_under_the_smooth_baseline(name, block):
+    posterior = CASES[f"survival_fit_{name}"].build()(0).posterior_
+    draws = posterior[f"{block}_precision"]
     assert np.ptp(draws) > 0
     assert draws[0, 0].size == (8 if name == "ard" else 1)
-
-
-def test_every_term_has_a_ceiling():
-    assert TERM_CEILINGS.keys() == small_terms().keys()
-
-
-def test_the_control_widens_the_margin():
-    ones = np.ones(18)
-    assert compare(ones, ones, 1.2 * ones).verdict == SUSPECT
-    for control in (1.12, 1 / 1.12):
-        assert compare(ones, control * ones, 1.2 * ones).verdict == PASSED
-    assert compare(ones, 1.3 * ones, 3 * ones).verdict == INCONCLUSIVE
-
-
-@pytest.mark.parametrize(
-    ("verdicts", "expected"),
-    [
-        ([], None),
-        ([PASSED], PASSED),
-        ([SUSPECT], None),
-        ([SUSPECT, PASSED], PASSED),
-        ([SUSPECT, SUSPECT], FAILED),
-        ([SUSPECT, INCONCLUSIVE], None),
-        ([SUSPECT, INCONCLUSIVE, SUSPECT], FAILED),
-        ([INCONCLUSIVE, INCONCLUSIVE, SUSPECT], INCONCLUSIVE),
-    ],
-)
-def test_failure_needs_two_suspect_attempts(verdicts, expected):
-    assert conclude(verdicts) == expected
-
-
-def test_the_interval_is_the_sign_tests():
-    # Tables of the sign test give the 6th and the 15th of 20 values, and the extremes of 6.
-    assert paired_ratio(np.arange(20, 0, -1), np.ones(20)) == (6, 10.5, 15)
-    assert paired_ratio(np.arange(1, 7), np.ones(6)) == (1, 3.5, 6)
-    with pytest.raises(ValueError, match="at least 6 rounds"):
-        paired_ratio(np.ones(5), np.ones(5))
-
-
-def test_the_base_is_the_pin_on_main_and_the_fork_on_a_branch(tmp_path, monkeypatch):
-    def commit(path):
-        (tmp_path / path).write_text(str(base.git("rev-parse", "HEAD")))
-        base.git("add", path)
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-        base.git(*identity, "-c", "commit.gpgsign=false", "commit", "-m", path)
-        return base.git("rev-parse", "HEAD")
-
-    subprocess.run(["git", "init", "--quiet", "--initial-branch=main", tmp_path], check=True)
-    monkeypatch.setattr(base, "ROOT", tmp_path)
-    monkeypatch.setattr(base, "PIN", tmp_path / "pin")
-    pinned, tip = commit("meson.build"), commit("README.md")
-    base.PIN.write_text(f"{pinned}\n")
-    assert base.choose() == pinned != tip
-    assert base.has_same_sources(pinned)
-
-    base.git("switch", "--create", "topic")
-    commit("meson.build")
-    assert base.choose() == tip
-    assert not base.has_same_sources(tip)
-    with pytest.raises(SystemExit, match="not in this clone"):
-        base.choose("0" * 40)
+    assert "smoothness" in posterior
