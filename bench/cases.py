@@ -170,11 +170,12 @@ def _sweeps(update):
 
 
 def _fit(make, **options):
-    return Case(lambda: partial(fit, make(), **options))
+    """A fit that options cut short can afford more seeds."""
+    return Case(lambda: partial(fit, make(), **options), most_seeds=12 if options else 6)
 
 
 def _open_ended_fit(make):
-    return _fit(make)._replace(per_gradient=True, most_seeds=3)
+    return _fit(make)._replace(per_gradient=True, most_seeds=4)
 
 
 def _prediction(make, predict, **options):

@@ -96,7 +96,7 @@ def _callgrind(folder):
 
 
 def _narrow_vectors():
-    """Pin the libraries' code, and keep it off x86's fused multiply-add, on which valgrind crawls."""
+    """Pin the libraries' code, and keep it off x86's fused multiply-add, where valgrind crawls."""
     levels = np.show_config(mode="dicts")["SIMD Extensions"]
     return {
         "NPY_ENABLE_CPU_FEATURES": " ".join(levels["baseline"]),

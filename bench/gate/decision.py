@@ -28,7 +28,7 @@ class Rule(NamedTuple):
     tolerated : float
         A case that is surely above this is dearer.
     sought : float
-        Seeds are added until it is so, or is surely below this.
+        Seeds are added until it is so, or until it seems tolerable and is surely below this.
     quiet : float
         A first seed whose ratio is within this factor of 1 needs no second.
     risk : float
@@ -54,16 +54,16 @@ class Rule(NamedTuple):
             return Ratio(*carried * np.exp(logs.mean() + np.array([-error, 0, error])))
 
     def is_settled(self, ratio):
-        return ratio.low > self.tolerated or ratio.high < (
-            self.stale if ratio.mean < self.stale else self.sought
-        )
+        if ratio.mean > self.tolerated:
+            return ratio.low > self.tolerated
+        return ratio.high < (self.stale if ratio.mean < self.stale else self.sought)
 
     def verdict(self, ratio):
         if ratio.low > self.tolerated:
             return DEARER
         if ratio.high < self.stale:
             return STALE
-        if ratio.high >= self.sought:
+        if ratio.mean > self.tolerated or ratio.high >= self.sought:
             return UNSURE
         return CHEAPER if ratio.high * self.tolerated < 1 or ratio.mean < self.stale else PASSED
 
