@@ -6,7 +6,7 @@ names an estimator that they lack only inside a function.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -171,35 +171,24 @@ def _sweeps(update):
 
 def _fit(make, **options):
     """A fit that options cut short can afford more seeds."""
-    return Case(lambda: partial(fit, make(), **options), most_seeds=12 if options else 6)
+    return Case(lambda: partial(fit, make(), **options), most_seeds=8 if options else 6)
 
 
 def _open_ended_fit(make):
     return _fit(make)._replace(per_gradient=True, most_seeds=4)
 
 
-def _prediction(make, predict, **options):
-    def build():
+def _predictions(name, make, calls, **options):
+    @cache
+    def fitted():
         workload = make()
-        fitted = fit(workload, **options)
-        return lambda seed: predict(fitted, workload.X)
+        return fit(workload, **options), workload.X
 
-    return Case(build)
+    def build(predict):
+        model, X = fitted()
+        return lambda seed: predict(model, X)
 
-
-def _survival_predictions(name, make):
-    times = np.linspace(20, 1500, 20)
-    calls = {
-        "curves": lambda fitted, X: fitted.predict_survival(X[:100], times),
-        "intervals": lambda fitted, X: fitted.survival_interval(X[:100], times),
-        "contrast": lambda fitted, X: fitted.contrast(X[:100], 0, 50, 70),
-    }
-    return {f"{name}_{what}": _prediction(make, call, n_draws=100) for what, call in calls.items()}
-
-
-def _network_prediction(predict):
-    make = partial(simulated_network, 1000, 8, 50)
-    return _prediction(make, predict, sampler=HMC(2, 0.01), n_warmup=0, n_draws=25)
+    return {f"{name}_{what}": Case(partial(build, call)) for what, call in calls.items()}
 
 
 def _length(make):
@@ -226,6 +215,7 @@ def _mixing(make, **options):
 
 
 _S1 = partial(load, "S1")
+_WIDE = partial(simulated_network, 1000, 8, 50)
 _TERMS = ("smooth", "tv", "frailty", "ard", "two_units")
 _BRIEFLY = {"n_chains": 1, "n_warmup": 20, "n_draws": 50}
 _LINEAR = partial(_regression, "y ~ a + b + c")
@@ -236,6 +226,16 @@ _NETWORKS = {
     "network_classifier": partial(_network, "NetworkClassifier"),
     "hybrid_network": partial(_network, "HybridNetwork"),
 }
+_TIMES = np.linspace(20, 1500, 20)
+_OF_SURVIVAL = {
+    "curves": lambda model, X: model.predict_survival(X[:100], _TIMES),
+    "intervals": lambda model, X: model.survival_interval(X[:100], _TIMES),
+    "contrast": lambda model, X: model.contrast(X[:100], 0, 50, 70),
+}
+_OF_TARGETS = {
+    "prediction": lambda model, X: model.predict(X),
+    "intervals": lambda model, X: model.predict_interval(X[:200]),
+}
 
 CASES = {
     **_kernels("survival_gradient", lambda: _survival(simulated_survival(4000), intervals=30)),
@@ -243,8 +243,10 @@ CASES = {
         lambda: _survival(simulated_survival(4000), intervals=30, n_hidden=4)
     ),
     **_kernels("cox_gradient", lambda: _survival(simulated_survival(4000))),
-    **_kernels("regression_gradient", partial(_BINARY_GROUPS, size=200)),
-    **_kernels("network_gradient", partial(simulated_network, 1000, 8, 50)),
+    **_kernels(
+        "regression_gradient", partial(_regression, "is_high ~ a + b + c", 200, family="binomial")
+    ),
+    **_kernels("network_gradient", _WIDE),
     "deep_network_gradient": _kernel(partial(_network, "NetworkRegressor", 1000, 8)),
     "hmc_sweeps": _sweeps(HMC(200, 0.01)),
     "nuts_sweeps": _sweeps(NUTS(0.001, max_depth=7)),
@@ -262,11 +264,10 @@ CASES = {
     **{f"default_{name}": _open_ended_fit(make) for name, make in _NETWORKS.items()},
     "default_multitask": _fit(partial(_multitask, 200)),
     "multitask_fit_few_tasks": _fit(partial(_multitask, 10), **_BRIEFLY),
-    **_survival_predictions("survival", _S1),
-    **_survival_predictions("cox", _cox),
-    "regression_intervals": _prediction(_GROUPS, lambda m, X: m.predict_interval(X), n_draws=100),
-    "network_prediction": _network_prediction(lambda fitted, X: fitted.predict(X)),
-    "network_intervals": _network_prediction(lambda fitted, X: fitted.predict_interval(X[:200])),
+    **_predictions("survival", _S1, _OF_SURVIVAL, n_draws=100),
+    **_predictions("cox", _cox, _OF_SURVIVAL, n_draws=100),
+    **_predictions("regression", _GROUPS, _OF_TARGETS, n_draws=100),
+    **_predictions("network", _WIDE, _OF_TARGETS, sampler=HMC(2, 0.01), n_warmup=0, n_draws=25),
     **{f"length_{name}": _length(make) for name, make in _NETWORKS.items()},
     "mixing_survival": _mixing(_S1),
     **{f"mixing_{name}": _mixing(partial(_smooth_term, name)) for name in _TERMS},

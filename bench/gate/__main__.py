@@ -56,9 +56,10 @@ def _version(scratch, commit=None, change=None):
 def _against(own_bases, rules, scratch):
     head, findings = _version(scratch), {}
     for commit in dict.fromkeys(base.commit for base in own_bases.values()):
-        print(f"\nAgainst {commit}", flush=True)
+        is_same = versions.has_same_sources(commit)
+        print(f"\nAgainst {commit}{', which has these same sources' * is_same}", flush=True)
         carried = {name: base.carried for name, base in own_bases.items() if base.commit == commit}
-        findings |= compare(head, _version(scratch, commit), carried, rules)
+        findings |= compare(head, head if is_same else _version(scratch, commit), carried, rules)
     return findings
 
 

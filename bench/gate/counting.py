@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 
 
 def compare(head, base, carried, rules):
-    """Print and return each case's finding, for the folders of two versions.
+    """Print and return each case's finding, for the folders of two versions, which may be one.
 
     ``carried`` names the cases, each with the loss that its base carries.
     """
@@ -34,9 +34,11 @@ def compare(head, base, carried, rules):
         if names := [name for name in carried if CASES[name].measure == measure]:
             print(f"\n{measure:28}{'head':>14}{'base':>14} seeds  head over base", flush=True)
             # Both do the same work in the same order, so that they warm up alike.
-            with _start(head, names) as first, _start(base, names) as second:
+            with contextlib.ExitStack() as stack:
+                folders = [head] if base == head else [head, base]
+                workers = [stack.enter_context(_start(folder, names)) for folder in folders]
                 for name in names:
-                    findings[name] = _judge(name, (first, second), rule, carried[name])
+                    findings[name] = _judge(name, workers, rule, carried[name])
     return findings
 
 
@@ -45,7 +47,8 @@ def _judge(name, workers, rule, carried):
     for seed in range(CASES[name].most_seeds):
         for process in workers:
             print(name, seed, file=process.stdin, flush=True)
-        counts.append([_reply(process) for process in workers])
+        replies = [_reply(process) for process in workers]
+        counts.append([replies[0], replies[-1]])
         for role, count in zip(("head", "base"), counts[-1], strict=True):
             if isinstance(count, str) or not 0 < count < math.inf:
                 print(f"{name:28}{BROKEN}: the {role} gives {count}", flush=True)

@@ -31,11 +31,17 @@ def git(*arguments):
     return done.stdout
 
 
+def has_same_sources(commit):
+    """Say whether a commit's sources are those of the working tree."""
+    paths = ("--", *SOURCES, f":!*{_SUFFIX}")
+    is_new = git("ls-files", "--others", "--exclude-standard", *paths)
+    return not is_new and not git("diff", "--name-only", commit, *paths)
+
+
 def committed_head():
     """Return the last commit, if it has the working tree's sources."""
-    changes = git("status", "--porcelain", "--", *SOURCES, f":!*{_SUFFIX}")
-    if changes:
-        sys.exit(f"A base is a commit, so first commit these:\n{changes.decode()}")
+    if not has_same_sources("HEAD"):
+        sys.exit(f"A base is a commit, so first commit the changes to {', '.join(SOURCES)}.")
     return git("rev-parse", "--short=10", "HEAD").decode().strip()
 
 

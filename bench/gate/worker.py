@@ -23,7 +23,7 @@ class _FolderFinder:
     def find_spec(self, name, path=None, target=None):
         if name.partition(".")[0] != "leapnet":
             return None
-        # On Linux every version so has the same paths, and thereby the same layout of memory.
+        # Paths that are the same for every version leave memory laid out more nearly alike.
         folder = "/proc/self/cwd/src" if sys.platform == "linux" else "src"
         if spec := PathFinder.find_spec(name, path or [folder]):
             return spec

@@ -1,7 +1,6 @@
 """The gate's rules on simulated counts, its bases and builds, and what its cases really run."""
 
 import argparse
-import subprocess
 
 import numpy as np
 import pytest
@@ -130,11 +129,19 @@ def test_an_extension_is_compiled_again_only_if_what_goes_into_it_changes(tmp_pa
 
 
 def test_no_base_moves_to_uncommitted_sources(tmp_path, monkeypatch):
-    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
-    (tmp_path / "meson.build").touch()
     monkeypatch.setattr(versions, "ROOT", tmp_path)
-    with pytest.raises(SystemExit, match=r"first commit these:\n.*meson\.build"):
-        versions.committed_head()
+    versions.git("init")
+    (tmp_path / "meson.build").touch()
+    versions.git("add", "meson.build")
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    versions.git(*identity, "-c", "commit.gpgsign=false", "commit", "-m", "First")
+    (tmp_path / "README.md").touch()
+    assert versions.has_same_sources(versions.committed_head())
+    for name in "meson.options", "meson.build":
+        (tmp_path / name).write_text("changed")
+        with pytest.raises(SystemExit, match="first commit"):
+            versions.committed_head()
+        (tmp_path / name).unlink()
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
