@@ -55,17 +55,18 @@ def _under_callgrind(cases):
             raise call
         choose_level(case)
         gc.collect()
-        callgrind.zero()
+        zero()
         result = call(seed)
-        callgrind.dump()
-        (dump,) = Path().glob(f"{DUMP}.*")
-        with dump.open() as lines:
+        dump()
+        (profile,) = Path().glob(f"{DUMP}.*")
+        with profile.open() as lines:
             total = next(int(line.split()[1]) for line in lines if line.startswith("summary:"))
-        dump.unlink()
+        profile.unlink()
         return total / (result.posterior_.n_gradients if case.per_gradient else 1)
 
     _stop_the_clock()
     callgrind, calls = ctypes.CDLL(f"./{REQUESTS}"), {}
+    zero, dump = callgrind.zero, callgrind.dump
     for name, case in cases.items():
         choose_level(case)
         try:
