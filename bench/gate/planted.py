@@ -32,10 +32,9 @@ CHANGES = {
         _PASS.format("first + (stop - first) * 15 // 100") + _PASS.format("stop"),
         INSTRUCTIONS,
     ),
-    # Split HMC drops a fifth of its moves. That keeps the posterior, and leaves two thirds of the
-    # ESS of independent draws.
+    # Split HMC drops some of its moves. That keeps the posterior, and loses a third of S1's ESS.
     "sampler": Change(
-        "_mcmc/split.pyx", _TEST, f"{_TEST} and uniform(&self.chain.rng) > 0.2", GRADIENTS
+        "_mcmc/split.pyx", _TEST, f"{_TEST} and uniform(&self.chain.rng) > 0.27", GRADIENTS
     ),
     # Every chain gets other random numbers.
     "draws": Change("_mcmc/sweep.py", _GENERATOR, f"{_GENERATOR}.jumped()", None),
