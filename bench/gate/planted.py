@@ -32,7 +32,7 @@ CHANGES = {
         _PASS.format("first + (stop - first) * 15 // 100") + _PASS.format("stop"),
         INSTRUCTIONS,
     ),
-    # Split HMC drops some of its moves. That keeps the posterior, and loses a third of S1's ESS.
+    # Split HMC drops some moves. That keeps the posterior, and loses about a third of its ESS.
     "sampler": Change(
         "_mcmc/split.pyx", _TEST, f"{_TEST} and uniform(&self.chain.rng) > 0.27", GRADIENTS
     ),
