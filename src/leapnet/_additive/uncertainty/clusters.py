@@ -1,4 +1,8 @@
-"""Sampling weights and clusters: the sandwich variance, from the clusters' scores."""
+"""Sampling weights and clusters: the sandwich variance, from the clusters' scores.
+
+The posterior is rescaled to it, after Williams and Savitsky (arXiv 1807.11796). A sandwich fails
+where a few clusters decide an estimate, so there the posterior keeps at least its own width.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -193,6 +197,6 @@ def robust_note(cluster: Integers, weight: Floats, has_prior: bool) -> str:
     units = "independent rows" if count == len(cluster) else "clusters"
     note = f"Intervals are robust, from the sandwich variance over {count:,} {units}"
     note += ", to which the posterior is rescaled." if has_prior else "."
-    return note + " The weights are sampling weights: their scale is no matter." * bool(
+    return note + " The weights are sampling weights: their scale does not matter." * bool(
         np.ptp(weight)
     )
