@@ -37,14 +37,19 @@ def draw(records, path):
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlim(min(ratios) / 1.2, max(ratios) * 2.6)
+    axes.set_xlim(min(ratios) / 1.2, max(ratios) * 6)
     axes.set_xlabel("Times as fast, on one core (log scale). Left of 1, leapnet is slower.")
     picture.savefig(path, dpi=110)
 
 
 def _bars(section, records):
     return [
-        (label, section.ratio(record), samplers.PEER_NAMES.get(record["peer"], record["peer"]))
+        (label, section.ratio(record), _peer(record))
         for name, (label, *_) in section.CASES.items()
         if (record := records.get(name)) and not record.get("objection")
     ]
+
+
+def _peer(record):
+    name = samplers.PEER_NAMES.get(record["peer"], record["peer"])
+    return name + ", which diverged" * samplers.diverged(record)

@@ -44,10 +44,14 @@ def ratio(record):
     return results.ratio(*rates(record))
 
 
+def diverged(record):
+    return bool(np.median(record.get("theirs", {}).get("divergences", 0)))
+
+
 def cells(record):
     ours, theirs = rates(record)
     extremes = f"{figure(ours.min() / theirs.max())}\N{EN DASH}{figure(ours.max() / theirs.min())}"
-    mark = "\N{DAGGER}" * bool(np.median(record["theirs"]["divergences"]))
+    mark = "\N{DAGGER}" * diverged(record)
     return [
         median(record["ours"]["seconds"]),
         median(ours),

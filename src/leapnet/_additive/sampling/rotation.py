@@ -47,7 +47,7 @@ class _Option(NamedTuple):
     least_acceptance: float
 
 
-# Cheapest first. `python -m bench.gate --only counts` holds the result on S1.
+# Cheapest first. `python -m bench.gate --only gradients` holds the result on S1.
 _OPTIONS = (
     _Option(1, 1.8, True, (100, math.inf), 25, 0.85),
     _Option(2, 1.9, True, (20, math.inf), 3, 0.87),
