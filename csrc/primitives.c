@@ -122,15 +122,12 @@ static void set_bins(unsigned char *restrict bins, const void *values, double lo
 }
 
 static ptrdiff_t count_below(const unsigned char *bins, unsigned char limit, ptrdiff_t n) {
-    enum { WIDTH = 128, DEPTH = 255 }; /* of counts that each fit a byte */
+    enum { COUNTED = 224 }; /* whole vectors, whose count fits a byte */
     ptrdiff_t i = 0, total = 0;
-    while (i + WIDTH <= n) {
-        unsigned char counts[WIDTH] = {0};
-        unsigned sum = 0;
-        for (int row = 0; row < DEPTH && i + WIDTH <= n; row++, i += WIDTH)
-            for (int k = 0; k < WIDTH; k++) counts[k] += bins[i + k] < limit;
-        for (int k = 0; k < WIDTH; k++) sum += counts[k];
-        total += sum;
+    for (; i + COUNTED <= n; i += COUNTED) {
+        unsigned char count = 0;
+        for (int k = 0; k < COUNTED; k++) count += bins[i + k] < limit;
+        total += count;
     }
     unsigned char rest = 0;
     for (; i < n; i++) rest += bins[i] < limit;

@@ -44,12 +44,12 @@ def draw(records, path):
 
 def _bars(section, records):
     return [
-        (label, section.ratio(record), _peer(record))
+        (label, section.ratio(record), _peer(section, record))
         for name, (label, *_) in section.CASES.items()
         if (record := records.get(name)) and not record.get("objection")
     ]
 
 
-def _peer(record):
+def _peer(section, record):
     name = samplers.PEER_NAMES.get(record["peer"], record["peer"])
-    return name + ", which diverged" * samplers.diverged(record)
+    return name + ", which diverged" * (section is samplers and samplers.diverged(record))

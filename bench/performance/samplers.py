@@ -45,7 +45,7 @@ def ratio(record):
 
 
 def diverged(record):
-    return bool(np.median(record.get("theirs", {}).get("divergences", 0)))
+    return bool(np.median(record["theirs"]["divergences"]))
 
 
 def cells(record):

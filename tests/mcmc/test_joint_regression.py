@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from leapnet import Regression, datasets
 from leapnet._additive.sampling.choosing import plan_sampling
 from leapnet._mcmc.split_hmc import SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start
 from leapnet._regression import model as module
 from leapnet.samplers import HMC, NUTS, Gibbs, Interweave
+from leapnet.sweep import model_target
 from tests.mcmc.joint import LIMIT, largest_drift
 from tests.regression import twin
 
@@ -166,3 +168,10 @@ def test_the_priors_are_half_t_and_lkj():
         expected += np.log(lefts) @ [1.5, 1.5, 1]
         gaps.append(prior.hyperprior.log_density(precisions) - expected)
     assert np.ptp(gaps) < 1e-10
+
+
+def test_a_regression_gives_its_target_to_a_sweep_of_ones_own():
+    table = datasets.load_sleepstudy(as_frame=True).frame
+    target = model_target(Regression("Reaction ~ Days + (1 | Subject)", random_state=0), table)
+    draws = Sweep(target, target.updates, n_warmup=target.n_warmup, random_state=0).run(200)
+    assert target.fitted(draws).coef_ == pytest.approx([10.467], abs=0.15)  # lme4's, se 0.80

@@ -271,7 +271,9 @@ class Regression(RegressionPredictions):
     def _prior_object(self, prior: Any) -> Any:
         raise ValueError("A regression's prior is a dict: set it whole, as in prior={'x': ...}.")
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, cluster: Any = None) -> RegressionProblem:
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any = None, cluster: Any = None
+    ) -> RegressionProblem:
         problem = read_problem(X, y, sample_weight, cluster, vars(self), self._trusted)
         parameters = problem.parameters
         self._check_memory(parameters.n_weights + parameters.n_precisions + len(STATISTICS))
