@@ -15,6 +15,7 @@ from leapnet._results.diagnostics import diagnose
 from leapnet._survival.likelihood.hazard_kernel import SurvivalLikelihood
 from leapnet.datasets import load_support
 from leapnet.exceptions import ConvergenceWarning
+from leapnet.priors import Normal, SurvivalPrior
 from tests.mcmc import skewed
 from tests.mcmc.targets import grouped_prior
 
@@ -154,3 +155,22 @@ def test_ample_events_cost_under_two_gradients_for_an_effective_sample():
 @pytest.mark.parametrize("n_in_category", [1, 5])
 def test_a_rare_category_keeps_its_tail_ess(n_in_category):
     assert fit(n_in_category).convergence_.ess_tail > 1000
+
+
+@pytest.mark.parametrize("n_events", [0, 1])
+def test_a_rare_category_among_ample_events_has_its_whole_tail_at_a_low_cost(n_events):
+    rng, n = np.random.default_rng(n_events), 1500
+    time, event, x = rng.exponential(size=n), rng.random(n) < 0.5, np.zeros(n)
+    x[[*np.flatnonzero(event)[:n_events], *np.flatnonzero(~event)[:20]]] = 1
+    prior = SurvivalPrior(terms={"x": Normal(0, 10)})
+    model = SurvivalNetwork(formula="x", prior=prior, random_state=0)
+    draws = model.fit({"x": x}, time=time, event=event).posterior_["coef"].ravel()
+    grid, order = np.linspace(-50, 5, 2000)[:, None], np.argsort(-time)
+    log_risks = grid * x[order]
+    logs = (log_risks - np.logaddexp.accumulate(log_risks, axis=1)) @ event[order]
+    masses = np.exp(logs - logs.max() - grid[:, 0] ** 2 / 200)
+    shares = np.array([0.025, 0.5, 0.975])
+    quantiles = np.interp(shares, masses.cumsum() / masses.sum(), grid[:, 0])
+    errors = np.sqrt(shares * (1 - shares) / model.convergence_.ess_tail)
+    assert (np.abs((draws[:, None] < quantiles).mean(axis=0) - shares) < 4 * errors).all()
+    assert model.convergence_.converged and model.posterior_.n_gradients < 25 * len(draws)

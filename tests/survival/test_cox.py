@@ -389,3 +389,19 @@ def test_the_automatic_formula_keeps_cox_where_a_smooth_baseline_would_mislead()
     assert is_smooth(table.drop(columns="entry"), EXACT)
     assert not is_smooth(table, EXACT | {"entry": "entry"})
     assert not is_smooth(table.drop(columns="entry").assign(time=np.ceil(table.time)), EXACT)
+
+
+def test_sets_with_several_cases_are_refused_and_the_remedy_finds_their_odds_ratio():
+    rng, sets = np.random.default_rng(0), np.repeat(np.arange(600), 8)
+    case = np.arange(len(sets)) % 8 < 4
+    # Exposure has its own odds in each set, and three times those among the cases.
+    x = rng.logistic(size=len(sets)) < rng.normal(size=600)[sets] + np.log(3) * case
+    table = pd.DataFrame({"x": x, "s": sets, "e": case, "t": 1})
+    with pytest.raises(ValueError, match="several cases"):
+        fit(table, "x + strata(s)")
+    meant = fit(table, "x + strata(s)", method="laplace", trust="time")
+    assert meant.coef_[0] < np.log(3) - 3 * meant.coef_se_[0]
+    rank = table.groupby("s").e.cumsum()
+    table = table.assign(start=(rank - 1) * case, t=np.where(case, rank, 4))
+    model = fit(table, "x + strata(s)", TE | {"entry": "start", "cluster": "s"})
+    assert abs(model.coef_[0] - np.log(3)) < 3 * model.coef_se_[0] < 0.3

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from leapnet._additive.limits import check_n_weights
-from leapnet._data.messages import listing
+from leapnet._data.messages import Trust, listing, refuse
 from leapnet._survival.model import SurvivalModel
 
 # The Bayesian methods factorise a matrix with a row for every log hazard of a stratum.
@@ -13,6 +15,8 @@ MAX_VARYING_INTERVALS = 200
 # Some Hessians need each row's expected events in each interval.
 MAX_CELLS, MAX_COX_CELLS = 200_000_000, 50_000_000
 MAX_CAUSES = 100
+# Matched sets are many, and this share of the cases may have another in their set.
+_MANY_SETS, _FEW_CASES = 8, 0.1
 
 
 def check_supported(model: SurvivalModel, method: str, covariance: str) -> None:
@@ -100,3 +104,25 @@ def _check_size(model: SurvivalModel, method: str) -> None:
         )
     if not model.is_linear:
         check_n_weights(model)
+
+
+def check_matched_sets(model: SurvivalModel, trust: Trust) -> None:
+    """Refuse many sets of cases and controls, if Efron's rule would shrink their odds ratios."""
+    outcome, codes = model.outcome, model.rows.stratum_codes
+    if model.n_strata < _MANY_SETS or outcome.upper is not None:
+        return
+    for times in outcome.exit, outcome.entry:
+        of_set = np.zeros(model.n_strata)
+        of_set[codes] = 0 if times is None else times
+        if times is not None and (of_set[codes] != times).any():
+            return
+    cases, controls = (np.bincount(codes, side) for side in (outcome.event, ~outcome.event))
+    if cases[(cases > 1) & (controls > 0)].sum() > _FEW_CASES * cases.sum():
+        refuse(
+            "Each stratum has one time and many have several events, as matched sets with several "
+            "cases do. Their hazard ratios would be much nearer to 1 than the odds ratios. For "
+            "those, give the k-th case of each set the entry k - 1 and the time k, and its "
+            "controls the entry 0 and the last of those times. Then pass the set as cluster=.",
+            ["time"],
+            trust,
+        )

@@ -19,7 +19,7 @@ from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.cox.common_times import with_common_times
 from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.adjusting import adjusted, recurs_unmodelled
-from leapnet._survival.limits import check_supported
+from leapnet._survival.limits import check_matched_sets, check_supported
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.posing import is_cox, make_model, portions
 from leapnet._survival.problem import SurvivalProblem
@@ -94,6 +94,8 @@ def read_problem(
                 f"Every event of the cause {cause!r} has a weight of 0, so its hazard cannot be "
                 "estimated. Leave it out of causes=."
             )
+    if uses_prior:  # "ml" is R's coxph, whatever the design.
+        check_matched_sets(model, trust)
     _warn_of_late_groups(model)
     return adjusted(problem, options["random_state"])
 

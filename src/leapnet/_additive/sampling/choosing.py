@@ -11,7 +11,7 @@ from leapnet._additive.model import AdditiveModel
 from leapnet._additive.sampling.arrow import arrow_candidates, arrow_plan
 from leapnet._additive.sampling.pilot import piloted_plan
 from leapnet._additive.sampling.plan import ADAPTIVE_WARMUP, AdditivePlan, Kernels, sweep_around
-from leapnet._additive.sampling.rotation import rotated_candidates, rotated_plan
+from leapnet._additive.sampling.rotation import for_rare_inputs, rotated_candidates, rotated_plan
 from leapnet._additive.sampling.trials import Candidate, first_that_mixes, has_long_tail
 from leapnet._mcmc.sampler import whole_sweep
 
@@ -42,4 +42,6 @@ def plan_sampling(
         candidates = arrow_candidates(plan, kernels, is_long_tailed)
     elif chosen is None and is_diagonal and not is_long_tailed:
         candidates = rotated_candidates(plan, kernels)
+    elif chosen is None and is_diagonal:
+        plan = for_rare_inputs(plan)
     return first_that_mixes(candidates, plan, kernels, seed, n_threads)

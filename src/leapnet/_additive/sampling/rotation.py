@@ -18,13 +18,15 @@ from leapnet._additive.sampling.trials import Candidate, in_float32
 from leapnet._approx.curvature import Curvature
 from leapnet._approx.laplace import Laplace
 from leapnet._data.passes import column_moment
+from leapnet._mcmc.sampler import Step
 from leapnet._mcmc.split_hmc import QuadraticHint, SplitHMC
 from leapnet._model.coordinates import Basis
 from leapnet._typing import Floats
-from leapnet.samplers import Gibbs
+from leapnet.samplers import HMC, Gibbs, Interweave
 
 # Nothing adapts, chains start in the approximation, and the trial has shown that they forget fast.
 _WARMUP = 20
+_ADAPTING_WARMUP = 100
 _MOST_AUTOCORRELATION = 0.6
 # Leapfrog steps for a quarter period of a direction with unit precision, and the limits on them.
 _STEPS_PER_SD, _FEWEST_STEPS, _MOST_STEPS = 3, 12, 200
@@ -130,6 +132,18 @@ def rotated_candidates(plan: AdditivePlan, kernels: Kernels) -> list[Candidate]:
             trial = replace(plan, steps=[split] if is_ample and fused else [Gibbs(), split])
             candidates.append(Candidate(trial, least_acceptance, _MOST_AUTOCORRELATION))
     return candidates
+
+
+def for_rare_inputs(plan: AdditivePlan) -> AdditivePlan:
+    """Return a cheaper sweep than the adaptive one, if only some rare input has a long tail.
+
+    The split steps move all the other weights, and a few plain ones bring a chain out of that tail.
+    """
+    model = plan.basis.model
+    if model.information.sum() < _AMPLE_INFORMATION * model.n_inputs:
+        return plan
+    steps: list[Step] = [Gibbs(), Interweave(1), SplitHMC(6), HMC(6, target_accept=0.85, retries=3)]
+    return replace(plan, steps=steps, n_warmup=_ADAPTING_WARMUP)
 
 
 def _diagonalise(penalty: Floats, curvature: Floats, precision: Floats) -> tuple[Floats, Floats]:
