@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import gamma, kstest
 
 from leapnet import SurvivalNetwork, load, survival_target
-from leapnet._additive.sampling import rotation
+from leapnet._additive.sampling import trials
 from leapnet._mcmc.split_hmc import Float64Recheck, QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
 from leapnet._mcmc.target import Start, Target
@@ -80,10 +80,14 @@ def test_a_recheck_with_a_wide_enough_margin_mends_a_wrong_likelihood(update):
     assert largest_score(100.0) < 4.5 and largest_score(0.0) > 10
 
 
-def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(monkeypatch, tmp_path):
+@pytest.mark.parametrize("formula", [None, "s(x0) + s(x5) + x1"])
+def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(
+    formula, monkeypatch, tmp_path
+):
     support, options = load_support(), {"n_chains": 2, "n_draws": 150, "random_state": 0}
+    options["formula"] = formula
     quick = SurvivalNetwork(**options).fit(support.data, support.target)
-    monkeypatch.setattr(rotation, "_MANY_VALUES", np.inf)
+    monkeypatch.setattr(trials, "_MANY_VALUES", np.inf)
     plain = SurvivalNetwork(**options).fit(support.data, support.target)
     np.testing.assert_allclose(quick.posterior_["coef"], plain.posterior_["coef"], atol=1e-4)
     plan = quick._fit.run.plan
