@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bench.multitask_coverage import CELLS, replicate
 from leapnet import MultitaskRegressor, load
 from leapnet.datasets import load_sleepstudy
 from leapnet.exceptions import IgnoredOptionWarning
@@ -60,9 +59,30 @@ def test_a_sampled_default_absorbs_rows_at_its_posterior_mean():
     assert np.sum(errors[0] ** 2) < np.sum(errors[1] ** 2) and not hasattr(model, "posterior_")
 
 
-@pytest.mark.parametrize("cell", ["4-estimated", "25-weak", "25-ten-strong"])
-def test_intervals_cover_where_nothing_is_sampled(cell):
-    between, within, slopes, means, _ = np.mean([replicate(CELLS[cell], s) for s in range(50)], 0)
+def covered(n_tasks, n_rows, width, sd, seed):
+    """Return the coverage of the effects between and within tasks, own slopes and own means."""
+    rng, (task, week) = np.random.default_rng(seed), np.divmod(np.arange(n_tasks * n_rows), n_rows)
+    axes = np.linalg.qr(rng.normal(size=(width, width)))[0]
+    slopes = 0.5 + sd * rng.normal(size=(n_tasks, width)) @ axes
+    level = (rng.normal(size=n_tasks) + 0.3 * (np.arange(n_tasks) % 2))[task]
+    old, new = rng.normal(size=(2, len(task), width))
+    y = level + np.sum(old * slopes[task], axis=1) + rng.normal(size=len(task))
+    model = MultitaskRegressor(method="empirical_bayes", random_state=seed)
+    table = model.fit(np.column_stack([old, task % 2]), y, task=task).summary()
+    truth = np.append(np.full(width, 0.5), 0.3)
+    holds = (table["lower"][1:] < truth) & (truth < table["upper"][1:])
+    own, names = model.task_weights(per_input=True), table.index[1:-1]
+    scores = [(own[name] - slopes[:, j]) / own[f"sd({name})"] for j, name in enumerate(names)]
+    some, mean = week < 2, level + np.sum(new * slopes[task], axis=1)
+    rows = np.column_stack([new, task % 2])[some]
+    lower, upper = model.predict_interval(rows, 0.95, noise=False, task=task[some])
+    inside = (lower < mean[some]) & (mean[some] < upper)
+    return [np.mean(part) for part in (holds[-1], holds[:-1], np.abs(scores) < 1.96, inside)]
+
+
+@pytest.mark.parametrize("design", [(4, 10, 3, 0.5), (25, 10, 2, 0.2), (25, 30, 10, 1.0)])
+def test_intervals_cover_where_nothing_is_sampled(design):
+    between, within, slopes, means = np.mean([covered(*design, seed) for seed in range(50)], 0)
     # Each bound is about three standard errors below 95%.
     assert min(between, within) >= 0.86 and min(slopes, means) > 0.91 and means < 0.985
 

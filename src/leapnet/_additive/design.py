@@ -129,8 +129,8 @@ class Design:
         calls = expand(parsed, inputs, source.n_numbers, FEWEST_DOTTED_VALUES)
         with one_blas_thread():
             encoding, values = source.read(calls, MAX_COLUMNS, trust, is_final=False, **reading)
-            of_gaps = _read_gaps(encoding, values, table, weight, draws_gaps)
             say = weight * portion
+            of_gaps = _read_gaps(encoding, values, table, weight, say, draws_gaps)
             size = float(say.sum())
             marker = np.zeros(table.n_rows) if marker is None else marker
             data = Training(parsed, source, values, say / size, size, marker, trust, n_events)
@@ -328,7 +328,12 @@ def _gaps(table: Table, positions: Sequence[int]) -> Booleans:
 
 
 def _read_gaps(
-    encoding: Encoding | None, values: Values, table: Table, weight: Floats, draws_gaps: bool
+    encoding: Encoding | None,
+    values: Values,
+    table: Table,
+    weight: Floats,
+    say: Floats,
+    draws_gaps: bool,
 ) -> dict[str, Any]:
     """Fill the training rows' gaps, and return the design's fields that tell of them."""
     if encoding is None or encoding.fill is None or not encoding.columns:
@@ -344,7 +349,8 @@ def _read_gaps(
                 "this model cannot average over them. It predicts, but its effects are not shown."
             )
         return found | {"encoding": replace(encoding, is_final=True)}
-    gaps = Gaps(values.encoded[rows], encoding.places, is_gap, weight[rows], rows, values.vector)
+    counted = weight[rows], say[rows], rows
+    gaps = Gaps(values.encoded[rows], encoding.places, is_gap, *counted, values.vector)
     values.encoded[rows] = (gaps := gaps.roughly_filled()).encoded
     return found | {"encoding": encoding, "gaps": gaps}
 

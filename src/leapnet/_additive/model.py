@@ -224,10 +224,15 @@ class AdditiveModel(ABC):
             alike.setdefault(first, []).append(parameters[block.name].index)
         return baselines + [np.column_stack(terms) for terms in alike.values()]
 
+    @property
+    def few_weights(self) -> int:
+        """Sets of groups with fewer weights are part of the dense matrix."""
+        return FEW_WEIGHTS
+
     def local_blocks(self, parameters: Parameters) -> Integers:
         """Return the largest of those, if it is worth keeping out of a dense matrix."""
         largest = max(self.factors(parameters), key=np.size, default=NO_BLOCKS)
-        return largest if largest.size >= FEW_WEIGHTS else NO_BLOCKS
+        return largest if largest.size >= self.few_weights else NO_BLOCKS
 
     # The prior.
 

@@ -25,6 +25,8 @@ _RIDGE_RATE = 0.01
 # What a dot sweeps in keeps the weak prior down to the first number of events for each column. From
 # the second on, the columns' prior variances add up to about one. The rate is geometric between.
 _ENOUGH_EVENTS, _TOO_FEW_EVENTS, _WEAK_RATE = 2.5, 1.25, 1.5
+# Its categories, such as a treatment, are spared if they have so many events for each column.
+_EVENTS_TO_SPARE = 10
 # The prior sd of the predictor's mean, where a category's levels stand in for the intercept.
 _LEVEL_SD = 10.0
 
@@ -131,7 +133,7 @@ class TermPriors:
             means = weight @ inputs[:, : len(linear.names)] / weight.sum()
             linear = replace(linear, center=means * linear.scale)
             inputs = inputs[:, : len(linear.names)] - means
-        for term, (key, prior) in zip(linear.terms, _sharing(design, options), strict=True):
+        for term, (key, prior) in zip(linear.terms, _sharing(design, inputs, options), strict=True):
             start, stop = term.columns.start, term.columns.stop
             own = slice(before[start], before[stop])
             if not isinstance(prior, Normal):
@@ -196,7 +198,7 @@ def find_span(
 ) -> Span | None:
     """Return the rows' span, if one precision covers more inputs than there are rows."""
     linear, n_rows = design.linear, len(inputs)
-    alike = _largest_alike(design, options)
+    alike = _largest_alike(design, inputs, options)
     is_alike = np.zeros(inputs.shape[1], dtype=bool)
     for term in alike:
         is_alike[term.columns] = True
@@ -212,7 +214,9 @@ def find_span(
     return Span.of(inputs, wide, np.flatnonzero(~is_alike), entropy, contrasts)
 
 
-def _sharing(design: Design, options: PriorOptions) -> list[tuple[tuple[str, str], Prior]]:
+def _sharing(
+    design: Design, inputs: Floats, options: PriorOptions
+) -> list[tuple[tuple[str, str], Prior]]:
     """Return each linear term's prior, after its precision's name and, under ARD, its label."""
     given, terms = _checked(options.named, design), design.linear.terms
     before = [0, *np.cumsum(~design.linear.constant).tolist()]
@@ -223,21 +227,26 @@ def _sharing(design: Design, options: PriorOptions) -> list[tuple[tuple[str, str
     n_ridge = n_varying(term for term in terms if term.is_ridge)
     ridge = ("ridge", ""), given.get("ridge", Gamma(1.0, min(_RIDGE_RATE, 1 / max(n_ridge, 1))))
     weak = [t for t in terms if not (t.is_ridge or t.label in given)]
-    n_swept, swept = n_varying(term for term in weak if term.is_dotted), None
-    name = "coef_precision" if all(term.is_dotted for term in weak) else "dot"
+    dotted, swept = [term for term in weak if term.is_dotted], None
     if "." in given:
-        swept = (name, ""), given["."]
-    elif n_swept and options.n_events < _ENOUGH_EVENTS * n_swept:
+        swept = given["."]
+    elif options.n_events < _ENOUGH_EVENTS * (n_swept := n_varying(dotted)):
         ends = [_TOO_FEW_EVENTS, _ENOUGH_EVENTS], np.log([1 / n_swept, _WEAK_RATE])
-        swept = (name, ""), Gamma(1.0, np.exp(np.interp(options.n_events / n_swept, *ends)))
+        swept = Gamma(1.0, np.exp(np.interp(options.n_events / n_swept, *ends)))
+        is_step = ((inputs == inputs.min(axis=0)) | (inputs == inputs.max(axis=0))).all(axis=0)
+        numbers = [term for term in dotted if not is_step[term.columns.start]]
+        if 0 < _EVENTS_TO_SPARE * (n_swept - n_varying(numbers)) <= options.n_events:
+            dotted = numbers
+    name = "coef_precision" if len(dotted) == len(weak) else "dot"
+    shrunk = {term.label for term in dotted}
 
     def of(term: LinearTerm) -> tuple[tuple[str, str], Prior]:
         if term.label in given:
             return ("", term.label), given[term.label]
         if term.is_ridge:
             return ridge
-        if swept and term.is_dotted:
-            return swept
+        if swept and term.label in shrunk:
+            return (name, ""), swept
         return ("coef_precision", term.label * options.is_ard), options.shared
 
     return list(map(of, terms))
@@ -251,12 +260,14 @@ def _block(name: str, kind: str, size: int, prior: Prior | None) -> PriorBlock:
     return PriorBlock(name, kind or "linear", size, float(prior.shape), float(prior.rate))
 
 
-def _largest_alike(design: Design, options: PriorOptions) -> list[LinearTerm]:
+def _largest_alike(design: Design, inputs: Floats, options: PriorOptions) -> list[LinearTerm]:
     """Return the most main effects that share one precision, and that no other term involves."""
     terms = design.linear.terms
     margins, smoothed = {k for term in terms for k in term.margins}, set(design.trends.values())
     sharing: dict[tuple[str, str], list[LinearTerm]] = {}
-    for k, (term, (key, prior)) in enumerate(zip(terms, _sharing(design, options), strict=True)):
+    for k, (term, (key, prior)) in enumerate(
+        zip(terms, _sharing(design, inputs, options), strict=True)
+    ):
         is_tied = k in margins or term.margins or term.is_full[0] or term.columns.start in smoothed
         if len(term.factors) == 1 and not (is_tied or key[1] or isinstance(prior, Normal)):
             sharing.setdefault(key, []).append(term)

@@ -68,7 +68,8 @@ def _automatic_edges(outcome: SurvivalOutcome, stratum: Integers | None, has_tai
     if has_tails and seen[-1] - times.max() > times.max() - inner.max(initial=0):
         inner = np.append(inner, times.max())
     if outcome.upper is not None and (outcome.exit[outcome.bracketed] == 0).any():
-        inner = np.append(inner, seen[1])
+        examined = np.append(outcome.exit[outcome.is_last], outcome.upper)
+        inner = np.append(inner, examined[examined > 0].min())
     edges = np.unique(np.concatenate([[0.0], inner, seen[-1:]]))
     parts = np.zeros(len(outcome), np.intp) if stratum is None else stratum
     parts = parts if outcome.cause is None else parts * (outcome.cause.max() + 1) + outcome.cause

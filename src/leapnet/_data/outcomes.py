@@ -59,6 +59,22 @@ class SurvivalOutcome:
         clocks = {"time": self.exit, "entry": self.entry, "time_upper": self.upper}
         return {role: clock for role, clock in clocks.items() if clock is not None}
 
+    @property
+    def is_first(self) -> Booleans:
+        """Mark each subject's first row. Without entry times, its rows are all at once."""
+        return self._is_end(-1)
+
+    @property
+    def is_last(self) -> Booleans:
+        """Mark each subject's last row, whose exit is the same however its time is split."""
+        return self._is_end(1)
+
+    def _is_end(self, sign: int) -> Booleans:
+        if self.subject is None or self.entry is None:
+            return np.ones(len(self), dtype=bool)
+        order = np.lexsort((sign * self.entry, self.subject))
+        return np.append(np.diff(self.subject[order]) != 0, True)[np.argsort(order)]
+
     def times(self) -> Floats:
         """Return 0 and the distinct entries, exits and upper ends, in order."""
         times = np.concatenate([[0.0], *self.clocks().values()])

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import RegressorTags, Tags
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
 
 from leapnet._additive.design import parse_formula
 from leapnet._additive.fitting.cost import Cost
@@ -254,7 +254,13 @@ class Regression(RegressionPredictions):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        # Scorers give probabilities only to a classifier, and take its classes to be sorted.
+        classes = list(getattr(self, "classes_", ()))
+        if hasattr(self, "predict_proba") and classes == sorted(classes):
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags(multi_class=self.family == "ordinal")
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         tags.input_tags.allow_nan = self.missing == "impute"
         tags.target_tags.required = "~" not in str(self.formula)
         return tags

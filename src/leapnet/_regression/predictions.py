@@ -99,8 +99,12 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         return weight * self._predictor().log_predictive(new, *observed)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the coefficient of determination of ``predict``; for a binomial, per trial."""
-        mean, weight = self._predictor().mean(self._rows(X)), read_weights(sample_weight, X)
+        """Return the coefficient of determination of ``predict``; for a binomial, per trial.
+
+        The weights are by default the column that weighted the fit.
+        """
+        mean = self._predictor().mean(self._rows(X))
+        weight = self._fit.problem.weights(X, sample_weight)
         values, trials = self._fit.problem.targets.read(X, y, weight)
         return float(r2_score(values / np.maximum(trials, 1), mean, sample_weight=weight * trials))
 
@@ -134,14 +138,15 @@ class RegressionPredictions(SamplingEstimator[RegressionProblem]):
         prob : float
             The probability inside the intervals.
         sample_weight : array_like or column name, optional
-            How many times each row counts. Under ``cbind``, a row's trials do not weigh it.
+            The rows' weights in the means; by default the column that weighted the fit. Under
+            ``cbind``, a row's trials do not weigh it.
         """
         check_choice("what", what, ("difference", "ratio"))
         check_prob(prob)
         problem, predictor = self._fit.problem, self._predictor()
         if not Table(X).n_rows:
             raise ValueError("X has no rows to average over.")
-        weight = read_weights(sample_weight, X)
+        weight = problem.weights(X, sample_weight)
 
         def events() -> Floats:
             if problem.targets.is_real or problem.targets.family == "ordinal":

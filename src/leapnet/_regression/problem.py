@@ -17,6 +17,7 @@ from leapnet._additive.sampling.plan import AdditivePlan
 from leapnet._additive.uncertainty.adjustment import Adjustment, adjusted
 from leapnet._contracts import Carried, Plan
 from leapnet._data.columns import Table
+from leapnet._data.targets import read_weights
 from leapnet._io.tree import Record, pick
 from leapnet._mcmc.target import Target
 from leapnet._model.parameters import Parameters
@@ -64,6 +65,7 @@ class RegressionProblem:
     digest: Digest | None = None
     cluster: Integers | None = None
     adjustments: tuple[Adjustment, ...] = ()
+    weight_column: str | None = None
 
     @property
     def parameters(self) -> Parameters:
@@ -107,6 +109,12 @@ class RegressionProblem:
         if any(is_absent):
             self._check_case(table)
         return NewRows(self.model.projected(rows), np.array(is_absent, dtype=bool))
+
+    def weights(self, X: Any, sample_weight: Any = None) -> Floats:
+        """Return new rows' weights: by default the column that weighted the fit, if it is there."""
+        name, table = self.weight_column, Table(X)
+        is_kept = sample_weight is None and name is not None and table.is_named and table.has(name)
+        return read_weights(name if is_kept else sample_weight, X)
 
     def fitted_attributes(self) -> dict[str, Any]:
         levels = self.targets.levels
@@ -167,6 +175,7 @@ class RegressionProblem:
             "data": self._data(),
             "model": storage.terms_record(self.model) | own,
             "prior_note": self.prior_note,
+            "weight_column": self.weight_column,
             "digest": self.digest and self.digest._asdict(),
         }
 
@@ -177,7 +186,8 @@ class RegressionProblem:
         cluster = data.pop("cluster")
         model, targets = RegressionModel(**options, **data), Targets.from_record(record["targets"])
         digest = record["digest"] and Digest(**record["digest"])
-        return cls(model, design, targets, record["prior_note"], digest, cluster, adjustments)
+        rest = digest, cluster, adjustments, record.get("weight_column")
+        return cls(model, design, targets, record["prior_note"], *rest)
 
     def _check_case(self, table: Table) -> None:
         """Refuse a column of groups that only seems absent, and would be averaged over."""

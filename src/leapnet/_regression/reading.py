@@ -128,7 +128,8 @@ def read_problem(
         raise ValueError("The formula leaves nothing to estimate. The model with no inputs is '1'.")
     check_n_weights(model, in_turn=True)
     note = prior_note(design, model, targets.scale, given, _COEF_SD, steps)
-    problem = RegressionProblem(model, design, targets, note)
+    column = sample_weight if isinstance(sample_weight, str) else None
+    problem = RegressionProblem(model, design, targets, note, weight_column=column)
     clusters = None if clusters is None else clusters[counted]
     return adjusted(replace(problem, cluster=clusters), options["random_state"])
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from leapnet._additive.limits import check_n_weights
 from leapnet._data.messages import Trust, listing, refuse
-from leapnet._survival.model import SurvivalModel
+from leapnet._survival.model import SMALL_STRATUM, SurvivalModel
 
 # The Bayesian methods factorise a matrix with a row for every log hazard of a stratum.
 MAX_LOG_HAZARDS = 5000
@@ -23,6 +23,20 @@ def check_supported(model: SurvivalModel, method: str, covariance: str) -> None:
     """Refuse a model that the method cannot fit, and say why."""
     _check_combination(model, method, covariance)
     _check_size(model, method)
+
+
+def check_strata(model: SurvivalModel) -> None:
+    """Refuse a smooth baseline for each matched set, unless the user has named that baseline."""
+    if model.is_sum_over_rows and model.has_small_strata:
+        is_exact = model.outcome.upper is None
+        raise ValueError(
+            f"These {model.n_strata:,} strata have under {SMALL_STRATUM} subjects each on average, "
+            "and a smooth baseline for each would exaggerate every effect. "
+            + "Use baseline='cox', which conditions on them. "
+            * is_exact
+            + "Or replace strata(g) by (1 | g), with each input's mean in its set as a further "
+            "input. baseline='smooth' fits them all the same."
+        )
 
 
 def _check_combination(model: SurvivalModel, method: str, covariance: str) -> None:

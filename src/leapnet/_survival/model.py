@@ -27,6 +27,8 @@ from leapnet._typing import Booleans, Floats, Integers
 from leapnet.priors import SurvivalPrior
 
 _LOOSEST_TIE = 0.1
+# A stratum of fewer subjects or clusters is a matched set, more than a population.
+SMALL_STRATUM = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,6 +91,18 @@ class SurvivalModel(AdditiveModel):
         """Whether too few clusters have events for a sandwich variance alone to be trusted."""
         cluster = self.outcome.cluster
         return cluster is not None and len(np.unique(cluster[self.outcome.event])) < FEWEST_CLUSTERS
+
+    @cached_property
+    def has_small_strata(self) -> bool:
+        """Whether there are many strata, of few subjects each on average."""
+        if self.n_strata < SMALL_STRATUM:
+            return False
+        subject = (
+            np.arange(len(self.rows)) if self.outcome.subject is None else self.outcome.subject
+        )
+        firsts = np.unique(subject * self.n_strata + self.rows.stratum_codes, return_index=True)[1]
+        size = len(firsts) if self.outcome.cluster is not None else self.weight[firsts].sum()
+        return bool(0 < size < SMALL_STRATUM * self.n_strata)
 
     @property
     def weight(self) -> Floats:

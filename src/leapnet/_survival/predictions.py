@@ -114,7 +114,10 @@ class SurvivalPredictions(SamplingEstimator[SurvivalProblem]):
         return np.array(curves, dtype=object)
 
     def predict_hazard(self, X: Any, times: ArrayLike, *, cause: Any = None) -> Floats:
-        """Return the (rows, times) posterior mean hazard per unit of time, of one cause or all."""
+        """Return the (rows, times) posterior mean hazard per unit of time, of one cause or all.
+
+        It is capped at the 90% point of its draws, lest a few vast ones swamp it.
+        """
         return self._hazard(X, times, cause, mean_of_draws)[..., 0]
 
     def hazard_interval(

@@ -19,7 +19,7 @@ from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.cox.common_times import with_common_times
 from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.adjusting import adjusted, recurs_unmodelled
-from leapnet._survival.limits import check_matched_sets, check_supported
+from leapnet._survival.limits import check_matched_sets, check_strata, check_supported
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.posing import is_cox, make_model, portions
 from leapnet._survival.problem import SurvivalProblem
@@ -85,6 +85,8 @@ def read_problem(
         model = replace(model, states=states)
         model = with_common_times(model) if isinstance(model, CoxModel) else model
     check_supported(model, options["method"], options["covariance"])
+    if options["baseline"] == "auto" and options["method"] != "ml":
+        check_strata(model)
     arguments = OutcomeArguments.remember(given, event_value, causes, options["trust"], X)
     arguments = replace(arguments, has_clusters=cluster is not None)
     problem = SurvivalProblem(model, design, arguments)

@@ -95,11 +95,12 @@ def calibration(
         raise ValueError(f"{unused[0]} applies to survival models, not to {type(model).__name__}.")
     elif isinstance(model, NetworkClassifier):
         codes = match_classes(single_target(y, X), model.classes_)
-        xlabel, ylabel, series = _of_classes(model, X, codes, n_bins, prob)
+        xlabel, ylabel, series = _of_classes(model, X, codes, np.ones(len(codes)), n_bins, prob)
     elif isinstance(model, Regression):
         xlabel, ylabel, series = _of_regression(model, X, y, n_bins, prob)
     else:
-        observed = *real_targets(model, X, y), _new_counts(model, X, shift)
+        targets, names = real_targets(model, X, y)
+        observed = targets, np.ones(len(targets)), names, _new_counts(model, X, shift)
         xlabel, ylabel, series = _of_intervals(model, X, *observed, n_bins, prob, shift)
 
     ax = axes_or_new(ax)
@@ -169,20 +170,25 @@ def _of_survival(
 def _of_regression(model: Regression, X: Any, y: Any, n_bins: int, prob: float) -> _Table:
     view = model._view()
     targets, (values, trials) = view.targets, view.observed(X, y)
+    weight = view.weights(X)
     if targets.levels is not None and not targets.has_trials:
-        return _of_classes(model, X, targets.to_model(values), n_bins, prob)
+        return _of_classes(model, X, targets.to_model(values), weight, n_bins, prob)
     sets = None if targets.is_real else view.replicates(X, y, 4 * _COUNT_DRAWS)[2][None, ..., None]
     given = {"trials": trials} if targets.has_trials else {}
-    return _of_intervals(model, X, values[:, None], (targets.name,), sets, n_bins, prob, given)
+    observed = values[:, None], weight, (targets.name,), sets
+    return _of_intervals(model, X, *observed, n_bins, prob, given)
 
 
-def _of_classes(model: Any, X: Any, codes: Any, n_bins: int, prob: float) -> _Table:
+def _of_classes(model: Any, X: Any, codes: Any, weight: Floats, n_bins: int, prob: float) -> _Table:
     classes, probabilities, series = model.classes_, model.predict_proba(X), {}
     for code in [1] if len(classes) == 2 else range(len(classes)):
         predicted = probabilities[:, code]
         bins = np.searchsorted(np.quantile(predicted, np.arange(1, n_bins) / n_bins), predicted)
-        groups = [bins == number for number in np.unique(bins)]
-        points = [[predicted[rows].mean(), *_share(codes[rows] == code, prob)] for rows in groups]
+        groups = [bins == number for number in np.unique(bins[weight > 0])]
+        points = [
+            [np.average(predicted, weights=own), *_share(codes == code, own, prob)]
+            for own in (weight * rows for rows in groups)
+        ]
         series[str(classes[code])] = np.transpose(points)
     which = f" of {classes[1]}" if len(classes) == 2 else ""
     return f"predicted probability{which}", "observed frequency", series
@@ -192,6 +198,7 @@ def _of_intervals(
     model: Any,
     X: Any,
     targets: Floats,
+    weight: Floats,
     names: tuple[str, ...],
     new_counts: Floats | None,
     n_bins: int,
@@ -204,9 +211,12 @@ def _of_intervals(
         lower, upper = (end.reshape(targets.shape) for end in ends)
         held = np.full(len(names), level)
         if new_counts is not None:
-            held = np.mean((lower <= new_counts) & (new_counts <= upper), axis=(0, 1, 2))
+            held = np.mean((lower <= new_counts) & (new_counts <= upper), axis=(0, 1))
+            held = np.average(held, axis=0, weights=weight)
         inside = (lower <= targets) & (targets <= upper)
-        points.append([[p, *_share(hits, prob)] for p, hits in zip(held, inside.T, strict=True)])
+        points.append(
+            [[p, *_share(hits, weight, prob)] for p, hits in zip(held, inside.T, strict=True)]
+        )
     series = dict(zip(names, np.transpose(points, (1, 2, 0)), strict=True))
     return "probability of the predictive interval", "share of the targets inside", series
 
@@ -218,9 +228,10 @@ def _new_counts(model: Any, X: Any, offset: dict[str, Any]) -> Floats | None:
     return view.new_counts(X, offset.get("offset"), _COUNT_DRAWS)
 
 
-def _share(hits: Booleans, prob: float) -> tuple[float, float, float]:
-    """Return a frequency with Clopper and Pearson's interval."""
-    k, n, tail = int(hits.sum()), len(hits), (1 - prob) / 2
+def _share(hits: Booleans, weight: Floats, prob: float) -> tuple[float, float, float]:
+    """Return a frequency with Clopper and Pearson's interval; for sampling weights, on Kish's n."""
+    weight = weight * weight.sum() / (weight @ weight) if (weight % 1).any() else weight
+    k, n, tail = weight[hits].sum(), weight.sum(), (1 - prob) / 2
     lower = betaincinv(k, n - k + 1, tail) if k else 0.0
-    upper = betaincinv(k + 1, n - k, 1 - tail) if k < n else 1.0
+    upper = betaincinv(k + 1, n - k, 1 - tail) if weight[~hits].any() else 1.0
     return k / n, lower, upper

@@ -44,6 +44,7 @@ def effect(
     model: SurvivalNetwork | Regression,
     column: Any,
     *,
+    by: Any = None,
     over: str | None = None,
     reference: Any = None,
     values: Any = None,
@@ -66,6 +67,9 @@ def effect(
         Point estimates get no bands.
     column : str, or int for an array
         An input, a column of groups, or a group term such as ``"(0 + x | g)"``.
+    by : str, or int for an array, optional
+        A column that it interacts with, as in ``s(x, by=g)`` or ``x * g``. The effect is drawn
+        within each of its levels or, of numbers, at their quartiles.
     over : {"values", "time"}, optional
         By default time, for an effect that changes with time and has no smooth.
     reference : optional
@@ -90,7 +94,7 @@ def effect(
     if isinstance(model, Regression):
         if over not in (None, "values") or cause is not None:
             raise ValueError("A regression has no time and no causes. Leave out over and cause.")
-        return _of_regression(model._view(), column, reference, values, prob, ax)
+        return _of_regression(model._view(), column, by, reference, values, prob, ax)
     if over is not None:
         check_choice("over", over, ("values", "time"))
     view = model._view()
@@ -99,63 +103,110 @@ def effect(
     ratio = "hazard ratio" + f" for {cause}" * (cause is not None)
     band = prob if view.has_draws else None
     if (term := _group_term(view.design, name)) is not None:
-        if over == "time" or reference is not None or values is not None:
+        if over == "time" or any(given is not None for given in (by, reference, values)):
             raise ValueError(
                 "Groups are compared with a typical one, at all times alike. Leave "
-                "out over, reference and values."
+                "out by, over, reference and values."
             )
         return _of_groups(view, term, index, ratio, band, ax)
 
     own = view.column(name)
     over = over or ("time" if own.is_varying and not own.is_smooth else "values")
     values, base, is_curve = _read_values(own, values, reference, over)
-    ratio += _against(own, base)
+    parts = _parts(view, own, by)
+    ratio += _against(parts, base)
     if over == "time":
-        return _over_time(view, own, values[values != base], base, index, ratio, band, ax)
+        return _over_time(view, parts, values[values != base], base, index, ratio, band, ax)
 
     times = view.follow_up.event_quantiles([0.5]) if view.n_hidden > 1 else None
     if own.is_varying:
         ratio += ", time average" if times is None else f", at time {times[0]:.4g}"
-    logs = mean_and_ends(view.log_ratios(own, values, base, times, index)[:, 0], band)
-    if not is_curve:
-        labels = [_label(own, value) for value in values]
-        return _of_levels(labels, logs, len(values), name, ratio, band, ax)
-    ax = axes_or_new(ax)
-    color = _draw_band(ax, values, logs, None)
-    if own.is_varying:
-        times = view.follow_up.event_quantiles([0.1, 0.9])
+    logs = {
+        label: mean_and_ends(view.log_ratios(part, values, base, times, index)[:, 0], band)
+        for label, part in parts.items()
+    }
+    ax = _over_values(own, values, logs, is_curve, ratio, band, ax)
+    if is_curve and own.is_varying and by is None:
+        times, color = view.follow_up.event_quantiles([0.1, 0.9]), ax.lines[-1].get_color()
         lines = ratios_of(view.log_ratios(own, values, base, times, index).mean(axis=-1)).T
         for time, line, style in zip(times, lines, ("--", "-."), strict=False):
             ax.plot(values, line, style, color=color, linewidth=1, label=f"at time {time:.4g}")
-    return _finish(ax, _draw_values(ax, own, values), ratio, band)
+    return _finish(ax, _draw_values(ax, own, values), ratio, band) if is_curve else ax
 
 
 def _of_regression(
-    view: RegressionView, column: Any, reference: Any, values: Any, prob: float, ax: "Axes | None"
+    view: RegressionView,
+    column: Any,
+    by: Any,
+    reference: Any,
+    values: Any,
+    prob: float,
+    ax: "Axes | None",
 ) -> "Axes":
     name, text, is_ratio = column_name(column, view.design.columns), view.effect_name, view.is_ratio
     if (k := _group_term(view.design, name)) is not None:
-        if reference is not None or values is not None:
-            raise ValueError("Groups are compared with a typical one: leave out reference, values.")
+        if any(given is not None for given in (by, reference, values)):
+            raise ValueError(
+                "Groups are compared with a typical one: leave out by, reference, values."
+            )
         term = view.design.groups[k]
         labels, draws = view.ranked_groups(term.name, partial(evenly, most=_MOST_BARS))
         text += f" per unit of {term.slope}" * (term.slope is not None) + " against a typical group"
         ends = mean_and_ends(draws, prob)
         return _of_levels(labels, ends, term.size, term.column, text, prob, ax, is_ratio)
-    own = view.column(name)
+    parts = _parts(view, own := view.column(name), by)
     values, base, is_curve = _read_values(own, values, reference, "values")
-    ends, text = (
-        mean_and_ends(view.differences(own, values, base), prob),
-        text + _against(own, base),
-    )
+    each = {k: mean_and_ends(view.differences(x, values, base), prob) for k, x in parts.items()}
+    text += _against(parts, base)
+    ax = _over_values(own, values, each, is_curve, text, prob, ax, is_ratio)
+    return _finish(ax, _draw_values(ax, own, values), text, prob, is_ratio) if is_curve else ax
+
+
+def _parts(
+    view: SurvivalView | RegressionView, column: ColumnEffect, by: Any
+) -> dict[str, ColumnEffect]:
+    """Return the effect within each value of ``by``, by its label; or the whole, without one."""
+    if by is None:
+        return {"": column}
+    if (name := column_name(by, view.design.columns)) not in column.partners:
+        raise ValueError(
+            f"The formula has no interaction of {column.name!r} with {name!r}, so the effect is "
+            f"the same throughout. Fit it with {column.name} * {name}, or s(x, by=g) for curves."
+        )
+    partner = view.column(name)
+    values = np.unique(partner.marks[:3]) if partner.is_curve else partner.points
+    if len(values) > _MOST_LINES:
+        raise ValueError(f"by takes at most {_MOST_LINES} levels, and {name!r} has {len(values)}.")
+    return {f"{name}={_label(partner, x)}": column.within(partner, x) for x in values}
+
+
+def _over_values(
+    column: ColumnEffect,
+    values: Floats,
+    logs: dict[str, Floats],
+    is_curve: bool,
+    text: str,
+    prob: float | None,
+    ax: "Axes | None",
+    is_ratio: bool = True,
+) -> "Axes":
+    """Draw a band for each part of an effect, or a whole forest of its levels."""
     if not is_curve:
-        labels = [_label(own, value) for value in values]
-        return _of_levels(labels, ends, len(values), name, text, prob, ax, is_ratio)
-    _draw_band(ax := axes_or_new(ax), values, ends, None, is_ratio)
-    return _finish(ax, _draw_values(ax, own, values), text, prob, is_ratio)
+        labels = [_joined(_label(column, value), part) for part in logs for value in values]
+        ends = np.hstack(list(logs.values()))
+        return _of_levels(labels, ends, len(labels), column.name, text, prob, ax, is_ratio)
+    ax = axes_or_new(ax)
+    for label, own in logs.items():
+        _draw_band(ax, values, own, wrapped(label) or None, is_ratio)
+    return ax
 
 
-def _against(column: ColumnEffect, base: float) -> str:
+def _joined(label: str, part: str) -> str:
+    return f"{label}, {part}" if part else label
+
+
+def _against(parts: dict[str, ColumnEffect], base: float) -> str:
+    column = next(iter(parts.values()))
     partners = ", ".join(column.partners) if len(column.partners) < 4 else "the other inputs"
     averaged = f", averaged over {partners}" * bool(partners)
     return f" against {column.name}={_label(column, base)}{averaged}"
@@ -219,7 +270,7 @@ def _read_values(
 
 def _over_time(
     view: SurvivalView,
-    column: ColumnEffect,
+    parts: dict[str, ColumnEffect],
     values: Floats,
     reference: float,
     cause: int,
@@ -233,11 +284,12 @@ def _over_time(
             f"{len(values)}. Choose them with values=, or pass over='values'."
         )
     x, intervals = steps_from(view.edges, view.follow_up.first_entries.min())
-    draws = view.log_ratios(column, values, reference, view.edges[1:], cause)
     ax = axes_or_new(ax)
-    for value, own in zip(values, draws, strict=True):
-        label = wrapped(f"{column.name}={_label(column, value)}")
-        _draw_band(ax, x, mean_and_ends(own, prob)[:, intervals], label)
+    for part, column in parts.items():
+        draws = view.log_ratios(column, values, reference, view.edges[1:], cause)
+        for value, own in zip(values, draws, strict=True):
+            label = wrapped(_joined(f"{column.name}={_label(column, value)}", part))
+            _draw_band(ax, x, mean_and_ends(own, prob)[:, intervals], label)
     mark_extrapolation(ax, view.follow_up.last_time, x[-1])
     return _finish(ax, literal(view.time_column), ratio, prob)
 
@@ -291,12 +343,11 @@ def _of_levels(
 
 def _draw_band(
     ax: "Axes", x: Floats, logs: Floats, label: str | None, is_ratio: bool = True
-) -> Any:
+) -> None:
     ratios = ratios_of(logs) if is_ratio else logs
     color = ax.plot(x, ratios[0], label=label)[0].get_color()
     if len(ratios) > 1:
         ax.fill_between(x, ratios[1], ratios[2], color=color, **BAND)
-    return color
 
 
 def _finish(

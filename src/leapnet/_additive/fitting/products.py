@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from leapnet._additive.likelihood import CoupledCurvature
-from leapnet._additive.model import FEW_WEIGHTS, AdditiveModel
+from leapnet._additive.model import AdditiveModel
 from leapnet._memory import row_blocks
 from leapnet._model.arrow import bordered
 from leapnet._model.coordinates import as_dense
@@ -51,7 +51,7 @@ class Products:
         if groups is None:
             return dense, cross, among_cells
         sizes = np.array([block.size for block in model.terms.of_kind("groups")])
-        is_few = np.repeat(sizes < FEW_WEIGHTS, sizes)
+        is_few = np.repeat(sizes < model.few_weights, sizes)
         many = groups.copy()
         many.data *= ~is_few[many.indices] * np.sqrt(curvature.by_row).repeat(len(sizes))
         among = many.T @ many

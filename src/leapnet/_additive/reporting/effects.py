@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
@@ -44,7 +45,7 @@ class Effects:
         self.positions = {name: position for position, name in enumerate(self.linear)}
 
     def __getitem__(self, name: str) -> "ColumnEffect":
-        return ColumnEffect(self, name)
+        return ColumnEffect(self, name, {})
 
     def digest(self) -> tuple[Floats, dict[str, Floats]]:
         """Return what stands in for the rows: every column's marks, and its interactions' means."""
@@ -81,12 +82,13 @@ class ColumnEffect:
     ----------
     levels : tuple of str or None
     partners : list of str
-        The other columns that share an interaction or a network with it.
+        The other columns that share an interaction or a network with it, but for those ``held``
+        at one value.
     is_smooth, is_varying, is_log : bool
     """
 
-    def __init__(self, effects: Effects, name: str) -> None:
-        self._effects, self.name = effects, name
+    def __init__(self, effects: Effects, name: str, held: dict[str, Floats]) -> None:
+        self._effects, self.name, self._held = effects, name, held
         design, linear = self._effects.design, effects.linear[name]
         own: list[Variable] = [design.variables[k] for term in linear for k in term.factors]
         own = [variable for variable in own if variable.column == name]
@@ -96,7 +98,7 @@ class ColumnEffect:
         self._joint = [term for term in linear if len(term.variables) > 1]
         self._joint_bases = [t for t in others if t.slot == "inputs" and len(t.variables) > 1]
         shared = [t.variables for t in self._joint] + [t.variables for t in self._joint_bases]
-        self.partners = [*{column: 0 for columns in shared for column in columns if column != name}]
+        self.partners = [*{c: 0 for columns in shared for c in columns if c not in (name, *held)}]
         self.is_smooth = any(isinstance(term, Smooth | JointSmooth) for term in others)
         self.is_varying = self._effects.model.n_hidden > 1 or any(
             t.slot == "varying" for t in others
@@ -108,6 +110,17 @@ class ColumnEffect:
                 "interactions or arithmetic. Give it a term of its own, as a * b does, or use "
                 "contrast(X, ...)."
             )
+
+    def within(self, partner: "ColumnEffect", value: float) -> "ColumnEffect":
+        """Return the effect where one of its partners has some value."""
+        held = {partner.name: partner._encoded(np.array([value]))}
+        found = ColumnEffect(self._effects, self.name, held)
+        if found.partners and self._effects.stored is not None:
+            raise ValueError(
+                f"To average over {listing(found.partners)} within {partner.name} needs the "
+                "training rows, and this model was saved without them. Use save(path, data=True)."
+            )
+        return found
 
     @cached_property
     def marks(self) -> Floats:
@@ -155,21 +168,26 @@ class ColumnEffect:
     def joint_means(self, values: Floats) -> Floats:
         """Return the columns of its interactions, averaged over the rows at each value."""
         effects, places = self._effects, self._joint_places()
-        if effects.stored is not None:
+        if effects.stored is not None and self.partners:
             scale = np.log if self.is_log else np.asarray
             stored, knots = effects.stored[1][self.name], self.knots
             line = make_interp_spline(scale(knots), stored, k=min(len(knots) - 1, 1))
             # Products carry on beyond the data, and functions of ranks level off.
             inside, beyond = line(scale(np.clip(values, knots[0], knots[-1]))), line(scale(values))
             return np.where(places < len(effects.design.names), beyond, inside)
-        share = effects.model.weight / effects.model.weight.sum()
+        share = effects.weight / effects.weight.sum() if self.partners else np.ones(1)
         picks = np.arange(len(share))
-        if len(picks) > _MOST_ROWS:
-            picks = np.random.default_rng(0).choice(picks, _MOST_ROWS, p=share)
+        columns: dict[str, Any] = {name: effects.training_values(name) for name in self.partners}
+        if len(picks) > _MOST_ROWS:  # Evenly through the sorted rows, so that no order matters.
+            order = np.lexsort(np.hstack(list(columns.values())).T)
+            even = (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS
+            picks = order[np.searchsorted(share[order].cumsum(), even)]
             share = np.full(_MOST_ROWS, 1 / _MOST_ROWS)
         sample, grid = self._ones(len(picks)), self._encoded(values)
-        for partner in self.partners:
-            sample.of(partner)[...] = self._effects.training_values(partner)[picks]  # type: ignore[index]
+        for partner, column in columns.items():
+            sample.of(partner)[...] = column[picks]
+        for partner, value in self._held.items():
+            sample.of(partner)[...] = value
         means = [sample.averaged(term.evaluate, share, self.name, grid) for term in self._joint]
         bases = [term.mean_columns(sample, share, self.name, grid) for term in self._joint_bases]
         return np.hstack(means + bases)
@@ -187,7 +205,7 @@ class ColumnEffect:
             else:
                 part = varying if term.slot == "varying" else inputs
                 part[:, design.flexible[term]] = term.evaluate(own)
-        if self.partners:
+        if self.partners or self._held:
             inputs[:, self._joint_places()] = self.joint_means(values)
         inputs[:, : len(linear.names)] = linear.standardised(inputs[:, : len(linear.names)].copy())
         return replace(Rows.plain(inputs), varying=varying)

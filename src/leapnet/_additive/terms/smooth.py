@@ -27,7 +27,8 @@ _EVENTS_PER_COSINE, _MOST_COSINES = 50, 30
 _LARGEST_TIE = 0.25
 # The bounds are rounded outwards to such steps in an sd, so that they are nobody's own values.
 _STEPS_PER_SD = 20
-SMOOTH_PRIOR = Gamma(0.5, 0.002)
+# A named curve is shrunk less: on few events, the other prior leaves a line with a narrow band.
+SMOOTH_PRIOR, _DOTTED_PRIOR = Gamma(0.5, 0.02), Gamma(0.5, 0.002)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Smooth(Term, kind="s"):
 
     feature: Feature
     slopes: Floats
+    is_dotted: bool = False
 
     need = f"numbers with at least {FEWEST_VALUES} different values"
 
@@ -54,7 +56,7 @@ class Smooth(Term, kind="s"):
         mean, scale, _ = center_and_scale(own, data.share)
         slopes = (data.share * (own[:, 0] - mean) / scale) @ (cosines - center) * sds
         feature = replace(feature, center=center, mix=np.diag(sds))
-        return cls(call.label, call.columns, feature, slopes)
+        return cls(call.label, call.columns, feature, slopes, bool(call.dotted))
 
     def evaluate(self, values: Values) -> Floats:
         return self.feature.columns(values)
@@ -65,7 +67,7 @@ class Smooth(Term, kind="s"):
 
     @property
     def prior(self) -> Gamma:
-        return SMOOTH_PRIOR
+        return _DOTTED_PRIOR if self.is_dotted else SMOOTH_PRIOR
 
     @classmethod
     def from_record(cls, record: Record) -> Self:

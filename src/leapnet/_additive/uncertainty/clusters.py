@@ -44,7 +44,8 @@ def read_clusters(
 ) -> tuple[Integers | None, Floats]:
     """Return each row's cluster, or None for the plain variance, and the weights to fit with.
 
-    Without ``cluster`` they are the ``units``, or else the rows. Sampling weights get mean one.
+    Without ``cluster`` they are the ``units``, or else the rows. Sampling weights get mean one over
+    those, however many rows each has.
     """
     if is_auto(robust):
         robust = is_needed or cluster is not None or (weight % 1).any()
@@ -52,6 +53,9 @@ def read_clusters(
         raise ValueError("cluster= only serves the robust variance. Drop it, or robust=False.")
     if not robust:
         return None, weight
+    own = np.arange(len(weight)) if units is None else units
+    sizes = np.bincount(own, weight > 0)
+    mean = np.mean(np.bincount(own, weight)[sizes > 0] / sizes[sizes > 0])
     if cluster is not None:
         check_aligned(X=X, cluster=cluster)
         codes = read_groups(cluster, "cluster", X, weight)[0]
@@ -59,15 +63,20 @@ def read_clusters(
             raise ValueError(
                 "Some subjects are in several clusters. A cluster holds whole subjects."
             )
-        units = codes
-    return np.arange(len(weight)) if units is None else units, weight / weight[weight > 0].mean()
+        own = codes
+    return own, weight / mean
+
+
+def fewest_clusters(model: AdditiveModel) -> int:
+    """Return the number that a robust variance needs."""
+    return max(FEWEST_CLUSTERS, 2 * model.n_linear)
 
 
 def check_clusters(model: AdditiveModel, cluster: Integers) -> None:
     """Refuse what has no sound robust variance."""
     remedy = "If the weights count rows, and the rows are independent, use robust=False."
     check_adjustable(model, "sampling weights or clusters", remedy)
-    count, fewest = len(np.unique(cluster)), max(FEWEST_CLUSTERS, 2 * model.n_linear)
+    count, fewest = len(np.unique(cluster)), fewest_clusters(model)
     if count < fewest:
         raise ValueError(
             f"A robust variance needs at least {fewest} clusters or independent rows here, and "
@@ -114,7 +123,14 @@ def sandwich(
         return scores.T @ scores
     seen, prior = scores.T @ scores, np.eye(len(root)) - _curvature(model, centre, root)
     lacking = _least_variance(model, cluster, centre, root, seen) - seen
-    return seen + spectral(lacking, lambda x: x.clip(0)) + spectral(prior, lambda x: x.clip(0))
+    variance = seen + spectral(lacking, lambda x: x.clip(0)) + spectral(prior, lambda x: x.clip(0))
+    if model.rows.groups.size:
+        # A group's effect follows its few clusters, whose scores then say nothing of its error. So
+        # neither the shared weights nor the effects, given those, get less than their own variance.
+        axes = np.linalg.qr(root[:, : model.layout.groups.start], mode="complete")[0]
+        for own in np.hsplit(axes, [model.layout.groups.start]):
+            variance += own @ spectral(own.T @ variance @ own, lambda x: (1 - x).clip(0)) @ own.T
+    return variance
 
 
 def design_effect(

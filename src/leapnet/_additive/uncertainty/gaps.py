@@ -26,6 +26,8 @@ class Gaps:
     places : sequence of slice
         Those of each original column.
     is_gap : (rows, columns) bool
+    weight, say : (rows,) float
+        How much each row counts; and that times its portion of a subject.
     positions : (rows,) int
         In the table, which ``vector`` reads.
     """
@@ -34,6 +36,7 @@ class Gaps:
     places: Sequence[slice]
     is_gap: Booleans
     weight: Floats
+    say: Floats
     positions: Integers
     vector: Callable[[str], Vector]
 
@@ -65,7 +68,7 @@ class Gaps:
 
     def fitted(self, forms: Sequence[Conditional], rows: Rows) -> tuple[Conditional, ...]:
         """Return the distributions for new rows, from the completed ones."""
-        predictors, rng = Predictors.of(rows, self.weight), np.random.default_rng(0)
+        predictors, rng = Predictors.of(rows, self.say), np.random.default_rng(0)
         pairs = zip(forms, self.places, strict=True)
         return tuple(form.fitted(self.encoded[:, place], predictors, rng) for form, place in pairs)
 

@@ -26,7 +26,7 @@ from leapnet._data.messages import warn
 from leapnet._memory import row_blocks
 from leapnet._options import entropy_from
 from leapnet._results.draws import Draws
-from leapnet._typing import Floats, Integers
+from leapnet._typing import Booleans, Floats, Integers
 
 # Tables follow one another closely where much is missing, and then more are made.
 _TABLES, _FEWEST_EFFECTIVE, _MOST_TABLES = 30, 8, 200
@@ -64,6 +64,8 @@ class Context(NamedTuple):
     is_robust : bool
         Whether the likelihood is trusted only for the mean.
     entry : (rows,) float, optional
+    is_first : (rows,) bool, optional
+        Marks each subject's first row. Its later entries and inputs tell how long it survived.
     scale : float
         That of the predictor, in the units of an offset.
     """
@@ -71,6 +73,7 @@ class Context(NamedTuple):
     units: list[Integers | None]
     is_robust: bool
     entry: Floats | None = None
+    is_first: Booleans | None = None
     scale: float = 1.0
 
 
@@ -128,7 +131,9 @@ def imputation_note(design: Design, n_rows: int) -> list[str]:
 class _Column:
     """One column's gaps. Where it is constant within some units, a unit has one value to draw."""
 
-    def __init__(self, gaps: Gaps, column: int, groupings: Integers) -> None:
+    def __init__(
+        self, gaps: Gaps, column: int, groupings: Integers, is_first: Booleans | None
+    ) -> None:
         self.place, is_gap = gaps.places[column], gaps.is_gap[:, column]
         values, unit = gaps.encoded[:, self.place], np.arange(len(is_gap))
         for codes in sorted(groupings.T, key=np.max, reverse=True):
@@ -139,8 +144,11 @@ class _Column:
             if has_repeats and (values == values[told[codes]])[~is_gap].all():
                 values[told[codes] >= 0] = values[told[codes][told[codes] >= 0]]
                 is_gap, unit = told[codes] < 0, codes
-        _, self.firsts, codes, sizes = np.unique(unit, True, True, True)
-        self._means = sparse.csr_array((1 / sizes[codes], (codes, np.arange(len(codes)))))
+        _, self.firsts, codes = np.unique(unit, True, True)
+        say = np.ones(len(codes)) if is_first is None else 1.0 * is_first
+        say[np.bincount(codes, say)[codes] == 0] = 1
+        say /= np.bincount(codes, say)[codes]
+        self._means = sparse.csr_array((say, (codes, np.arange(len(codes)))))
         self._codes, self.rows = codes, np.flatnonzero(is_gap)
         self.units, self.owner = np.unique(codes[self.rows], return_inverse=True)
 
@@ -152,8 +160,6 @@ class _Column:
         """Return the units' predictors, weighted by the Bayesian bootstrap."""
         weight = self._means @ rows.weight * rng.exponential(size=len(self.firsts))
         columns, groupings = self._means @ rows.columns, rows.groupings[self.firsts]
-        # Of a subject's entries only the first counts, since the later ones tell its outcome.
-        np.minimum.at(columns[:, rows.n_inputs :], self._codes, rows.columns[:, rows.n_inputs :])
         return Predictors(columns, groupings, rows.n_inputs, weight)
 
 
@@ -195,7 +201,7 @@ def _rounds(
 
     shifts = context.scale * _SHIFTS[: 3 if context.is_robust else 1]
     groupings = predictors(completed()).groupings
-    columns = {k: _Column(gaps, k, groupings) for k in gaps.columns}
+    columns = {k: _Column(gaps, k, groupings, context.is_first) for k in gaps.columns}
     rows, excess = completed(), 0.0
     while True:
         yield rows, (gaussians := refit(rows, gaussians))

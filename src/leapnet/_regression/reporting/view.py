@@ -36,6 +36,7 @@ class RegressionView:
         self._problem, self._n_threads, self.draws = fit.problem, n_threads, fit.draws()
         self.design, self.readout = fit.problem.design, fit.problem.readout
         self.targets = targets = fit.problem.targets
+        self.weights = fit.problem.weights
         self.is_ratio = targets.is_logarithmic
         difference = f"difference in {targets.name}"
         self.effect_name = WORDS[targets.family][2] if self.is_ratio else difference
@@ -73,7 +74,7 @@ class RegressionView:
             new, weight = NewRows.complete(problem.model.rows), problem.model.weight
             values, trials = problem.observed
         else:
-            new, weight = problem.rows(X), read_weights(None, X)
+            new, weight = problem.rows(X), problem.weights(X)
             values, trials = self.observed(X, y)
         if not len(values):
             raise ValueError("X has no rows to draw.")

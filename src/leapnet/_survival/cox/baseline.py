@@ -141,8 +141,8 @@ def _draw_cause(
     ends, events = _span_ends(times, counts, start, last, model.states), model.weight * has_event
     if has_tail := last > (quiet := times.max(initial=start)):
         # The half event is shared by those who leave next after the middle of that time.
-        is_later = outcome.exit >= (quiet + last) / 2
-        marked = outcome.exit == outcome.exit[is_later].min()
+        is_later = (outcome.exit >= (quiet + last) / 2) & outcome.is_last
+        marked = is_later & (outcome.exit == outcome.exit[is_later].min())
         size = (model.weight / model.counts)[is_later].mean()
         ends, events = np.append(ends, last), events + marked * size / (2 * marked.sum())
     kernel = model.kernels_of(events, outcome.event)("float64")

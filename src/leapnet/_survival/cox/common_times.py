@@ -27,9 +27,11 @@ def with_common_times(model: CoxModel) -> CoxModel:
     busy, total = np.flatnonzero(events), np.cumsum(events)
     knots = np.union1d(busy[crowded(np.cumsum(say[busy]), most // 2)], busy[[0, -1]])
     for _ in range(most - len(knots)):
-        if (errors := np.abs(np.interp(clock, clock[knots], total[knots], 0) - total)).max() < 1:
+        # Only at events: a censoring between two rounded times must not part a tie from its step.
+        errors = np.abs(np.interp(clock[busy], clock[knots], total[knots]) - total[busy])
+        if errors.max() < 1:
             break
-        knots = np.union1d(knots, errors.argmax())
+        knots = np.union1d(knots, busy[errors.argmax()])
     pairs, sums = (np.bincount(np.searchsorted(knots, busy), events[busy] ** k) for k in (2, 1))
     tied = (pairs - sums) / np.maximum(sums * (sums - 1), 1)
     gaps = np.diff(clock, prepend=0, append=clock[-1])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import exprel
 
 from leapnet._additive.likelihood import Baseline, Expansion, KernelMaker
 from leapnet._additive.rows import Rows
@@ -14,6 +15,8 @@ from leapnet._survival.cox.cox_kernel import CoxLikelihood
 from leapnet._survival.cox.risk_sets import RiskSets, Spells
 from leapnet._survival.model import SurvivalModel
 from leapnet._typing import Booleans, Floats, Integers
+
+_MEETING_WEIGHTS = 1000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,6 +56,11 @@ class CoxModel(SurvivalModel):
     @property
     def needs_cells(self) -> bool:
         return False
+
+    @property
+    def few_weights(self) -> int:
+        """In small strata the groups meet in most directions, which a sparse matrix would miss."""
+        return _MEETING_WEIGHTS if self.has_small_strata else super().few_weights
 
     @property
     def counts(self) -> Floats:
@@ -100,22 +108,39 @@ class CoxModel(SurvivalModel):
     ) -> Callable[[Rows, Integers], Floats]:
         """Draw the jumps, and return the log-likelihood of other values of some rows, given them.
 
-        It is unweighted, and relative to that of the rows as they are.
+        It is unweighted, and relative to that of the rows as they are. Efron's rule shrinks effects
+        under heavy ties, and gaps drawn by it would shrink them again. So this is the likelihood of
+        times that were rounded, at weights that one Newton step has scaled up to suit it.
         """
-        kernel, point = self.kernel_maker()("float64"), weights.copy()
+        kernel, mean = self.kernel_maker()("float64"), np.zeros(len(weights))
         assert isinstance(kernel, CoxLikelihood)
-        point[: self.n_linear] -= self.terms.mean
-        noise = rng.exponential(size=len(kernel.sets.weight))
-        at = RiskSetCurvature(kernel, kernel.expand(point)[2], noise)
-        place, present = np.argsort(at.order), self.predictor(self.rows, weights)
+        mean[: self.n_linear] = self.terms.mean
+        at = RiskSetCurvature(kernel, kernel.expand(weights - mean)[2])
+        place, (least, more) = np.argsort(at.order), at.rounded_exposure()
+        weight = np.pad(self.weight[at.order], (0, kernel.sets.stride - len(place)), "edge")
+        gain = kernel.sets.events * (1 / exprel(more / weight) - 1) + at.expected - least
+        lines = np.vander(self.predictor(replace(self.rows, offset=None), weights)[at.order], 2)
+        slopes = gain.sum(axis=0)[: len(place)] @ lines
+        stretch, lift = np.linalg.lstsq(lines.T * at.by_row @ lines, slopes)[0]
+        lift += stretch * np.average(lines[:, 0], weights=at.by_row + 1e-300)
+        weights = weights * (1 + stretch)
+
+        noise = rng.exponential(np.exp(lift), len(kernel.sets.weight))
+        at = RiskSetCurvature(kernel, kernel.expand(weights - mean)[2], noise)
+        parts, present = (
+            (kernel.sets.events, *at.rounded_exposure()),
+            self.predictor(self.rows, weights),
+        )
         timed = weights[self.layout.varying].reshape(-1, len(self.time_basis) or 1)
         timed = timed @ self.time_basis if timed.size else np.zeros((0, 1))
 
         def likelihood(tried: Rows, own: Integers) -> Floats:
             change = (tried.varying - self.rows.varying[own]) @ timed
             change += (self.predictor(tried, weights) - present[own])[:, None]
-            events, expected = (part[:, place[own]].T for part in (kernel.sets.events, at.expected))
-            logs = events * change - expected * np.exp(np.minimum(change, 300))
+            events, least, more = (part[:, place[own]].T for part in parts)
+            ratio = np.exp(np.minimum(change, 300))
+            logs = events * (change + np.log(exprel(-more * ratio / self.weight[own, None])))
+            logs -= least * ratio
             return logs.sum(axis=1) / self.weight[own]
 
         return likelihood
@@ -146,6 +171,21 @@ class RiskSetCurvature:
     @property
     def by_row(self) -> Floats:
         return np.maximum(self.expected.sum(axis=0)[: len(self.order)], 0)
+
+    def rounded_exposure(self) -> tuple[Floats, Floats]:
+        """Return each place's least expected events, and how many more it may have.
+
+        A tied event lies anywhere among its time's jumps, and not at Efron's mean place.
+        """
+        sets, n = self.kernel.sets, len(self.order)
+        firsts, n_terms = sets.first_term[:-1], np.diff(sets.first_term)
+        whole, efrons = (np.add.reduceat(self.jumps * x, firsts) for x in (1, 1 - sets.share))
+        own = self.risk * (sets.events > 0)
+        change, more = (
+            own * np.pad(x[sets.moment], (0, sets.stride - n))
+            for x in (whole / n_terms - efrons, whole - whole / n_terms)
+        )
+        return self.expected + change, more
 
     def times(self, columns: Floats, along: Floats | None = None) -> Floats:
         along = np.ones(len(self.risk)) if along is None else along

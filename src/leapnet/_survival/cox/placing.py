@@ -33,6 +33,9 @@ def placed(
     entry = np.zeros(len(counts)) if outcome.entry is None else outcome.entry
     clock, which = np.unique([entry, outcome.exit], return_inverse=True)
     joining, leaving = (np.bincount(at, counts, len(clock)) for at in which.reshape(2, -1))
+    # Where a spell is only split, nothing happens.
+    is_real = (joining != leaving) | np.isin(clock, outcome.exit[outcome.event])
+    clock, joining, leaving = clock[is_real], joining[is_real], leaving[is_real]
     log_sizes = np.log2(np.maximum(np.cumsum(joining - leaving)[:-1], 0.5))
     changes, gaps = _doublings(log_sizes), np.diff(clock)
     room = np.minimum(gaps[changes - 1], gaps[changes]) / 3

@@ -6,9 +6,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from leapnet._additive.rows import Rows
-from leapnet._additive.uncertainty.clusters import RowTerms, check_clusters, design_effect
+from leapnet._additive.uncertainty.clusters import (
+    RowTerms,
+    check_clusters,
+    design_effect,
+    fewest_clusters,
+)
 from leapnet._additive.uncertainty.imputation import Context, RowLikelihood, check_imputable, impute
 from leapnet._additive.uncertainty.refitting import adjustment, mode_of
 from leapnet._approx.gaussian import Gaussian
@@ -16,7 +23,7 @@ from leapnet._data.outcomes import SurvivalOutcome
 from leapnet._results.draws import Draws
 from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.maximum_likelihood import ProfileCost, estimate_by_likelihood
-from leapnet._survival.model import SurvivalModel
+from leapnet._survival.model import SMALL_STRATUM, SurvivalModel
 from leapnet._survival.predicting.predictor import Predictor
 from leapnet._survival.problem import SurvivalProblem
 from leapnet._typing import Booleans, Floats, Integers
@@ -42,9 +49,9 @@ def recurs_unmodelled(outcome: SurvivalOutcome, groups: Integers, slopes: Floats
 def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
     """Return the problem with its gaps imputed, and with an adjustment if it needs one."""
     model, design, n_causes = problem.model, problem.design, len(problem.causes)
-    outcome = model.outcome
-    if outcome.cluster is None and design.gaps is None:
+    if model.outcome.cluster is None and design.gaps is None:
         return problem
+    model = replace(model, outcome=(outcome := _with_whole_sets(model)))
 
     def refit(rows: Rows, near: list[Gaussian] | None = None) -> list[Gaussian]:
         parts = replace(model, rows=rows).by_cause(n_causes)
@@ -72,7 +79,10 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
     if design.gaps is not None:
         check_imputable(model, outcome.cluster)
         context = Context(
-            [outcome.subject, outcome.cluster], outcome.cluster is not None, outcome.entry
+            [outcome.subject, outcome.cluster],
+            outcome.cluster is not None,
+            outcome.entry,
+            outcome.is_first,
         )
         design, rows, gaussians, modes = impute(design, context, refit, likelihoods, seed)
         model = replace(model, rows=rows)
@@ -84,6 +94,21 @@ def adjusted(problem: SurvivalProblem, seed: Any) -> SurvivalProblem:
         each = zip(adjustments, model.by_cause(n_causes), strict=True)
         adjustments = tuple(a.never_narrower() if part.has_few_clusters else a for a, part in each)
     return replace(problem, model=replace(model, adjustments=adjustments), design=design)
+
+
+def _with_whole_sets(model: SurvivalModel) -> SurvivalOutcome:
+    """Join the clusters of each small stratum, if that leaves enough.
+
+    Their scores are shares of one comparison. As independent ones, a pair's have half its variance.
+    """
+    outcome, stratum = model.outcome, model.rows.stratum
+    if outcome.cluster is None or stratum is None:
+        return outcome
+    members = sparse.csr_array((np.ones(len(stratum)), (stratum, outcome.cluster)))
+    small = members[np.diff(members.indptr) < SMALL_STRATUM]
+    joined = connected_components(small.T @ small)[1][outcome.cluster].astype(np.intp)
+    is_enough = fewest_clusters(model) <= len(np.unique(joined)) < len(np.unique(outcome.cluster))
+    return replace(outcome, cluster=joined) if is_enough else outcome
 
 
 def _over_causes(

@@ -15,7 +15,7 @@ from leapnet._survival.predicting.baselines import Baselines, HazardTable
 from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.predicting.interpolation import stand_ins
 from leapnet._survival.predicting.over_draws import Reduction
-from leapnet._typing import Floats
+from leapnet._typing import Booleans, Floats, Integers
 
 _LEAST_LOG = -1e300
 _FEW_DRAWS = 200
@@ -80,32 +80,37 @@ class HazardDraws:
         """Return numbers that put the rows in about the order of their risks."""
         return self._model.predictor(rows, self._draws.weights[0, :_FEW_DRAWS].mean(axis=0))
 
-    def log_risks(self, rows: Rows, given: Floats) -> Floats:
+    def log_risks(self, rows: Rows, given: Floats, state: int) -> Floats:
         """Return (cells, rows, units, draws) log relative risks; one cell, unless effects vary."""
-        logs = (self._terms.of(rows) + self.survivors_shift(rows, given)).swapaxes(0, 1)[None]
+        shift = self.survivors_shift(rows, given, np.full(len(rows), state))
+        logs = (self._terms.of(rows) + shift).swapaxes(0, 1)[None]
         if not len(functions := self._model.time_basis):
             return logs
         return logs + np.tensordot(functions, self._by_function(rows), (0, 2)).swapaxes(1, 2)
 
-    def survivors_shift(self, rows: Rows, given: Floats) -> Floats:
+    def survivors_shift(self, rows: Rows, given: Floats, state: Integers | None = None) -> Floats:
         """Return the (units, rows, draws) change in what new groups and gaps add, given survival.
 
         The frail die first. Each effect keeps its rank, in the distribution of those who are left.
-        In a state that can be entered, a row is taken to have just arrived.
+        In a ``state`` that can be entered, a row is taken to have just arrived.
         """
-        origins, shift = self._model.origins(rows), self._gaps_shift(rows, given)
-        if not (is_asked := (rows.groups < 0).any(axis=1) & (given > origins)).any():
+        origins, is_outlived = self._model.origins(rows), np.ones((self.n_units, len(rows)), bool)
+        if (states := self._model.states) is not None and state is not None:
+            is_outlived = (states.sources[:, None] == state) & ~np.isin(state, states.targets)
+        is_outlived &= given > origins
+        shift = self._gaps_shift(rows, given, is_outlived)
+        if not (is_asked := (rows.groups < 0).any(axis=1) & is_outlived.any(axis=0)).any():
             return shift
         shift, some = shift + np.zeros((self.n_units, len(rows), self.n_draws)), rows.take(is_asked)
         known, sds = self._terms.of(some, drawn=False), self._terms.spread(some)
         assert sds is not None
         effects, table = self._terms.of(some) - known, self.baselines.table(some.stratum_codes[0])
+        known += shift[:, is_asked]
         until, none = given[is_asked], np.zeros(len(some), dtype=bool)
         ranks = ndtr(np.divide(effects, sds, out=np.zeros_like(sds), where=sds > 0))
         middles, widths = (_SCORES[1:] + _SCORES[:-1])[:, None] / 2, np.diff(_SCORES)
-        units, states = np.arange(self.n_units), self._model.states
         # Causes are independent, and so is what each one tells.
-        for unit in units if states is None else units[~np.isin(states.sources, states.targets)]:
+        for unit in np.flatnonzero(is_outlived.any(axis=1)):
             alone = np.where(np.arange(self.n_units)[:, None, None] == unit, known, -np.inf)
             curves = self._curves(some, alone, table, origins[is_asked])
             log_alive = curves.log_likelihoods(until, until, none, None, None, Reduction())
@@ -117,21 +122,22 @@ class HazardDraws:
                 shift[unit, row] += scores * sds[unit, k] - effects[unit, k]
         return shift
 
-    def _gaps_shift(self, rows: Rows, given: Floats) -> Floats:
-        """Let each draw take a completion by its chance of surviving, and not in turn."""
+    def _gaps_shift(self, rows: Rows, given: Floats, is_outlived: Booleans) -> Floats:
+        """Let each draw take a completion by its chance of outliving some (units, rows) hazards."""
         origins, shift, draws = self._model.origins(rows), np.zeros((1, 1, 1)), range(self.n_draws)
-        if rows.deviations is None or self._model.states or not (given > origins).any():
+        if rows.deviations is None or not is_outlived.any():
             return shift
         shift = np.zeros((self.n_units, len(rows), self.n_draws))
         for row, parts in self._terms.completions(rows):
             turns, some = np.remainder(draws, parts.shape[1]), rows.take([row] * parts.shape[1])
             known = self._terms.of(replace(rows.take([row]), deviations=None))
+            known[~is_outlived[:, row]] = -np.inf
             table, until = self.baselines.table(some.stratum_codes[0]), given[[row] * len(some)]
             curves = self._curves(some, known + parts, table, origins[[row] * len(some)])
             logs = curves.log_likelihoods(until, until, until < 0, None, None, Reduction())
             below = softmax(np.maximum(logs, _LEAST_LOG), axis=0).cumsum(axis=0)[:-1]
             chosen = (below < (np.multiply(draws, _GOLDEN) + 0.5) % 1).sum(axis=0)
-            if given[row] > origins[row]:
+            if is_outlived[:, row].any():
                 shift[:, row] = parts[:, chosen, draws] - parts[:, turns, draws]
         return shift
 

@@ -132,7 +132,7 @@ class Occupancy:
         hazards.prepare(rows)
 
         def product(level: Floats, rates: Floats, steps: Steps, own: Integers) -> Floats:
-            logs = hazards.log_risks(rows.take(own), given[own])[thinned] + level
+            logs = hazards.log_risks(rows.take(own), given[own], self._start)[thinned] + level
             risks = aligned(np.exp(np.minimum(logs, _LARGEST_LOG[dtype])), dtype)
             options = given[own], self._start, self._n_draws, self._is_area, reduce
             return occupancy(self._moves, steps, risks, rates, *options)[:, self._positions]
