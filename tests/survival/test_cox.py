@@ -12,6 +12,7 @@ from scipy.special import softmax
 import leapnet
 from leapnet import SurvivalNetwork, plots
 from leapnet._additive.fitting.cost import Cost
+from leapnet.exceptions import DataWarning
 from leapnet.priors import Gamma, Normal, SurvivalPrior
 from tests.survival.simulated import central_differences
 from tests.survival.test_clinical import CAUSES, SPELLS, STATUS, read
@@ -405,3 +406,12 @@ def test_sets_with_several_cases_are_refused_and_the_remedy_finds_their_odds_rat
     table = table.assign(start=(rank - 1) * case, t=np.where(case, rank, 4))
     model = fit(table, "x + strata(s)", TE | {"entry": "start", "cluster": "s"})
     assert abs(model.coef_[0] - np.log(3)) < 3 * model.coef_se_[0] < 0.3
+
+
+def test_pairs_whose_times_are_often_tied_draw_a_warning():
+    rng, x = np.random.default_rng(0), np.arange(2000) % 2
+    table = censored(rng.exponential(3.0**-x), 5, x=x, s=np.arange(2000) // 2)
+    exact = fit(table, "x + strata(s)", method="ml")
+    with pytest.warns(DataWarning, match="tied with another in their own matched set"):
+        coarse = fit(table.assign(t=np.ceil(table.t)), "x + strata(s)", method="ml")
+    assert coarse.coef_[0] < exact.coef_[0] - 4 * exact.coef_se_[0]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from leapnet._additive.limits import check_n_weights
-from leapnet._data.messages import Trust, listing, refuse
+from leapnet._data.messages import Trust, listing, refuse, warn
 from leapnet._survival.model import SMALL_STRATUM, SurvivalModel
 
 # The Bayesian methods factorise a matrix with a row for every log hazard of a stratum.
@@ -17,6 +17,7 @@ MAX_CELLS, MAX_COX_CELLS = 200_000_000, 50_000_000
 MAX_CAUSES = 100
 # Matched sets are many, and this share of the cases may have another in their set.
 _MANY_SETS, _FEW_CASES = 8, 0.1
+_MANY_TIED = 0.15
 
 
 def check_supported(model: SurvivalModel, method: str, covariance: str) -> None:
@@ -139,4 +140,19 @@ def check_matched_sets(model: SurvivalModel, trust: Trust) -> None:
             "controls the entry 0 and the last of those times. Then pass the set as cluster=.",
             ["time"],
             trust,
+        )
+
+
+def warn_of_tied_sets(model: SurvivalModel) -> None:
+    """Say so if times are too coarse to tell who failed first in many matched sets."""
+    outcome = model.outcome
+    if model.is_sum_over_rows or not model.has_small_strata:
+        return
+    keys = [model.rows.stratum_codes, outcome.exit, *[outcome.cause] * (outcome.cause is not None)]
+    counts = np.unique(np.column_stack(keys)[outcome.event], axis=0, return_counts=True)[1]
+    if (share := counts[counts > 1].sum() / counts.sum()) > _MANY_TIED:
+        warn(
+            f"{share:.0%} of the events are tied with another in their own matched set. The data "
+            "cannot tell who failed first there, so the ratios lie too near to 1, as they do in "
+            "R's coxph. Use finer times if you have them."
         )

@@ -19,7 +19,12 @@ from leapnet._survival.arguments import OutcomeArguments
 from leapnet._survival.cox.common_times import with_common_times
 from leapnet._survival.cox.model import CoxModel
 from leapnet._survival.fitting.adjusting import adjusted, recurs_unmodelled
-from leapnet._survival.limits import check_matched_sets, check_strata, check_supported
+from leapnet._survival.limits import (
+    check_matched_sets,
+    check_strata,
+    check_supported,
+    warn_of_tied_sets,
+)
 from leapnet._survival.model import SurvivalModel
 from leapnet._survival.posing import is_cox, make_model, portions
 from leapnet._survival.problem import SurvivalProblem
@@ -98,6 +103,7 @@ def read_problem(
             )
     if uses_prior:  # "ml" is R's coxph, whatever the design.
         check_matched_sets(model, trust)
+    warn_of_tied_sets(model)
     _warn_of_late_groups(model)
     return adjusted(problem, options["random_state"])
 

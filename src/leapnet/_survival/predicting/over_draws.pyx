@@ -120,6 +120,21 @@ cdef class Quantiles(Reduction):
             out[q] = below + share * (above - below) if above > below else below
 
 
+cdef class CappedMean(Quantiles):
+    """The mean, or one quantile where that is lower."""
+
+    cdef void take(self, const Primitives* simd, double* values, Py_ssize_t n, double* out,
+                   void* scratch) noexcept nogil:
+        cdef double average = mean(simd, values, n)
+        cdef Py_ssize_t d = 0, n_lacking = n - <Py_ssize_t>(self.probabilities[0] * (n - 1))
+        while d < n and n_lacking:  # Nearly always, the first draws show that it is not lower.
+            n_lacking -= values[d] >= average
+            d += 1
+        if n_lacking:
+            self.interpolate(simd, values, n, False, out, scratch)
+        out[0] = min(out[0], average) if n_lacking else average
+
+
 cdef double mean(const Primitives* simd, const double* values, Py_ssize_t n) noexcept nogil:
     cdef double total = 0
     cdef Py_ssize_t run

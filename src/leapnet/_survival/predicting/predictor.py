@@ -25,14 +25,14 @@ from leapnet._survival.predicting.baselines import Baselines
 from leapnet._survival.predicting.curve_moments import close_means
 from leapnet._survival.predicting.curves import Curves
 from leapnet._survival.predicting.hazard_draws import HazardDraws
-from leapnet._survival.predicting.over_draws import LogMeanExp, Mean, Quantiles, Reduction
+from leapnet._survival.predicting.over_draws import CappedMean, LogMeanExp, Mean, Reduction
 from leapnet._threads import map_on_threads
 from leapnet._typing import Floats, Integers
 
 mean_of_draws = Mean()
 all_draws = Reduction()
 # A mean hazard cannot pass this. Under separation, a few vast draws would swamp the others.
-_HIGHEST_MEAN = Quantiles(0.9)
+_MEAN_HAZARD = CappedMean(0.9)
 
 # A block holds at most so many numbers, and takes so many steps: some milliseconds.
 _BLOCK_VALUES, _BLOCK_STEPS = 1 << 19, 1 << 23
@@ -100,14 +100,8 @@ class Predictor:
         self, rows: Rows, times: Floats, reduce: Reduction, cause: int | None = None
     ) -> Floats:
         """Return the hazard at each time, of one cause or of all: (rows, times, statistics)."""
-        origins = self._model.origins(rows)
-
-        def hazards(curves: Curves, times: Floats, reduce: Reduction) -> Floats:
-            found = curves.hazards(times, reduce, cause)
-            if reduce is not mean_of_draws or self.n_draws == 1:
-                return found
-            return np.minimum(found, curves.hazards(times, _HIGHEST_MEAN, cause))
-
+        hazards, origins = partial(Curves.hazards, cause=cause), self._model.origins(rows)
+        reduce = _MEAN_HAZARD if reduce is mean_of_draws else reduce
         if not rows.is_uncertain or not len(times):
             return self._at_times(hazards, rows, times, origins, reduce, averaged=True)
         # In a new group, or with gaps, it is the hazard of those who are still alive.
