@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import gamma, kstest
 
-from leapnet import SurvivalNetwork, load, survival_target
+from leapnet import Regression, SurvivalNetwork, load, survival_target
 from leapnet._additive.sampling import trials
 from leapnet._mcmc.split_hmc import Float64Recheck, QuadraticHint, SplitHMC
 from leapnet._mcmc.sweep import Sweep
@@ -101,6 +101,18 @@ def test_a_large_table_runs_in_float32_and_takes_the_decisions_of_float64(
     quick.save(tmp_path / "model", data=True)
     again = load(tmp_path / "model").extend(20).posterior_["coef"]
     np.testing.assert_array_equal(again, quick.extend(20).posterior_["coef"])
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_so_does_a_large_regression(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 10))
+    y = rng.poisson(np.exp(X[:, 0] / 2)).clip(max=1 if family == "binomial" else None)
+    quick = Regression(".", family=family, n_draws=200, random_state=0).fit(X, y)
+    monkeypatch.setattr(trials, "_MANY_VALUES", np.inf)
+    plain = Regression(".", family=family, n_draws=200, random_state=0).fit(X, y)
+    assert quick._fit.run.plan.margin > 0 == plain._fit.run.plan.margin
+    np.testing.assert_allclose(quick.posterior_["coef"], plain.posterior_["coef"], atol=1e-4)
 
 
 def gaussian_target(first_precision, slope):

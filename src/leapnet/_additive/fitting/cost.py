@@ -19,6 +19,8 @@ from leapnet._typing import Floats, Integers
 # Precisions start no higher than this: the data then set them from above, in a step or two.
 _WEAK_PRECISION = 10.0
 _PAIRS, _SKEW_STEP = 32, 0.02
+# On a smaller table, starting threads for each pass costs more than they save.
+_VALUES_FOR_THREADS = 400_000
 _MOST_HELD = 4  # expansions, each as long as the table
 
 
@@ -38,7 +40,8 @@ class Cost:
     last_hessian: Hessian
 
     def __init__(self, model: AdditiveModel, n_threads: int = 1) -> None:
-        self.model, self.n_threads, self.n_passes = model, n_threads, 0
+        self.model, self.n_passes = model, 0
+        self.n_threads = n_threads if model.inputs.size >= _VALUES_FOR_THREADS else 1
         self.coordinates, self.make_kernel = model.coordinates, model.kernel_maker()
         self.local = model.local_blocks(self.coordinates.parameters)
         self._needs_cells = model.needs_cells

@@ -26,7 +26,9 @@ def plan_sampling(
     chosen, cost = whole_sweep(sampler, sweep_around), Cost(model, n_threads)
     if model.needs_pilot:
         plan = piloted_plan(cost, dtype, seed)
-        return plan if chosen is None else replace(plan, steps=chosen, n_warmup=ADAPTIVE_WARMUP)
+        if chosen is None:
+            return plan
+        return replace(plan, steps=chosen, n_warmup=ADAPTIVE_WARMUP, margin=0.0)
     fit, parameters = cost.find_mode(LOOSE), model.parameters
     is_long_tailed = chosen is None and has_long_tail(cost, fit)
     # The rotation is diagonal for one precision of the coefficients, and else only conditions them.
@@ -36,7 +38,7 @@ def plan_sampling(
     plan = rotated_plan(model, cost, fit, dtype) if is_rotated else arrow_plan(cost, fit, dtype)
     plan = replace(plan, steps=plan.steps if chosen is None else chosen, n_gradients=cost.n_passes)
     cost.release()
-    kernels = Kernels(plan.basis, cost.make_kernel, n_threads)
+    kernels = Kernels(plan.basis, cost.make_kernel, cost.n_threads)
     candidates: list[Candidate] = []
     if chosen is None and not is_rotated:
         candidates = arrow_candidates(plan, kernels, is_long_tailed)

@@ -19,7 +19,7 @@ from leapnet._additive.sampling.arrow_hint import along_axes, bare_hint, left_to
 from leapnet._additive.sampling.basis import ChainBasis
 from leapnet._additive.sampling.partition import partition
 from leapnet._additive.sampling.plan import AdditivePlan, Kernels
-from leapnet._additive.sampling.trials import run_briefly
+from leapnet._additive.sampling.trials import in_float32, run_briefly
 from leapnet._approx.laplace import Penalised
 from leapnet._approx.optimize import backtrack
 from leapnet._mcmc.arrow_factor import ArrowFactor, ArrowLayout
@@ -132,7 +132,7 @@ class _Pilot:
             self.slowness > _SLOWEST and not self.is_exact
         ):  # Where the Gaussian fails, these do not.
             steps.insert(0, Interweave(2))
-        return AdditivePlan(
+        plan = AdditivePlan(
             basis=self.basis,
             gaussian=replace(self.hint, ellipses=ellipses, reflects=reflects),
             starts=self.starts,
@@ -141,6 +141,9 @@ class _Pilot:
             steps=steps,
             n_warmup=_WARMUP,
         )
+        # Only the split update's own tests are repeated in float64.
+        is_rechecked = not (ellipses or self.is_exact or self.slowness > _SLOWEST)
+        return in_float32(plan, self.kernels) if is_rechecked else plan
 
     def advance(self, n_sweeps: int, is_joint: bool) -> bool:
         """Run on and learn from the draws. Tell whether the chain has stopped drifting."""
