@@ -148,7 +148,11 @@ def warn_of_tied_sets(model: SurvivalModel) -> None:
     outcome = model.outcome
     if model.is_sum_over_rows or not model.has_small_strata:
         return
-    keys = [model.rows.stratum_codes, outcome.exit, *[outcome.cause] * (outcome.cause is not None)]
+    keys = (
+        model.rows.stratum_codes,
+        outcome.exit,
+        outcome.event if outcome.cause is None else outcome.cause,
+    )
     counts = np.unique(np.column_stack(keys)[outcome.event], axis=0, return_counts=True)[1]
     if (share := counts[counts > 1].sum() / counts.sum()) > _MANY_TIED:
         warn(
