@@ -13,7 +13,7 @@ from leapnet._model.coordinates import as_dense
 from leapnet._threads import map_on_threads
 from leapnet._typing import Floats, Integers
 
-_BLOCK_VALUES = 1 << 16
+_VALUES_PER_INPUT, _MOST_VALUES = 1 << 11, 1 << 20
 
 
 class Products:
@@ -78,6 +78,8 @@ class Products:
                 result[some, layout.groups] = rows @ self._groups
 
         width = len(varying) * (model.n_cells if varying.size else 1)
-        blocks = row_blocks(len(result), width, at_least=8, size=_BLOCK_VALUES)
+        # Each block reads all the inputs, so many of those need large blocks.
+        size = min(_VALUES_PER_INPUT * max(len(result), 1), _MOST_VALUES)
+        blocks = row_blocks(len(result), width, at_least=8, size=size)
         map_on_threads(np.errstate(over="ignore", invalid="ignore")(store), blocks, self._n_threads)
         return result
