@@ -85,7 +85,7 @@ typedef struct {
     ptrdiff_t (*count_below)(const unsigned char *bins, unsigned char limit, ptrdiff_t n);
 
     /* Only for doubles; triangle.h has the layout. Replace the upper triangle of a by U, where
-     * a = U'U, and write the inverses of its diagonal. A failure leaves NaN or infinity in those. */
+     * a = U'U, and write the inverses of its diagonal. A failure leaves those NaN or infinite. */
     void (*cholesky)(double *a, double *inverse, ptrdiff_t n, ptrdiff_t stride);
     /* x, padded with zeros, is multiplied by the inverse of U', by that of U, and by U. */
     void (*solve_lower)(double *x, const double *u, const double *inverse, ptrdiff_t n,
