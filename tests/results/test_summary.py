@@ -57,7 +57,7 @@ def test_data_frames(summary):
 def test_long_tables_are_cut_and_empty_ones_print():
     long = Summary("t", range(1000), {"x": np.zeros(1000)})
     assert "800 more rows" in str(long) and len(long.to_frame()) == 1000
-    assert str(Summary("t", [], {"x": []})).splitlines()[-1] == "name  x"
+    assert str(Summary("t", [], {"x": []}, ["A note."])) == "t\n\nA note."
 
 
 def test_columns_must_match_the_rows():
